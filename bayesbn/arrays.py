@@ -1,0 +1,81 @@
+"""Array types, and index arithmetic that several layers share."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+type Array = NDArray[Any]
+
+
+def distinct(columns: Iterable[Array], length: int) -> tuple[Array, Array]:
+    """Find the distinct rows of a table that is given by column.
+
+    Returns
+    -------
+    first
+        The position at which each distinct row first appears, ascending.
+    which
+        For each row, its number among the distinct ones.
+    """
+    key, span = np.zeros(length, np.int64), 1
+    for column in columns:
+        if column.dtype.kind == "f":
+            column = pd.factorize(column)[0]
+        low = int(column.min(initial=0))
+        width = int(column.max(initial=0)) - low + 1
+        if span * width >= 2**62:
+            key, span = pd.factorize(key)[0], length
+        key, span = key * width + (column.astype(np.int64) - low), span * width
+    which, values = pd.factorize(key)
+    first = np.empty(len(values), np.int64)
+    first[which[::-1]] = np.arange(length)[::-1]
+    return first, which
+
+
+def starts(lengths: Array) -> Array:
+    """Give the offsets of consecutive runs, with the total at the end."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def complete(codes: Array, sizes: Array) -> tuple[Array, Array, Array]:
+    """Replace each row by all the ways to fill its negative codes, last column fastest.
+
+    Returns
+    -------
+    filled
+        The completed rows.
+    source
+        The row that each came from.
+    offsets
+        Where each source row's completions start.
+    """
+    radix = np.where(codes < 0, sizes, 1).astype(np.int64)
+    counts = radix.prod(axis=1)
+    offsets = starts(counts)
+    source = np.repeat(np.arange(len(codes)), counts)
+    filled, rest = np.maximum(codes, 0)[source], np.arange(len(source)) - offsets[source]
+    for column in np.flatnonzero((codes < 0).any(axis=0))[::-1]:
+        rest, digit = np.divmod(rest, radix[source, column])
+        filled[:, column] += digit.astype(filled.dtype)
+    return filled, source, offsets
+
+
+def all_codes(sizes: Iterable[int]) -> Array:
+    """List every combination of states, last column fastest."""
+    radix = np.array(list(sizes), np.int64)
+    return complete(np.full((1, len(radix)), -1), radix)[0]
+
+
+def chunks(length: int, size: float) -> Iterator[slice]:
+    """Cut ``range(length)`` into slices of about ``size``."""
+    step = max(1, int(size))
+    for start in range(0, length, step):
+        yield slice(start, min(start + step, length))
+
+
+def choose(log_weights: Array, rng: np.random.Generator, axis: int = 0) -> Array:
+    """Draw an index along an axis, in proportion to ``exp(log_weights)``."""
+    return np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=axis)

@@ -1,0 +1,1 @@
+"""Sums of products of cells: exact marginalisation, recorded once and replayed."""

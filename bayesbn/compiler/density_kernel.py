@@ -1,0 +1,151 @@
+"""The log-posterior in the sampler's coordinates, and its gradient, for any network.
+
+Three steps lead from the coordinates to the packed parameters. Static blocks are a fixed
+linear map. Hierarchies depend on learned scales. Anchored values are unknown continuous values
+that are sampled as residuals, so that they follow their node's coefficients.
+"""
+
+from math import log
+from typing import Any
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.compiler import hierarchy_kernel
+from bayesbn.compiler.hierarchy_kernel import HIERARCHY
+from bayesbn.compiler.likelihood_kernel import log_likelihood
+from bayesbn.compiler.pools import record
+from bayesbn.compiler.positive import constrain
+from bayesbn.jit import headers, inner, kernel, view
+
+ROOT = record(
+    *("statics", "n_statics", "hierarchies", "n_hierarchies", "anchors", "n_anchors"),
+    *("n_unknown", "unknown_centre", "unknown_scale", "n_theta", "n_work"),
+)
+STATIC = record(
+    *("x", "n", "n_coefficients"),  # the coefficients come first, then the extras
+    *("at", "copies", "stride"),  # a shared coefficient is copied to every group
+    *("centre", "root", "dense", "mean", "precision", "prior", "shift", "slopes"),
+)
+ANCHOR = record("at", "sigma", "coefficients", "width", "row", "residual")
+
+
+@inner
+def _static_forward(
+    b: Any, ints: Array, floats: Array, x: Array, theta: Array, work: Array, back: Array
+) -> float:
+    z, total = view(x, b.x, b.n), 0.0
+    for i in range(b.n):
+        if b.dense:
+            row, shift = view(floats, b.root + i * b.n, i + 1), 0.0
+            for j in range(i + 1):
+                shift += row[j] * z[j]
+        else:
+            shift = floats[b.root + i] * z[i]
+        work[b.shift + i] = shift
+        value, at = floats[b.centre + i] + shift, ints[b.at + i]
+        if i < b.n_coefficients:
+            excess = value - floats[b.mean + i]
+            back[b.shift + i] = -excess * floats[b.precision + i]
+            total += 0.5 * excess * back[b.shift + i]
+            for copy in range(b.copies):
+                theta[at + copy * b.stride] = value
+        else:
+            theta[at], slope, log_density, pull = constrain(value, view(floats, b.prior, 5))
+            work[b.slopes + i], back[b.shift + i], total = slope, pull, total + log_density
+    return total
+
+
+@inner
+def _static_backward(
+    b: Any, ints: Array, floats: Array, work: Array, back: Array, d_theta: Array, grad: Array
+) -> None:
+    d_z = view(grad, b.x, b.n)
+    for i in range(b.n):
+        pull, at = back[b.shift + i], ints[b.at + i]
+        if i < b.n_coefficients:
+            for copy in range(b.copies):
+                pull += d_theta[at + copy * b.stride]
+        else:
+            pull += d_theta[at] * work[b.slopes + i]
+        if b.dense:
+            row, d_z[i] = view(floats, b.root + i * b.n, i + 1), 0.0
+            for j in range(i + 1):
+                d_z[j] += row[j] * pull
+        else:
+            d_z[i] = floats[b.root + i] * pull
+
+
+@kernel
+def unwhiten(x: Array, ints: Array, floats: Array, theta: Array, work: Array, grad: Array) -> float:
+    """Set ``theta``, anchored values still as residuals, and return the log-prior of ``x``."""
+    root, total = headers(ints, 0, 1, ROOT)[0], 0.0
+    statics = headers(ints, root.statics, root.n_statics, STATIC)
+    hierarchies = headers(ints, root.hierarchies, root.n_hierarchies, HIERARCHY)
+    back = view(work, root.n_work, root.n_work)
+    for b in range(len(statics)):
+        total += _static_forward(statics[b], ints, floats, x, theta, work, back)
+    for b in range(len(hierarchies)):
+        total += hierarchy_kernel.forward(hierarchies[b], ints, floats, x, theta, work, grad)
+    for i in range(root.n_unknown):
+        shift = floats[root.unknown_scale + i] * x[len(x) - root.n_unknown + i]
+        theta[root.n_theta - root.n_unknown + i] = floats[root.unknown_centre + i] + shift
+    return total
+
+
+@kernel
+def anchored_likelihood(
+    theta: Array,
+    ints: Array,
+    floats: Array,
+    work: Array,
+    d_theta: Array,
+    data_ints: Array,
+    data_floats: Array,
+) -> float:
+    """Turn residuals in ``theta`` into values, and return the likelihood with that Jacobian."""
+    root, total = headers(ints, 0, 1, ROOT)[0], 0.0
+    anchors = headers(ints, root.anchors, root.n_anchors, ANCHOR)
+    for i in range(len(anchors)):
+        a = anchors[i]
+        work[a.residual] = theta[a.at]
+        theta[a.at] *= theta[a.sigma]
+        total += log(theta[a.sigma])
+        for j in range(a.width):
+            theta[a.at] += floats[a.row + j] * theta[a.coefficients + j]
+    total += log_likelihood(theta, data_ints, data_floats, work[2 * root.n_work :], d_theta)
+    for i in range(len(anchors)):
+        a = anchors[i]
+        for j in range(a.width):
+            d_theta[a.coefficients + j] += floats[a.row + j] * d_theta[a.at]
+        d_theta[a.sigma] += work[a.residual] * d_theta[a.at] + 1.0 / theta[a.sigma]
+        d_theta[a.at] *= theta[a.sigma]
+    return total
+
+
+@kernel
+def log_density(
+    x: Array, grad: Array, ints: Array, floats: Array, work: Array, data_ints: Array, data_floats: Array
+) -> float:
+    """Return the log-posterior, up to a constant, and write its gradient to ``grad``.
+
+    ``work`` holds the parameters, their gradient, the blocks' scratch and its adjoint, and
+    last the likelihood's scratch.
+    """
+    root = headers(ints, 0, 1, ROOT)[0]
+    theta, d_theta = view(work, 0, root.n_theta), view(work, root.n_theta, root.n_theta)
+    work = view(work, 2 * root.n_theta, len(work) - 2 * root.n_theta)
+    total = unwhiten(x, ints, floats, theta, work, grad)
+    total += anchored_likelihood(theta, ints, floats, work, d_theta, data_ints, data_floats)
+
+    back = view(work, root.n_work, root.n_work)
+    hierarchies = headers(ints, root.hierarchies, root.n_hierarchies, HIERARCHY)
+    for b in range(len(hierarchies)):
+        hierarchy_kernel.backward(hierarchies[b], ints, floats, theta, work, back, d_theta, grad)
+    statics = headers(ints, root.statics, root.n_statics, STATIC)
+    for b in range(len(statics)):
+        _static_backward(statics[b], ints, floats, work, back, d_theta, grad)
+    for i in range(root.n_unknown):
+        pull = d_theta[root.n_theta - root.n_unknown + i]
+        grad[len(x) - root.n_unknown + i] = floats[root.unknown_scale + i] * pull
+    return total if np.isfinite(total) else -np.inf

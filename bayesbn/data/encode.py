@@ -1,0 +1,183 @@
+"""Learning a schema from data, and replaying it on new rows."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from bayesbn import limits
+from bayesbn.arrays import Array
+from bayesbn.data.column import Column
+from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.sheet import Sheet
+from bayesbn.data.source import Data, open_sheet
+from bayesbn.errors import DataError, LimitError, ModelError, listing
+from bayesbn.spec.columns import check_state_count
+from bayesbn.spec.network import Network
+
+_ADD_STATE = "Declare that state, correct it, or leave those cells empty to have them summed out."
+
+
+def learn(network: Network, data: Data) -> tuple[Schema, Table]:
+    """Read the data that a network is to be fitted to."""
+    if not isinstance(network, Network):
+        raise ModelError(f"The first argument must be a Network, not a {type(network).__name__}.")
+    observed = [name for name in network.names if name not in network.latent]
+    extra = [name for name in (network.group, network.frequency) if name is not None]
+    return learn_from_sheet(network, open_sheet(data, observed + extra, group=network.group))
+
+
+def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
+    """Learn a schema from a sheet that has all of the network's columns."""
+    repeats = _frequencies(sheet, network)
+    if not repeats.sum():
+        raise DataError("The data have no rows.")
+    columns = {
+        name: Column(sheet, name, network.states(name) or ())
+        for name in network.names
+        if name not in network.latent
+    }
+    if not columns:
+        raise ModelError("Every node is latent, so there is nothing to fit.")
+    for name in network.latent.keys() & set(sheet.frame.columns):
+        sheet.notes.append(f"Ignored column {name!r}, since that node is declared latent.")
+    variables = tuple(_variable(network, n, columns.get(n), repeats) for n in network.names)
+    groups, codes = (), np.zeros(len(repeats), np.int64)
+    if network.group is not None:
+        groups, codes = _learn_groups(Column(sheet, network.group), repeats)
+    sizes = tuple(np.bincount(codes, repeats).astype(int).tolist()) if groups else ()
+    table = _table(variables, sheet, columns, codes)
+    return Schema(network, variables, groups, sizes), _repeat(table, repeats)
+
+
+def encode(schema: Schema, data: Data) -> Table:
+    """Code new rows that have all of the fitted columns."""
+    network = schema.network
+    required = [variable.name for variable in schema.variables if not variable.latent]
+    grouped = any(network.settings(name).pooling != "complete" for name in network.names)
+    required += [str(network.group)] * grouped
+    optional = [network.frequency] if network.frequency else []
+    sheet = open_sheet(data, required, optional, group=network.group, keep_blank=True)
+    table = encode_sheet(schema, sheet, required, group_codes(schema, sheet) if grouped else 0)
+    return _repeat(table, _frequencies(sheet, network))
+
+
+def encode_sheet(schema: Schema, sheet: Sheet, names: Collection[str], group: Array | int) -> Table:
+    """Code the named columns of a sheet, and take the other nodes as missing."""
+    if not len(sheet.frame):
+        raise DataError("The data have no rows.")
+    columns = {v.name: Column(sheet, v.name, v.states) for v in schema.variables if v.name in names}
+    return _table(schema.variables, sheet, columns, np.broadcast_to(group, len(sheet.frame)))
+
+
+def group_codes(schema: Schema, sheet: Sheet) -> Array:
+    """Find each row's group among the fitted ones."""
+    column = Column(sheet, str(schema.network.group), schema.groups)
+    _require_labels(column)
+    advice = "For a group that was not fitted, predict with group=bayesbn.NEW_GROUP."
+    return column.match(schema.groups, advice, "fitted groups")
+
+
+def _variable(network: Network, name: str, column: Column | None, repeats: Array) -> Variable:
+    family, states = network.family(name), network.states(name)
+    if column is None:
+        return Variable(name, str(family), states or (), latent=True)
+    if not column.labels and states is None and network.continuous.get(name) is None:
+        raise DataError(
+            f"Column {name!r} has no values. Take the node out of the graph, declare its states, "
+            "or declare it latent."
+        )
+    family = family or column.family()
+    if name in network.nodes and network.nodes[name].variance and family != "gaussian":
+        raise ModelError(f"variance applies to Gaussian nodes, and {name!r} is {family}.")
+    if family != "gaussian":
+        if states is None:
+            check_state_count(name, len(column.labels))
+            states = column.states(ordered=family == "ordinal")
+        return Variable(name, family, states)
+    values = np.repeat(column.measure(), repeats)
+    values = values[~np.isnan(values)]
+    if (declared := network.continuous.get(name)) and (len(values) < 2 or np.ptp(values) > 0):
+        return Variable(name, family, (), *declared)
+    if not len(values) or np.ptp(values) <= 1e-14 * np.abs(values).max():
+        raise DataError(
+            f"Continuous column {name!r} is always {listing(column.labels, 1)}, so it has no "
+            "spread to model. Take the node out of the graph, or declare it nominal."
+        )
+    # Sorted, so that not even rounding depends on the order of the rows.
+    values.sort()
+    return Variable(name, family, (), float(values.mean()), float(values.std(ddof=1)))
+
+
+def _require_labels(column: Column) -> None:
+    if (column.codes < 0).any():
+        marks = listing(mark for mark in column.markers if mark)
+        raise DataError(
+            f"Group column {column.name!r} has no label in {column.where(-1)}"
+            + (f" ({marks} means missing; rename it if it is a label)" if marks else "")
+            + ". Give every row its data set, or remove those rows."
+        )
+
+
+def _learn_groups(column: Column, repeats: Array) -> tuple[tuple, Array]:
+    _require_labels(column)
+    if len(column.labels) > limits.GROUPS:
+        raise LimitError(
+            f"Group column {column.name!r} has {len(column.labels):,} labels; the limit is "
+            f"{limits.GROUPS:,}. It should name data sets, not rows."
+        )
+    labels = column.states(ordered=False)
+    codes = column.match(labels, "")
+    used = np.unique(codes[repeats > 0])
+    return tuple(labels[code] for code in used), np.searchsorted(used, codes)
+
+
+def _frequencies(sheet: Sheet, network: Network) -> Array:
+    counts = np.ones(len(sheet.frame))
+    if network.frequency in sheet.frame:
+        column = Column(sheet, str(network.frequency))
+        for position, number in enumerate(column.numbers):
+            if not isinstance(number, int) or number < 0:
+                raise DataError(
+                    f"Frequency column {column.name!r} holds {column.labels[position]!r} in "
+                    f"{column.where(position)}. It must count rows: 0, 1, 2 and so on."
+                )
+        if (column.codes < 0).any():
+            raise DataError(
+                f"Frequency column {column.name!r} is empty in {column.where(-1)}. "
+                "Write 0 for a combination that never occurred."
+            )
+        counts = column.measure()
+    if counts.sum() * len(network.names) > limits.TABLE_CELLS:
+        raise LimitError(
+            f"The data have {counts.sum():,.0f} rows of {len(network.names)} nodes; the limit is "
+            f"{limits.TABLE_CELLS:,} cells. Use a sample of the rows."
+        )
+    return counts.astype(np.int64)
+
+
+def _repeat(table: Table, repeats: Array) -> Table:
+    return table if (repeats == 1).all() else table.take(np.repeat(np.arange(len(table)), repeats))
+
+
+def _table(
+    variables: Sequence[Variable], sheet: Sheet, columns: dict[str, Column], group: Array
+) -> Table:
+    values = np.full((len(sheet.frame), len(variables)), np.nan)
+    markers, notes = Counter[str](), list(sheet.notes)
+    for node, variable in enumerate(variables):
+        if (column := columns.get(variable.name)) is None:
+            continue
+        markers.update(column.markers)
+        if not variable.discrete:
+            values[:, node] = column.measure()
+            continue
+        codes = column.match(variable.states, _ADD_STATE)
+        values[:, node] = np.where(codes < 0, np.nan, codes)
+        if len(column.labels) > len(np.unique(codes[codes >= 0])):
+            notes.append(f"Merged the spellings {listing(column.labels)} in {variable.name!r}.")
+    if markers:
+        counts = (f"{repr(mark) if mark else 'blank'} ({n:,})" for mark, n in markers.most_common())
+        notes.append(f"Took as missing: {', '.join(counts)}.")
+    names = sheet.frame.index.to_flat_index().rename(sheet.row_word)
+    return Table(values, np.array(group, np.int64), names, tuple(notes))

@@ -1,0 +1,54 @@
+"""Numbers written with decimal commas or with thousands separators."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from bayesbn.data.sheet import Sheet
+from bayesbn.errors import DataError
+from bayesbn.spec.labels import Label, to_number
+
+
+def _style(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"\d+|[1-9]\d{{0,2}}([{thousands} '\u2019]\d{{3}})+"
+    return re.compile(rf"[+\-\u2212]?({whole}|(?=[{decimal}]\d))([{decimal}]\d*)?([eE][+-]?\d+)?")
+
+
+_STYLES = {".": _style(".", ","), ",": _style(",", ".")}
+
+
+def _marks(texts: Iterable[str]) -> list[str]:
+    """List the decimal marks under which all of the texts are numbers."""
+    texts = list(texts)
+    return [mark for mark, style in _STYLES.items() if all(map(style.fullmatch, texts))]
+
+
+def _mark_of_sheet(sheet: Sheet) -> set[str]:
+    cells = {cell.strip() for cell in sheet.frame.head(1000).to_numpy().flat if type(cell) is str}
+    return {marks[0] for cell in cells if len(marks := _marks([cell])) == 1}
+
+
+def read_numbers(labels: Sequence[Label], name: str, sheet: Sheet) -> list[int | float | None]:
+    """Give the number that each of a column's labels spells, or None for other text."""
+    texts = [text for text in labels if isinstance(text, str) and _marks([text])]
+    marks = _marks(texts)
+    doubtful = next((text for text in texts if "," in text or "." in text), None)
+    if len(marks) == 2 and doubtful is not None:
+        # Such as 1,234 or 1.234: the rest of the file decides, or else the usual convention.
+        has_comma, semicolons = any("," in text for text in texts), sheet.delimiter == ";"
+        if has_comma or sheet.delimiter in (";", "\t"):
+            evidence = _mark_of_sheet(sheet)
+            if len(evidence) == 1:
+                marks = list(evidence)
+            elif has_comma != semicolons:
+                raise DataError(
+                    f"Column {name!r} holds numbers such as {doubtful!r}, where the mark could "
+                    "separate either decimals or thousands. Save the file with commas between "
+                    "fields, decimal points and no thousands separators."
+                )
+            elif has_comma:
+                marks = [","]
+    if not marks:
+        return [to_number(label) for label in labels]
+    plain = str.maketrans({".": "", ",": "", " ": "", "'": "", "\u2019": "", marks[0]: "."})
+    numeric = set(texts)
+    return [to_number(str(x).translate(plain) if x in numeric else x) for x in labels]

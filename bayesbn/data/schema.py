@@ -1,0 +1,182 @@
+"""What was learned once about the columns, and rows coded by it."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from bayesbn.arrays import Array
+from bayesbn.errors import ModelError, listing, suggestion
+from bayesbn.spec.labels import Label, Lookup
+from bayesbn.spec.network import Network
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A node's family, and its states or else its centre and scale."""
+
+    name: str
+    family: str
+    states: tuple[Label, ...] = ()
+    centre: float = 0.0
+    scale: float = 1.0
+    latent: bool = False
+
+    @property
+    def discrete(self) -> bool:
+        """Whether it has states."""
+        return bool(self.states)
+
+    def code(self, state: object) -> int:
+        """Give the position of one of the states."""
+        code = Lookup(self.states).find(state)
+        if code is None:
+            raise ModelError(
+                f"Node {self.name!r} has no state {state!r}. "
+                f"Its states are {listing(self.states, 30)}."
+            )
+        return code
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Coded rows.
+
+    Attributes
+    ----------
+    values
+        Shape (row, node): a state's position, or a number in the user's units. NaN is missing.
+    group
+        Each row's position among the groups; 0 without groups.
+    names
+        What messages call each row.
+    notes
+        What was skipped or assumed in reading.
+    """
+
+    values: Array
+    group: Array
+    names: pd.Index
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.group)
+
+    def take(self, rows: Array | slice) -> "Table":
+        """Select rows."""
+        return Table(self.values[rows], self.group[rows], self.names[rows], self.notes)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A network's variables, in its order, and its groups with their numbers of rows."""
+
+    network: Network
+    variables: tuple[Variable, ...]
+    groups: tuple[Label, ...] = ()
+    group_sizes: tuple[int, ...] = field(default=(), compare=False)
+
+    @cached_property
+    def resolved(self) -> Network:
+        """The network with every kind, state, centre and scale declared."""
+        seen = [v for v in self.variables if not v.latent]
+        ordered = {v.name for v in seen if v.family == "ordinal" or v.name in self.network.ordinal}
+        return self.network.replace(
+            ordinal={v.name: v.states for v in seen if v.name in ordered},
+            nominal={v.name: v.states for v in seen if v.discrete and v.name not in ordered},
+            continuous={v.name: (v.centre, v.scale) for v in seen if not v.discrete},
+        )
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {variable.name: node for node, variable in enumerate(self.variables)}
+
+    def node(self, name: object) -> int:
+        """Give the position of a node."""
+        if not isinstance(name, str) or name not in self._positions:
+            raise ModelError(f"There is no node {name!r}. {suggestion(name, self._positions)}")
+        return self._positions[name]
+
+    @cached_property
+    def parents(self) -> tuple[tuple[int, ...], ...]:
+        """The positions of each node's parents."""
+        return tuple(tuple(map(self.node, above)) for above in self.network.parents.values())
+
+    @cached_property
+    def order(self) -> tuple[int, ...]:
+        """The nodes with parents before children."""
+        return tuple(map(self.node, nx.lexicographical_topological_sort(self.network.graph)))
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Each node's number of states; 0 if it is continuous."""
+        return np.array([len(variable.states) for variable in self.variables])
+
+    @cached_property
+    def centres(self) -> Array:
+        """Each node's centre; 0 if it is discrete."""
+        return np.array([variable.centre for variable in self.variables])
+
+    @cached_property
+    def scales(self) -> Array:
+        """Each node's scale; 1 if it is discrete."""
+        return np.array([variable.scale for variable in self.variables])
+
+    def standardise(self, values: Array) -> Array:
+        """Put the continuous columns of (row, node) values on the model's scale."""
+        return (values - self.centres) / self.scales
+
+    def group_code(self, label: object) -> int:
+        """Give the position of a group."""
+        if not self.groups:
+            raise ModelError(f"The network has no groups, so group={label!r} means nothing.")
+        code = Lookup(self.groups).find(label)
+        if code is None:
+            raise ModelError(
+                f"There is no group {label!r}. The fitted groups are {listing(self.groups, 30)}; "
+                "for one that was not fitted, use bayesbn.NEW_GROUP."
+            )
+        return code
+
+    def to_frame(self, table: Table, nodes: Iterable[int] | None = None) -> pd.DataFrame:
+        """Turn coded rows back into the user's labels. Latent nodes are left out by default."""
+        if nodes is None:
+            nodes = [node for node, variable in enumerate(self.variables) if not variable.latent]
+        columns: dict[str, Any] = {}
+        for node in nodes:
+            variable, values = self.variables[node], table.values[:, node]
+            ordered = variable.name in self.resolved.ordinal
+            columns[variable.name] = (
+                _categorical(values, variable.states, ordered) if variable.discrete else values
+            )
+        if self.network.group is not None:
+            columns[self.network.group] = _categorical(table.group, self.groups, False)
+        return pd.DataFrame(columns)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain data for a file."""
+        return {
+            "network": self.network.to_dict(),
+            "variables": [asdict(variable) for variable in self.variables],
+            "groups": self.groups,
+            "group_sizes": self.group_sizes,
+        }
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> "Schema":
+        """Invert `to_dict`."""
+        return cls(
+            Network.from_dict(plain["network"]),
+            tuple(Variable(**{**v, "states": tuple(v["states"])}) for v in plain["variables"]),
+            tuple(plain["groups"]),
+            tuple(plain["group_sizes"]),
+        )
+
+
+def _categorical(codes: Array, states: tuple[Label, ...], ordered: bool) -> pd.Categorical:
+    known = np.where(codes < len(states), codes, -1).astype(np.int64)
+    return pd.Categorical.from_codes(known, pd.Index(states), ordered=ordered)

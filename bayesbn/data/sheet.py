@@ -1,0 +1,63 @@
+"""A table as it was found, before its columns mean anything."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from bayesbn.errors import DataError, listing
+from bayesbn.spec.labels import tidy
+
+
+@dataclass
+class Sheet:
+    """A table and what is known of where it came from.
+
+    Attributes
+    ----------
+    frame
+        The cells. The index names the rows in messages.
+    row_word
+        What the index counts, such as ``"line"``.
+    typed
+        Whether text is text on purpose, rather than because the format has no numbers.
+    delimiter
+        A text file's field separator.
+    coded
+        Columns whose categories are in the order of a file's value codes.
+    notes
+        What was skipped or assumed on the way.
+    """
+
+    frame: pd.DataFrame
+    row_word: str = "row"
+    typed: bool = True
+    delimiter: str = ""
+    coded: frozenset[str] = frozenset()
+    notes: list[str] = field(default_factory=list)
+
+    def name_rows(self, positions: Sequence[int] | pd.Index) -> str:
+        """Name rows for a message."""
+        plural = "s" * (len(positions) > 1)
+        return f"{self.row_word}{plural} {listing(self.frame.index[positions].tolist(), 5)}"
+
+
+def header_key(header: object) -> str:
+    """Give a key that ignores a header's letter case and stray spaces."""
+    return tidy(str(header).removeprefix("\ufeff")).casefold()
+
+
+def find_column(name: str, headers: Iterable[object], others: Collection[str]) -> int | None:
+    """Find a name among headers: as written, or else up to case and spaces."""
+    headers = [str(header) for header in headers]
+    found = [i for i, header in enumerate(headers) if header == name] or [
+        i
+        for i, header in enumerate(headers)
+        if header_key(header) == header_key(name) and header not in others
+    ]
+    if len(found) > 1:
+        raise DataError(
+            f"The data have {len(found)} columns called {name!r} (columns "
+            f"{listing(i + 1 for i in found)}). Rename or remove all but one."
+        )
+    return found[0] if found else None

@@ -1,0 +1,1 @@
+"""The probability of incomplete rows: discrete gaps summed out, continuous ones integrated."""

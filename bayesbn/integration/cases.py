@@ -1,0 +1,164 @@
+"""Rows, each with the set of factors that its probability needs."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from bayesbn.arrays import Array
+from bayesbn.data.schema import Schema, Table
+from bayesbn.errors import listing
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """The shape of a network. Node ``v`` owns factor ``v``, its distribution given its parents.
+
+    Attributes
+    ----------
+    sizes
+        Each node's number of states; 0 if it is continuous.
+    order
+        The nodes with parents before children.
+    grouped
+        Whether each node's distribution depends on the group.
+    """
+
+    names: tuple[str, ...]
+    sizes: Array
+    parents: tuple[tuple[int, ...], ...]
+    order: tuple[int, ...]
+    grouped: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Structure":
+        """Take the structure of a schema."""
+        network = schema.network
+        grouped = tuple(network.settings(name).pooling != "complete" for name in network.names)
+        return cls(network.names, schema.sizes, schema.parents, schema.order, grouped)
+
+    @cached_property
+    def discrete(self) -> tuple[list[int], ...]:
+        """Each node's discrete parents."""
+        return tuple([p for p in above if self.sizes[p]] for above in self.parents)
+
+    @cached_property
+    def continuous(self) -> tuple[list[int], ...]:
+        """Each node's continuous parents."""
+        return tuple([p for p in above if not self.sizes[p]] for above in self.parents)
+
+    def scope(self, node: int) -> list[int]:
+        """Give the discrete variables of a factor, its own last."""
+        return self.discrete[node] + [node] * bool(self.sizes[node])
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Rows for which to multiply some factors, and to sum or integrate out what is missing.
+
+    Attributes
+    ----------
+    values
+        Shape (case, node): state codes and standardised numbers; NaN is missing.
+    active
+        Shape (case, node): the factors to multiply.
+    origin
+        Each case's position in ``names``, which holds what messages call it.
+    """
+
+    structure: Structure
+    values: Array
+    group: Array
+    active: Array
+    origin: Array
+    names: pd.Index
+
+    @classmethod
+    def of(
+        cls, structure: Structure, table: Table, cut: Collection[int] = (), keep: Iterable[int] = ()
+    ) -> "Cases":
+        """Find the factors that standardised rows need.
+
+        A missing node with no observed descendant sums to one, so it is left out unless it is
+        in ``keep``. Nodes in ``cut`` were set by intervention, and lose their own factors.
+        """
+        active = ~np.isnan(table.values)
+        active[:, list(keep)] = True
+        for node in reversed(structure.order):
+            if node in cut:
+                active[:, node] = False
+            for parent in structure.parents[node]:
+                active[:, parent] |= active[:, node]
+        values = np.where(structure.sizes == 1, 0.0, table.values)
+        return cls(structure, values, table.group, active, np.arange(len(table)), table.names)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def hidden(self) -> Array:
+        """Shape (case, node): the discrete values to sum out."""
+        return np.isnan(self.values) & self.active & (self.structure.sizes > 0)
+
+    @cached_property
+    def unknown(self) -> Array:
+        """Shape (case, node): the continuous values to integrate out."""
+        return np.isnan(self.values) & self.active & (self.structure.sizes == 0)
+
+    def codes(self, rows: Array | slice, nodes: list[int]) -> Array:
+        """Give the state codes of some discrete nodes, with -1 for missing."""
+        values = self.values[:, nodes][rows]
+        return np.where(np.isnan(values), -1, values).astype(np.int16)
+
+    def take(self, rows: Array | slice) -> "Cases":
+        """Select cases."""
+        return replace(
+            self,
+            values=self.values[rows],
+            group=self.group[rows],
+            active=self.active[rows],
+            origin=self.origin[rows],
+        )
+
+    def describe(self, row: int, nodes: Array) -> str:
+        """Say which case lacks which nodes, for a message."""
+        label = self.names[self.origin[row : row + 1]].tolist()[0]
+        where = f"{self.names.name} {label!r}" if self.names.name else str(label)
+        names = [self.structure.names[node] for node in np.flatnonzero(nodes)]
+        return f"{where}, which lacks {listing(names)}"
+
+    def split(self) -> tuple["Cases", "Cases", Array]:
+        """Factorise each case into what is tied to unknown continuous values and the rest.
+
+        Returns
+        -------
+        rest
+            The cases, left with the factors that need no integral.
+        parts
+            One case for each set of factors that missing values tie together.
+        owner
+            The case that each part came from.
+        """
+        rows = np.flatnonzero(self.unknown.any(axis=1))
+        if not len(rows):
+            return self, self.take(rows), rows
+        active, missing = self.active[rows], np.isnan(self.values[rows])
+        vertex = np.arange(active.size).reshape(active.shape)
+        ends = [np.zeros((2, 0), np.int64)]
+        for child, parents in enumerate(self.structure.parents):
+            for parent in parents:
+                tied = active[:, child] & missing[:, parent]
+                ends.append(np.array([vertex[tied, child], vertex[tied, parent]]))
+        tails, heads = np.concatenate(ends, axis=1)
+        graph = coo_array((np.ones(len(tails), bool), (tails, heads)), (active.size, active.size))
+        label = connected_components(graph, directed=False)[1].reshape(active.shape)
+        labels, first = np.unique(label[self.unknown[rows]], return_index=True)
+        within = np.nonzero(self.unknown[rows])[0][first]
+        rest = self.active.copy()
+        rest[rows] &= ~np.isin(label, labels)
+        parts = replace(self.take(rows[within]), active=label[within] == labels[:, None])
+        return replace(self, active=rest), parts, rows[within]

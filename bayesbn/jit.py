@@ -1,0 +1,95 @@
+"""What compiled kernels are made with: decorators, and views of shared arrays."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numba
+import platformdirs
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+_STAMPS: dict[str, str] = {}
+
+# Reordered sums let loops vectorise. Infinities and NaN keep their meaning.
+_FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
+
+
+def source_stamp(module_name: str) -> str:
+    """Hash a module's source together with that of every kernel module that it uses."""
+    if module_name not in _STAMPS:
+        module = sys.modules[module_name]
+        used = {
+            value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+            for value in vars(module).values()
+        }
+        digest = hashlib.sha256(Path(__file__).read_bytes())
+        digest.update(Path(str(module.__file__)).read_bytes())
+        for name in sorted(used & _STAMPS.keys()):
+            digest.update(_STAMPS[name].encode())
+        _STAMPS[module_name] = digest.hexdigest()[:12]
+    return _STAMPS[module_name]
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function with Numba, without the GIL, and keep the result on disk.
+
+    Numba's cache notices a change to a function's own file but not to the files of the
+    functions that it calls, so the cache folder is named after all of them.
+    """
+    before = numba.config.CACHE_DIR
+    root = Path(before or platformdirs.user_cache_dir("bayesbn"))
+    numba.config.CACHE_DIR = str(root / source_stamp(function.__module__))
+    try:
+        options = {"fastmath": _FASTMATH, **options}
+        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+    finally:
+        numba.config.CACHE_DIR = before
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a kernel that allocates nothing and that only other kernels call."""
+    # Without reference counts, taking a view of an array costs no atomic operation.
+    return kernel(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a helper into its callers, which lets it return views."""
+    return kernel(function, inline="always")
+
+
+def _make_view(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def integer(value: Any, kind: Any) -> Any:
+        return context.cast(builder, value, kind, types.intp)
+
+    pool_type, offset_type, shape_type = signature.args[:3]
+    pool = context.make_array(pool_type)(context, builder, arguments[0])
+    if isinstance(shape_type, types.BaseTuple):
+        shape = list(map(integer, cgutils.unpack_tuple(builder, arguments[2]), shape_type))
+    else:
+        shape = [integer(arguments[2], shape_type)]
+    item = context.get_data_type(signature.return_type.dtype)
+    strides = [context.get_constant(types.intp, context.get_abi_sizeof(item))]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    data = builder.gep(pool.data, [integer(arguments[1], offset_type)])
+    result = context.make_array(signature.return_type)(context, builder)
+    populate_array(result, builder.bitcast(data, item.as_pointer()), shape, strides, strides[-1], None)
+    return result._getvalue()
+
+
+@intrinsic
+def view(typing: Any, pool: Any, offset: Any, shape: Any) -> Any:
+    """See part of a flat array as an array of some shape, without slicing's checks and counts."""
+    ndim = len(shape) if isinstance(shape, types.BaseTuple) else 1
+    return types.Array(pool.dtype, ndim, "C")(pool, offset, shape), _make_view
+
+
+@intrinsic
+def headers(typing: Any, ints: Any, offset: Any, count: Any, kind: Any) -> Any:
+    """See part of a flat array as records of some type."""
+    return types.Array(kind.dtype, 1, "C")(ints, offset, count, kind), _make_view

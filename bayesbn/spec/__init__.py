@@ -1,0 +1,1 @@
+"""What a user declares: the graph, each node's settings, and priors."""

@@ -1,0 +1,77 @@
+"""Checks on the declarations of columns' kinds."""
+
+import math
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+
+from bayesbn import limits
+from bayesbn.errors import LimitError, ModelError, require_count
+from bayesbn.spec.labels import Label, declared_states
+
+type States = dict[str, tuple[Label, ...] | None]
+type Scales = dict[str, tuple[float, float] | None]
+
+
+def _by_name(setting: str, value: object) -> dict[str, object]:
+    if value is None:
+        return {}
+    if isinstance(value, Mapping):
+        # TOML has no null, so `true` there declares a kind and leaves the rest to the data.
+        return {name: None if detail is True else detail for name, detail in value.items()}
+    names = [value] if isinstance(value, str) else value
+    if isinstance(names, Iterable):
+        names = list(names)
+        if all(isinstance(name, str) for name in names):
+            return dict.fromkeys(names)
+    raise ModelError(f"{setting} must be a list of nodes or a dictionary, not {value!r}.")
+
+
+def check_state_count(node: str, count: int) -> None:
+    """Refuse a node with too many states."""
+    if count > limits.STATES:
+        raise LimitError(
+            f"Node {node!r} has {count:,} states; the limit is {limits.STATES}. If it identifies "
+            "rows, leave it out; if it names data sets, make it the group; if it is a "
+            "measurement, declare it continuous."
+        )
+
+
+def discrete_columns(setting: str, value: object) -> States:
+    """Read the ``nominal`` or ``ordinal`` setting."""
+    columns: States = {}
+    for name, states in _by_name(setting, value).items():
+        columns[name] = None if states is None else declared_states(name, states)
+        check_state_count(name, len(columns[name] or ()))
+    return columns
+
+
+def latent_columns(value: object) -> States:
+    """Read the ``latent`` setting."""
+    columns: States = {}
+    for name, states in _by_name("latent", value).items():
+        if states is None or isinstance(states, Integral | float):
+            require_count(f"The number of states of latent node {name!r}", states, least=2)
+            check_state_count(name, int(str(states)))
+            states = range(int(str(states)))
+        columns[name] = declared_states(name, states)
+    return columns
+
+
+def continuous_columns(value: object) -> Scales:
+    """Read the ``continuous`` setting."""
+    return {
+        name: None if pair is None else _centre_and_scale(name, pair)
+        for name, pair in _by_name("continuous", value).items()
+    }
+
+
+def _centre_and_scale(name: str, pair: object) -> tuple[float, float]:
+    match pair:
+        case (
+            [int() | float() as centre, int() | float() as scale]
+            | {"centre": int() | float() as centre, "scale": int() | float() as scale}
+        ) if math.isfinite(centre) and 0 < scale < math.inf:
+            return float(centre), float(scale)
+    raise ModelError(
+        f"Continuous node {name!r} takes (centre, scale) with a positive scale, not {pair!r}."
+    )

@@ -1,0 +1,103 @@
+"""Graphs in the forms that users write them."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import networkx as nx
+
+from bayesbn.errors import ModelError, suggestion
+
+type Parents = dict[str, tuple[str, ...]]
+type GraphLike = str | nx.DiGraph | Iterable[str | Iterable[str]]
+
+_BRACKET = re.compile(r"\s*\[([^\[\]|]*)(?:\|([^\[\]|]*))?\]\s*")
+
+
+def parse_graph(graph: GraphLike) -> Parents:
+    """Give each node's parents, with nodes and parents in the order written."""
+    if isinstance(graph, str):
+        parents = _from_string(graph)
+    elif isinstance(graph, nx.Graph):
+        if not graph.is_directed():
+            raise ModelError("The graph must be directed. Use a networkx.DiGraph.")
+        parents = {_name(node): tuple(graph.pred[node]) for node in graph}
+    elif isinstance(graph, Iterable) and not isinstance(graph, Mapping):
+        parents = _from_arcs(graph)
+    else:
+        raise ModelError(
+            "The graph must be a model string such as '[a][b|a]', a list of (parent, child) "
+            f"arcs or a networkx.DiGraph, not {graph!r}."
+        )
+    if not parents:
+        raise ModelError("The graph has no nodes.")
+    digraph = to_digraph(parents)
+    if not nx.is_directed_acyclic_graph(digraph):
+        cycle = [tail for tail, _ in nx.find_cycle(digraph)]
+        path = " -> ".join(map(repr, [*cycle, cycle[0]]))
+        raise ModelError(f"The graph has a cycle: {path}. Remove or reverse one of these arcs.")
+    return parents
+
+
+def to_digraph(parents: Mapping[str, tuple[str, ...]]) -> nx.DiGraph:
+    """Build the networkx form."""
+    graph = nx.DiGraph()
+    graph.add_nodes_from(parents)
+    graph.add_edges_from((parent, child) for child in parents for parent in parents[child])
+    return graph
+
+
+def to_plain(parents: Mapping[str, tuple[str, ...]]) -> str | list[str | list[str]]:
+    """Write a model string or, where a name would break one, a list of nodes and arcs."""
+    if any(re.search(r"[\[\]|:]", name) or name != name.strip() for name in parents):
+        return [*parents, *([parent, child] for child in parents for parent in parents[child])]
+    return "".join(
+        f"[{child}|{':'.join(above)}]" if above else f"[{child}]"
+        for child, above in parents.items()
+    )
+
+
+def _name(node: object) -> str:
+    if not isinstance(node, str) or not node.strip() or "\0" in node:
+        raise ModelError(f"A node's name must be text that is not blank, not {node!r}.")
+    return str(node)
+
+
+def _from_string(text: str) -> Parents:
+    parents: Parents = {}
+    position = 0
+    while position < len(text.rstrip()):
+        match = _BRACKET.match(text, position)
+        if match is None:
+            raise ModelError(
+                f"Cannot read the model string from character {position + 1}: "
+                f"{text[position : position + 30]!r}. Write each node as [child|parent:parent]."
+            )
+        child = _name(match[1].strip())
+        above = () if match[2] is None else tuple(_name(p.strip()) for p in match[2].split(":"))
+        if child in parents:
+            raise ModelError(f"The model string lists node {child!r} twice. Give it one bracket.")
+        if len(set(above)) < len(above):
+            raise ModelError(f"The model string lists a parent of {child!r} twice.")
+        parents[child], position = above, match.end()
+    for child, above in parents.items():
+        for parent in above:
+            if parent not in parents:
+                raise ModelError(
+                    f"{parent!r} is a parent of {child!r} but has no bracket of its own. "
+                    f"Add [{parent}], or separate parents with ':'. {suggestion(parent, parents)}"
+                )
+    return parents
+
+
+def _from_arcs(arcs: Iterable[str | Iterable[str]]) -> Parents:
+    parents: dict[str, dict[str, None]] = {}
+    for arc in arcs:
+        if isinstance(arc, str):
+            parents.setdefault(_name(arc), {})
+            continue
+        ends = tuple(arc) if isinstance(arc, Iterable) else ()
+        if len(ends) != 2:
+            raise ModelError(f"An arc must be a (parent, child) pair, not {arc!r}.")
+        parents.setdefault(_name(ends[0]), {})
+        parents.setdefault(_name(ends[1]), {})[str(ends[0])] = None
+    return {child: tuple(above) for child, above in parents.items()}

@@ -1,0 +1,107 @@
+"""Labels of states and groups: their types, their order, and when two mean the same."""
+
+import math
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
+
+import numpy as np
+
+from bayesbn.errors import ModelError
+
+type Label = str | int | float | bool
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+
+
+def tidy(text: str) -> str:
+    """Drop the differences between texts that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
+
+
+def to_label(value: object) -> Label:
+    """Turn a value into a plain label. Whole floats become integers, since a gap made them."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real):
+        number = float(str(value)) if isinstance(value, np.float32) else float(value)
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return tidy(str(value))
+
+
+def to_number(label: Label) -> int | float | None:
+    """Give the number that a label spells, if it spells one."""
+    if isinstance(label, bool):
+        return None
+    if not isinstance(label, str):
+        return label
+    text = label.replace("\N{MINUS SIGN}", "-")
+    if len(text) > 400 or not _NUMBER.fullmatch(text):
+        return None
+    if text.lstrip("+-").isdigit() and len(text) < 30:
+        return int(text)
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def loose(label: Label) -> object:
+    """Give a key that is shared by spellings such as ``1``, ``"1.0"`` or ``"No"``, ``"no"``."""
+    number = to_number(label)
+    return str(label).casefold() if number is None else number
+
+
+def in_order(labels: Iterable[Label]) -> tuple[Label, ...]:
+    """Sort labels: numbers as numbers, then text."""
+
+    def key(label: Label) -> tuple[bool, float, str, str]:
+        number = to_number(label)
+        return number is None, number or 0, str(label).casefold(), str(label)
+
+    return tuple(sorted(labels, key=key))
+
+
+def declared_states(node: str, states: object) -> tuple[Label, ...]:
+    """Check a list of states as the user gave it."""
+    if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
+        raise ModelError(f"The states of {node!r} must be a list, in order, not {states!r}.")
+    labels: dict[str, Label] = {}
+    for state in states:
+        label = to_label(state)
+        if state is None or label == "" or (isinstance(label, float) and not math.isfinite(label)):
+            raise ModelError(f"{state!r} cannot be a state of {node!r}: it marks a missing value.")
+        if str(label) in labels or label in labels.values():
+            raise ModelError(f"The states of {node!r} list {label!r} twice.")
+        labels[str(label)] = label
+    if not labels:
+        raise ModelError(f"The list of states of {node!r} is empty.")
+    return tuple(labels.values())
+
+
+class Lookup:
+    """Finds a label among known ones: by its exact spelling, else by the one that it resembles."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self._exact = {str(label): code for code, label in enumerate(labels)}
+        self._loose: dict[object, list[int]] = defaultdict(list)
+        for code, label in enumerate(labels):
+            self._loose[loose(label)].append(code)
+            if isinstance(label, bool):
+                self._loose[int(label)].append(code)
+
+    def exact(self, value: object) -> int | None:
+        """Give the position of the label that is spelt just as ``value`` is."""
+        return self._exact.get(str(to_label(value)))
+
+    def find(self, value: object) -> int | None:
+        """Give the position of the label that ``value`` means."""
+        if (code := self.exact(value)) is not None:
+            return code
+        label = to_label(value)
+        codes = self._loose.get(loose(label))
+        if codes is None and isinstance(label, bool):
+            codes = self._loose.get(int(label))
+        return codes[0] if codes is not None and len(codes) == 1 else None

@@ -1,0 +1,344 @@
+"""The description of a model, apart from any data."""
+
+import inspect
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import FrozenInstanceError, replace
+from itertools import islice
+from textwrap import fill
+from types import MappingProxyType
+from typing import Any
+
+import networkx as nx
+import pandas as pd
+import tomli_w
+
+from bayesbn.display import html_table
+from bayesbn.errors import BayesBNError, FileError, ModelError, require_choice, suggestion
+from bayesbn.files import PathLike, decode, read_bytes, write_bytes
+from bayesbn.spec import columns
+from bayesbn.spec.graph import GraphLike, parse_graph, to_digraph, to_plain
+from bayesbn.spec.labels import Label
+from bayesbn.spec.node import POOLINGS, RANDOM, Node, check_interactions
+from bayesbn.spec.priors import Priors, default_priors
+from bayesbn.spec.terms import Term, parse_term, terms_up_to
+
+MODEL_FORMAT = 1
+_KINDS = ("nominal", "ordinal", "continuous", "latent")
+
+
+class Network:
+    """A graph in which each node is a regression on its parents. Immutable.
+
+    Parameters
+    ----------
+    graph
+        A model string such as ``"[a][b][c|a:b]"``, a `networkx.DiGraph`, or a list of
+        ``(parent, child)`` arcs, in which a bare name adds a node without arcs.
+    ordinal
+        The levels of each ordinal node, low to high. A list of names is enough for columns
+        that hold numbers or ordered Categoricals.
+    continuous
+        The Gaussian nodes. A dictionary of ``(centre, scale)`` pairs puts those in place of
+        the columns' means and standard deviations as the units of the priors.
+    nominal
+        Nominal nodes, or a dictionary of their states. Needed only for number codes and for
+        states that the data lack.
+    latent
+        The number of states, or the states, of each discrete node that is never observed.
+    interactions
+        The highest order of interaction between parents, ``"saturated"`` for an unrestricted
+        table, or ``"auto"`` to learn how much each order matters.
+    group
+        The column that names each row's data set. It is not a node.
+    pooling
+        ``"partial"`` (the default), ``"complete"`` or ``"none"``. Without a group, pooling is
+        complete.
+    random
+        What varies by group under partial pooling: the ``"intercept"``, main effects too
+        (``"slopes"``), or both with a full covariance (``"correlated"``).
+    priors
+        A `Priors`, or a dictionary with its keys, for all nodes.
+    nodes
+        A `Node` for each node that departs from these settings.
+    frequency
+        A column that counts how often each row occurs, as in a contingency table.
+
+    Examples
+    --------
+    >>> network = Network("[age][sex][pain|age:sex]", ordinal={"pain": ["mild", "severe"]})
+    >>> network.arcs
+    (('age', 'pain'), ('sex', 'pain'))
+    """
+
+    parents: Mapping[str, tuple[str, ...]]
+    ordinal: Mapping[str, tuple[Label, ...] | None]
+    continuous: Mapping[str, tuple[float, float] | None]
+    nominal: Mapping[str, tuple[Label, ...] | None]
+    latent: Mapping[str, tuple[Label, ...]]
+    interactions: int | str
+    group: str | None
+    pooling: str
+    random: str
+    priors: Priors
+    nodes: Mapping[str, Node]
+    frequency: str | None
+    _pooling: str
+
+    def __init__(
+        self,
+        graph: GraphLike,
+        *,
+        ordinal: Mapping[str, Any] | Iterable[str] | None = None,
+        continuous: Mapping[str, Any] | Iterable[str] | None = None,
+        nominal: Mapping[str, Any] | Iterable[str] | None = None,
+        latent: Mapping[str, Any] | None = None,
+        interactions: int | str = 1,
+        group: str | None = None,
+        pooling: str | None = None,
+        random: str = "slopes",
+        priors: Priors | Mapping[str, Any] | None = None,
+        nodes: Mapping[str, Node | Mapping[str, Any]] | None = None,
+        frequency: str | None = None,
+    ) -> None:
+        require_choice("pooling", pooling, (None, *POOLINGS))
+        require_choice("random", random, RANDOM)
+        if not isinstance(nodes, Mapping | None):
+            raise ModelError(f"nodes must map names to Node settings, not {nodes!r}.")
+        vars(self).update(
+            parents=MappingProxyType(parse_graph(graph)),
+            ordinal=MappingProxyType(columns.discrete_columns("ordinal", ordinal)),
+            continuous=MappingProxyType(columns.continuous_columns(continuous)),
+            nominal=MappingProxyType(columns.discrete_columns("nominal", nominal)),
+            latent=MappingProxyType(columns.latent_columns(latent)),
+            interactions=check_interactions(interactions),
+            group=group,
+            pooling="complete" if group is None else pooling or "partial",
+            random=random,
+            priors=Priors.of(priors),
+            nodes=MappingProxyType({name: Node.of(node) for name, node in (nodes or {}).items()}),
+            frequency=frequency,
+            # Kept so that adding a group to an ungrouped network pools it as was asked.
+            _pooling=pooling or "partial",
+        )
+        self._check_names()
+        for name in self.nodes:
+            self._check_node(name)
+
+    def _check_names(self) -> None:
+        for setting in (*_KINDS, "nodes"):
+            for name in getattr(self, setting):
+                if name not in self.parents:
+                    raise ModelError(
+                        f"{setting} names {name!r}, which is not a node of the graph. "
+                        f"{suggestion(name, self.parents)}"
+                    )
+        for name in self.parents:
+            kinds = [kind for kind in _KINDS if name in getattr(self, kind)]
+            if len(kinds) > 1:
+                raise ModelError(f"Node {name!r} is declared {' and '.join(kinds)}. Choose one.")
+        for setting, column in (("group", self.group), ("frequency", self.frequency)):
+            if not isinstance(column, str | None):
+                raise ModelError(f"{setting} must be the name of a column, not {column!r}.")
+            if column in self.parents:
+                raise ModelError(
+                    f"{column!r} is both the {setting} column and a node. Take it out of the graph."
+                )
+        if self.group is not None and self.group == self.frequency:
+            raise ModelError(f"{self.group!r} cannot be both the group and the frequency column.")
+        if self.priors.terms:
+            raise ModelError("A prior for a single term belongs to a node: Node(priors=...).")
+
+    def _check_node(self, name: str) -> None:
+        node = self.nodes[name]
+        declared = next((kind for kind in _KINDS if name in getattr(self, kind)), None)
+        if node.family and declared and (declared == "continuous") != (node.family == "gaussian"):
+            raise ModelError(f"Node {name!r} is {declared}, so it cannot be {node.family!r}.")
+        if node.variance and self.family(name) not in (None, "gaussian"):
+            raise ModelError(f"variance applies to Gaussian nodes, and {name!r} is not one.")
+        for term in (*(node.terms or ()), *Priors.of(node.priors).terms):
+            parse_term(term, name, self.parents[name])
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The nodes, in the order written."""
+        return tuple(self.parents)
+
+    @property
+    def arcs(self) -> tuple[tuple[str, str], ...]:
+        """The ``(parent, child)`` pairs."""
+        return tuple((parent, child) for child, above in self.parents.items() for parent in above)
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        """A copy of the graph."""
+        return to_digraph(self.parents)
+
+    def family(self, name: str) -> str | None:
+        """Give a node's family, or None where the data will decide it."""
+        if name in self.nodes and self.nodes[name].family:
+            return self.nodes[name].family
+        if name in self.continuous:
+            return "gaussian"
+        if name in self.ordinal:
+            return "ordinal"
+        return "nominal" if name in self.nominal or name in self.latent else None
+
+    def states(self, name: str) -> tuple[Label, ...] | None:
+        """Give a node's declared states, if it has any."""
+        return self.ordinal.get(name) or self.nominal.get(name) or self.latent.get(name)
+
+    def settings(self, name: str) -> Node:
+        """Give a node's settings, with the network's and the defaults filled in."""
+        node, family = self.nodes.get(name, Node()), self.family(name)
+        chosen = node.terms is not None or node.design is not None
+        interactions = None if chosen else node.interactions or self.interactions
+        variance = "by_parents" if interactions == "saturated" else "shared"
+        defaults = default_priors(family == "gaussian", len(self.states(name) or ()))
+        return replace(
+            node,
+            family=family,
+            interactions=interactions,
+            pooling="complete" if self.group is None else node.pooling or self.pooling,
+            random=node.random or self.random,
+            variance=(node.variance or variance) if family == "gaussian" else None,
+            priors=Priors.of(node.priors).over(self.priors.over(defaults)),
+        )
+
+    def terms(self, name: str) -> Iterator[Term]:
+        """Yield a node's terms after the intercept, lowest order first.
+
+        A node with its own design matrix has terms only for its continuous parents.
+        """
+        node, parents = self.nodes.get(name, Node()), self.parents[name]
+        continuous = {parent for parent in parents if self.family(parent) == "gaussian"}
+        if node.design is not None:
+            yield from ((parent,) for parent in parents if parent in continuous)
+        elif node.terms is not None:
+            chosen = dict.fromkeys(parse_term(term, name, parents) for term in node.terms)
+            yield from sorted(chosen, key=len)
+        else:
+            yield from terms_up_to(parents, node.interactions or self.interactions, continuous)
+
+    def replace(self, **changes: Any) -> "Network":
+        """Return a copy with some of the constructor's arguments changed."""
+        return self.from_dict({**self.to_dict(), **changes})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the constructor's arguments as plain data, leaving out defaults."""
+        plain: dict[str, Any] = {
+            "graph": to_plain(self.parents),
+            "interactions": None if self.interactions == 1 else self.interactions,
+            "group": self.group,
+            "pooling": None if self._pooling == "partial" else self._pooling,
+            "random": None if self.random == "slopes" else self.random,
+            "frequency": self.frequency,
+            "priors": self.priors.to_dict(),
+            "nodes": {name: node.to_dict() for name, node in self.nodes.items() if node != Node()},
+        }
+        for kind in _KINDS:
+            details = getattr(self, kind)
+            named = {name: list(details[name] or ()) or True for name in sorted(details)}
+            plain[kind] = named if any(details.values()) else list(named)
+        return {key: value for key, value in plain.items() if value}
+
+    @classmethod
+    def from_dict(cls, settings: Mapping[str, Any]) -> "Network":
+        """Build a network from the constructor's arguments, naming any that is unknown."""
+        known = list(inspect.signature(cls).parameters)
+        for key in settings:
+            if key not in known:
+                raise ModelError(f"A network has no setting {key!r}. {suggestion(key, known)}")
+        if "graph" not in settings:
+            raise ModelError('The network has no graph. Add a line like graph = "[a][b|a]".')
+        return cls(**settings)
+
+    @classmethod
+    def from_toml(cls, path: PathLike) -> "Network":
+        """Read a model file: TOML with the constructor's arguments as its keys."""
+        text = decode(read_bytes(path), path)
+        try:
+            settings = tomllib.loads(text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise FileError(f"{path} is not a valid TOML model file: {error}.") from None
+        if (version := settings.pop("format", MODEL_FORMAT)) != MODEL_FORMAT:
+            raise FileError(f"{path} has model format {version!r}. Upgrade bayesbn to read it.")
+        try:
+            return cls.from_dict(settings)
+        except BayesBNError as error:
+            raise type(error)(f"{path}: {error}") from None
+
+    def to_toml(self, path: PathLike) -> None:
+        """Write a model file."""
+        write_bytes(path, tomli_w.dumps({"format": MODEL_FORMAT, **self.to_dict()}).encode())
+
+    def describe(self) -> pd.DataFrame:
+        """Tabulate each node's family, states, terms, pooling and priors."""
+        return pd.DataFrame.from_dict(
+            {name: self._describe(name) for name in self.names}, orient="index"
+        ).rename_axis("node")
+
+    def priors_used(self, name: str) -> dict[str, Any]:
+        """Give those of a node's priors that apply to one of its parameters."""
+        node, terms = self.settings(name), list(islice(self.terms(name), 1000))
+        single = [self.family(term[0]) == "gaussian" for term in terms if len(term) == 1]
+        interacts, partial = any(len(term) > 1 for term in terms), node.pooling == "partial"
+        used = {
+            "intercept": True,
+            "effects": node.design is not None or not all(single),
+            "slopes": any(single),
+            "interactions": interacts and node.interactions != "auto",
+            "interaction_sd": interacts and node.interactions == "auto",
+            "gaps": node.family == "ordinal" and len(self.states(name) or "...") > 2,
+            "sigma": node.family == "gaussian",
+            "group_sd": partial,
+            "correlation": partial and node.random == "correlated" and bool(self.parents[name]),
+        }
+        return {slot: getattr(node.priors, slot) for slot, applies in used.items() if applies}
+
+    def _describe(self, name: str) -> dict[str, str]:
+        node = self.settings(name)
+        family = node.family or "nominal unless the data say otherwise"
+        family += " (latent)" * (name in self.latent)
+        family += " (one sd for each combination)" * (node.variance == "by_parents")
+        terms = ["1", *(node.design.columns if node.design else ())]
+        terms += [":".join(term) for term in islice(self.terms(name), 41)]
+        priors = [*self.priors_used(name).items(), *node.priors.terms.items()]
+        between = " < " if node.family == "ordinal" else ", "
+        return {
+            "family": family,
+            "states": between.join(map(str, self.states(name) or ())),
+            "terms": " + ".join(terms[:41] + ["..."] * (len(terms) > 41)),
+            "pooling": f"partial ({node.random})" if node.pooling == "partial" else node.pooling,
+            "priors": "; ".join(f"{slot} ~ {prior}" for slot, prior in priors),
+        }  # type: ignore[dict-item]
+
+    def _heading(self) -> str:
+        grouped = "" if self.group is None else f", grouped by {self.group!r}"
+        return f"Network of {len(self.names)} nodes and {len(self.arcs)} arcs{grouped}"
+
+    def __repr__(self) -> str:
+        lines = [self._heading()]
+        for name in self.names:
+            lines.append(name)
+            lines += [
+                fill(text, 100, initial_indent=f"  {key:9}", subsequent_indent=" " * 11)
+                for key, text in self._describe(name).items()
+                if text
+            ]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return html_table(self._heading(), self.describe())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Network) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash(self.arcs)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"A Network is immutable. Use .replace({name}=...).")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_dict, (self.to_dict(),)

@@ -1,0 +1,179 @@
+"""The settings of one node."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbn.errors import ModelError, require_choice, suggestion
+from bayesbn.spec.labels import Label, to_label
+from bayesbn.spec.priors import Priors
+
+FAMILIES = ("nominal", "ordinal", "gaussian")
+POOLINGS = ("partial", "complete", "none")
+RANDOM = ("intercept", "slopes", "correlated")
+VARIANCES = ("shared", "by_parents")
+
+
+def check_interactions(value: object) -> int | str:
+    """Check an interaction order."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1:
+        return int(value)
+    if isinstance(value, str) and value in ("saturated", "auto"):
+        return value
+    raise ModelError(
+        f"interactions cannot be {value!r}. Use 1 for main effects, a higher order, "
+        "'saturated' or 'auto'."
+    )
+
+
+@dataclass(frozen=True)
+class DesignTable:
+    """A user's design matrix, with one row for each combination of the discrete parents' states.
+
+    Parameters
+    ----------
+    matrix
+        The rows.
+    columns
+        A name for each column.
+    index
+        The parents' states for each row, or nothing if rows are in the default order.
+    parents
+        The parent that each position of an ``index`` entry refers to, if not in the graph's order.
+    """
+
+    matrix: tuple[tuple[float, ...], ...]
+    columns: tuple[str, ...]
+    index: tuple[tuple[Label, ...], ...] = ()
+    parents: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, design: Any) -> "DesignTable":
+        """Accept an array, a DataFrame indexed by the parents' states, or a model file's table."""
+        if isinstance(design, DesignTable):
+            return design
+        parts = dict(design) if isinstance(design, Mapping) else {"matrix": design}
+        if isinstance(design, pd.DataFrame):
+            parts["columns"] = design.columns
+            if all(design.index.names):
+                parts["parents"] = design.index.names
+            if "parents" in parts or not isinstance(design.index, pd.RangeIndex):
+                parts["index"] = design.index
+        try:
+            matrix = np.array(parts.pop("matrix"), dtype=float)
+            n_rows, n_columns = matrix.shape
+            names = parts.pop("columns", (f"design[{j}]" for j in range(n_columns)))
+            keys = (k if isinstance(k, tuple | list) else [k] for k in parts.pop("index", ()))
+            table = cls(
+                tuple(map(tuple, matrix.tolist())),
+                tuple(map(str, names)),
+                tuple(tuple(map(to_label, key)) for key in keys),
+                tuple(map(str, parts.pop("parents", ()))),
+            )
+        except (KeyError, TypeError, ValueError):
+            raise ModelError("A design must be a two-dimensional table of numbers.") from None
+        if not np.isfinite(matrix).all() or not matrix.size:
+            raise ModelError("A design must hold finite numbers, and at least one.")
+        if parts or len(set(table.columns)) != n_columns or len(table.index) not in (0, n_rows):
+            raise ModelError(
+                "A design takes a matrix, one distinct name for each column, one index entry "
+                "for each row, the index's parents, and nothing else."
+            )
+        return table
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the form that a model file holds."""
+        return {name: value for name, value in vars(self).items() if value}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Node:
+    """Settings for one node. Whatever is left out follows the network.
+
+    Parameters
+    ----------
+    family
+        ``"nominal"``, ``"ordinal"`` or ``"gaussian"``. Use ``"nominal"`` to free an ordinal
+        column from proportional odds.
+    interactions
+        The highest order of interaction, ``"saturated"`` or ``"auto"``.
+    terms
+        The terms to use in place of an order, such as ``["a", "b", "c", "a:b"]``. A term can
+        also be a tuple of parents.
+    design
+        A design matrix to use in place of terms. It has one row for each combination of the
+        discrete parents' states: either a DataFrame indexed by those states, or an array with
+        the last parent changing fastest. Equal rows share one distribution.
+    pooling
+        ``"partial"``, ``"complete"`` or ``"none"``.
+    random
+        What varies by group under partial pooling: ``"intercept"``, ``"slopes"`` or
+        ``"correlated"``.
+    variance
+        For a Gaussian node, ``"shared"`` for one residual standard deviation, or
+        ``"by_parents"`` for one in each combination of the discrete parents' states.
+    priors
+        A `Priors`, or a dictionary with its keys.
+    """
+
+    family: str | None = None
+    interactions: int | str | None = None
+    terms: Any = None
+    design: Any = None
+    pooling: str | None = None
+    random: str | None = None
+    variance: str | None = None
+    priors: Any = None
+
+    def __post_init__(self) -> None:
+        require_choice("family", self.family, (None, *FAMILIES))
+        require_choice("pooling", self.pooling, (None, *POOLINGS))
+        require_choice("random", self.random, (None, *RANDOM))
+        require_choice("variance", self.variance, (None, *VARIANCES))
+        shapes = [k for k in ("interactions", "terms", "design") if getattr(self, k) is not None]
+        if len(shapes) > 1:
+            raise ModelError(f"A node takes only one of {' and '.join(shapes)}.")
+        if self.interactions is not None:
+            object.__setattr__(self, "interactions", check_interactions(self.interactions))
+        if self.terms is not None:
+            object.__setattr__(self, "terms", _check_terms(self.terms))
+        if self.design is not None:
+            object.__setattr__(self, "design", DesignTable.of(self.design))
+        priors = Priors.of(self.priors)
+        object.__setattr__(self, "priors", priors if priors.to_dict() else None)
+
+    @classmethod
+    def of(cls, value: object) -> "Node":
+        """Accept a ``Node`` or a mapping with its keys."""
+        if isinstance(value, Node):
+            return value
+        if not isinstance(value, Mapping):
+            raise ModelError(f"A node's settings must be a Node, not {value!r}.")
+        known = [item.name for item in fields(cls)]
+        for key in value:
+            if key not in known:
+                raise ModelError(f"A node has no setting {key!r}. {suggestion(key, known)}")
+        return cls(**value)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the form that a model file holds."""
+        return {
+            name: value.to_dict() if name in ("design", "priors") else value
+            for name, value in vars(self).items()
+            if value is not None
+        }
+
+    def __repr__(self) -> str:
+        return f"Node({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"
+
+
+def _check_terms(terms: object) -> tuple[str | tuple[str, ...], ...]:
+    if isinstance(terms, Iterable) and not isinstance(terms, str):
+        terms = tuple(tuple(term) if isinstance(term, list) else term for term in terms)
+        if all(isinstance(term, str | tuple) and term for term in terms):
+            return terms
+    raise ModelError(f"terms must be a list such as ['a', 'b', 'a:b'], not {terms!r}.")

@@ -1,0 +1,44 @@
+"""Which terms a node's regression has."""
+
+from collections.abc import Collection, Iterator
+from itertools import combinations
+
+from bayesbn.errors import ModelError, suggestion
+
+type Term = tuple[str, ...]
+
+
+def parse_term(term: str | Term, node: str, parents: Term) -> Term:
+    """Read ``"a:b"`` or a tuple as a term, with its parents in the graph's order."""
+    if isinstance(term, str):
+        term = (term,) if term in parents else tuple(part.strip() for part in term.split(":"))
+    for name in term:
+        if name not in parents:
+            raise ModelError(
+                f"A term of {node!r} names {name!r}, which is not one of its parents. "
+                f"{suggestion(name, parents)}"
+            )
+    if len(set(term)) < len(term):
+        raise ModelError(f"The term {':'.join(term)!r} of {node!r} names a parent twice.")
+    return tuple(parent for parent in parents if parent in term)
+
+
+def terms_up_to(parents: Term, order: int | str, continuous: Collection[str]) -> Iterator[Term]:
+    """Yield the terms of an interaction order, lowest order first.
+
+    ``"saturated"`` and ``"auto"`` give each combination of the discrete parents its own linear
+    regression on the continuous ones, so they never multiply two continuous parents.
+    """
+    if isinstance(order, int):
+        for size in range(1, min(order, len(parents)) + 1):
+            yield from combinations(parents, size)
+        return
+    discrete = [parent for parent in parents if parent not in continuous]
+    for size in range(1, len(discrete) + 2):
+        if size == 1:
+            yield from combinations(parents, 1)
+            continue
+        yield from combinations(discrete, size)
+        for slope in (parent for parent in parents if parent in continuous):
+            for rest in combinations(discrete, size - 1):
+                yield tuple(parent for parent in parents if parent == slope or parent in rest)
