@@ -1,25 +1,35 @@
 """Reading text, and writing files so that a failure never harms an earlier one."""
 
+import gzip
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import charset_normalizer
 
-from bayesbn.errors import FileError
+from bayesbn import limits
+from bayesbn.errors import FileError, LimitError
 
 type PathLike = str | os.PathLike[str]
 
 
 def read_bytes(path: PathLike) -> bytes:
-    """Read a whole file."""
+    """Read a whole file, unpacking it if its name ends in ``.gz``."""
+    source = Path(path).expanduser()
     try:
-        return Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise FileError(f"Cannot read {path}: {error.strerror}.") from None
+        if source.suffix.lower() != ".gz":
+            return source.read_bytes()
+        with gzip.open(source) as file:
+            raw = file.read(limits.UNPACKED_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise FileError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}.") from None
+    if len(raw) > limits.UNPACKED_BYTES:
+        raise LimitError(f"{path} unpacks to more than {limits.UNPACKED_BYTES:,} bytes.")
+    return raw
 
 
 def decode(raw: bytes, path: PathLike) -> str:

@@ -78,7 +78,9 @@ def _make_view(context: Any, builder: Any, signature: Any, arguments: Any) -> An
         strides.insert(0, builder.mul(strides[0], length))
     data = builder.gep(pool.data, [integer(arguments[1], offset_type)])
     result = context.make_array(signature.return_type)(context, builder)
-    populate_array(result, builder.bitcast(data, item.as_pointer()), shape, strides, strides[-1], None)
+    populate_array(
+        result, builder.bitcast(data, item.as_pointer()), shape, strides, strides[-1], None
+    )
     return result._getvalue()
 
 

@@ -215,7 +215,14 @@ def _file(
 
 @kernel
 def _align(
-    a: int, b: int, new: int, summed: int, variables: Array, width: Array, sizes: Array, steps: Array
+    a: int,
+    b: int,
+    new: int,
+    summed: int,
+    variables: Array,
+    width: Array,
+    sizes: Array,
+    steps: Array,
 ) -> int:
     """Set the scope of a product and both operands' strides, the summed variable's last."""
     count, size = 0, 1

@@ -37,7 +37,9 @@ class Quadratic:
 
 def _to_raw(node: Regression, at: Parameters, theta: Array) -> tuple[Array, Array, Array]:
     """Give (group, parameter) positions, the values there with extras raw, and d value / d raw."""
-    extras = np.broadcast_to(at.extras.reshape(node.n_units, -1), (node.n_groups, at.extras[0].size))
+    extras = np.broadcast_to(
+        at.extras.reshape(node.n_units, -1), (node.n_groups, at.extras[0].size)
+    )
     positions = np.hstack([at.coefficients.reshape(node.n_groups, -1), extras])
     raw, slope = theta[..., positions], np.ones((*theta.shape[:-1], *positions.shape))
     if node.n_extras:
@@ -50,7 +52,9 @@ def _to_raw(node: Regression, at: Parameters, theta: Array) -> tuple[Array, Arra
 
 def unknown_curvature(layout: Layout, theta: Array) -> list[Quadratic]:
     """Give flat stand-ins, centred on one packed vector."""
-    centres = [_to_raw(n, at, theta)[1] for n, at in zip(layout.nodes, layout.positions, strict=True)]
+    centres = [
+        _to_raw(n, at, theta)[1] for n, at in zip(layout.nodes, layout.positions, strict=True)
+    ]
     typical = layout.unpack(theta)
     return [Quadratic(c, None, 0 * c, t) for c, t in zip(centres, typical, strict=True)]
 

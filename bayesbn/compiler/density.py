@@ -137,7 +137,10 @@ class Density:
     def _hierarchy(self, block: "_Block", shift: int) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         k, p, r, g = node.n_predictors, block.n_leading, node.n_random, block.n_groups
-        priors = [positive.encode(node.priors.group_sd), positive.encode(node.priors.interaction_sd)]
+        priors = [
+            positive.encode(node.priors.group_sd),
+            positive.encode(node.priors.interaction_sd),
+        ]
         raw = [
             *positive.unconstrain(block.typical.group_sd, priors[0]),
             *positive.unconstrain(block.typical.interaction_sd[block.unit], priors[1]),
@@ -239,10 +242,14 @@ class _Block:
         node, precision = self.node, self.curvature.sum(axis=0) + np.diag(self.prior_sd**-2)
         if node.n_random:
             random = self._index[:, : node.n_random].ravel()
-            sd = np.tile(self.typical.group_sd[node.design.term_of[: node.n_random]], node.n_predictors)
+            sd = np.tile(
+                self.typical.group_sd[node.design.term_of[: node.n_random]], node.n_predictors
+            )
             loaded = self.curvature[:, random] * sd[:, None]
             inner = np.eye(len(random)) + loaded[:, :, random] * sd
-            precision -= np.einsum("gri,grj->ij", loaded, np.linalg.solve(inner, loaded), optimize=True)
+            precision -= np.einsum(
+                "gri,grj->ij", loaded, np.linalg.solve(inner, loaded), optimize=True
+            )
         values, vectors = np.linalg.eigh(precision)
         root = vectors[self.static] / np.sqrt(np.maximum(values, self.prior_sd.max() ** -2))
         return np.linalg.qr(root.T, mode="r").T

@@ -125,7 +125,13 @@ def anchored_likelihood(
 
 @kernel
 def log_density(
-    x: Array, grad: Array, ints: Array, floats: Array, work: Array, data_ints: Array, data_floats: Array
+    x: Array,
+    grad: Array,
+    ints: Array,
+    floats: Array,
+    work: Array,
+    data_ints: Array,
+    data_floats: Array,
 ) -> float:
     """Return the log-posterior, up to a constant, and write its gradient to ``grad``.
 

@@ -193,7 +193,10 @@ def backward(
     """Pull the gradient back through `forward`. ``back`` holds the adjoints of ``work``."""
     n_predictors, n_columns, n_random, n_groups = _sizes(h)
     n, scale, d_weight = n_random + n_columns, _precision_scale(h, theta, floats), 0.0
-    loading, d_loading = view(work, h.loading, (n_columns, n)), view(back, h.loading, (n_columns, n))
+    loading, d_loading = (
+        view(work, h.loading, (n_columns, n)),
+        view(back, h.loading, (n_columns, n)),
+    )
     for i in range(n):
         for a in _rows(h, i):
             d_loading[a, i] = 0.0

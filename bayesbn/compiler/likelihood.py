@@ -130,7 +130,9 @@ class Likelihood:
             self._add_segment(node, points, segment, int(extras[members[0]]))
         return moved
 
-    def _add_segment(self, node: Regression, points: Points, segment: _Segment, extras: int) -> None:
+    def _add_segment(
+        self, node: Regression, points: Points, segment: _Segment, extras: int
+    ) -> None:
         pools, design, at = self._pools, node.design, self.layout.positions[node.node]
         (n_states, n_points), n_monomials = segment.weights.shape, len(design.monomials)
         first = np.flatnonzero(np.diff(segment.config, prepend=-1, append=-1))
@@ -194,7 +196,9 @@ def _condense(segment: _Segment, plain: Array) -> tuple[_Segment, Array]:
         scaled = features[rows] * np.sqrt(weights[0, rows] / share)[:, None]
         features[rows[:width]], weights[0, rows[:width]] = np.linalg.qr(scaled, mode="r"), share
         keep[rows[width:]] = False
-    condensed = _Segment(segment.config[keep], features[keep], segment.slots[keep], weights[:, keep])
+    condensed = _Segment(
+        segment.config[keep], features[keep], segment.slots[keep], weights[:, keep]
+    )
     return condensed, np.cumsum(keep) - 1
 
 

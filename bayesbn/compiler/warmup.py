@@ -13,7 +13,7 @@ from bayesbn.compiler.likelihood import Likelihood
 from bayesbn.compiler.nuts import run_nuts
 
 _LATENT_STARTS = 10
-_PILOT = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7, "progress_bar": False}
+_PILOT = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
 
 
 def plain_density(likelihood: Likelihood) -> Density:

@@ -1,18 +1,22 @@
 """Learning a schema from data, and replaying it on new rows."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.data.column import Column
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.sheet import Sheet
-from bayesbn.data.source import Data, open_sheet
-from bayesbn.errors import DataError, LimitError, ModelError, listing
+from bayesbn.data.source import Data, open_sheet, skip_blank_rows
+from bayesbn.errors import DataError, LimitError, ModelError, listing, require_count
 from bayesbn.spec.columns import check_state_count
+from bayesbn.spec.labels import declared_states
 from bayesbn.spec.network import Network
 
 _ADD_STATE = "Declare that state, correct it, or leave those cells empty to have them summed out."
@@ -50,28 +54,91 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     return Schema(network, variables, groups, sizes), _repeat(table, repeats)
 
 
-def encode(schema: Schema, data: Data) -> Table:
-    """Code new rows that have all of the fitted columns."""
+def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
+    """Make a schema without data, from what a network declares and the groups' labels or sizes."""
+    variables = []
+    for name in network.names:
+        family, states = network.family(name), network.states(name)
+        if family is None or (family != "gaussian" and states is None):
+            raise ModelError(
+                f"Without data, node {name!r} must be declared: nominal={{{name!r}: [states]}}, "
+                f"ordinal={{{name!r}: [levels]}} or continuous=[{name!r}]."
+            )
+        centre, scale = network.continuous.get(name) or (0.0, 1.0)
+        variables.append(
+            Variable(name, family, states or (), centre, scale, name in network.latent)
+        )
+    if (network.group is None) != (groups is None):
+        raise ModelError(
+            "Without data, groups= is needed just when the network has a group column."
+        )
+    labels = () if groups is None else declared_states(str(network.group), groups)
+    sizes = tuple(groups.values()) if isinstance(groups, Mapping) else (1,) * len(labels)
+    for size in sizes:
+        require_count("A group's size", size)
+    return Schema(network, tuple(variables), labels, sizes)
+
+
+def encode(schema: Schema, data: Data, grouped: bool) -> Table:
+    """Code new rows that have all the fitted columns, the group's too if it matters."""
     network = schema.network
     required = [variable.name for variable in schema.variables if not variable.latent]
-    grouped = any(network.settings(name).pooling != "complete" for name in network.names)
     required += [str(network.group)] * grouped
     optional = [network.frequency] if network.frequency else []
     sheet = open_sheet(data, required, optional, group=network.group, keep_blank=True)
-    table = encode_sheet(schema, sheet, required, group_codes(schema, sheet) if grouped else 0)
+    table = encode_present(schema, sheet, group_codes(schema, sheet) if grouped else 0)
     return _repeat(table, _frequencies(sheet, network))
 
 
-def encode_sheet(schema: Schema, sheet: Sheet, names: Collection[str], group: Array | int) -> Table:
-    """Code the named columns of a sheet, and take the other nodes as missing."""
+def open_new_rows(
+    schema: Schema, data: Data, ignore: Collection[int] = (), expand: bool = False
+) -> Sheet:
+    """Open rows that may lack some columns. ``expand`` repeats them by their frequencies."""
+    network = schema.network
+    names = [v.name for node, v in enumerate(schema.variables) if not (v.latent or node in ignore)]
+    optional = names + [name for name in (network.group, network.frequency) if name is not None]
+    sheet = open_sheet(data, [], optional, group=network.group, keep_blank=True)
+    if network.group in sheet.frame and not isinstance(data, pd.DataFrame):
+        skip_blank_rows(sheet)
+    strangers = [
+        str(h) for h in sheet.frame.columns if h not in optional and h not in network.names
+    ]
+    absent = [name for name in optional if name not in sheet.frame and name != network.frequency]
+    for name in absent:
+        # Taking a misspelt column as missing would give a wrong answer without a word.
+        if close := get_close_matches(name, strangers, n=1, cutoff=0.85):
+            raise DataError(
+                f"The data have no column {name!r}, but have {close[0]!r}. Rename it if it is "
+                f"the same, or add an empty column {name!r} if it is not."
+            )
+    if names and not set(optional).intersection(sheet.frame.columns):
+        raise DataError(f"The data have none of the network's columns: {listing(names)}.")
+    if expand and network.frequency in sheet.frame:
+        rows = np.repeat(np.arange(len(sheet.frame)), _frequencies(sheet, network))
+        sheet.frame = sheet.frame.iloc[rows].assign(**{str(network.frequency): 1})
+    return sheet
+
+
+def encode_present(
+    schema: Schema, sheet: Sheet, group: Array | int, ignore: Collection[int] = ()
+) -> Table:
+    """Code the nodes that a sheet has, and take the others as missing."""
     if not len(sheet.frame):
         raise DataError("The data have no rows.")
-    columns = {v.name: Column(sheet, v.name, v.states) for v in schema.variables if v.name in names}
+    columns = {
+        v.name: Column(sheet, v.name, v.states)
+        for node, v in enumerate(schema.variables)
+        if v.name in sheet.frame and not (v.latent or node in ignore)
+    }
     return _table(schema.variables, sheet, columns, np.broadcast_to(group, len(sheet.frame)))
 
 
 def group_codes(schema: Schema, sheet: Sheet) -> Array:
     """Find each row's group among the fitted ones."""
+    if schema.network.group not in sheet.frame:
+        raise DataError(
+            f"The data have no column {schema.network.group!r} to name each row's group."
+        )
     column = Column(sheet, str(schema.network.group), schema.groups)
     _require_labels(column)
     advice = "For a group that was not fitted, predict with group=bayesbn.NEW_GROUP."

@@ -128,7 +128,9 @@ class Regression:
         mean, sd = np.zeros((self.n_predictors, self.design.width)), np.ones(self.design.width)
         across = np.linalg.solve(self.family.readout(self.n_states), np.ones(self.n_predictors))
         for index, term in enumerate(self._terms):
-            prior = chosen.get(term.name, self._usual_prior(term)) if index else self.priors.intercept
+            prior = (
+                chosen.get(term.name, self._usual_prior(term)) if index else self.priors.intercept
+            )
             columns = self.design.columns(index)
             sd[columns] = prior.sigma
             if prior.mu:

@@ -27,6 +27,8 @@ class Sheet:
         Columns whose categories are in the order of a file's value codes.
     notes
         What was skipped or assumed on the way.
+    headers
+        The headers as found, if some were renamed to match nodes.
     """
 
     frame: pd.DataFrame
@@ -35,6 +37,13 @@ class Sheet:
     delimiter: str = ""
     coded: frozenset[str] = frozenset()
     notes: list[str] = field(default_factory=list)
+    headers: pd.Index | None = None
+
+    def restore(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Give a changed copy of the frame its original headers, and a file's a fresh index."""
+        if self.headers is not None:
+            frame = frame.iloc[:, : len(self.headers)].set_axis(self.headers, axis="columns")
+        return frame if self.typed else frame.reset_index(drop=True)
 
     def name_rows(self, positions: Sequence[int] | pd.Index) -> str:
         """Name rows for a message."""

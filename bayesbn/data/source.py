@@ -43,7 +43,7 @@ def open_sheet(
         )
     _rename(sheet, required, wanted)
     if not keep_blank or group in required:
-        _skip_blank_rows(sheet)
+        skip_blank_rows(sheet)
     return sheet
 
 
@@ -67,10 +67,12 @@ def _rename(sheet: Sheet, required: Collection[str], wanted: Sequence[str]) -> N
                 f"{suggestion(name, [h for h in headers if h not in names] or headers)} "
                 "A node that is never observed must be declared latent."
             )
+    sheet.headers = sheet.frame.columns
     sheet.frame = frame.set_axis(headers, axis="columns")
 
 
-def _skip_blank_rows(sheet: Sheet) -> None:
+def skip_blank_rows(sheet: Sheet) -> None:
+    """Drop the rows that are blank in every column, and note how many there were."""
     blank = np.arange(len(sheet.frame))
     for position in range(sheet.frame.shape[1]):
         cells = sheet.frame.iloc[blank, position]
@@ -106,6 +108,7 @@ def _stack(
         frame=pd.concat(parts, keys=list(sheets)),
         typed=all(sheet.typed for sheet in sheets.values()),
         notes=notes,
+        headers=None,
     )
     for name in stacked.frame.columns:
         kinds = [part[name].dtype for part in parts if name in part]

@@ -100,7 +100,9 @@ class Family:
         """Draw one value for each predictor."""
         return choose(self.log_prob(eta, extra, None), rng)
 
-    def observe(self, pm: Any, name: str, eta: Tensor, extra: Tensor, maths: Maths, **kw: Any) -> Any:
+    def observe(
+        self, pm: Any, name: str, eta: Tensor, extra: Tensor, maths: Maths, **kw: Any
+    ) -> Any:
         """Add the node to a PyMC model as an observed variable."""
         return pm.Categorical(name, logit_p=self.log_prob(eta, extra, None, maths).T, **kw)
 

@@ -33,7 +33,9 @@ class Gaussian(Family):
         """Draw normal values."""
         return rng.normal(eta, extra)[0]
 
-    def observe(self, pm: Any, name: str, eta: Tensor, extra: Tensor, maths: Maths, **kw: Any) -> Any:
+    def observe(
+        self, pm: Any, name: str, eta: Tensor, extra: Tensor, maths: Maths, **kw: Any
+    ) -> Any:
         """Add a normal variable."""
         return pm.Normal(name, eta[0], extra[0], **kw)
 

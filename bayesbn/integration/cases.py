@@ -131,6 +131,24 @@ class Cases:
         names = [self.structure.names[node] for node in np.flatnonzero(nodes)]
         return f"{where}, which lacks {listing(names)}"
 
+    def _components(self, rows: Array) -> Array:
+        """Label each (row, factor), alike where missing values tie factors together."""
+        active, missing = self.active[rows], np.isnan(self.values[rows])
+        vertex = np.arange(active.size).reshape(active.shape)
+        ends = [np.zeros((2, 0), np.int64)]
+        for child, parents in enumerate(self.structure.parents):
+            for parent in parents:
+                tied = active[:, child] & missing[:, parent]
+                ends.append(np.array([vertex[tied, child], vertex[tied, parent]]))
+        tails, heads = np.concatenate(ends, axis=1)
+        graph = coo_array((np.ones(len(tails), bool), (tails, heads)), (active.size, active.size))
+        return connected_components(graph, directed=False)[1].reshape(active.shape)
+
+    def tied_to(self, nodes: list[int]) -> Array:
+        """Mark the (case, factor) pairs that missing values tie to some nodes."""
+        label = self._components(np.arange(len(self)))
+        return np.isin(label, label[:, nodes])
+
     def split(self) -> tuple["Cases", "Cases", Array]:
         """Factorise each case into what is tied to unknown continuous values and the rest.
 
@@ -146,16 +164,7 @@ class Cases:
         rows = np.flatnonzero(self.unknown.any(axis=1))
         if not len(rows):
             return self, self.take(rows), rows
-        active, missing = self.active[rows], np.isnan(self.values[rows])
-        vertex = np.arange(active.size).reshape(active.shape)
-        ends = [np.zeros((2, 0), np.int64)]
-        for child, parents in enumerate(self.structure.parents):
-            for parent in parents:
-                tied = active[:, child] & missing[:, parent]
-                ends.append(np.array([vertex[tied, child], vertex[tied, parent]]))
-        tails, heads = np.concatenate(ends, axis=1)
-        graph = coo_array((np.ones(len(tails), bool), (tails, heads)), (active.size, active.size))
-        label = connected_components(graph, directed=False)[1].reshape(active.shape)
+        label = self._components(rows)
         labels, first = np.unique(label[self.unknown[rows]], return_index=True)
         within = np.nonzero(self.unknown[rows])[0][first]
         rest = self.active.copy()

@@ -79,7 +79,9 @@ class Integral:
         cases = self.cases.take(members)
         local = {f: self._parameters(joint, cases, f, draws) for f in self._linear + self._others}
         structure = cases.structure
-        numeric = {v for f in local for v in [f, *structure.continuous[f]] if not structure.sizes[v]}
+        numeric = {
+            v for f in local for v in [f, *structure.continuous[f]] if not structure.sizes[v]
+        }
         x = {v: cases.values[:, v, None] for v in numeric.difference(self.nodes)}
         total: Any = 0.0
         if self._pivots:
@@ -101,7 +103,9 @@ class Integral:
     ) -> tuple[Array, Array]:
         """Give slopes and extras whose last axes are (hidden states, 1, case, draw)."""
         parents = cases.structure.discrete[factor]
-        codes, source, _ = complete(cases.codes(slice(None), parents), cases.structure.sizes[parents])
+        codes, source, _ = complete(
+            cases.codes(slice(None), parents), cases.structure.sizes[parents]
+        )
         slopes, extras = joint.conditionals[factor].take(draws).at(cases.group[source], codes)
 
         def arrange(array: Array) -> Array:

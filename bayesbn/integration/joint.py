@@ -70,7 +70,10 @@ class Regressed:
 
     def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
         """Multiply design rows by each group's coefficients."""
-        design, (n_groups, n_predictors, _, n_draws) = self.regression.design, self.coefficients.shape
+        design, (n_groups, n_predictors, _, n_draws) = (
+            self.regression.design,
+            self.coefficients.shape,
+        )
         rows, group = design.rows(codes), group * (n_groups > 1)
         slopes = np.empty((len(self.monomials), n_predictors, len(rows), n_draws))
         for index, monomial in enumerate(slopes):

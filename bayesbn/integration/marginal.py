@@ -145,11 +145,13 @@ class Marginal:
             return top + np.log(total), weights / np.maximum(total, 1)[self._part_of]
 
     def _integrate(self, integral: Integral, joint: Joint, members: Array, level: int) -> Array:
-        """Give the log of the integral and, if it has the target, its mean: (1 or 2, case, draw)."""
+        """Give the integral's log and, if it has the target, its mean: (1 or 2, case, draw)."""
         nodes, log_weights = rule(len(integral.dimensions), level)
         z = dict(zip(integral.dimensions, nodes[:, :, None, None], strict=True))
         result = np.empty((1 + (self._target in integral.nodes), len(members), joint.n_draws))
-        for rows, draws in integral.blocks(np.arange(len(members)), joint.n_draws, len(log_weights)):
+        for rows, draws in integral.blocks(
+            np.arange(len(members)), joint.n_draws, len(log_weights)
+        ):
             terms, x = integral.evaluate(joint, members[rows], draws, z)
             terms = terms + log_weights[:, None, None]
             top = np.maximum(terms.max(axis=0), -1e300)
@@ -193,11 +195,16 @@ def _mixture(parts: Cases) -> tuple[Cases, Array, Array]:
     """Expand parts into variants; give also each variant's part and each part's first variant."""
     structure, switch = parts.structure, np.zeros_like(parts.active)
     for node in np.flatnonzero(structure.sizes == 0).tolist():
-        touched = parts.active[:, node] & parts.unknown[:, [node, *structure.continuous[node]]].any(1)
+        touched = parts.active[:, node] & parts.unknown[:, [node, *structure.continuous[node]]].any(
+            1
+        )
         switch[:, structure.discrete[node]] |= touched[:, None]
     switch &= parts.hidden
     counts = np.where(switch, structure.sizes, 1.0).prod(axis=1)
-    if counts.max() > limits.MIXTURE_COMPONENTS or counts.sum() * len(switch.T) > limits.TABLE_CELLS:
+    if (
+        counts.max() > limits.MIXTURE_COMPONENTS
+        or counts.sum() * len(switch.T) > limits.TABLE_CELLS
+    ):
         worst = int(counts.argmax())
         raise LimitError(
             f"Missing continuous values with missing discrete parents form mixtures of up to "
@@ -206,4 +213,8 @@ def _mixture(parts: Cases) -> tuple[Cases, Array, Array]:
         )
     filled, source, first = complete(-switch.astype(np.int16), structure.sizes)
     variants = parts.take(source)
-    return replace(variants, values=np.where(switch[source], filled, variants.values)), source, first
+    return (
+        replace(variants, values=np.where(switch[source], filled, variants.values)),
+        source,
+        first,
+    )

@@ -67,10 +67,10 @@ def continuous_columns(value: object) -> Scales:
 
 def _centre_and_scale(name: str, pair: object) -> tuple[float, float]:
     match pair:
-        case (
-            [int() | float() as centre, int() | float() as scale]
-            | {"centre": int() | float() as centre, "scale": int() | float() as scale}
-        ) if math.isfinite(centre) and 0 < scale < math.inf:
+        case [int() | float() as centre, int() | float() as scale] | {
+            "centre": int() | float() as centre,
+            "scale": int() | float() as scale,
+        } if math.isfinite(centre) and 0 < scale < math.inf:
             return float(centre), float(scale)
     raise ModelError(
         f"Continuous node {name!r} takes (centre, scale) with a positive scale, not {pair!r}."

@@ -298,7 +298,7 @@ class Network:
 
     def _describe(self, name: str) -> dict[str, str]:
         node = self.settings(name)
-        family = node.family or "nominal unless the data say otherwise"
+        family = node.family or "to be read from the data (shown here as if nominal)"
         family += " (latent)" * (name in self.latent)
         family += " (one sd for each combination)" * (node.variance == "by_parents")
         terms = ["1", *(node.design.columns if node.design else ())]

@@ -7,6 +7,8 @@ from dataclasses import astuple, dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from bayesbn.errors import ModelError, suggestion
 
 
@@ -23,6 +25,10 @@ class Prior:
                     f"{type(self).__name__}'s {name} must be a {need} number, not {value!r}."
                 )
             object.__setattr__(self, name, float(value))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw a positive parameter."""
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         numbers = (repr(value).removesuffix(".0") for value in astuple(self))
@@ -43,6 +49,10 @@ class HalfNormal(Prior):
 
     sigma: float = 1.0
 
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw values."""
+        return np.abs(rng.normal(0, self.sigma, shape))
+
 
 @dataclass(frozen=True, repr=False)
 class LogNormal(Prior):
@@ -51,12 +61,20 @@ class LogNormal(Prior):
     mu: float = 0.0
     sigma: float = 1.0
 
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw values."""
+        return rng.lognormal(self.mu, self.sigma, shape)
+
 
 @dataclass(frozen=True, repr=False)
 class Exponential(Prior):
     """Exponential prior for a positive parameter, with rate ``lam``."""
 
     lam: float = 1.0
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw values."""
+        return rng.exponential(1 / self.lam, shape)
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +83,10 @@ class Gamma(Prior):
 
     alpha: float
     beta: float
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw values."""
+        return rng.gamma(self.alpha, 1 / self.beta, shape)
 
 
 @dataclass(frozen=True, repr=False)

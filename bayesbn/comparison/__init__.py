@@ -1,0 +1,1 @@
+"""Comparing fits: LOO and WAIC, cross-validation, and stacking."""

@@ -1,0 +1,91 @@
+"""Making sure that fits are of the same cells, and pairing their rows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bayesbn.arrays import Array, distinct
+from bayesbn.errors import DataError, listing
+from bayesbn.posterior.fit import Fit
+from bayesbn.spec.labels import Lookup
+
+_ADVICE = "Predictive scores only compare on the same cells."
+
+
+def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
+    """Give, for each fit, the position in it of each of the first fit's rows."""
+    (first_name, first), *_ = fits.items()
+    cells = {name: _cells(first_name, first, name, fit) for name, fit in fits.items()}
+    groups = {name: _groups(fit) for name, fit in fits.items() if len(fit.groups) > 1}
+    same_order = all(np.array_equal(table, cells[first_name]) for table in cells.values())
+
+    # Rows that differ only in their group are told apart by it, where all have the same groups.
+    orders = {
+        name: np.lexsort([*([groups[name]] if name in groups else []), *table.T])
+        for name, table in cells.items()
+    }
+    reference = cells[first_name][orders[first_name]]
+    for name, order in orders.items():
+        if not np.array_equal(cells[name][order], reference):
+            columns = np.sort(cells[name], axis=0) != np.sort(reference, axis=0)
+            nodes = np.array(_observed(first))[columns.any(axis=0)].tolist()
+            raise DataError(
+                f"{name!r} and {first_name!r} were fitted to different rows"
+                f"{f' (see {listing(nodes)})' if nodes else ''}. {_ADVICE}"
+            )
+    if len({tuple(labels[orders[name]]) for name, labels in groups.items()}) > 1:
+        if same_order:
+            return dict.fromkeys(fits, np.arange(len(reference)))
+        ties = distinct(reference.T, len(reference))[1]
+        for name, labels in groups.items():
+            codes = np.unique(labels[orders[name]], return_inverse=True)[1]
+            if len(distinct([ties, codes], len(ties))[0]) > ties.max() + 1:
+                raise DataError(
+                    "The fits have different groups and their rows are in different orders, so "
+                    "equal rows cannot be paired. Fit them all to the rows in one order."
+                )
+    rank = np.argsort(orders[first_name])
+    paired = {name: order[rank] for name, order in orders.items()}
+    if same_order and len({tuple(labels) for labels in groups.values()}) <= 1:
+        return dict.fromkeys(fits, np.arange(len(reference)))
+    return paired
+
+
+def _observed(fit: Fit) -> list[str]:
+    return sorted(variable.name for variable in fit.schema.variables if not variable.latent)
+
+
+def _groups(fit: Fit) -> Array:
+    return np.array(list(map(str, fit.groups)))[fit.rows.group]
+
+
+def _cells(first_name: str, first: Fit, name: str, fit: Fit) -> Array:
+    """Give a fit's cells in the first fit's codes, with infinity for missing."""
+    if odd := set(_observed(fit)) ^ set(_observed(first)):
+        raise DataError(
+            f"{name!r} and {first_name!r} differ in the observed nodes {listing(sorted(odd))}. "
+            f"{_ADVICE} Keep such a node in both graphs, without arcs if need be."
+        )
+    if len(fit.rows) != len(first.rows):
+        raise DataError(
+            f"{name!r} has {len(fit.rows):,} rows and {first_name!r} has {len(first.rows):,}. "
+            + _ADVICE
+        )
+    columns = []
+    for node in _observed(first):
+        own, theirs = (f.schema.variables[f.schema.node(node)] for f in (fit, first))
+        values = fit.rows.values[:, fit.schema.node(node)]
+        if own.discrete != theirs.discrete:
+            raise DataError(
+                f"{node!r} is discrete in one of {name!r} and {first_name!r} and continuous in "
+                "the other. A probability cannot be compared with a density."
+            )
+        if own.discrete:
+            codes = map(Lookup(theirs.states).find, own.states)
+            recode = np.array([-1 if code is None else code for code in codes] + [np.nan])
+            values = recode[np.nan_to_num(values, nan=-1).astype(int)]
+        else:
+            # Text parsers can disagree in the last binary digit.
+            values = np.round((values - theirs.centre) / theirs.scale, 9)
+        columns.append(np.nan_to_num(values, nan=np.inf))
+    return np.column_stack(columns)

@@ -1,0 +1,279 @@
+"""Ranking fits by a predictive score, and saying what the ranking is worth."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbn.arrays import Array
+from bayesbn.comparison import refits as refitting
+from bayesbn.comparison.alignment import align
+from bayesbn.comparison.breakdown import loo_by_node
+from bayesbn.data.source import Data
+from bayesbn.errors import ModelError, listing, require_choice
+from bayesbn.posterior import elpd
+from bayesbn.posterior.answer import Answer
+from bayesbn.posterior.evidence import Settings
+from bayesbn.posterior.fit import Fit
+from bayesbn.posterior.model import Seed, make_rng
+
+CRITERIA = {"loo": "LOO", "waic": "WAIC", "kfold": "K-fold", "logo": "leave-one-group-out"}
+# Sivula, Magnusson, Matamoros and Vehtari's threshold, which ArviZ's table also marks.
+_SMALL_DIFFERENCE, _FEW_ROWS = 4, 100
+
+
+def distinguishable(difference: float, error: float) -> bool:
+    """Tell whether a difference in elpd is both large enough to matter and beyond its noise."""
+    return abs(difference) >= max(_SMALL_DIFFERENCE, 2 * error)
+
+
+class Ranking:
+    """Fits of the same cells, ranked by how well they predict. `compare` describes the arguments.
+
+    Attributes
+    ----------
+    table
+        The columns of `arviz.compare`, unrounded, best model first.
+    pointwise
+        Each model's elpd in each of the first fit's rows, or in each group for ``"logo"``.
+    pareto_k
+        Likewise Pareto k, for ``"loo"``; otherwise None.
+    findings
+        The result in words.
+    cautions
+        Why it may not be reliable. Empty if nothing is amiss.
+    """
+
+    def __init__(
+        self,
+        fits: Mapping[str, Fit],
+        criterion: str = "loo",
+        target: str | None = None,
+        folds: int = 10,
+        refit: bool = False,
+        refits: refitting.Refits | None = None,
+    ) -> None:
+        require_choice("criterion", criterion, tuple(CRITERIA))
+        if not (
+            isinstance(fits, Mapping) and fits and all(isinstance(f, Fit) for f in fits.values())
+        ):
+            raise ModelError("Pass the fits by name, as in compare({'main': fit, 'full': other}).")
+        if refit and criterion != "loo":
+            raise ModelError("refit=True mends LOO's high Pareto k, so it needs criterion='loo'.")
+        self.fits, self.criterion, self.target = dict(fits), criterion, target
+        self._positions, first = align(fits), next(iter(fits.values()))
+        counted = first.counted(first.target_node(target))
+        self.cautions = [
+            f"{name!r}: {fit.verdict}" for name, fit in fits.items() if not fit.verdict.ok
+        ]
+        scores = dict(self._scores(folds, refit, refits or refitting.Refits()))
+        index = pd.RangeIndex(len(counted), name="row")
+        if criterion == "logo":
+            group, index = self._grouping()
+            scores = {name: refitting.by_group(rows, group) for name, rows in scores.items()}
+            counted = np.ones(len(index), bool)
+        self.pointwise = pd.DataFrame({name: rows.elpd for name, rows in scores.items()}, index)
+        pareto_k = {name: rows.pareto_k for name, rows in scores.items()}
+        self.pareto_k = pd.DataFrame(pareto_k, index) if criterion == "loo" else None
+        self.table = self._rank({name: rows.take(counted) for name, rows in scores.items()})
+        self.cautions += self._doubts(scores, int(counted.sum()))
+        self.findings = list(self._findings())
+
+    def _grouping(self) -> tuple[Array, pd.Index]:
+        """Give each row's group, which a fit without groups borrows from the others."""
+        grouped = {name: fit for name, fit in self.fits.items() if fit.groups} or self.fits
+        codes = [fit.rows.group[self._positions[name]] for name, fit in grouped.items()]
+        fit = next(iter(grouped.values()))
+        refitting.check_groups(fit)
+        if any((pd.factorize(other)[0] != pd.factorize(codes[0])[0]).any() for other in codes):
+            raise ModelError("Leave-one-group-out needs all fits to have the same groups.")
+        return codes[0], pd.Index(fit.groups, name=fit.network.group)
+
+    def _scores(
+        self, folds: int, refit: bool, refits: refitting.Refits
+    ) -> Iterator[tuple[str, elpd.Pointwise]]:
+        rng, fold = make_rng(refits.random_seed), None
+        refits = replace(refits, random_seed=rng)
+        if self.criterion == "logo":
+            fold = self._grouping()[0]
+            for fit in self.fits.values():
+                refitting.check_new_groups(fit)
+        elif self.criterion == "kfold":
+            finest = max(self.fits, key=lambda name: len(self.fits[name].groups))
+            strata = self.fits[finest].rows.group[self._positions[finest]]
+            fold = refitting.assign_folds(strata, folds, rng)
+        for name, fit in self.fits.items():
+            target, positions = fit.target_node(self.target), self._positions[name]
+            if fold is not None:
+                own = fold[np.argsort(positions)]
+                rows, problems = refitting.held_out_scores(fit, own, target, refits)
+            elif refit:
+                rows, problems = refitting.refitted_loo(fit, target, refits)
+            else:
+                rows, problems = fit.pointwise(self.criterion, target), []
+            self.cautions += [f"{name!r}: {problem}" for problem in problems]
+            yield name, rows.take(positions)
+
+    def _rank(self, scores: Mapping[str, elpd.Pointwise]) -> pd.DataFrame:
+        import arviz_stats
+
+        best, results = np.max([rows.elpd for rows in scores.values()], axis=0), {}
+        for name, rows in scores.items():
+            n_draws = self.fits[name].joint.n_draws
+            result = elpd.to_arviz(self.criterion, rows, np.ones(len(best), bool), n_draws)
+            # ArviZ's stacking exponentiates these. A shift common to a row changes no weight
+            # or difference, and keeps it from underflowing.
+            result.elpd_i = result.elpd_i - best
+            results[name] = result
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore", UserWarning)
+            return arviz_stats.compare(results, round_to="none")
+
+    def _doubts(self, scores: Mapping[str, elpd.Pointwise], n_units: int) -> Iterator[str]:
+        for name, rows in scores.items():
+            if rows.pareto_k is not None:
+                limit = elpd.good_k(self.fits[name].joint.n_draws)
+                if len(high := np.flatnonzero(rows.pareto_k > limit)):
+                    yield (
+                        f"{name!r}: Pareto k is above {limit:.2f} in {len(high):,} of {n_units:,} "
+                        f"rows ({listing(high.tolist(), 5)}), so its LOO is unreliable and likely "
+                        "too good. Refit those rows exactly, or use K-fold."
+                    )
+            elif self.criterion == "waic" and (count := (rows.p > elpd.MOST_WAIC_VARIANCE).sum()):
+                yield (
+                    f"{name!r}: the log-likelihood of {count:,} of {n_units:,} rows has a "
+                    f"variance above {elpd.MOST_WAIC_VARIANCE}, so WAIC is unreliable. Use LOO."
+                )
+        if n_units < _FEW_ROWS and len(scores) > 1:
+            unit = "groups" if self.criterion == "logo" else "rows"
+            yield f"With only {n_units} {unit}, the standard errors are rough and often too small."
+
+    def _findings(self) -> Iterator[str]:
+        best, *others = self.table.index
+        what = "" if self.target is None else f" {self.target!r}"
+        if not others:
+            yield f"{best!r} is the only model."
+            return
+        close = [n for n in others if not distinguishable(*self.table.loc[n, ["elpd_diff", "dse"]])]
+        verb = (
+            "scores highest" + (f" on{what}" if what else "") if close else f"predicts{what} best"
+        )
+        yield f"By {CRITERIA[self.criterion]}, {best!r} {verb}."
+        for name in others:
+            gap, error = -self.table.loc[name, "elpd_diff"], self.table.loc[name, "dse"]
+            size = f"{gap:,.1f} in elpd (standard error {error:,.1f})"
+            if name in close:
+                yield f"{name!r} cannot be told apart from it: they differ by {size}."
+            else:
+                yield f"{name!r} is worse by {size}."
+
+    @property
+    def best(self) -> str:
+        """The name of the model with the highest score."""
+        return self.table.index[0]
+
+    @property
+    def verdict(self) -> str:
+        """The findings and the cautions, one to a line."""
+        return "\n".join([*self.findings, *(f"Caution: {text}" for text in self.cautions)])
+
+    @cached_property
+    def by_node(self) -> pd.DataFrame:
+        """Where the models differ: each node's share of each model's whole-row LOO.
+
+        A node's share is its score given the observed nodes before it, in the best model's
+        order. Indexed by node and model, with ``elpd``, and ``elpd_diff`` and its standard
+        error ``dse`` against the best model.
+        """
+        schema = self.fits[self.best].schema
+        order = [schema.variables[n].name for n in schema.order if not schema.variables[n].latent]
+        shares = np.stack(
+            [
+                loo_by_node(self.fits[name], order)[self._positions[name]]
+                for name in self.table.index
+            ],
+            axis=-1,
+        )
+        gaps = shares - shares[..., :1]
+        columns = {
+            "elpd": shares.sum(axis=0),
+            "elpd_diff": gaps.sum(axis=0),
+            "dse": np.sqrt(len(gaps) * gaps.var(axis=0)),
+        }
+        index = pd.MultiIndex.from_product([order, self.table.index], names=["node", "model"])
+        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
+
+    @property
+    def _weights(self) -> pd.Series:
+        weights = self.table["weight"][self.table["weight"] > 1e-6]
+        return weights / weights.sum()
+
+    def predict(
+        self, data: Data, target: str | Sequence[str], *, group: Any = None
+    ) -> pd.DataFrame:
+        """Average the fits' predictions by their stacking weights.
+
+        Parameters
+        ----------
+        data, target, group
+            As for `Model.predict`. The weights suit the target best if it was also the
+            comparison's.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Each state's probability, or a continuous target's ``mean``.
+        """
+        total = None
+        for name, weight in self._weights.items():
+            fit = self.fits[name]
+            part = fit.predict(data, target, group=group if fit.groups else None)
+            part = weight * (part if "eti89_lb" not in part else part[["mean"]])
+            if total is not None:
+                states = total.columns.union(part.columns, sort=False)
+                part = part.reindex(columns=states, fill_value=0)
+                part += total.reindex(columns=states, fill_value=0).to_numpy()
+            total = part
+        return total
+
+    def query(
+        self,
+        target: str | Sequence[str],
+        evidence: Settings = None,
+        do: Settings = None,
+        group: Any = None,
+        *,
+        random_seed: Seed = 0,
+    ) -> Answer:
+        """Answer a query with draws taken from the fits in proportion to their stacking weights.
+
+        Parameters
+        ----------
+        target, evidence, do, group
+            As for `Model.query`.
+        random_seed
+            Chooses the draws. Answers with the same seed pair up.
+        """
+        import xarray as xr
+
+        rng, weights = make_rng(random_seed), self._weights
+        n_draws = min(self.fits[name].joint.n_draws for name in weights.index)
+        counts = np.diff(np.rint(n_draws * np.append(0, weights.cumsum())).astype(int))
+        answers, taken = [], []
+        for name, count in zip(weights.index, counts, strict=True):
+            fit = self.fits[name]
+            answers.append(fit.query(target, evidence, do, group if fit.groups else None))
+            draws = answers[-1].draws
+            chain, draw = np.divmod(
+                rng.choice(fit.joint.n_draws, count, replace=False), draws.sizes["draw"]
+            )
+            picks = {"chain": xr.Variable("pick", chain), "draw": xr.Variable("pick", draw)}
+            taken.append(draws.drop_vars(["chain", "draw"]).isel(picks))
+        draws = xr.concat(taken, "pick", join="outer", fill_value=0.0).rename(pick="draw")
+        draws = draws.assign_coords(draw=np.arange(n_draws)).expand_dims(chain=[0])
+        source = hash((tuple(answer.source for answer in answers), tuple(counts), rng.random()))
+        return Answer(draws, answers[0].label, max(answer.error for answer in answers), source)

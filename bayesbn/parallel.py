@@ -1,0 +1,58 @@
+"""Running many independent tasks, here or on an executor."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+
+from threadpoolctl import threadpool_limits
+
+from bayesbn.errors import ModelError
+from bayesbn.progress import progress_bar
+
+_lock, _limits, _users = threading.Lock(), ExitStack(), 0
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread while any thread is inside.
+
+    The matrices are small, BLAS threads that spin between calls would starve the chains, and
+    their number would change the rounding and so the draws.
+    """
+    global _users
+    with _lock:
+        if not _users:
+            _limits.enter_context(threadpool_limits(1, "blas"))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _limits.close()
+
+
+def run_all[T](
+    tasks: Sequence[Callable[[], T]],
+    executor: Executor | None = None,
+    progressbar: bool = False,
+    stage: str = "Fitting",
+) -> list[T]:
+    """Run picklable tasks, which carry their own seeds, and return their results in order."""
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ModelError(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
+    futures = [] if executor is None else [executor.submit(task) for task in tasks]
+    results: list[T] = []
+    try:
+        with progress_bar(progressbar and bool(tasks)) as advance:
+            report = advance(stage)
+            for done, task in enumerate(tasks):
+                report(done / len(tasks), f"{done} of {len(tasks)}")
+                results.append(futures[done].result() if futures else task())
+            report(1, f"{len(tasks)} of {len(tasks)}")
+    finally:
+        for future in futures[len(results) :]:
+            future.cancel()
+    return results

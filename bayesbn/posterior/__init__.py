@@ -1,0 +1,1 @@
+"""What a fitted, known or prior network can be asked."""

@@ -1,0 +1,132 @@
+"""The posterior of an answer."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesbn.display import html_table
+from bayesbn.errors import ModelError, listing
+from bayesbn.posterior.summary import CI_PROB, describe_draws
+from bayesbn.spec.labels import Lookup
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """One value, or one for each state, for every posterior draw.
+
+    Answers from the same fit add, subtract, multiply and divide draw by draw, which gives
+    contrasts and ratios their own posteriors. ``answer["yes"]`` picks one state.
+
+    Attributes
+    ----------
+    draws
+        Dimensions ``(chain, draw, state)``, or ``(chain, draw)`` for a continuous target.
+    label
+        What was asked, such as ``"P(disease | ca=2)"``.
+    error
+        The estimated error of numerical integration in one draw, in the answer's units. It is
+        0 where the answer is exact.
+    source
+        What tells one fit's draws from another's.
+    """
+
+    draws: xr.DataArray
+    label: str
+    error: float = 0.0
+    source: int = 0
+
+    # Lets a NumPy scalar on the left defer to the reflected operators below.
+    __array_ufunc__ = None
+
+    def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
+        """Tabulate the mean, the standard deviation and an equal-tailed interval.
+
+        Parameters
+        ----------
+        ci_prob
+            The probability inside the interval.
+        """
+        values = self.draws.to_numpy()
+        values = values.reshape(values.shape[0] * values.shape[1], -1).T
+        axes = [self.draws.indexes[dim] for dim in self.draws.dims[2:]]
+        index = axes[0] if len(axes) == 1 else pd.Index([self.label])
+        if len(axes) > 1:
+            index = pd.MultiIndex.from_product([axis.to_flat_index() for axis in axes])
+        return pd.DataFrame(describe_draws(values, ci_prob), index)
+
+    def __getitem__(self, state: Any) -> "Answer":
+        if "state" not in self.draws.dims:
+            raise ModelError(f"{self.label} has no states to choose from.")
+        states = self.draws.indexes["state"].tolist()
+        if isinstance(state, tuple):
+            position = states.index(state) if state in states else None
+        else:
+            position = Lookup(states).find(state)
+        if position is None:
+            raise ModelError(f"{self.label} has no state {state!r}, only {listing(states)}.")
+        draws = self.draws.drop_vars(set(self.draws.xindexes.get_all_coords("state")))
+        return replace(self, draws=draws.isel(state=position), label=f"{self.label}[{state}]")
+
+    def _combine(self, other: object, sign: str, op: Callable[..., Any], flip: bool = False) -> Any:
+        if isinstance(other, Real):
+            other = Answer(xr.DataArray(float(other)), f"{float(other):g}", source=self.source)
+        if not isinstance(other, Answer):
+            return NotImplemented
+        if other.source != self.source:
+            raise ModelError(
+                "These answers come from different fits, so their draws do not pair up. "
+                "Combine their .draws yourself if the fits are independent."
+            )
+        a, b = (other, self) if flip else (self, other)
+        try:
+            left, right = xr.broadcast(*xr.align(a.draws, b.draws, join="exact"))
+        except ValueError:
+            raise ModelError(
+                f"{a.label} and {b.label} have different states. Pick one of each: answer[state]."
+            ) from None
+        draws = op(left, right).transpose("chain", "draw", ...)
+        moved = abs(op(left + a.error, right) - draws) + abs(op(left, right + b.error) - draws)
+        error = float(moved.median(["chain", "draw"]).max()) if a.error or b.error else 0.0
+        words = [f"({x.label})" if x.draws.attrs.get("combined") else x.label for x in (a, b)]
+        return Answer(draws.assign_attrs(combined=1), f" {sign} ".join(words), error, self.source)
+
+    def __add__(self, other: "Answer | float") -> "Answer":
+        return self._combine(other, "+", operator.add)
+
+    def __sub__(self, other: "Answer | float") -> "Answer":
+        return self._combine(other, "-", operator.sub)
+
+    def __mul__(self, other: "Answer | float") -> "Answer":
+        return self._combine(other, "*", operator.mul)
+
+    def __truediv__(self, other: "Answer | float") -> "Answer":
+        return self._combine(other, "/", operator.truediv)
+
+    def __rsub__(self, other: float) -> "Answer":
+        return self._combine(other, "-", operator.sub, flip=True)
+
+    def __rtruediv__(self, other: float) -> "Answer":
+        return self._combine(other, "/", operator.truediv, flip=True)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def _note(self) -> str:
+        return f"Integration error: about {self.error:.1g} in each draw." if self.error else ""
+
+    def __repr__(self) -> str:
+        table = self.summary().to_string(
+            float_format="{:.4g}".format, index=self.draws.ndim > 2, max_rows=60
+        )
+        return f"{self.label}\n{table}\n{self._note()}".rstrip()
+
+    def _repr_html_(self) -> str:
+        return html_table(self.label, self.summary(), self._note(), most=60)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.draws, dtype=dtype, copy=copy)

@@ -1,0 +1,146 @@
+"""A network with many draws of its regressions' parameters, from a prior or a posterior."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesbn.arrays import Array
+from bayesbn.compiler.layout import Parameters
+from bayesbn.data.regression import Regression
+from bayesbn.integration.cases import Structure
+from bayesbn.integration.joint import Joint, Regressed
+from bayesbn.posterior.inference import Scope
+from bayesbn.posterior.labelled import from_dataset
+from bayesbn.posterior.model import Model
+from bayesbn.posterior.summary import CI_PROB, summarise
+
+_COEFFICIENTS = ("coefficient", "cutpoint", "sigma", "interaction_sd")
+_GROUP_SCALES = ("group_sd", "correlation")
+
+
+def group_effects(
+    node: Regression, draws: Parameters, n_groups: int, rng: np.random.Generator
+) -> Array:
+    """Draw new groups' (group, predictor, column, draw) coefficients from the population."""
+    z = rng.standard_normal((n_groups, node.n_predictors, node.n_random, draws.shared.shape[-1]))
+    if node.correlated:
+        z = np.einsum("ijd,gkjd->gkid", draws.factor, z)
+    coefficients = np.repeat(draws.shared, n_groups, axis=0)
+    coefficients[:, :, : node.n_random] += z * draws.group_sd[node.design.term_of[: node.n_random]]
+    return coefficients
+
+
+class Draws(Model):
+    """A network with labelled draws of its parameters.
+
+    Attributes
+    ----------
+    regressions, parameters
+        For each node, the shape of its parameters and their draws on the standardised scale.
+    """
+
+    _diagnostics: xr.Dataset | None = None
+
+    def __init__(self, regressions: Sequence[Regression], labelled: xr.Dataset, seed: int) -> None:
+        schema, self.regressions, self._labelled_draws = (
+            regressions[0].schema,
+            regressions,
+            labelled,
+        )
+        # Always from the labelled form, so that a saved and loaded fit agrees to the last digit.
+        self.parameters = [from_dataset(node, labelled) for node in regressions]
+        conditionals = tuple(
+            Regressed(node, draws.coefficients, draws.extras)
+            for node, draws in zip(regressions, self.parameters, strict=True)
+        )
+        chains, draws = labelled.sizes["chain"], labelled.sizes["draw"]
+        super().__init__(
+            schema, Joint(Structure.of(schema), conditionals, chains * draws), chains, seed
+        )
+
+    def summary(
+        self,
+        nodes: str | Sequence[str] | None = None,
+        *,
+        group_effects: bool = False,
+        ci_prob: float = CI_PROB,
+    ) -> pd.DataFrame:
+        """Tabulate the parameters in the user's labels and units.
+
+        Coefficients are coded as in R: ``sex[male]`` is a difference from the first state,
+        slopes are per unit, and a nominal node's are log-odds against its own first state.
+
+        Parameters
+        ----------
+        nodes
+            The nodes to show. By default, all.
+        group_effects
+            Also show each partially pooled group's deviations.
+        ci_prob
+            The probability inside the equal-tailed interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by node and parameter.
+        """
+        kinds = (*_COEFFICIENTS, *_GROUP_SCALES, *["group_effect"] * group_effects)
+        names = (
+            self.network.names if nodes is None else [nodes] if isinstance(nodes, str) else nodes
+        )
+        return self._summarise(names, kinds, ci_prob)
+
+    def coefficients(self, node: str, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
+        """Tabulate one node's coefficients, with its cutpoints or its residual sd.
+
+        Parameters
+        ----------
+        node
+            The node.
+        ci_prob
+            The probability inside the interval.
+        """
+        return self._summarise([node], _COEFFICIENTS, ci_prob).droplevel("node")
+
+    def group_scales(self, node: str, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
+        """Tabulate how much each of a node's terms varies between partially pooled groups.
+
+        Parameters
+        ----------
+        node
+            The node.
+        ci_prob
+            The probability inside the interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Standard deviations in the user's units, and any correlations. The intercept's are
+            at the centre of the parents. Empty unless the node is partially pooled.
+        """
+        return self._summarise([node], _GROUP_SCALES, ci_prob).droplevel("node")
+
+    def _summarise(
+        self, names: Sequence[str], kinds: Sequence[str], ci_prob: float
+    ) -> pd.DataFrame:
+        nodes = [self.regressions[self.schema.node(name)] for name in names]
+        return summarise(nodes, self._labelled_draws, self._diagnostics, kinds, ci_prob)
+
+    def _new_group(self) -> Scope:
+        return self._new_scope
+
+    @cached_property
+    def _new_scope(self) -> Scope:
+        conditionals = list(self.joint.conditionals)
+        for node, draws in zip(self.regressions, self.parameters, strict=True):
+            if node.n_random:
+                rng = np.random.default_rng([self._seed, zlib.crc32(node.name.encode())])
+                extended = np.concatenate([draws.coefficients, group_effects(node, draws, 1, rng)])
+                conditionals[node.node] = Regressed(node, extended, draws.extras)
+        barred = tuple(node.node for node in self.regressions if node.pooling == "none")
+        return Scope(replace(self.joint, conditionals=tuple(conditionals)), barred=barred)

@@ -1,0 +1,132 @@
+"""LOO and WAIC from rows' log-likelihoods, a chunk of rows at a time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbn.arrays import Array
+from bayesbn.errors import ModelError
+
+# Vehtari, Gelman and Gabry (2017) find WAIC unreliable past this posterior variance of a row.
+MOST_WAIC_VARIANCE = 0.4
+_LEAST_DRAWS = 25
+
+type Chunks = Iterable[tuple[slice, Array]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pointwise:
+    """Each row's expected log predictive density, its effective parameters, and Pareto k."""
+
+    elpd: Array
+    p: Array
+    pareto_k: Array | None = None
+
+    def take(self, rows: Array) -> "Pointwise":
+        """Select rows."""
+        k = None if self.pareto_k is None else self.pareto_k[rows]
+        return Pointwise(self.elpd[rows], self.p[rows], k)
+
+
+def varies(log_prob: Array) -> Array:
+    """Tell which (row, draw) rows depend on the draw. PSIS has nothing to smooth in the others."""
+    return np.ptp(log_prob, axis=1) > 1e-10
+
+
+def log_mean(log_prob: Array) -> Array:
+    """Average (row, draw) probabilities over the draws, in logs."""
+    top = np.maximum(log_prob.max(axis=1), -1e300)
+    with np.errstate(divide="ignore"):
+        return top + np.log(np.exp(log_prob - top[:, None]).mean(axis=1))
+
+
+def smoothed_weights(log_prob: Array, r_eff: float) -> tuple[Array, Array]:
+    """Give the (row, draw) log-weights that leave each row out, and each row's Pareto k."""
+    from arviz_stats.base import array_stats
+
+    if log_prob.shape[1] < _LEAST_DRAWS:
+        raise ModelError(f"LOO needs at least {_LEAST_DRAWS} draws, and a thousand to be good.")
+    log_weights = np.full(log_prob.shape, -np.log(log_prob.shape[1]))
+    pareto_k = np.zeros(len(log_prob))
+    for row in np.flatnonzero(varies(log_prob)):
+        try:
+            with np.errstate(all="ignore"):
+                log_weights[row], pareto_k[row] = array_stats.psislw(log_prob[row], r_eff=r_eff)
+        except ValueError:
+            pareto_k[row] = np.nan
+    # ArviZ raises or gives NaN where the tail has too many ties to fit, as when a chain sticks.
+    return log_weights, np.where(np.isnan(pareto_k), np.inf, pareto_k)
+
+
+def psis(chunks: Chunks, n_rows: int, r_eff: float) -> Pointwise:
+    """Estimate leave-one-out densities by Pareto-smoothed importance sampling."""
+    elpd, p, pareto_k = np.zeros((3, n_rows))
+    for rows, log_prob in chunks:
+        log_weights, pareto_k[rows] = smoothed_weights(log_prob, r_eff)
+        elpd[rows] = log_mean(log_weights + log_prob) - log_mean(log_weights)
+        p[rows] = log_mean(log_prob) - elpd[rows]
+    return Pointwise(elpd, p, pareto_k)
+
+
+def waic(chunks: Chunks, n_rows: int) -> Pointwise:
+    """Compute the widely applicable information criterion, on the scale of elpd."""
+    elpd, p = np.zeros((2, n_rows))
+    for rows, log_prob in chunks:
+        p[rows] = log_prob.var(axis=1, ddof=1)
+        elpd[rows] = log_mean(log_prob) - p[rows]
+    return Pointwise(elpd, p)
+
+
+def good_k(n_draws: int) -> float:
+    """Give the Pareto k above which smoothing fails with this many draws."""
+    return min(1 - 1 / np.log10(n_draws), 0.7)
+
+
+@cache
+def _result_class(kind: str) -> type:
+    from arviz_stats.utils import ELPDData, ELPDDataLOO
+
+    if kind == "loo":
+        return ELPDDataLOO
+
+    def reduce(self: Any) -> tuple[Any, ...]:
+        return _rebuild, (kind, vars(self))
+
+    # ArviZ prints and compares results by a kind that is a class attribute.
+    return type("ELPDData", (ELPDData,), {"_kind": kind, "__reduce__": reduce})
+
+
+def _rebuild(kind: str, fields: dict[str, Any]) -> Any:
+    return _result_class(kind)(**fields)
+
+
+def to_arviz(kind: str, rows: Pointwise, counted: Array, n_draws: int) -> Any:
+    """Wrap pointwise values as `arviz.ELPDData`. The standard error is over ``counted`` rows."""
+
+    def by_row(values: Array) -> xr.DataArray:
+        return xr.DataArray(values, {"row": np.arange(len(values))}, ["row"])
+
+    fields = {
+        "elpd": float(rows.elpd.sum()),
+        "se": float(np.sqrt(counted.sum() * rows.elpd[counted].var(ddof=int(counted.sum() > 1)))),
+        "p": float(rows.p.sum()),
+        "n_samples": n_draws,
+        "n_data_points": len(rows.elpd),
+        "scale": "log",
+        "warning": kind == "waic" and bool((rows.p > MOST_WAIC_VARIANCE).any()),
+        "good_k": None,
+        "elpd_i": by_row(rows.elpd),
+    }
+    if rows.pareto_k is not None:
+        fields |= {
+            "good_k": good_k(n_draws),
+            "pareto_k": by_row(rows.pareto_k),
+            "warning": bool((rows.pareto_k > good_k(n_draws)).any()),
+        }
+    if kind == "loo":
+        fields["p_loo_i"] = by_row(rows.p)
+    return _rebuild(kind, fields)

@@ -1,0 +1,168 @@
+"""Fitting a network to data."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbn import limits
+from bayesbn.compiler.likelihood import Likelihood
+from bayesbn.compiler.nuts import available_cores, run_nuts
+from bayesbn.compiler.warmup import warm_up
+from bayesbn.data.encode import learn
+from bayesbn.data.regression import Regression, regressions
+from bayesbn.data.schema import Table
+from bayesbn.data.source import Data
+from bayesbn.errors import ConvergenceWarning, DataError, LimitError, ModelError, require_count
+from bayesbn.parallel import one_blas_thread
+from bayesbn.posterior.fit import Fit
+from bayesbn.posterior.labelled import to_dataset
+from bayesbn.posterior.model import Seed, make_rng
+from bayesbn.posterior.relabel import relabel
+from bayesbn.progress import progress_bar
+from bayesbn.spec.network import Network
+
+_TARGETS = (0.85, 0.95, 0.99)
+_THINNING = 3
+# A longer run is not tried where few draws were asked for, or the chains are far apart.
+_ENOUGH_DRAWS, _HOPELESS_R_HAT = 2000, 1.2
+
+
+def fit(
+    network: Network,
+    data: Data,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    tune: int = 300,
+    cores: int | None = None,
+    target_accept: float | None = None,
+    retry: bool = True,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Fit:
+    """Sample a network's posterior with NUTS.
+
+    Parameters
+    ----------
+    network
+        The model.
+    data
+        A DataFrame, the path of a file, or a dictionary with one of these for each group.
+    draws, chains, tune
+        The draws to keep from each chain, the number of chains, and the tuning steps before.
+    cores
+        How many chains run at once. By default, as many as there are cores.
+    target_accept
+        The acceptance rate that the step size is tuned to. By default 0.85.
+    retry
+        Whether to run again, at most twice, if the checks fail: with smaller steps after
+        divergences, unless ``target_accept`` is given, and with longer, thinned chains after
+        slow mixing.
+    random_seed
+        Makes the draws repeat, whatever ``cores`` is.
+    progressbar
+        Whether to show progress, on standard error.
+
+    Returns
+    -------
+    Fit
+        The posterior.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If there are divergences, an R-hat above 1.01 or an effective sample size under 400.
+    """
+    schema, table = learn(network, data)
+    result = fit_rows(
+        regressions(schema),
+        table,
+        draws=draws,
+        chains=chains,
+        tune=tune,
+        cores=cores,
+        target_accept=target_accept,
+        retry=retry,
+        random_seed=random_seed,
+        progressbar=progressbar,
+    )
+    if not result.verdict.ok:
+        warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def check_size(likelihood: Likelihood, iterations: int) -> None:
+    """Refuse a run that has nothing to sample, or whose draws would not fit in memory."""
+    nodes = likelihood.layout.nodes
+    if not (size := sum(node.n_parameters for node in nodes)):
+        raise DataError("Every node has one state, so there is nothing to fit. Declare the others.")
+    if not likelihood.cases.active.any():
+        raise DataError("Every cell of the data is missing, so there is nothing to fit.")
+    if (size + likelihood.layout.n_unknown) * iterations > limits.DRAW_VALUES:
+        largest = max(nodes, key=lambda node: node.n_parameters)
+        raise LimitError(
+            f"{iterations:,} iterations of {size:,} parameters ({largest.n_parameters:,} of them "
+            f"for {largest.name!r}) and {likelihood.layout.n_unknown:,} missing continuous values "
+            f"are over the limit of {limits.DRAW_VALUES:,} numbers. Take fewer draws or chains, "
+            "or simplify the model."
+        )
+
+
+def fit_rows(
+    nodes: Sequence[Regression],
+    table: Table,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    tune: int = 300,
+    cores: int | None = None,
+    target_accept: float | None = None,
+    retry: bool = True,
+    random_seed: Seed = None,
+    progressbar: bool = False,
+) -> Fit:
+    """Do what `fit` does for rows that are already coded, without its warning."""
+    cores = available_cores() if cores is None else cores
+    for name, value in (("draws", draws), ("chains", chains), ("tune", tune), ("cores", cores)):
+        require_count(name, value)
+    if target_accept is not None and not 0 < target_accept < 1:
+        raise ModelError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+    rng, targets = make_rng(random_seed), [target_accept] if target_accept else list(_TARGETS)
+    settings: dict[str, Any] = {
+        "draws": int(draws),
+        "chains": int(chains),
+        "tune": int(tune),
+        "thin": 1,
+    }
+    with one_blas_thread(), progress_bar(progressbar) as advance:
+        advance("Preparing")
+        likelihood = Likelihood(nodes, table)
+        check_size(likelihood, chains * (draws + tune))
+        density, start = warm_up(likelihood, rng, cores)
+        for attempt in range(3 if retry else 1):
+            settings |= {"target_accept": targets[0], "seed": int(rng.integers(2**63))}
+            stage = "Sampling again" if attempt else "Sampling"
+            run = run_nuts(density, start, cores=cores, report=advance(stage), **settings)
+            advance("Checking")
+            packed = np.array([density.parameters(x) for x in run.draws.reshape(-1, density.size)])
+            parameters = likelihood.layout.unpack(packed.T)
+            relabel(nodes, parameters)
+            posterior = to_dataset(nodes, parameters, chains)
+            statistics = {name: (("chain", "draw"), v) for name, v in run.statistics.items()}
+            coords = {dim: posterior[dim] for dim in ("chain", "draw")}
+            result = Fit(nodes, posterior, xr.Dataset(statistics, coords), table, dict(settings))
+            verdict = result.verdict
+            if verdict.divergences and len(targets) > 1:
+                targets.pop(0)
+            elif (
+                len(verdict.problems) > bool(verdict.divergences)
+                and draws * chains >= _ENOUGH_DRAWS
+                and verdict.r_hat < _HOPELESS_R_HAT
+            ):
+                settings["thin"] *= _THINNING
+            else:
+                break
+    return result

@@ -1,0 +1,208 @@
+"""Networks whose parameters are given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.data.encode import declared_schema
+from bayesbn.data.regression import Regression
+from bayesbn.data.schema import Schema
+from bayesbn.errors import ModelError, listing, suggestion
+from bayesbn.families.base import Family
+from bayesbn.integration.cases import Structure
+from bayesbn.integration.joint import Conditional, Joint, Regressed, Tabled
+from bayesbn.posterior.labelled import from_shown, parts
+from bayesbn.posterior.model import Model
+from bayesbn.spec.network import Network
+
+# Published tables are rounded, so 0.333, 0.333, 0.333 must pass; 0.5, 0.4 must not.
+_ROUNDING = 0.011
+
+
+def known(
+    network: Network,
+    parameters: Mapping[str, Mapping[str, Any]],
+    *,
+    groups: Mapping[Any, Mapping[str, Mapping[str, Any]]] | None = None,
+) -> Model:
+    """Give a network known parameters.
+
+    Parameters
+    ----------
+    network
+        The model, with the states of every discrete node declared.
+    parameters
+        For each node, a dictionary with some of these keys.
+
+        ``table``
+            A discrete node's probabilities: an array with an axis for each parent and last its
+            own, or a dictionary from the parents' states to rows.
+        ``coefficients``
+            In place of a table, values by term as `Fit.summary` names and codes them, such as
+            ``{"Intercept": 1, "sex[male]": 0.5, "age": 0.02}``. Terms left out are 0. For a
+            nominal node each value is a list, or a dictionary by state, of log-odds against the
+            first state; with two states one number will do.
+        ``cutpoints``
+            An ordinal node's, ascending. They stand in for the intercept.
+        ``sigma``
+            A Gaussian node's residual sd, or one for each combination of its discrete parents
+            if it is saturated.
+    groups
+        For a network with a group column: each group's label, and the nodes whose parameters
+        differ there. Groups are equally likely.
+
+    Returns
+    -------
+    Model
+        One chain of one draw, with ``query``, ``log_likelihood``, ``simulate`` and the rest.
+
+    Examples
+    --------
+    >>> network = Network("[rain][mud|rain]", nominal={"rain": ["no", "yes"]}, continuous=["mud"])
+    >>> truth = known(network, {
+    ...     "rain": {"table": [0.8, 0.2]},
+    ...     "mud": {"coefficients": {"Intercept": 1, "rain[yes]": 5}, "sigma": 2},
+    ... })
+    >>> round(truth.query("mud").draws.item(), 6)
+    2.0
+    """
+    schema, changes = (
+        declared_schema(network, groups and list(groups)),
+        list((groups or {}).values()),
+    )
+    for name in (*parameters, *(name for change in changes for name in change)):
+        schema.node(name)
+    pooled = replace(schema, network=network.replace(group=None), groups=(), group_sizes=())
+    conditionals: list[Conditional] = []
+    for node, name in enumerate(network.names):
+        given = [change.get(name, parameters.get(name)) for change in changes]
+        if not any(name in change for change in changes):
+            conditionals.append(_conditional(pooled, node, parameters.get(name)))
+        elif network.settings(name).pooling == "complete":
+            raise ModelError(f"Node {name!r} is completely pooled, so its groups cannot differ.")
+        else:
+            conditionals.append(_ByGroup([_conditional(pooled, node, one) for one in given]))
+            if len({"table" in one for one in given if one}) > 1:
+                raise ModelError(f"Give {name!r} a table in every group, or in none.")
+    grouped = tuple(isinstance(conditional, _ByGroup) for conditional in conditionals)
+    return Model(
+        schema, Joint(replace(Structure.of(schema), grouped=grouped), tuple(conditionals), 1)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _ByGroup:
+    members: Sequence[Conditional]
+
+    @property
+    def family(self) -> Family:
+        return self.members[0].family
+
+    @property
+    def monomials(self) -> tuple[tuple[int, ...], ...]:
+        return self.members[0].monomials
+
+    def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
+        slopes, extras = zip(*(member.at(group, codes) for member in self.members), strict=True)
+        shape = (len(extras[0]), *slopes[0].shape[-2:])
+        rows = np.arange(len(codes))
+        return (
+            np.stack(slopes, axis=-3)[..., group, rows, :],
+            np.stack([np.broadcast_to(extra, shape) for extra in extras], axis=-3)[:, group, rows],
+        )
+
+    def take(self, draws: Array | slice) -> "_ByGroup":
+        return _ByGroup([member.take(draws) for member in self.members])
+
+
+def from_table(schema: Schema, node: int, table: Array, where: str = "") -> Tabled:
+    """Check a table with an axis for each parent and last the node's own, and rescale its rows."""
+    totals = table.sum(axis=-1, keepdims=True)
+    bad = ~((np.abs(totals[..., 0] - 1) <= _ROUNDING) & (table >= 0).all(axis=-1))
+    if bad.any():
+        row = tuple(np.argwhere(bad)[0])
+        states = [
+            schema.variables[p].states[c] for p, c in zip(schema.parents[node], row, strict=True)
+        ]
+        raise ModelError(
+            f"{where}The row {f'for ({listing(states)}) ' * bool(states)}of node "
+            f"{schema.variables[node].name!r} is {listing(table[row].tolist())}. Probabilities "
+            "must not be negative, and must sum to 1."
+        )
+    with np.errstate(divide="ignore"):
+        return Tabled(np.log(table / totals))
+
+
+def _numbers(name: str, what: str, values: Any, shape: Sequence[int]) -> Array:
+    try:
+        array = np.array(values, float)
+        if np.isfinite(array).all() and (array.shape == tuple(shape) or array.ndim <= 1):
+            return array.reshape(shape)
+    except (TypeError, ValueError):
+        pass
+    size = " by ".join(map(str, shape))
+    raise ModelError(f"Node {name!r} needs {size} finite numbers for {what}, not {values!r}.")
+
+
+def _conditional(schema: Schema, node: int, given: Mapping[str, Any] | None) -> Conditional:
+    name, parents = schema.variables[node].name, list(schema.parents[node])
+    if not isinstance(given, Mapping):
+        raise ModelError(
+            f"Node {name!r} needs parameters, such as {{'table': ...}}, not {given!r}."
+        )
+    if "table" not in given:
+        return _regressed(Regression(schema, node), given)
+    sizes = schema.sizes[[*parents, node]].tolist()
+    if len(given) > 1 or not all(sizes):
+        raise ModelError(
+            f"A table stands alone, and needs {name!r} and its parents to be discrete."
+        )
+    if not isinstance(given["table"], Mapping):
+        return from_table(schema, node, _numbers(name, "its table", given["table"], sizes))
+    table = np.full(sizes, np.nan)
+    for key, row in given["table"].items():
+        states = key if isinstance(key, tuple) else (key,)
+        if len(states) != len(parents):
+            raise ModelError(f"A row of {name!r} needs a state for each parent, unlike {key!r}.")
+        codes = tuple(schema.variables[p].code(s) for p, s in zip(parents, states, strict=True))
+        table[codes] = _numbers(name, f"the row {key!r}", row, sizes[-1:])
+    return from_table(schema, node, table)
+
+
+def _regressed(node: Regression, given: Mapping[str, Any]) -> Regressed:
+    layout, shown = parts(node), {}
+    keys = {"sigma" if kind == "sigma" else f"{kind}s": kind for kind in layout}
+    keys.pop("interaction_sds", None)
+    for key in given.keys() - keys.keys():
+        raise ModelError(f"Node {node.name!r} has no {key!r}. {suggestion(key, [*keys, 'table'])}")
+    for key, kind in keys.items():
+        if kind == "coefficient":
+            shown[kind] = _coefficients(node, layout[kind].axes["term"] or (), given.get(key, {}))
+            continue
+        values, (_, n_variants, n) = given.get(key), layout[kind].shape
+        values = [values] * n_variants if np.isscalar(values) else values
+        shape = node.design.sizes.tolist() if n_variants > 1 else [n]
+        shown[kind] = _numbers(node.name, key, values, shape).reshape(1, n_variants, n, 1)
+    draws = from_shown(node, shown, 1)
+    if (draws.extras <= 0).any():
+        raise ModelError(f"Node {node.name!r} needs ascending cutpoints, or a positive sigma.")
+    return Regressed(node, draws.coefficients, draws.extras)
+
+
+def _coefficients(node: Regression, labels: Sequence[Any], given: Mapping[str, Any]) -> Array:
+    values = np.zeros((1, node.n_predictors, len(labels), 1))
+    for label, value in given.items():
+        if label not in labels:
+            raise ModelError(
+                f"Node {node.name!r} has no term {label!r}. {suggestion(label, labels)}"
+            )
+        if isinstance(value, Mapping) and node.family.predictor_labels(node.variable.states):
+            odds = {node.variable.code(state): number for state, number in value.items()}
+            value = [odds.get(code, 0) - odds.get(0, 0) for code in range(1, node.n_states)]
+        values[0, :, labels.index(label), 0] = _numbers(
+            node.name, repr(label), value, [node.n_predictors]
+        )
+    return values

@@ -1,0 +1,94 @@
+"""Draws from a network's prior."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesbn import limits
+from bayesbn.compiler import correlation
+from bayesbn.compiler.layout import Parameters
+from bayesbn.data.encode import declared_schema, learn
+from bayesbn.data.regression import Regression, regressions
+from bayesbn.data.source import Data
+from bayesbn.errors import LimitError, ModelError, require_count
+from bayesbn.posterior.draws import Draws, group_effects
+from bayesbn.posterior.labelled import to_dataset
+from bayesbn.posterior.model import Seed, make_rng
+from bayesbn.spec.network import Network
+
+
+class PriorDraws(Draws):
+    """A network with draws from its prior. It answers the same questions as a fit."""
+
+    def __repr__(self) -> str:
+        return f"{self.joint.n_draws:,} draws from the prior of {len(self.regressions)} nodes."
+
+
+def prior(
+    network: Network,
+    data: Data | None = None,
+    *,
+    groups: Sequence[Any] | Mapping[Any, int] | None = None,
+    draws: int = 1000,
+    random_seed: Seed = None,
+) -> PriorDraws:
+    """Draw a network's parameters from their prior.
+
+    Parameters
+    ----------
+    network
+        The model.
+    data
+        Rows from which to take the states, centres, scales and groups, and nothing else.
+        Without them, the network must declare its states, and a continuous node has centre 0
+        and scale 1 unless it declares others.
+    groups
+        Without data, the groups' labels, or a dictionary of their relative sizes.
+    draws
+        The number of draws.
+    random_seed
+        Makes the draws repeat.
+
+    Returns
+    -------
+    PriorDraws
+        Its ``query``, ``table``, ``summary`` and ``simulate`` work as on a fit.
+    """
+    if data is not None and groups is not None:
+        raise ModelError("Give either data or groups: the data name their own groups.")
+    schema = declared_schema(network, groups) if data is None else learn(network, data)[0]
+    return draw_prior(regressions(schema), draws, make_rng(random_seed))
+
+
+def draw_prior(nodes: Sequence[Regression], draws: int, rng: np.random.Generator) -> PriorDraws:
+    """Draw from the prior of resolved nodes."""
+    require_count("draws", draws)
+    if draws * sum(node.n_parameters for node in nodes) > limits.DRAW_VALUES:
+        raise LimitError(f"The draws would be over {limits.DRAW_VALUES:,} numbers. Take fewer.")
+    labelled = to_dataset(nodes, [_draw(node, draws, rng) for node in nodes], chains=1)
+    return PriorDraws(nodes, labelled, int(rng.integers(2**63)))
+
+
+def _draw(node: Regression, n: int, rng: np.random.Generator) -> Parameters:
+    draws = Parameters(*(np.zeros((*shape, n)) for shape in Parameters.shapes(node)))
+    draws.group_sd[:] = node.priors.group_sd.draw(rng, draws.group_sd.shape)
+    draws.interaction_sd[:] = node.priors.interaction_sd.draw(rng, draws.interaction_sd.shape)
+    if node.n_extras:
+        draws.extras[:] = node.extra_prior.draw(rng, draws.extras.shape)
+    mean, sd = node.coefficient_prior
+    learned = np.concatenate([draws.interaction_sd, np.ones((node.n_units, 1, n))], axis=1)
+    spread = (sd[:, None] * learned[:, node.order_of])[:, None]
+    z = rng.standard_normal((node.n_units, *draws.coefficients.shape[1:]))
+    draws.coefficients[:] = coefficients = mean[..., None] + spread * z
+    if node.correlated:
+        partial = (
+            2 * rng.beta(node.partial_shapes, node.partial_shapes, (n, len(node.partial_pairs))) - 1
+        )
+        first = np.tile(node.design.offsets[node.design.term_of[: node.n_random]], n)
+        flat = correlation.factors(partial.ravel(), first, np.zeros(draws.factor.size), False)
+        draws.factor[:] = flat.reshape(n, node.n_random, node.n_random).transpose(1, 2, 0)
+    if node.n_random:
+        draws.shared[:] = coefficients
+        draws.coefficients[:] = group_effects(node, draws, node.n_groups, rng)
+    return draws

@@ -1,0 +1,90 @@
+"""The log-likelihood of each row, under each draw."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bayesbn.arrays import Array, chunks, distinct
+from bayesbn.data.schema import Schema, Table
+from bayesbn.errors import AccuracyWarning
+from bayesbn.integration.cases import Cases
+from bayesbn.integration.joint import Joint
+from bayesbn.integration.marginal import Marginal
+from bayesbn.posterior.elpd import log_mean
+
+# Numbers in one chunk of rows by draws: 32 MB.
+CHUNK = 2**22
+_PROMISED_ERROR = 0.01
+
+
+def distinct_rows(table: Table) -> tuple[Table, Array]:
+    """Give a table's distinct rows, and each row's position among them."""
+    first, which = distinct([table.group, *table.values.T], len(table))
+    return table.take(first), which
+
+
+def log_likelihood_chunks(
+    schema: Schema, joint: Joint, table: Table
+) -> Iterator[tuple[slice, Array]]:
+    """Yield the (row, draw) log-probabilities of the observed cells, in the user's units."""
+    worst = 0.0
+    for rows in chunks(len(table), min(CHUNK / joint.n_draws, 5000)):
+        part = table.take(rows)
+        cases = Cases.of(joint.structure, replace(part, values=schema.standardise(part.values)))
+        marginal = Marginal(joint, cases)
+        worst = max(worst, marginal.error.max())
+        log_prob = marginal.log_prob()
+        log_prob -= (~np.isnan(part.values) @ np.log(schema.scales))[:, None]
+        yield rows, log_prob
+    if worst > _PROMISED_ERROR:
+        warnings.warn(
+            f"Integrating out missing continuous values left an error of about {worst:.2g} in the "
+            "log-likelihood of some row.",
+            AccuracyWarning,
+            stacklevel=4,
+        )
+
+
+def log_likelihood(schema: Schema, joint: Joint, table: Table) -> Array:
+    """Give the whole (row, draw) array."""
+    table, which = distinct_rows(table)
+    result = np.empty((len(table), joint.n_draws))
+    for rows, log_prob in log_likelihood_chunks(schema, joint, table):
+        result[rows] = log_prob
+    return result if len(table) == len(which) else result[which]
+
+
+def target_chunks(
+    schema: Schema, joint: Joint, table: Table, target: int | None
+) -> Iterator[tuple[slice, Array]]:
+    """Yield the log-probabilities of whole rows or, given a target, of it given the rest."""
+    for rows, log_prob in log_likelihood_chunks(schema, joint, table):
+        if target is not None:
+            seen = np.flatnonzero(~np.isnan(table.values[rows, target]))
+            given = np.zeros_like(log_prob)
+            if len(seen):
+                rest = without(table.take(rows).take(seen), target)
+                given[seen] = log_prob[seen] - log_likelihood(schema, joint, rest)
+            log_prob = given
+        yield rows, log_prob
+
+
+def without(table: Table, node: int) -> Table:
+    """Blank one node's column."""
+    return replace(
+        table, values=np.where(np.arange(table.values.shape[1]) == node, np.nan, table.values)
+    )
+
+
+def log_predictive(schema: Schema, joint: Joint, table: Table, target: int | None = None) -> Array:
+    """Give each row's log posterior predictive density, or its target's given the rest."""
+    table, which = distinct_rows(table)
+    result = np.concatenate(
+        [log_mean(part) for _, part in log_likelihood_chunks(schema, joint, table)]
+    )
+    if target is not None:
+        given = result - log_predictive(schema, joint, without(table, target))
+        result = np.where(np.isnan(table.values[:, target]), 0, given)
+    return result[which]

@@ -1,0 +1,1 @@
+"""Plots, the report and the command line."""

@@ -1,0 +1,101 @@
+"""A ranking that can show itself."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING
+
+from bayesbn.comparison.ranking import CRITERIA, Ranking
+from bayesbn.comparison.refits import Refits
+from bayesbn.display import html_table
+from bayesbn.files import PathLike
+from bayesbn.posterior.fit import Fit
+from bayesbn.posterior.model import Seed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SHOWN = ["elpd", "se", "elpd_diff", "dse", "p", "weight"]
+
+
+class Comparison(Ranking):
+    """Fits ranked by how well they predict. `compare` makes one.
+
+    Attributes
+    ----------
+    table
+        The columns of `arviz.compare`, unrounded, best model first.
+    pointwise, pareto_k
+        Each model's elpd, and for LOO its Pareto k, by row.
+    findings, cautions
+        The result in words, and why it may not be reliable.
+    """
+
+    def plot(self) -> "Figure":
+        """Plot each model's distance from the best, with its uncertainty."""
+        from bayesbn.presentation.ranking_plots import plot_ranking
+
+        return plot_ranking(self)
+
+    def report(self, path: PathLike = "report.html") -> None:
+        """Write one self-contained HTML file with the ranking and each model's checks.
+
+        Parameters
+        ----------
+        path
+            The file to write. It holds summaries of the data, and no rows.
+        """
+        from bayesbn.presentation.report import write_report
+
+        write_report(self, path)
+
+    def __repr__(self) -> str:
+        shown = self.table[_SHOWN].to_string(
+            float_format="{:,.1f}".format, formatters={"weight": "{:.2f}".format}
+        )
+        return f"{shown}\n\n{self.verdict}"
+
+    def _repr_html_(self) -> str:
+        shown = self.table[_SHOWN].round(dict.fromkeys(_SHOWN, 1) | {"weight": 2}).astype(str)
+        return html_table(f"Comparison by {CRITERIA[self.criterion]}", shown, self.verdict)
+
+
+def compare(
+    fits: Mapping[str, Fit],
+    criterion: str = "loo",
+    *,
+    target: str | None = None,
+    folds: int = 10,
+    refit: bool = False,
+    executor: Executor | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Comparison:
+    """Rank fits by how well they predict rows that they have not seen.
+
+    Parameters
+    ----------
+    fits
+        Fits by name. They must have the same observed nodes and cells, in any order of rows.
+    criterion
+        ``"loo"``, ``"waic"``, ``"kfold"``, or ``"logo"`` for leave-one-group-out. The last two
+        refit every model.
+    target
+        Score this node given the rest of its row, in place of the whole row.
+    folds
+        The number of folds for ``"kfold"``. All models get the same ones.
+    refit
+        With ``"loo"``, refit exactly for each row whose Pareto k is too high.
+    executor
+        Any `concurrent.futures.Executor` on which to run refits.
+    random_seed
+        Makes folds and refits repeat, on any executor.
+    progressbar
+        Whether to show the progress of refits.
+
+    Returns
+    -------
+    Comparison
+        The table, the verdict in words, a plot and a report.
+    """
+    refits = Refits(executor, random_seed, progressbar)
+    return Comparison(fits, criterion, target, folds, refit, refits)
