@@ -1,0 +1,174 @@
+"""Pictures of answers and of a node's table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesbn.errors import ModelError
+from bayesbn.posterior.answer import Answer
+from bayesbn.posterior.evidence import Settings
+from bayesbn.posterior.model import NEW_GROUP, Model
+from bayesbn.posterior.summary import CI_PROB
+from bayesbn.presentation import figures
+
+_MOST_PANELS = 24
+
+
+def _words(key: object) -> str:
+    return ", ".join(map(_words, key)) if isinstance(key, tuple) else str(key)
+
+
+def _finish(axes: Axes, low: float, high: float, probability: bool) -> None:
+    """Start probabilities at zero, and mark zero where a contrast spans it."""
+    if probability:
+        top = min(1.0, 1.25 * high) or 1.0
+        axes.set_xlim(-0.025 * top, 1.025 * top)
+    elif low < 0 < high:
+        axes.axvline(0, color=figures.GREY, linewidth=0.9, linestyle="--")
+
+
+def _what_is_shown(n_draws: int, ci_prob: float) -> str:
+    return f"Mean and {100 * ci_prob:g}% interval" if n_draws > 1 else "Value"
+
+
+def plot_answer(answer: Answer | Mapping[Any, Answer], *, ci_prob: float = CI_PROB) -> Figure:
+    """Plot the mean and the interval of an answer, or of several side by side.
+
+    Parameters
+    ----------
+    answer
+        What ``query`` returns, or a dictionary of such answers by name. Either all have states
+        or none has.
+    ci_prob
+        The probability inside the equal-tailed intervals.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A line for each state or, for answers without states, for each answer.
+    """
+    answers = {answer.label: answer} if isinstance(answer, Answer) else answer
+    if not (
+        isinstance(answers, Mapping)
+        and answers
+        and all(isinstance(one, Answer) for one in answers.values())
+    ):
+        raise ModelError("plot_answer needs what query() returns, or a dictionary of those.")
+    if len(shapes := {one.draws.dims[2:] for one in answers.values()}) > 1:
+        raise ModelError(
+            "Some of these answers have states and some have none. Pick one with answer[state]."
+        )
+    series = {name: one.summary(ci_prob) for name, one in answers.items()}
+    if not shapes.pop():
+        series = {None: pd.concat(series.values()).set_axis(list(map(_words, answers)))}
+    lines = dict.fromkeys(key for table in series.values() for key in table.index)
+    figures.require_room(len(lines) * len(series), "intervals", "Pick states with answer[state].")
+
+    height = 1.0 + len(lines) * (0.2 + 0.11 * len(series)) + 0.35 * (len(series) > 1)
+    figure, position = figures.new_figure(7, height), {key: i for i, key in enumerate(lines)}
+    (axes,), handles = figures.panels(figure), {}
+    for i, (name, table) in enumerate(series.items()):
+        mean, _, low, high = table.to_numpy().T
+        at = np.array([position[key] for key in table.index])
+        handles[_words(name)] = figures.draw_intervals(axes, at, mean, low, high, i, len(series))
+    if len(series) > 1:
+        figures.stripe(axes, len(lines))
+        figures.legend(figure, handles)
+    figures.name_lines(axes, map(_words, lines), 36, 2)
+    if len(labels := {one.label for one in answers.values()}) == 1 and labels != set(lines):
+        figures.title(axes, labels.pop(), 56)
+    ends = np.concatenate([table.to_numpy()[:, 2:] for table in series.values()])
+    probability = all(
+        one.label.startswith("P(") and not one.draws.attrs.get("combined")
+        for one in answers.values()
+    )
+    _finish(axes, ends.min(), ends.max(), probability)
+    n_draws = max(one.draws.sizes["chain"] * one.draws.sizes["draw"] for one in answers.values())
+    axes.set_xlabel(_what_is_shown(n_draws, ci_prob))
+    return figure
+
+
+def plot_table(
+    model: Model,
+    node: str,
+    *,
+    group: Any = None,
+    by_group: bool = False,
+    at: Settings = None,
+    ci_prob: float = CI_PROB,
+) -> Figure:
+    """Plot a node's probabilities, or its mean, for each combination of its parents' states.
+
+    Parameters
+    ----------
+    model
+        A fit, draws from a prior, or known parameters.
+    node, group, by_group, at, ci_prob
+        As for `Model.table`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel for each of the node's states, or for the second of two. Up to seven groups
+        are told apart by colour, and more get a line each.
+    """
+    if not isinstance(model, Model):
+        raise ModelError(
+            f"plot_table needs a fit or a known network, not a {type(model).__name__}."
+        )
+    schema, index = model.schema, model.schema.node(node)
+    variable, parents = schema.variables[index], schema.parents[index]
+    discrete = [schema.variables[p] for p in parents if schema.sizes[p]]
+    n_groups = max(len(model.groups), 1) if by_group else 1
+    n_lines = int(np.prod([len(parent.states) for parent in discrete], dtype=float))
+    advice = "Use table(), or plot_answer() on chosen queries."
+    figures.require_room(n_groups * n_lines, "lines", advice)
+    figures.require_room(len(variable.states), "panels", advice, _MOST_PANELS)
+    table = model.table(node, group=group, by_group=by_group, at=at, ci_prob=ci_prob)
+
+    names = [parent.name for parent in discrete]
+    lines: list[tuple[Any, ...]] = [()]
+    for parent in discrete:
+        lines = [(*line, state) for line in lines for state in parent.states]
+    if n_groups > len(figures.COLOURS) or (by_group and not discrete):
+        lines = [(label, *line) for label in model.groups for line in lines]
+        names, n_groups = [str(model.network.group), *names], 1
+    values = table.to_numpy().reshape(n_groups, len(lines), -1, 4)
+    states = list(enumerate(variable.states or [None]))[len(variable.states) == 2 :]
+
+    columns = len(states) if len(states) <= 5 else 4
+    labels = [", ".join(figures.wrapped(state, 18, 1) for state in line) for line in lines]
+    margin = 0.07 * min(max(map(len, labels)), 60)
+    height = (0.75 + len(lines) * (0.17 + 0.08 * n_groups)) * -(-len(states) // columns)
+    figure = figures.new_figure(
+        margin + max(5, 0.6 + 1.7 * columns), height + 0.6 + 0.45 * (n_groups > 1)
+    )
+    grid, handles = figures.panels(figure, len(states), columns, sharey=True), {}
+    for axes, (code, state) in zip(grid, states, strict=True):
+        figures.stripe(axes, len(lines))
+        for i, (mean, _, low, high) in enumerate(values[:, :, code].transpose(0, 2, 1)):
+            at_lines = np.arange(len(lines))
+            handles[i] = figures.draw_intervals(axes, at_lines, mean, low, high, i, n_groups)
+        figures.name_lines(axes, labels, 60)
+        ends = values[:, :, [code for code, _ in states], 2:]
+        _finish(axes, ends.min(), ends.max(), variable.discrete)
+        if variable.discrete:
+            figures.title(axes, state, 60 // columns if columns < 3 else 20)
+    if n_groups > 1:
+        key = dict(zip(model.groups, handles.values(), strict=True))
+        figures.legend(figure, key, model.network.group)
+
+    given = list(names)
+    for parent in (schema.variables[p] for p in parents if not schema.sizes[p]):
+        given.append(f"{parent.name}={table.index.unique(parent.name)[0]:.4g}")
+    if group is not None:
+        given.append(f"{model.network.group}={'new' if group is NEW_GROUP else group}")
+    heading = f"{'P' if variable.discrete else 'E'}({node}{' | ' * bool(given)}{', '.join(given)})"
+    if model.joint.n_draws > 1:
+        heading += f": {_what_is_shown(model.joint.n_draws, ci_prob).lower()}"
+    figures.heading(figure, heading)
+    return figure

@@ -1,0 +1,180 @@
+"""Prior and posterior predictive checks, a panel for each node."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from bayesbn.arrays import Array
+from bayesbn.data.schema import Table, Variable
+from bayesbn.errors import ModelError, require_count
+from bayesbn.posterior import criticism_rows as rows
+from bayesbn.posterior.draws import Draws
+from bayesbn.posterior.model import Model, Seed, make_rng
+from bayesbn.posterior.prior import PriorDraws, draw_prior
+from bayesbn.posterior.summary import CI_PROB
+from bayesbn.presentation import figures
+from bayesbn.presentation.figures import BLUE, INK
+
+_ROWS_WITHOUT_DATA, _COMPLETIONS, _CURVES, _MOST_PANELS = 500, 10, 30, 100
+_BAR = "#cbd2d9"
+
+
+def plot_predictive(
+    fit: Model,
+    nodes: str | Sequence[str] | None = None,
+    prior: bool = False,
+    *,
+    draws: int = 100,
+    ci_prob: float = CI_PROB,
+    random_seed: Seed = 0,
+) -> Figure:
+    """Compare each node's distribution in the data with that in data sets simulated by the model.
+
+    The data's gaps are filled from the posterior, since the observed cells alone are a biased
+    sample when missingness depends on other columns.
+
+    Parameters
+    ----------
+    fit
+        A fit, or what `prior` returns. Without fitted rows, only simulations of 500 rows show.
+    nodes
+        The nodes to show. By default, all that are not latent.
+    prior
+        Simulate from the fit's prior in place of its posterior.
+    draws
+        The number of simulated data sets.
+    ci_prob
+        The share of them inside the intervals.
+    random_seed
+        Makes the plot repeat.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        States' shares, and histograms of continuous nodes. Under the prior, data sets differ too
+        much for one histogram, so continuous nodes show cumulative distributions.
+    """
+    if not isinstance(fit, Draws if prior else Model):
+        raise ModelError(f"plot_predictive needs a fit or a prior, not a {type(fit).__name__}.")
+    require_count("draws", draws, least=2)
+    schema, rng = fit.schema, make_rng(random_seed)
+    if nodes is None:
+        nodes = [variable.name for variable in schema.variables if not variable.latent]
+    chosen = [schema.node(name) for name in ([nodes] if isinstance(nodes, str) else nodes)]
+    if not chosen:
+        raise ModelError("nodes is empty. Name at least one, or pass None for all.")
+    figures.require_room(len(chosen), "panels", "Choose some with nodes=[...].", _MOST_PANELS)
+    table, source = _fitted_rows(fit, rng), fit
+    if prior and isinstance(fit, Draws) and not isinstance(fit, PriorDraws):
+        source = draw_prior(fit.regressions, draws, rng)
+    prior = isinstance(source, PriorDraws)
+
+    if table is None:
+        sizes, data = np.array(schema.group_sizes or [1]), None
+        group = rng.choice(len(sizes), _ROWS_WITHOUT_DATA, p=sizes / sizes.sum())
+    else:
+        group = table.group
+        data = rows.completed(fit, table, rows.spaced_draws(fit, _COMPLETIONS), rng)
+    picks = rows.spaced_draws(source, draws)
+    replicas = np.stack([rows.replica(source.joint, d, group, rng)[:, chosen] for d in picks])
+
+    columns = min(len(chosen), 3 if len(chosen) in (5, 6, 9) else 4)
+    height = 0.6 + (1.75 if columns > 2 else 2.4) * -(-len(chosen) // columns)
+    figure, handles = figures.new_figure(min(9.5, 2 + 2.5 * columns), height), {}
+    simulated = f"{'Prior' if prior else 'Model'}: mean and {100 * ci_prob:g}% interval"
+    for i, axes in enumerate(figures.panels(figure, len(chosen), columns)):
+        node, variable = chosen[i], schema.variables[chosen[i]]
+        values = replicas[..., i] * variable.scale + variable.centre
+        seen = None if data is None else data[..., node] * variable.scale + variable.centre
+        column = np.zeros(1) if table is None else table.values[:, node] * variable.scale
+        if variable.discrete:
+            handles |= _shares(axes, variable, values, seen, ci_prob, simulated)
+        elif prior:
+            handles |= _cumulative(axes, values, seen)
+        else:
+            step = rows.resolution(column)
+            handles |= _histogram(axes, values, seen, step, ci_prob, simulated)
+        gaps = np.isnan(column).mean()
+        note = f" ({gaps:.0%} filled in)" if gaps >= 0.005 else ""
+        figures.title(axes, variable.name + note, 28 if columns > 3 else 84 // columns)
+        axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+        axes.set(ylim=(0, None), ylabel="Share of rows" if i % columns == 0 else "")
+    figures.legend(figure, handles)
+    return figure
+
+
+def _fitted_rows(model: Model, rng: np.random.Generator) -> Table | None:
+    try:
+        return rows.some_rows(model, rng)
+    except ModelError:
+        return None
+
+
+def _binned(values: Array, edges: Array) -> Array:
+    """Give the (bin, data set) shares of (data set, row) values."""
+    return np.array([np.histogram(one, edges)[0] for one in values]).T / values.shape[1]
+
+
+def _shares(
+    axes: Axes, variable: Variable, values: Array, seen: Array | None, ci_prob: float, label: str
+) -> dict[str, Any]:
+    n, handles = len(variable.states), dict[str, Any]()
+    at, edges = np.arange(n), np.arange(n + 1) - 0.5
+    if seen is not None:
+        handles["Data"] = axes.bar(
+            at, _binned(seen, edges).mean(axis=1), 0.7, color=_BAR, gid="data"
+        )
+    mean, low, high = figures.interval(_binned(values, edges), ci_prob)
+    axes.vlines(at, low, high, color=BLUE, linewidth=1.6, gid="interval")
+    handles[label] = axes.plot(at, mean, "o", color=BLUE, markersize=3.5, gid="estimate")[0]
+    names, room = [str(state) for state in variable.states], max(26 // n, 1)
+    if max(len(word) for name in names for word in name.split() or [""]) <= room:
+        axes.set_xticks(at, [figures.plain(name, room, 2) for name in names], fontsize=8)
+    else:
+        every = -(-n // 12)
+        slanted = [figures.plain(name, 14) for name in names[::every]]
+        axes.set_xticks(at[::every], slanted, rotation=35, ha="right", rotation_mode="anchor")
+    axes.set_xlim(-0.6, n - 0.4)
+    return handles
+
+
+def _histogram(
+    axes: Axes, values: Array, seen: Array | None, step: float, ci_prob: float, label: str
+) -> dict[str, Any]:
+    both = [values] if seen is None else [values, seen]
+    ends = np.array([np.quantile(part, [0.002, 0.998]) for part in both])
+    low, high = ends.min(), ends.max()
+    width = (high - low) / np.clip(round(values.shape[1] ** 0.5), 8, 28)
+    if seen is not None and 0 < step < 4 * width:
+        # Each bin must hold equally many of the values that rounding allows.
+        width = step * max(1, round(width / step))
+        distinct, counts = np.unique(seen, return_counts=True)
+        anchor = distinct[counts.argmax()] - step / 2
+        low = anchor - width * np.ceil((anchor - low) / width)
+    edges = low + width * np.arange(np.ceil((high - low) / width) + 1)
+    handles: dict[str, Any] = {}
+    if seen is not None:
+        shares = _binned(seen, edges).mean(axis=1)
+        handles["Data"] = axes.stairs(shares, edges, fill=True, color=_BAR, gid="data")
+    mean, lower, upper = figures.interval(_binned(values, edges), ci_prob)
+    middles = edges[:-1] + width / 2
+    band = axes.fill_between(middles, lower, upper, color=BLUE, alpha=0.25, linewidth=0)
+    handles[label] = (band, axes.plot(middles, mean, color=BLUE, linewidth=1.2, gid="estimate")[0])
+    return handles
+
+
+def _cumulative(axes: Axes, values: Array, seen: Array | None) -> dict[str, Any]:
+    shares = np.linspace(0.005, 0.995, 100)
+    curves = np.quantile(values[:_CURVES], shares, axis=1)
+    lines = axes.plot(curves, shares, color=BLUE, alpha=0.35, linewidth=0.7, gid="replica")
+    handles, ends = {"Prior: one data set, cumulative": lines[0]}, np.quantile(curves, [0.02, 0.98])
+    if seen is not None:
+        curve = np.quantile(seen, shares)
+        handles["Data, cumulative"] = axes.plot(curve, shares, color=INK, gid="data")[0]
+        ends = np.array([min(ends[0], curve[0]), max(ends[1], curve[-1])])
+    axes.set_xlim(*ends)
+    return handles

@@ -1,0 +1,193 @@
+"""A comparison as one HTML file that needs nothing else."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import bayesbn
+from bayesbn.comparison.ranking import CRITERIA, Ranking
+from bayesbn.errors import BayesBNError, ModelError
+from bayesbn.files import PathLike, check_writable, write_bytes
+from bayesbn.posterior.criticism import check_nodes
+from bayesbn.posterior.elpd import good_k
+from bayesbn.posterior.fit import Fit
+from bayesbn.posterior.sensitivity import THRESHOLD, prior_sensitivity
+from bayesbn.posterior.verdict import LEAST_ESS, MOST_R_HAT
+from bayesbn.presentation.graph_plots import plot_graph
+from bayesbn.presentation.predictive_plots import plot_predictive
+from bayesbn.presentation.ranking_plots import plot_by_node, plot_pareto_k, plot_ranking
+
+_MOST_PANELS = 12
+# Text stays text, for the reader's fonts to draw, and the same input gives the same file.
+_SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "bayesbn", "savefig.bbox": None}
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """A part of the report, or the reason why there is none."""
+
+    value: Any = None
+    refusal: str = ""
+
+    @classmethod
+    def of(cls, make: Callable[[], Any]) -> "_Attempt":
+        try:
+            return cls(make())
+        except BayesBNError as error:
+            return cls(refusal=str(error))
+
+
+def write_report(comparison: Ranking, path: PathLike) -> None:
+    """Write a comparison, with each model's diagnostics and criticism, as one HTML file.
+
+    Parameters
+    ----------
+    comparison
+        What `compare` returns.
+    path
+        The file to write. It holds summaries of the data, and no rows.
+    """
+    if not isinstance(comparison, Ranking):
+        raise ModelError(f"Pass what compare() returns, not a {type(comparison).__name__}.")
+    check_writable(path)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayesbn.presentation"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": _number, "records": _records}
+    with warnings.catch_warnings():
+        # The browser draws the text, so Matplotlib's fonts need not have every script.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        page = environment.get_template("report.html").render(_contents(comparison))
+    write_bytes(path, page.encode(errors="replace"))
+
+
+def _contents(comparison: Ranking) -> dict[str, Any]:
+    fits = {name: comparison.fits[name] for name in comparison.table.index}
+    grouped = max(fits.values(), key=lambda fit: len(fit.groups))
+    several = len(fits) > 1
+    return {
+        "version": bayesbn.__version__,
+        "comparison": comparison,
+        "criterion": CRITERIA[comparison.criterion],
+        "limits": {"r_hat": MOST_R_HAT, "ess": LEAST_ESS, "sensitivity": THRESHOLD},
+        "ranking_plot": _image(plot_ranking(comparison)) if several else None,
+        "pareto": None if comparison.pareto_k is None else _pareto(comparison),
+        "by_node": _Attempt.of(lambda: _by_node(comparison)),
+        "models": [_model(name, fit) for name, fit in fits.items()],
+        "data": _missingness(grouped),
+    }
+
+
+def _pareto(comparison: Ranking) -> dict[str, Any]:
+    assert comparison.pareto_k is not None
+    counts = []
+    for name in comparison.table.index:
+        fit = comparison.fits[name]
+        k, limit = comparison.pareto_k[name], good_k(fit.joint.n_draws)
+        bins = [(k <= limit).sum(), ((k > limit) & (k <= 1)).sum(), (k > 1).sum()]
+        counts.append({"model": name, "limit": limit, "bins": bins, "largest": k.max()})
+    return {"counts": counts, "plot": _image(plot_pareto_k(comparison))}
+
+
+def _by_node(comparison: Ranking) -> dict[str, Any]:
+    table = comparison.by_node
+    return {
+        "rows": [(node, _records(part)) for node, part in table.groupby("node", sort=False)],
+        "plot": _image(plot_by_node(comparison)) if len(comparison.table) > 1 else None,
+    }
+
+
+def _model(name: str, fit: Fit) -> dict[str, Any]:
+    checks = _Attempt.of(lambda: _checks(fit))
+    observed = [variable.name for variable in fit.schema.variables if not variable.latent]
+    failed = checks.value["nodes"] if checks.value else []
+    shown = set(sorted(observed, key=lambda node: node not in failed)[:_MOST_PANELS])
+    nodes = [node for node in observed if node in shown]
+    return {
+        "name": name,
+        "fit": fit,
+        "n_parameters": sum(node.n_parameters for node in fit.regressions),
+        "graph": _image(plot_graph(fit)),
+        "nodes": fit.schema.resolved.describe(),
+        "checks": checks,
+        "sensitivity": _Attempt.of(lambda: _sensitivity(fit)),
+        "predictive": _Attempt.of(lambda: _image(plot_predictive(fit, nodes))),
+        "panels": (len(nodes), len(observed)),
+    }
+
+
+def _checks(fit: Fit) -> dict[str, Any]:
+    table = check_nodes(fit)
+    failed = table[table["flagged"]]
+    return {
+        "run": int(table["p_value"].notna().sum()),
+        "skipped": int(table["p_value"].isna().sum()),
+        "count": len(failed),
+        "nodes": list(failed.index.unique("node")),
+        "rows": [
+            (node, list(part["finding"]), advice)
+            for (node, advice), part in failed.groupby(["node", "advice"], sort=False)
+        ],
+    }
+
+
+def _sensitivity(fit: Fit) -> dict[str, Any]:
+    table = prior_sensitivity(fit)
+    flagged = table[table["flagged"]]
+    rows = [
+        {**_records(part.nlargest(1, "prior"))[0], "count": len(part), "of": len(table.loc[[node]])}
+        for node, part in flagged.groupby("node", sort=False)
+    ]
+    return {"run": len(table), "count": len(flagged), "rows": rows}
+
+
+def _missingness(fit: Fit) -> dict[str, Any]:
+    """Count the missing cells of each observed column, in all and in each group."""
+    variables, table = fit.schema.variables, fit.rows
+    observed = [node for node, variable in enumerate(variables) if not variable.latent]
+    gaps = pd.DataFrame(np.isnan(table.values[:, observed]))
+    names = [variables[node].name for node in observed]
+    by_group = gaps.groupby(table.group) if fit.groups else ()
+    return {
+        "n_rows": len(table),
+        "n_incomplete": int(gaps.any(axis=1).sum()),
+        "group": fit.network.group,
+        "columns": names,
+        "missing": gaps.sum().tolist(),
+        "groups": [(fit.groups[code], len(part), part.sum().tolist()) for code, part in by_group],
+    }
+
+
+def _image(figure: Figure) -> dict[str, Any]:
+    """Turn a figure into an image's source, which no label can break out of, and its width."""
+    svg = io.BytesIO()
+    with matplotlib.rc_context(_SVG):
+        figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    return {"source": source, "width": round(96 * figure.get_figwidth())}
+
+
+def _number(value: float, digits: int = 0) -> str:
+    if math.isnan(value):
+        return "n/a"
+    return f"{value:z,.{digits}f}".replace("-", "\N{MINUS SIGN}").replace("inf", "∞")
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """List a table's rows, each with its index as ``key``."""
+    rows = table.to_dict("records")
+    return [{"key": key, **row} for key, row in zip(table.index, rows, strict=True)]
