@@ -2,7 +2,9 @@
 
 import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import numba
 import platformdirs
 from numba.core import cgutils, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
@@ -35,20 +38,42 @@ def source_stamp(module_name: str) -> str:
     return _STAMPS[module_name]
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a function with Numba, without the GIL, and keep the result on disk.
-
-    Numba's cache notices a change to a function's own file but not to the files of the
-    functions that it calls, so the cache folder is named after all of them.
-    """
+@contextmanager
+def _cache_for(function: Callable[..., Any]) -> Iterator[None]:
+    # Numba's cache notices a change to a function's own file but not to the files of the
+    # functions that it calls, so the cache folder is named after all of them.
     before = numba.config.CACHE_DIR
     root = Path(before or platformdirs.user_cache_dir("bayesbn"))
     numba.config.CACHE_DIR = str(root / source_stamp(function.__module__))
     try:
-        options = {"fastmath": _FASTMATH, **options}
-        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+        yield
     finally:
         numba.config.CACHE_DIR = before
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function with Numba, without the GIL, and keep the result on disk."""
+    options = {"fastmath": _FASTMATH, **options}
+    with _cache_for(function):
+        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+
+
+def callback(signature: Any) -> Callable[[Callable[..., Any]], Callable[[], int]]:
+    """Replace a function by one that compiles it for C callers, once, and gives its address."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[[], int]:
+        @cache
+        def compiled() -> Any:
+            with _cache_for(function):
+                return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+
+        def address() -> int:
+            with global_compiler_lock:
+                return compiled().address
+
+        return address
+
+    return decorate
 
 
 def inner(function: Callable[..., Any]) -> Any:
@@ -95,3 +120,11 @@ def view(typing: Any, pool: Any, offset: Any, shape: Any) -> Any:
 def headers(typing: Any, ints: Any, offset: Any, count: Any, kind: Any) -> Any:
     """See part of a flat array as records of some type."""
     return types.Array(kind.dtype, 1, "C")(ints, offset, count, kind), _make_view
+
+
+@intrinsic
+def at_address(typing: Any, address: Any) -> Any:
+    """Turn an integer into a pointer."""
+    return types.voidptr(address), lambda _, builder, __, a: builder.inttoptr(
+        a[0], cgutils.voidptr_t
+    )

@@ -3,12 +3,13 @@
 The gradient in the log of a cell is that cell's expected count.
 """
 
-from math import exp, inf, log, log1p
+from math import inf, log1p
 
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.jit import inner
+from bayesbn.jit import inner, kernel
+from bayesbn.vector_math import exp, log
 
 # Products are taken in linear space, which is several times faster than log space. What
 # underflows there is below exp(-708), and at most exp(headroom) times that in a root, so it is
@@ -65,10 +66,12 @@ def sweep(
         value[np.uint32(out[t])] += value[np.uint32(left[t])] * value[np.uint32(right[t])]
 
     total, floor, safe = 0.0, exp(FLOOR + headroom), headroom < -FLOOR
+    # Gathered first, so that the logarithms vectorise.
     for r in range(len(roots)):
-        root = value[np.uint32(roots[r])]
-        safe &= root > floor
-        total += weights[r] * log(root)
+        adjoint[r] = value[np.uint32(roots[r])]
+    for r in range(len(roots)):
+        safe &= adjoint[r] > floor
+        total += weights[r] * log(adjoint[r])
     for i in range(len(adjoint)):
         adjoint[i] = 0.0
     if not safe:
@@ -106,11 +109,42 @@ def _sweep_logs(
     for r in range(len(roots)):
         total += weights[r] * value[roots[r]]
         flow[roots[r]] = weights[r]
+    _backward_logs(left, right, out, value, flow)
+    for i in range(len(leaves)):
+        counts[leaves[i]] += flow[i]
+    return total
+
+
+@inner
+def _backward_logs(left: Array, right: Array, out: Array, value: Array, flow: Array) -> None:
     for t in range(len(out) - 1, -1, -1):
         if value[out[t]] > -inf:
             share = flow[out[t]] * exp(value[left[t]] + value[right[t]] - value[out[t]])
             flow[left[t]] += share
             flow[right[t]] += share
+
+
+@kernel
+def _value_logs(leaves: Array, terms: Array) -> Array:
+    value = np.empty(terms[2, -1] + 1)
     for i in range(len(leaves)):
-        counts[leaves[i]] += flow[i]
-    return total
+        value[i] = leaves[i]
+    forward_logs(terms[0], terms[1], terms[2], len(leaves), value)
+    return value
+
+
+@kernel
+def root_logs(leaves: Array, terms: Array, roots: Array) -> Array:
+    """Give the roots' logs from the leaves'. ``terms`` stacks left, right and out."""
+    return _value_logs(leaves, terms)[roots]
+
+
+@kernel
+def root_logs_backward(leaves: Array, terms: Array, roots: Array, weights: Array) -> Array:
+    """Give the gradient of ``weights @ root_logs`` in the leaves."""
+    value = _value_logs(leaves, terms)
+    flow = np.zeros(len(value))
+    for r in range(len(roots)):
+        flow[roots[r]] = weights[r]
+    _backward_logs(terms[0], terms[1], terms[2], value, flow)
+    return flow[: len(leaves)].copy()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bayesbn.arrays import Array, distinct
+from bayesbn.data.schema import Schema
 from bayesbn.errors import DataError, listing
 from bayesbn.posterior.fit import Fit
 from bayesbn.spec.labels import Lookup
@@ -12,8 +13,29 @@ from bayesbn.spec.labels import Lookup
 _ADVICE = "Predictive scores only compare on the same cells."
 
 
+def check_same_nodes(schemas: Mapping[str, Schema]) -> None:
+    """Refuse models whose observed nodes differ, or are not discrete and continuous alike."""
+    kinds = {
+        name: {v.name: v.discrete for v in schema.variables if not v.latent}
+        for name, schema in schemas.items()
+    }
+    first_name, first = next(iter(kinds.items()))
+    for name, own in kinds.items():
+        if odd := own.keys() ^ first.keys():
+            raise DataError(
+                f"{name!r} and {first_name!r} differ in the observed nodes {listing(sorted(odd))}. "
+                f"{_ADVICE} Keep such a node in both graphs, without arcs if need be."
+            )
+        if mixed := [node for node in first if own[node] != first[node]]:
+            raise DataError(
+                f"{listing(mixed)} is discrete in one of {name!r} and {first_name!r} and "
+                "continuous in the other. A probability cannot be compared with a density."
+            )
+
+
 def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
     """Give, for each fit, the position in it of each of the first fit's rows."""
+    check_same_nodes({name: fit.schema for name, fit in fits.items()})
     (first_name, first), *_ = fits.items()
     cells = {name: _cells(first_name, first, name, fit) for name, fit in fits.items()}
     groups = {name: _groups(fit) for name, fit in fits.items() if len(fit.groups) > 1}
@@ -61,11 +83,6 @@ def _groups(fit: Fit) -> Array:
 
 def _cells(first_name: str, first: Fit, name: str, fit: Fit) -> Array:
     """Give a fit's cells in the first fit's codes, with infinity for missing."""
-    if odd := set(_observed(fit)) ^ set(_observed(first)):
-        raise DataError(
-            f"{name!r} and {first_name!r} differ in the observed nodes {listing(sorted(odd))}. "
-            f"{_ADVICE} Keep such a node in both graphs, without arcs if need be."
-        )
     if len(fit.rows) != len(first.rows):
         raise DataError(
             f"{name!r} has {len(fit.rows):,} rows and {first_name!r} has {len(first.rows):,}. "
@@ -75,11 +92,6 @@ def _cells(first_name: str, first: Fit, name: str, fit: Fit) -> Array:
     for node in _observed(first):
         own, theirs = (f.schema.variables[f.schema.node(node)] for f in (fit, first))
         values = fit.rows.values[:, fit.schema.node(node)]
-        if own.discrete != theirs.discrete:
-            raise DataError(
-                f"{node!r} is discrete in one of {name!r} and {first_name!r} and continuous in "
-                "the other. A probability cannot be compared with a density."
-            )
         if own.discrete:
             codes = map(Lookup(theirs.states).find, own.states)
             recode = np.array([-1 if code is None else code for code in codes] + [np.nan])

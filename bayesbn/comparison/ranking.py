@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayesbn.arrays import Array
 from bayesbn.comparison import refits as refitting
@@ -22,13 +23,20 @@ from bayesbn.posterior.fit import Fit
 from bayesbn.posterior.model import Seed, make_rng
 
 CRITERIA = {"loo": "LOO", "waic": "WAIC", "kfold": "K-fold", "logo": "leave-one-group-out"}
-# Sivula, Magnusson, Matamoros and Vehtari's threshold, which ArviZ's table also marks.
+# Below these, the normal approximation to a difference is poor. ArviZ's table marks them too.
 _SMALL_DIFFERENCE, _FEW_ROWS = 4, 100
 
 
 def distinguishable(difference: float, error: float) -> bool:
     """Tell whether a difference in elpd is both large enough to matter and beyond its noise."""
     return abs(difference) >= max(_SMALL_DIFFERENCE, 2 * error)
+
+
+def check_criterion(criterion: str, refit: bool) -> None:
+    """Refuse a criterion that is unknown, or that has no rows to refit."""
+    require_choice("criterion", criterion, tuple(CRITERIA))
+    if refit and criterion != "loo":
+        raise ModelError("Refitting mends LOO's high Pareto k, so it needs the criterion 'loo'.")
 
 
 class Ranking:
@@ -57,13 +65,11 @@ class Ranking:
         refit: bool = False,
         refits: refitting.Refits | None = None,
     ) -> None:
-        require_choice("criterion", criterion, tuple(CRITERIA))
+        check_criterion(criterion, refit)
         if not (
             isinstance(fits, Mapping) and fits and all(isinstance(f, Fit) for f in fits.values())
         ):
             raise ModelError("Pass the fits by name, as in compare({'main': fit, 'full': other}).")
-        if refit and criterion != "loo":
-            raise ModelError("refit=True mends LOO's high Pareto k, so it needs criterion='loo'.")
         self.fits, self.criterion, self.target = dict(fits), criterion, target
         self._positions, first = align(fits), next(iter(fits.values()))
         counted = first.counted(first.target_node(target))
@@ -88,7 +94,7 @@ class Ranking:
         grouped = {name: fit for name, fit in self.fits.items() if fit.groups} or self.fits
         codes = [fit.rows.group[self._positions[name]] for name, fit in grouped.items()]
         fit = next(iter(grouped.values()))
-        refitting.check_groups(fit)
+        refitting.check_groups(len(fit.groups))
         if any((pd.factorize(other)[0] != pd.factorize(codes[0])[0]).any() for other in codes):
             raise ModelError("Leave-one-group-out needs all fits to have the same groups.")
         return codes[0], pd.Index(fit.groups, name=fit.network.group)
@@ -101,7 +107,7 @@ class Ranking:
         if self.criterion == "logo":
             fold = self._grouping()[0]
             for fit in self.fits.values():
-                refitting.check_new_groups(fit)
+                refitting.check_new_groups(fit.network)
         elif self.criterion == "kfold":
             finest = max(self.fits, key=lambda name: len(self.fits[name].groups))
             strata = self.fits[finest].rows.group[self._positions[finest]]
@@ -258,8 +264,6 @@ class Ranking:
         random_seed
             Chooses the draws. Answers with the same seed pair up.
         """
-        import xarray as xr
-
         rng, weights = make_rng(random_seed), self._weights
         n_draws = min(self.fits[name].joint.n_draws for name in weights.index)
         counts = np.diff(np.rint(n_draws * np.append(0, weights.cumsum())).astype(int))

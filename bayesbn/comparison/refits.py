@@ -19,6 +19,7 @@ from bayesbn.posterior.fit import Fit
 from bayesbn.posterior.fitting import fit_rows
 from bayesbn.posterior.model import Seed, make_rng
 from bayesbn.posterior.rows import log_predictive
+from bayesbn.spec.network import Network
 
 _MOST_REFITS = 200
 
@@ -99,18 +100,18 @@ def refitted_loo(fit: Fit, target: int | None, refits: Refits) -> tuple[elpd.Poi
     return replace(loo, elpd=exact, p=loo.p + loo.elpd - exact, pareto_k=pareto_k), problems
 
 
-def check_new_groups(fit: Fit) -> None:
-    """Refuse a fit that cannot predict a group that it has not seen."""
-    if apart := [node.name for node in fit.regressions if node.pooling == "none"]:
+def check_new_groups(network: Network) -> None:
+    """Refuse a network that cannot predict a group that it has not seen."""
+    if apart := [name for name in network.names if network.settings(name).pooling == "none"]:
         raise ModelError(
             f"Leave-one-group-out cannot predict {listing(apart)} in a new group, since groups "
             "share nothing there (pooling='none'). Use partial pooling, or another criterion."
         )
 
 
-def check_groups(fit: Fit) -> None:
+def check_groups(n_groups: int) -> None:
     """Refuse a fit that has no groups to leave out."""
-    if len(fit.groups) < 2:
+    if n_groups < 2:
         raise ModelError(
             "Leave-one-group-out needs a network with a group column and at least two groups. "
             "A completely pooled network can have one too: group=..., pooling='complete'."
@@ -187,8 +188,8 @@ def leave_one_group_out(
     arviz.ELPDData
         Pointwise by group, each the sum of its rows with the group's effects integrated out.
     """
-    check_groups(fit)
-    check_new_groups(fit)
+    check_groups(len(fit.groups))
+    check_new_groups(fit.network)
     refits = Refits(executor, random_seed, progressbar)
     rows, problems = held_out_scores(fit, fit.rows.group, fit.target_node(target), refits)
     _warn(problems)

@@ -4,10 +4,11 @@ A system is shaped (n + 1, n, lane): the lower triangle of a precision matrix, a
 linear term. Lanes are independent systems, and are innermost so that they vectorise.
 """
 
-from math import log, sqrt
+from math import sqrt
 
 from bayesbn.arrays import Array
 from bayesbn.jit import inner
+from bayesbn.vector_math import log
 
 
 @inner

@@ -93,11 +93,15 @@ class Density:
         density_kernel.unwhiten(x, self.ints, self.floats, theta, self._work, unused)
         return theta
 
-    def likelihood_gradient(self, theta: Array) -> Array:
-        """Give the likelihood's gradient in the vector that `parameters` returns."""
+    def likelihood_gradient(self, theta: Array, in_place: bool = False) -> Array:
+        """Give the likelihood's gradient in the vector that `parameters` returns.
+
+        With ``in_place``, the vector's residuals are left turned into values.
+        """
+        theta = theta if in_place else theta.copy()
         grad, data = np.empty(len(theta)), self.likelihood
         density_kernel.anchored_likelihood(
-            theta.copy(), self.ints, self.floats, self._work, grad, data.ints, data.floats
+            theta, self.ints, self.floats, self._work, grad, data.ints, data.floats
         )
         return grad
 
@@ -165,7 +169,7 @@ class Density:
             "usual_sigma": pools.floats(block.usual_sigma if follows_sigma else ()),
             "term_of": pools.ints(node.design.term_of),
             "order_of": pools.ints(node.order_of),
-            "first": pools.ints(node.design.offsets[node.design.term_of]),
+            "first": pools.ints(node.term_starts),
             "shapes": pools.floats(node.partial_shapes),
             "priors": pools.floats(priors),
             "mean": pools.floats(node.coefficient_prior[0][:, :p]),

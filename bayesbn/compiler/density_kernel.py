@@ -9,6 +9,7 @@ from math import log
 from typing import Any
 
 import numpy as np
+from numba import carray, types
 
 from bayesbn.arrays import Array
 from bayesbn.compiler import hierarchy_kernel
@@ -16,7 +17,7 @@ from bayesbn.compiler.hierarchy_kernel import HIERARCHY
 from bayesbn.compiler.likelihood_kernel import log_likelihood
 from bayesbn.compiler.pools import record
 from bayesbn.compiler.positive import constrain
-from bayesbn.jit import headers, inner, kernel, view
+from bayesbn.jit import at_address, callback, headers, inner, kernel, view
 
 ROOT = record(
     *("statics", "n_statics", "hierarchies", "n_hierarchies", "anchors", "n_anchors"),
@@ -155,3 +156,34 @@ def log_density(
         pull = d_theta[root.n_theta - root.n_unknown + i]
         grad[len(x) - root.n_unknown + i] = floats[root.unknown_scale + i] * pull
     return total if np.isfinite(total) else -np.inf
+
+
+_DOUBLES = types.CPointer(types.double)
+
+
+@callback(types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr))
+def log_density_callback(size: int, x: Any, grad: Any, value: Any, data: Any) -> int:
+    """Serve `log_density` to nutpie. ``data`` holds the scratch size, then addresses and sizes."""
+    table, gradient = carray(data, 9, np.int64), carray(grad, size)
+    value[0] = log_density(
+        carray(x, size),
+        gradient,
+        carray(at_address(table[1]), table[2], np.int32),
+        carray(at_address(table[3]), table[4], np.float64),
+        np.empty(table[0]),
+        carray(at_address(table[5]), table[6], np.int32),
+        carray(at_address(table[7]), table[8], np.float64),
+    )
+    finite = np.isfinite(value[0])
+    for i in range(len(gradient)):
+        finite &= np.isfinite(gradient[i])
+    # A positive code makes nutpie reject the point and go on.
+    return 0 if finite else 4
+
+
+@callback(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
+def keep_callback(size: int, n_kept: int, x: Any, kept: Any, data: Any) -> int:
+    """Tell nutpie to keep each draw's coordinates as they are."""
+    for i in range(size):
+        kept[i] = x[i]
+    return 0

@@ -1,6 +1,6 @@
 """Laying out a network's cells and circuit for the likelihood kernel."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,8 +39,6 @@ class Likelihood:
     ----------
     nodes, table
         The model and its rows.
-    skip
-        Nodes whose factors to leave out. They must be observed, parents and all.
 
     Attributes
     ----------
@@ -50,25 +48,23 @@ class Likelihood:
         What the kernel reads.
     """
 
-    def __init__(
-        self, nodes: Sequence[Regression], table: Table, skip: Collection[int] = ()
-    ) -> None:
+    def __init__(self, nodes: Sequence[Regression], table: Table) -> None:
         schema = nodes[0].schema
         standard = replace(table, values=schema.standardise(table.values))
-        cases = Cases.of(Structure.of(schema), standard, cut=skip)
+        cases = Cases.of(Structure.of(schema), standard)
         # Equal rows share their terms, unless they have unknown values of their own.
         own = np.where(cases.unknown.any(axis=1), np.arange(len(cases)), -1)
         first, which = distinct([own, cases.group, *cases.values.T], len(cases))
         self.cases, repeats = cases.take(first), np.bincount(which).astype(float)
         self.layout = Layout(nodes, int(self.cases.unknown.sum()))
         cells = find_cells(self.cases)
-        circuit, self.n_cells, self.n_terms = cells.circuit, cells.start[-1], len(cells.circuit.out)
+        circuit, self.n_terms = cells.circuit, len(cells.circuit.out)
 
         self._pools, self._headers = Pools(likelihood_kernel.ROOT), list[dict[str, Any]]()
-        self._weights, self._n_cells = [np.zeros(0)], 0
-        weights, in_sums = repeats @ circuit.row_cells, np.zeros(self.n_cells, bool)
+        self._weights, self.n_cells = [np.zeros(0)], 0
+        weights, in_sums = repeats @ circuit.row_cells, np.zeros(cells.start[-1], bool)
         in_sums[circuit.leaves] = True
-        moved = np.zeros(self.n_cells, np.int64)
+        moved = np.zeros(cells.start[-1], np.int64)
         _check_design_size(nodes, cells.points)
         for node, points in cells.points.items():
             span, shape = slice(*cells.start[node : node + 2]), (-1, len(points))
@@ -84,13 +80,13 @@ class Likelihood:
             "leaves": pools.ints(moved[circuit.leaves]),
             "root_weights": pools.floats(repeats @ circuit.row_roots),
             **{k: pools.ints(getattr(circuit, k)) for k in ("leaf_start", "left", "right", "out")},
-            **{k: pools.work(self._n_cells) for k in ("cells", "counts")},
+            **{k: pools.work(self.n_cells) for k in ("cells", "counts")},
             **{k: pools.work(circuit.n_values) for k in ("value", "adjoint")},
         }
         self.ints, self.floats = pools.finish(
             **root,
             roots=pools.ints(circuit.roots),
-            n_cells=self._n_cells,
+            n_cells=self.n_cells,
             n_leaves=len(circuit.leaves),
             n_factors=len(nodes),
             n_terms=self.n_terms,
@@ -126,7 +122,7 @@ class Likelihood:
             )
             segment, position = _condense(segment, plain[members])
             rows = len(segment.config) * np.arange(len(weights))[:, None]
-            moved[:, members] = self._n_cells + rows + position
+            moved[:, members] = self.n_cells + rows + position
             self._add_segment(node, points, segment, int(extras[members[0]]))
         return moved
 
@@ -159,7 +155,7 @@ class Likelihood:
                 "n_numeric": len(design.continuous),
                 "n_extras": node.n_extras,
                 "extras": at.extras.flat[extras * node.n_extras] if node.n_extras else 0,
-                "cells": self._n_cells,
+                "cells": self.n_cells,
                 "runs": pools.ints(np.column_stack([coefficients, edges[:-1], edges[1:]])),
                 "design": pools.floats(design.rows(points.codes[configs]).T),
                 "monomial": pools.ints(design.monomial_of),
@@ -175,7 +171,7 @@ class Likelihood:
             }
         )
         self._weights.append(segment.weights.ravel())
-        self._n_cells += segment.weights.size
+        self.n_cells += segment.weights.size
 
 
 def _condense(segment: _Segment, plain: Array) -> tuple[_Segment, Array]:

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bayesbn.arrays import Array
+from bayesbn.compiler import density_kernel
 from bayesbn.compiler.density import Density
 from bayesbn.progress import Report
 
@@ -38,6 +40,32 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _nutpie_model(density: Density, start: Callable[[int], Array]) -> Any:
+    """Hand nutpie the kernel's address, as its own PyMC front end does.
+
+    Its public route, a Python function, takes the GIL for each gradient, and the chains then
+    spend about a third of their time waiting for each other.
+    """
+    from nutpie import _lib
+
+    data = density.likelihood
+    arrays = density.ints, density.floats, data.ints, data.floats
+    table = np.array([density.n_work, *(n for a in arrays for n in (a.ctypes.data, a.size))])
+    size, address, keep_alive = density.size, table.ctypes.data, (table, arrays)
+    sizes: dict[str, int] = {}
+    model = _lib.PyMcModel(
+        _lib.LogpFunc(density_kernel.log_density_callback(), address, keep_alive),
+        _lib.ExpandFunc(size, size, density_kernel.keep_callback(), address, keep_alive),
+        _lib.PyVariable.new_variables(["x"], ["float64"], [(size,)], sizes, {}),
+        *(size, sizes, {}, start, None),
+    )
+
+    def make_sampler(settings: Any, _: Array, cores: int, *rest: Any) -> Any:
+        return _lib.PySampler.from_pymc(settings, cores, model, *rest)
+
+    return SimpleNamespace(n_dim=size, _make_sampler=make_sampler)
+
+
 def run_nuts(
     density: Density,
     start: Callable[[int], Array],
@@ -53,10 +81,6 @@ def run_nuts(
     ``start`` maps a seed to a first point; ``settings`` go to `nutpie.sample`.
     """
     import nutpie
-    from nutpie.compiled_pyfunc import from_pyfunc
-
-    def make_keeper(*seeds: int) -> Callable[[Array], dict[str, Array]]:
-        return lambda x: {"x": x}
 
     def on_progress(chains: list[Any]) -> None:
         done = sum(chain.finished_draws for chain in chains) / sum(c.total_draws for c in chains)
@@ -64,17 +88,8 @@ def run_nuts(
             report(done, f"{sum(chain.divergences for chain in chains)} divergences")
 
     size = density.size
-    model = from_pyfunc(
-        size,
-        density.function,
-        make_keeper,
-        [np.dtype(float)],
-        [(size,)],
-        ["x"],
-        make_initial_point_fn=start,
-    )
     sampler = nutpie.sample(
-        model,
+        _nutpie_model(density, start),
         draws=draws * thin,
         tune=tune,
         progress_bar=False,

@@ -45,9 +45,9 @@ def warm_up(
     ]
     x = max(modes, key=lambda mode: mode[0])[1]
     for _ in range(2):
-        density = _refit(density, x[None], 1)
+        density = refit(density, x[None], 1)
         x = _climb(density, density.start, ~density.is_unknown)[1]
-    density = _refit(density, x[None], 1)
+    density = refit(density, x[None], 1)
 
     def near_mode(seed: int) -> Array:
         return density.start + np.random.default_rng(seed).normal(0, 0.3, density.size)
@@ -55,7 +55,7 @@ def warm_up(
     pilot = run_nuts(density, near_mode, seed=int(rng.integers(2**63)), cores=cores, **_PILOT)
     # Chains may label latent states differently, and no one stand-in suits both.
     draws = pilot.draws[0] if latent else pilot.draws.reshape(-1, density.size)
-    final = _refit(density, draws, 6)
+    final = refit(density, draws, 6)
 
     def dispersed(seed: int) -> Array:
         chain_rng = np.random.default_rng(seed)
@@ -82,7 +82,8 @@ def _climb(density: Density, start: Array, free: Array) -> tuple[float, Array]:
     return -result.fun, x
 
 
-def _refit(density: Density, points: Array, n_curved: int) -> Density:
+def refit(density: Density, points: Array, n_curved: int) -> Density:
+    """Give a density whose coordinates suit some points of another."""
     layout = density.layout
     thetas = np.array([density.parameters(x) for x in points])
     quadratics = fit_quadratics(layout, density.likelihood_gradient, thetas, n_curved)

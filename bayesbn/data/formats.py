@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import islice
@@ -17,6 +18,7 @@ from bayesbn.spec.labels import to_label
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH = 50
+_GUARDED = re.compile(r"'[=+\-@]")
 
 type Grid = Sequence[Sequence[Any]]
 
@@ -51,7 +53,7 @@ def _find_header(rows: Grid, wanted: Collection[str]) -> tuple[tuple[int, int], 
     widths = [_width(row) for row in top]
     usual = max(Counter(filter(None, widths)).items(), key=lambda w: w[::-1], default=(0, 0))[0]
     scores = [
-        (len(keys.intersection(map(header_key, row))), min(width, usual))
+        (len(keys.intersection(header_key(_unguard(str(cell))) for cell in row)), min(width, usual))
         for row, width in zip(top, widths, strict=True)
     ]
     best = max(scores, default=(0, 0))
@@ -75,7 +77,14 @@ def _read_text(text: str, path: PathLike, wanted: Collection[str]) -> Sheet:
         start = parser.line_num + 1
     sheet = _from_grid(rows, lines, found[delimiter][1], path, "line")
     sheet.delimiter = delimiter
+    if _GUARDED.search(text):
+        sheet.frame = sheet.frame.map(_unguard).rename(columns=_unguard)
     return sheet
+
+
+def _unguard(cell: str) -> str:
+    """Drop the apostrophe that keeps a spreadsheet from taking text for a formula."""
+    return cell[1:] if _GUARDED.match(cell) else cell
 
 
 def _read_workbook(raw: bytes, path: PathLike, wanted: Collection[str]) -> Sheet:

@@ -93,10 +93,15 @@ class Regression:
     def _terms(self) -> tuple[Term, ...]:
         return self.design.terms
 
+    @property
+    def term_starts(self) -> Array:
+        """For each random column, the first column of its term."""
+        return self.design.offsets[self.design.term_of[: self.n_random]]
+
     @cached_property
     def partial_pairs(self) -> list[tuple[int, int]]:
         """The (column, earlier term's column) pairs that have a partial correlation."""
-        first = self.design.offsets[self.design.term_of]
+        first = self.term_starts
         rows = range(self.n_random) if self.correlated else ()
         return [(row, column) for row in rows for column in range(first[row])]
 
@@ -106,7 +111,7 @@ class Regression:
 
         These give the LKJ prior, held to zero correlation between the contrasts of one term.
         """
-        first = self.design.offsets[self.design.term_of]
+        first = self.term_starts
         freedom = 2 * self.priors.correlation.eta + self.n_random - 1
         return np.array([(freedom - (i - first[i]) - j - 1) / 2 for i, j in self.partial_pairs])
 

@@ -1,12 +1,13 @@
 """The multinomial logit, with logits that sum to zero over the states."""
 
 from collections.abc import Sequence
-from math import exp, log, sqrt
+from math import sqrt
 
 from bayesbn.arrays import Array
 from bayesbn.families.base import NUMPY, Family, Maths, Tensor, contrasts, differences
 from bayesbn.jit import inner
 from bayesbn.spec.labels import Label
+from bayesbn.vector_math import exp, log
 
 
 class Nominal(Family):

@@ -7,7 +7,7 @@ flips signs.
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import exp, expm1, log
+from math import expm1
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from bayesbn.arrays import Array
 from bayesbn.families.base import NUMPY, Family, Maths, Tensor
 from bayesbn.jit import inner
 from bayesbn.spec.labels import Label
+from bayesbn.vector_math import exp, log
 
 
 def _cutpoints(gaps: Tensor, maths: Maths = NUMPY) -> Tensor:

@@ -11,7 +11,7 @@ import xarray as xr
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 
-# Vehtari, Gelman and Gabry (2017) find WAIC unreliable past this posterior variance of a row.
+# Past this posterior variance of a row's log-likelihood, WAIC is usually held unreliable.
 MOST_WAIC_VARIANCE = 0.4
 _LEAST_DRAWS = 25
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bayesbn.arrays import Array
 from bayesbn.data.regression import Regression, regressions
-from bayesbn.data.schema import Table
+from bayesbn.data.schema import Schema, Table
 from bayesbn.display import html_table
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
 from bayesbn.files import PathLike
@@ -23,6 +23,14 @@ from bayesbn.posterior.verdict import Verdict, diagnose, judge
 
 # The largest log-likelihood that `idata` holds: 400 MB.
 _STORED_VALUES = 50_000_000
+
+
+def scored_node(schema: Schema, table: Table, target: str | None) -> int | None:
+    """Give the position of a node whose predictions are to be scored."""
+    node = None if target is None else schema.node(target)
+    if node is not None and np.isnan(table.values[:, node]).all():
+        raise ModelError(f"{target!r} is never observed, so its predictions cannot be scored.")
+    return node
 
 
 class Fit(Draws):
@@ -77,10 +85,7 @@ class Fit(Draws):
 
     def target_node(self, target: str | None) -> int | None:
         """Give the position of a node to be scored."""
-        node = None if target is None else self.schema.node(target)
-        if not self.counted(node).any():
-            raise ModelError(f"{target!r} is never observed, so its predictions cannot be scored.")
-        return node
+        return scored_node(self.schema, self.rows, target)
 
     @cached_property
     def idata(self) -> xr.DataTree:

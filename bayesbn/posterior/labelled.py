@@ -13,7 +13,7 @@ from bayesbn.arrays import Array
 from bayesbn.compiler.layout import Parameters
 from bayesbn.data.regression import Regression
 from bayesbn.posterior.coding import from_user, term_units, to_user
-from bayesbn.spec.labels import Label
+from bayesbn.spec.labels import Label, safe_name
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,6 @@ class Part:
             for axis, labels in self.axes.items()
             if labels is not None
         }
-
-
-def safe_name(name: str) -> str:
-    """Escape the one character that NetCDF refuses in a name."""
-    return name.replace("%", "%25").replace("/", "%2F")
 
 
 def coordinate(labels: Sequence[Label]) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayesbn import limits
 from bayesbn.compiler import correlation
@@ -20,6 +21,11 @@ from bayesbn.spec.network import Network
 
 class PriorDraws(Draws):
     """A network with draws from its prior. It answers the same questions as a fit."""
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """The draws for ArviZ, in a ``prior`` group."""
+        return xr.DataTree.from_dict({"prior": self._labelled_draws})
 
     def __repr__(self) -> str:
         return f"{self.joint.n_draws:,} draws from the prior of {len(self.regressions)} nodes."
@@ -85,7 +91,7 @@ def _draw(node: Regression, n: int, rng: np.random.Generator) -> Parameters:
         partial = (
             2 * rng.beta(node.partial_shapes, node.partial_shapes, (n, len(node.partial_pairs))) - 1
         )
-        first = np.tile(node.design.offsets[node.design.term_of[: node.n_random]], n)
+        first = np.tile(node.term_starts, n)
         flat = correlation.factors(partial.ravel(), first, np.zeros(draws.factor.size), False)
         draws.factor[:] = flat.reshape(n, node.n_random, node.n_random).transpose(1, 2, 0)
     if node.n_random:

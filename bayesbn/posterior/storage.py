@@ -13,7 +13,8 @@ import xarray as xr
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import FileError
 from bayesbn.files import PathLike, read_bytes, write_bytes
-from bayesbn.posterior.labelled import coordinate, safe_name
+from bayesbn.posterior.labelled import coordinate
+from bayesbn.spec.labels import safe_name
 
 FORMAT = 1
 _HDF5 = b"\x89HDF\r\n\x1a\n"

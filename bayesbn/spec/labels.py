@@ -21,6 +21,11 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
+def safe_name(name: str) -> str:
+    """Escape the one character that NetCDF refuses in a name."""
+    return name.replace("%", "%25").replace("/", "%2F")
+
+
 def to_label(value: object) -> Label:
     """Turn a value into a plain label. Whole floats become integers, since a gap made them."""
     if isinstance(value, bool | np.bool_):

@@ -228,7 +228,7 @@ def default_priors(continuous: bool, n_states: int) -> Priors:
         shared,
         intercept=Normal(0, 3),
         effects=Normal(0, 4),
-        interactions=Normal(0, 4),
+        interactions=Normal(0, 6),
         interaction_sd=HalfNormal(3),
         # The cutpoints span about 6 in all, however many levels there are.
         gaps=Gamma(2, round(max(n_states - 1, 1) / 3, 2)),

@@ -1,0 +1,5 @@
+"""``python -m bayesbn``."""
+
+from bayesbn.presentation.cli import main
+
+main()

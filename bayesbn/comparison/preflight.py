@@ -1,0 +1,41 @@
+"""Refusing a comparison before any of its models is fitted."""
+
+from collections.abc import Mapping
+
+from bayesbn.comparison import refits
+from bayesbn.comparison.alignment import check_same_nodes
+from bayesbn.comparison.ranking import check_criterion
+from bayesbn.compiler.likelihood import Likelihood
+from bayesbn.data.encode import learn
+from bayesbn.data.regression import regressions
+from bayesbn.data.source import Data
+from bayesbn.errors import BayesBNError, require_count
+from bayesbn.posterior.fit import scored_node
+from bayesbn.posterior.fitting import check_size
+from bayesbn.spec.network import Network
+
+
+def check_comparison(
+    networks: Mapping[str, Network],
+    data: Data,
+    criterion: str,
+    target: str | None = None,
+    folds: int = 10,
+    refit: bool = False,
+) -> None:
+    """Raise now what fitting these networks and comparing them would raise later."""
+    check_criterion(criterion, refit)
+    require_count("folds", folds, least=2)
+    schemas = {}
+    for name, network in networks.items():
+        try:
+            schemas[name], table = learn(network, data)
+            check_size(Likelihood(regressions(schemas[name]), table), iterations=1)
+            scored_node(schemas[name], table, target)
+            if criterion == "logo":
+                refits.check_new_groups(network)
+        except BayesBNError as error:
+            raise type(error)(f"Model {name!r}: {error}") from None
+    check_same_nodes(schemas)
+    if criterion == "logo":
+        refits.check_groups(max(len(schema.groups) for schema in schemas.values()))

@@ -1,0 +1,54 @@
+"""The command line's shared options, and the reading of their values."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from bayesbn.errors import FileError, ModelError, suggestion
+from bayesbn.files import check_writable
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A TOML model file.")]
+DataFile = Annotated[
+    Path, Argument(metavar="DATA", help="A CSV, TSV, Excel, Parquet, Stata or SPSS file.")
+]
+FitFile = Annotated[Path, Argument(metavar="FIT", help="A saved fit, or a BIF file.")]
+TableFile = Annotated[
+    Path | None,
+    Option("--output", "-o", help="A .csv, .tsv or .parquet file. By default, standard output."),
+]
+Draws = Annotated[int, Option(help="Draws to keep from each chain.")]
+Chains = Annotated[int, Option(help="Chains to run.")]
+Tune = Annotated[int, Option(help="Tuning steps before each chain's draws.")]
+TargetAccept = Annotated[float | None, Option(help="Raise this towards 0.99 after divergences.")]
+Cores = Annotated[int | None, Option(help="Chains to run at once. By default, one for each core.")]
+Seed = Annotated[int | None, Option("--seed", "--random-seed", help="Makes the result repeat.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Group = Annotated[str | None, Option(help="A fitted group. By default, their mix.")]
+NewGroup = Annotated[bool, Option("--new-group", help="Ask about a group that was not fitted.")]
+
+
+def assignments(option: str, texts: Iterable[str] | None, names: Sequence[str]) -> dict[str, Any]:
+    """Read ``NODE=VALUE`` texts. Either side may itself hold an equals sign."""
+    values: dict[str, Any] = {}
+    for text in texts or ():
+        splits = [(text[:i].strip(), text[i + 1 :]) for i, sign in enumerate(text) if sign == "="]
+        if not splits:
+            raise ModelError(f"{option} takes NODE=VALUE, not {text!r}.")
+        name, value = next((s for s in reversed(splits) if s[0] in names), splits[0])
+        if name not in names:
+            raise ModelError(f"There is no node {name!r}. {suggestion(name, names)}")
+        if name in values:
+            raise ModelError(f"{option} gives {name!r} twice.")
+        values[name] = value
+    return values
+
+
+def check_output(path: Path | None, *inputs: Path) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    if path is None:
+        return
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise FileError(f"{path} is one of the inputs. Write the result somewhere else.")
+    check_writable(path)

@@ -1,0 +1,127 @@
+"""How data were understood, before anything is sampled."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesbn.arrays import Array
+from bayesbn.compiler.likelihood import Likelihood
+from bayesbn.data.encode import learn
+from bayesbn.data.regression import Regression, regressions
+from bayesbn.data.source import Data
+from bayesbn.display import html_table
+from bayesbn.posterior.fitting import check_size
+from bayesbn.spec.network import Network
+
+_MOST_SHOWN = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """What `check` found.
+
+    Attributes
+    ----------
+    nodes
+        Each node's family, pooling, missing cells, parameters and values.
+    n_rows, n_parameters
+        The rows, and all parameters with group effects and learned scales.
+    n_cells, n_terms
+        The circuit's size: the log-probabilities it reads, and the products it sums.
+    n_sampled_values
+        The missing continuous values that NUTS will sample.
+    groups
+        Each group's number of rows.
+    notes
+        What was skipped, merged or taken as missing.
+    """
+
+    nodes: pd.DataFrame
+    n_rows: int
+    n_parameters: int
+    n_cells: int
+    n_terms: int
+    n_sampled_values: int
+    groups: dict[object, int]
+    notes: tuple[str, ...]
+
+    def _heading(self) -> str:
+        groups = f" in {len(self.groups):,} groups: {_counts(self.groups)}" if self.groups else ""
+        return f"{self.n_rows:,} rows{groups}"
+
+    def _footer(self) -> str:
+        lines = [
+            f"Missing cells: {self.nodes['missing'].sum():,}"
+            f" ({self.n_sampled_values:,} continuous ones are sampled)",
+            f"Parameters: {self.n_parameters:,}",
+            f"Circuit: {self.n_cells:,} cells, {self.n_terms:,} products",
+        ]
+        return "\n".join([*lines, *self.notes])
+
+    def __repr__(self) -> str:
+        table = self.nodes.reset_index().astype(str)
+        rows = [list(table.columns), *table.to_numpy().tolist()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([self._heading(), "", *lines, "", self._footer()])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._heading(), self.nodes, self._footer())
+
+
+def check(network: Network, data: Data) -> Check:
+    """Read data as `fit` would and say how they were understood, without sampling.
+
+    Parameters
+    ----------
+    network, data
+        As for `fit`.
+
+    Returns
+    -------
+    Check
+        Print it, or read its attributes.
+    """
+    schema, table = learn(network, data)
+    nodes = regressions(schema)
+    likelihood = Likelihood(nodes, table)
+    check_size(likelihood, iterations=1)
+    described = {node.name: _describe(node, table.values[:, node.node]) for node in nodes}
+    return Check(
+        nodes=pd.DataFrame.from_dict(described, orient="index").rename_axis("node"),
+        n_rows=len(table),
+        n_parameters=sum(node.n_parameters for node in nodes),
+        n_cells=likelihood.n_cells,
+        n_terms=likelihood.n_terms,
+        n_sampled_values=likelihood.layout.n_unknown,
+        groups=dict(zip(schema.groups, schema.group_sizes, strict=True)),
+        notes=table.notes,
+    )
+
+
+def _counts(counts: dict[object, int], between: str = ", ") -> str:
+    shown = [f"{label} ({count:,})" for label, count in counts.items()]
+    return between.join(shown[:_MOST_SHOWN] + ["..."] * (len(shown) > _MOST_SHOWN))
+
+
+def _describe(node: Regression, values: Array) -> dict[str, object]:
+    variable, seen = node.variable, values[~np.isnan(values)]
+    if variable.latent:
+        text = f"latent: {', '.join(map(str, variable.states))}"
+    elif variable.discrete:
+        counts = np.bincount(seen.astype(int), minlength=node.n_states).tolist()
+        between = " < " if variable.family == "ordinal" else ", "
+        text = _counts(dict(zip(variable.states, counts, strict=True)), between)
+    elif len(seen):
+        sd = seen.std(ddof=int(len(seen) > 1))
+        text = f"mean {seen.mean():.6g}, sd {sd:.4g}, from {seen.min():.6g} to {seen.max():.6g}"
+    else:
+        text = "none"
+    return {
+        "family": variable.family if variable.discrete else "gaussian (continuous)",
+        "pooling": node.pooling,
+        "missing": (len(values) - len(seen)) * (not variable.latent),
+        "parameters": node.n_parameters,
+        "values": text,
+    }

@@ -1,0 +1,238 @@
+"""The ``bayesbn`` command. Each subcommand is a thin layer over the Python interface."""
+
+import sys
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+import bayesbn as bbn
+from bayesbn.errors import BayesBNError, ConvergenceWarning, ModelError
+from bayesbn.presentation import arguments as arg
+
+app = Typer(
+    help="Fit, compare and query fully Bayesian networks.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"bayesbn {bbn.__version__}")
+        raise SystemExit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def check(model: arg.ModelFile, data: arg.DataFile) -> None:
+    """Show how the data are understood, without sampling."""
+    print(bbn.check(bbn.Network.from_toml(model), data))
+
+
+@app.command()
+def fit(
+    model: arg.ModelFile,
+    data: arg.DataFile,
+    output: Annotated[Path, Option("--output", "-o", metavar="FIT", help="Where to save the fit.")],
+    keep_data: Annotated[
+        bool, Option("--data/--no-data", help="Save the rows with the fit.")
+    ] = True,
+    draws: arg.Draws = 1000,
+    chains: arg.Chains = 4,
+    tune: arg.Tune = 300,
+    target_accept: arg.TargetAccept = None,
+    cores: arg.Cores = None,
+    seed: arg.Seed = None,
+    quiet: arg.Quiet = False,
+) -> None:
+    """Sample a network's posterior, save it, and print its summary."""
+    arg.check_output(output, model, data)
+    result = bbn.fit(
+        bbn.Network.from_toml(model),
+        data,
+        draws=draws,
+        chains=chains,
+        tune=tune,
+        target_accept=target_accept,
+        cores=cores,
+        random_seed=seed,
+        progressbar=not quiet,
+    )
+    result.save(output, data=keep_data)
+    whole = dict.fromkeys(["ess_bulk", "ess_tail"], "{:.0f}".format) | {"r_hat": "{:.3f}".format}
+    print(result.summary().to_string(float_format="{:.4g}".format, formatters=whole))
+    print(f"\n{result}\nSaved to {output}.")
+
+
+@app.command()
+def compare(
+    data: arg.DataFile,
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="TOML model files.")],
+    report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
+    criterion: Annotated[
+        str, Option(help="loo, waic, kfold, or logo (leave one group out).")
+    ] = "loo",
+    target: Annotated[str | None, Option(help="Score this node given the rest of its row.")] = None,
+    folds: Annotated[int, Option(help="The number of folds for kfold.")] = 10,
+    refit: Annotated[bool, Option("--refit", help="Refit rows with a high Pareto k.")] = False,
+    draws: arg.Draws = 1000,
+    chains: arg.Chains = 4,
+    tune: arg.Tune = 300,
+    target_accept: arg.TargetAccept = None,
+    cores: arg.Cores = None,
+    seed: arg.Seed = None,
+    quiet: arg.Quiet = False,
+) -> None:
+    """Fit several networks to the same data, and say which predicts best."""
+    arg.check_output(report, data, *models)
+    stems = [path.stem for path in models]
+    names = stems if len(set(stems)) == len(stems) else list(map(str, models))
+    networks = {name: bbn.Network.from_toml(path) for name, path in zip(names, models, strict=True)}
+    sampler = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
+    scoring = {"criterion": criterion, "target": target, "folds": folds, "refit": refit}
+    _compare(networks, data, report, seed, quiet, sampler | {"cores": cores}, scoring)
+
+
+@app.command()
+def demo(
+    report: Annotated[Path, Option(help="Where to write the report.")] = Path("report.html"),
+    seed: arg.Seed = 1,
+    quiet: arg.Quiet = False,
+) -> None:
+    """Compare three networks on the OPT trial, and write a report."""
+    from bayesbn.datasets import load_opt, opt_networks
+
+    arg.check_output(report)
+    print("The OPT trial (Michalowicz et al. 2006): 823 women in four clinics, with gaps.")
+    _compare(opt_networks(), load_opt(), report, seed, quiet, {}, {"criterion": "loo"})
+
+
+def _compare(
+    networks: Mapping[str, Any],
+    data: Any,
+    report: Path | None,
+    seed: int | None,
+    quiet: bool,
+    sampler: Mapping[str, Any],
+    scoring: Mapping[str, Any],
+) -> None:
+    from bayesbn.comparison.preflight import check_comparison
+
+    check_comparison(networks, data, **scoring)
+    fits = {}
+    for name, network in networks.items():
+        print(f"Fitting {name}", flush=True)
+        # The verdict is printed here, and again in the comparison.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fits[name] = bbn.fit(network, data, random_seed=seed, progressbar=not quiet, **sampler)
+        print(f"  {fits[name].verdict}", flush=True)
+    comparison = bbn.compare(fits, random_seed=seed, progressbar=not quiet, **scoring)
+    print(f"\n{comparison}", flush=True)
+    if report is not None:
+        comparison.report(report)
+        print(f"\nWrote {report}.")
+
+
+def _open(path: Path) -> Any:
+    return bbn.read_bif(path) if ".bif" in map(str.lower, path.suffixes[-2:]) else bbn.load(path)
+
+
+def _group(group: str | None, new_group: bool) -> Any:
+    if new_group and group is not None:
+        raise ModelError("Give either --group or --new-group.")
+    return bbn.NEW_GROUP if new_group else group
+
+
+@app.command()
+def query(
+    fit: arg.FitFile,
+    target: Annotated[
+        list[str], Argument(metavar="TARGET...", help="One node, or several jointly.")
+    ],
+    evidence: Annotated[
+        list[str] | None,
+        Option(
+            "--evidence", "-e", metavar="NODE=VALUE", help="An observed value. Repeat for more."
+        ),
+    ] = None,
+    do: Annotated[
+        list[str] | None, Option(metavar="NODE=VALUE", help="An intervention. Repeat for more.")
+    ] = None,
+    group: arg.Group = None,
+    new_group: arg.NewGroup = False,
+    predictive: Annotated[
+        bool, Option("--predictive", help="A continuous target's values, not their mean.")
+    ] = False,
+    seed: arg.Seed = None,
+) -> None:
+    """Print the posterior of P(TARGET | interventions, evidence)."""
+    model = _open(fit)
+    seen = arg.assignments("--evidence", evidence, model.network.names)
+    forced = arg.assignments("--do", do, model.network.names)
+    where = _group(group, new_group)
+    print(model.query(target, seen, forced, where, predictive=predictive, random_seed=seed))
+
+
+@app.command()
+def predict(
+    fit: arg.FitFile,
+    data: arg.DataFile,
+    target: Annotated[str, Argument(metavar="TARGET", help="The node to predict.")],
+    output: arg.TableFile = None,
+    group: arg.Group = None,
+    new_group: arg.NewGroup = False,
+) -> None:
+    """Predict TARGET for each row of DATA from the row's other cells."""
+    from bayesbn.presentation.tables import check_table_path, write_table
+
+    arg.check_output(output, fit, data)
+    check_table_path(output)
+    write_table(_open(fit).predict(data, target, group=_group(group, new_group)), output)
+
+
+@app.command()
+def impute(
+    fit: arg.FitFile,
+    data: Annotated[
+        Path | None, Argument(metavar="[DATA]", help="By default, the fitted rows.")
+    ] = None,
+    output: arg.TableFile = None,
+    m: Annotated[int, Option("-m", "--m", help="The number of completed tables.")] = 20,
+    seed: arg.Seed = None,
+) -> None:
+    """Write completed copies of DATA one below the other, numbered in a first column."""
+    import pandas as pd
+
+    from bayesbn.presentation.tables import check_table_path, write_table
+
+    arg.check_output(output, fit, data or fit)
+    check_table_path(output)
+    tables, column = _open(fit).impute(data, m, random_seed=seed), "imputation"
+    while column in tables[0]:
+        column += "_"
+    stacked = pd.concat(tables, keys=range(1, m + 1), names=[column])
+    write_table(stacked.reset_index(level=0), output)
+
+
+def main() -> None:
+    """Run the command, with one message and no traceback for whatever the user can cause."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        app()
+    except BayesBNError as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory. Take fewer draws or rows, or simplify the model.")
