@@ -1,5 +1,6 @@
 """Pictures of answers and of a node's table."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -68,6 +69,9 @@ def plot_answer(answer: Answer | Mapping[Any, Answer], *, ci_prob: float = CI_PR
     lines = dict.fromkeys(key for table in series.values() for key in table.index)
     figures.require_room(len(lines) * len(series), "intervals", "Pick states with answer[state].")
 
+    words = [_words(key) for key in lines]
+    combined = any(one.draws.attrs.get("combined") for one in answers.values())
+
     height = 1.0 + len(lines) * (0.2 + 0.11 * len(series)) + 0.35 * (len(series) > 1)
     figure, position = figures.new_figure(7, height), {key: i for i, key in enumerate(lines)}
     (axes,), handles = figures.panels(figure), {}
@@ -78,14 +82,15 @@ def plot_answer(answer: Answer | Mapping[Any, Answer], *, ci_prob: float = CI_PR
     if len(series) > 1:
         figures.stripe(axes, len(lines))
         figures.legend(figure, handles)
-    figures.name_lines(axes, map(_words, lines), 36, 2)
-    if len(labels := {one.label for one in answers.values()}) == 1 and labels != set(lines):
-        figures.title(axes, labels.pop(), 56)
+    labels = {one.label for one in answers.values()}
+    figures.name_lines(axes, [""] if set(lines) == labels and len(lines) == 1 else words, 36, 2)
+    if len(labels) > 1:
+        # Answers about one target differ only in what is given.
+        labels = {re.sub(r" \| .*\)(?=(\[.*])?$)", " | …)", label) for label in labels}
+    if len(labels) == 1 and not (len(answers) > 1 and combined):
+        figures.heading(figure, labels.pop())
     ends = np.concatenate([table.to_numpy()[:, 2:] for table in series.values()])
-    probability = all(
-        one.label.startswith("P(") and not one.draws.attrs.get("combined")
-        for one in answers.values()
-    )
+    probability = not combined and all(one.label.startswith("P(") for one in answers.values())
     _finish(axes, ends.min(), ends.max(), probability)
     n_draws = max(one.draws.sizes["chain"] * one.draws.sizes["draw"] for one in answers.values())
     axes.set_xlabel(_what_is_shown(n_draws, ci_prob))
@@ -142,10 +147,12 @@ def plot_table(
 
     columns = len(states) if len(states) <= 5 else 4
     labels = [", ".join(figures.wrapped(state, 18, 1) for state in line) for line in lines]
+    named = [", ".join(f"{n}={s}" for n, s in zip(names, line, strict=True)) for line in lines]
+    labels = named if max(map(len, named)) <= 40 else labels
     margin = 0.07 * min(max(map(len, labels)), 60)
     height = (0.75 + len(lines) * (0.17 + 0.08 * n_groups)) * -(-len(states) // columns)
     figure = figures.new_figure(
-        margin + max(5, 0.6 + 1.7 * columns), height + 0.6 + 0.45 * (n_groups > 1)
+        margin + max(5.5, 0.6 + 1.7 * columns), height + 0.6 + 0.45 * (n_groups > 1)
     )
     grid, handles = figures.panels(figure, len(states), columns, sharey=True), {}
     for axes, (code, state) in zip(grid, states, strict=True):
@@ -156,7 +163,7 @@ def plot_table(
         figures.name_lines(axes, labels, 60)
         ends = values[:, :, [code for code, _ in states], 2:]
         _finish(axes, ends.min(), ends.max(), variable.discrete)
-        if variable.discrete:
+        if len(states) > 1:
             figures.title(axes, state, 60 // columns if columns < 3 else 20)
     if n_groups > 1:
         key = dict(zip(model.groups, handles.values(), strict=True))
@@ -167,7 +174,10 @@ def plot_table(
         given.append(f"{parent.name}={table.index.unique(parent.name)[0]:.4g}")
     if group is not None:
         given.append(f"{model.network.group}={'new' if group is NEW_GROUP else group}")
-    heading = f"{'P' if variable.discrete else 'E'}({node}{' | ' * bool(given)}{', '.join(given)})"
+    target = f"{node}={states[0][1]}" if variable.discrete and len(states) == 1 else node
+    heading = (
+        f"{'P' if variable.discrete else 'E'}({target}{' | ' * bool(given)}{', '.join(given)})"
+    )
     if model.joint.n_draws > 1:
         heading += f": {_what_is_shown(model.joint.n_draws, ci_prob).lower()}"
     figures.heading(figure, heading)

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
 from bayesbn.arrays import Array
@@ -19,7 +20,7 @@ from bayesbn.posterior.summary import describe_draws
 INK, GREY, FAINT, BLUE, RED = "#1f2933", "#7b8794", "#e4e7eb", "#0072b2", "#d55e00"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = (BLUE, "#e69f00", "#009e73", "#cc79a7", RED, "#56b4e9", INK)
-_MARKERS = "osD^v"
+_MARKERS, _STEPS = "osD^v", (1, 2, 5, 10)
 MOST_LINES = 300
 
 
@@ -32,9 +33,12 @@ class Plot(Figure):
         return image.getvalue(), {"width": round(96 * self.get_figwidth())}
 
 
-def new_figure(width: float, height: float, layout: Any = "constrained") -> Figure:
-    """Start a figure of a size in inches."""
-    figure = Plot(figsize=(width, height), layout=layout, facecolor="white")
+def new_figure(width: float, height: float, arranged: bool = True) -> Figure:
+    """Start a figure of a size in inches, which arranges its panels unless told otherwise."""
+    figure = Plot(figsize=(width, height), facecolor="white")
+    figure.set_layout_engine(
+        ConstrainedLayoutEngine(w_pad=0.07, h_pad=0.06) if arranged else "none"
+    )
     FigureCanvasAgg(figure)
     return figure
 
@@ -49,8 +53,9 @@ def panels(figure: Figure, count: int = 1, columns: int = 1, **sharing: Any) -> 
         axes.spines[["left", "bottom"]].set_color(GREY)
         axes.tick_params(color=GREY, labelcolor=INK, labelsize=8.5)
         axes.set(axisbelow=True, facecolor="white")
+        axes.xaxis.set_major_locator(MaxNLocator(4 if columns > 2 else "auto", steps=_STEPS))
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=_STEPS))
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
             axis.label.set(color=INK, fontsize=9)
             axis.get_offset_text().set_fontsize(8)
     return list(grid[:count])
@@ -78,7 +83,7 @@ def title(axes: Axes, label: object, width: int = 70) -> None:
 
 def heading(figure: Figure, label: object) -> None:
     """Put a label above all panels."""
-    figure.suptitle(plain(label, int(11.5 * figure.get_figwidth()), 3), fontsize=10, color=INK)
+    figure.suptitle(plain(label, int(12 * figure.get_figwidth()), 3), fontsize=10, color=INK)
 
 
 def name_lines(axes: Axes, labels: Iterable[object], width: int = 36, lines: int = 1) -> None:

@@ -54,7 +54,7 @@ class Layers:
             *(hstack([sign * shifts, nothing, -slack]) for sign in (1, -1)),
         ]
         bounds = [
-            [-(room[a] + room[b]) / 2 for a, b in beside],
+            np.array([-(room[a] + room[b]) / 2 for a, b in beside]),
             np.zeros(2 * len(steps)),
             np.full(2 * len(steps), 0.6 * room[:n_nodes].mean()),
         ]

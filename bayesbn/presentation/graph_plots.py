@@ -110,7 +110,7 @@ def plot_graph(network: Any) -> Figure:
     network = schema.resolved if schema is not None else getattr(network, "network", network)
     if not isinstance(network, Network):
         raise ModelError(f"plot_graph needs a Network or a fit, not a {type(network).__name__}.")
-    figure, names = new_figure(1, 1, layout="none"), network.names
+    figure, names = new_figure(1, 1, arranged=False), network.names
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     texts = [
@@ -202,9 +202,9 @@ def plot_arcs(arcs: Any) -> Figure:
         raise ModelError("The probabilities of arcs must be numbers between 0 and 1.")
     names = [plain(name, 24) for name in table.index]
     side = n * (0.38 if n <= 25 else 0.2) + 0.07 * max(map(len, names))
-    figure = new_figure(max(side, 2.2) + 1.6, max(side, 2.2) + 0.7)
+    figure = new_figure(max(side, 2.2) + 1.4, max(side, 2.2) + 0.6)
     (axes,) = panels(figure)
-    image = axes.imshow(values, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    image = axes.imshow(values, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     axes.set_xticks(range(n), names, rotation=50, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(n), names)
     axes.set(xlabel="Child", ylabel="Parent", facecolor="#d5d9de")

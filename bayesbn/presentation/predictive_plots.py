@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Table, Variable
@@ -84,7 +83,7 @@ def plot_predictive(
 
     columns = min(len(chosen), 3 if len(chosen) in (5, 6, 9) else 4)
     height = 0.6 + (1.75 if columns > 2 else 2.4) * -(-len(chosen) // columns)
-    figure, handles = figures.new_figure(min(9.5, 2 + 2.5 * columns), height), {}
+    figure, handles = figures.new_figure(min(9.5, 3 + 2.2 * columns), height), dict[str, Any]()
     simulated = f"{'Prior' if prior else 'Model'}: mean and {100 * ci_prob:g}% interval"
     for i, axes in enumerate(figures.panels(figure, len(chosen), columns)):
         node, variable = chosen[i], schema.variables[chosen[i]]
@@ -99,9 +98,8 @@ def plot_predictive(
             step = rows.resolution(column)
             handles |= _histogram(axes, values, seen, step, ci_prob, simulated)
         gaps = np.isnan(column).mean()
-        note = f" ({gaps:.0%} filled in)" if gaps >= 0.005 else ""
+        note = f" ({gaps:.0%} filled)" if gaps >= 0.005 else ""
         figures.title(axes, variable.name + note, 28 if columns > 3 else 84 // columns)
-        axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
         axes.set(ylim=(0, None), ylabel="Share of rows" if i % columns == 0 else "")
     figures.legend(figure, handles)
     return figure

@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import metadata
 from typing import Any
 
 import jinja2
@@ -14,7 +15,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-import bayesbn
 from bayesbn.comparison.ranking import CRITERIA, Ranking
 from bayesbn.errors import BayesBNError, ModelError
 from bayesbn.files import PathLike, check_writable, write_bytes
@@ -80,7 +80,7 @@ def _contents(comparison: Ranking) -> dict[str, Any]:
     grouped = max(fits.values(), key=lambda fit: len(fit.groups))
     several = len(fits) > 1
     return {
-        "version": bayesbn.__version__,
+        "version": metadata.version("bayesbn"),
         "comparison": comparison,
         "criterion": CRITERIA[comparison.criterion],
         "limits": {"r_hat": MOST_R_HAT, "ess": LEAST_ESS, "sensitivity": THRESHOLD},

@@ -149,7 +149,7 @@ def _own_estimates(fit: Draws, node: Regression, rng: np.random.Generator) -> Ar
     for code in np.unique(table.group[seen]):
         part = table.take(seen & (table.group == code))
         part.values[:] = fit.schema.standardise(part.values)
-        copies = 1 + (_COMPLETIONS - 1) * np.isnan(part.values).any()
+        copies = _COMPLETIONS if np.isnan(part.values).any() else 1
         values = np.concatenate(rows.completed(fit, part, rows.spaced_draws(fit, copies), rng))
         own_extras = rows.row_extras(node, extras, values, np.full(len(values), code))
         result[code] = _mode(node, means[code], own_extras, values, 1 / copies)
