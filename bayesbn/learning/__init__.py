@@ -1,0 +1,1 @@
+"""Learning a model from data: interaction orders, structure and arc probabilities."""

@@ -1,0 +1,87 @@
+"""Summing rows into the blocks that `bayesbn.learning.quadratic` integrates."""
+
+from math import exp
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.families import SPARE_ROWS, backward, forward
+from bayesbn.jit import kernel
+
+
+@kernel
+def cross_products(rows: Array, block_of: Array, n_blocks: int) -> Array:
+    """Give the (block, column, column) cross-products of the rows in each block."""
+    n = rows.shape[1]
+    out = np.zeros((n_blocks, n, n))
+    for row in range(len(rows)):
+        block = block_of[row]
+        for i in range(n):
+            for j in range(n):
+                out[block, i, j] += rows[row, i] * rows[row, j]
+    return out
+
+
+@kernel
+def expand(
+    code: int, design: Array, group: Array, counts: Array, theta: Array, n_predictors: int
+) -> tuple[float, Array, Array]:
+    """Give a discrete node's log-likelihood, and each group's gradient and Fisher information.
+
+    Parameters
+    ----------
+    design, group, counts
+        For each distinct point, its row of the design, its group and its count of each state.
+    theta
+        Shape (group, parameter): coefficients, predictor fastest, and then the log extras.
+    """
+    (n_groups, size), n_states, k = theta.shape, counts.shape[1], n_predictors
+    n_linear = design.shape[1] * k
+    n_local, extras = k + size - n_linear, np.exp(theta[:, n_linear:])
+    total, gradient, information = 0.0, np.zeros(theta.shape), np.zeros((n_groups, size, size))
+    eta, d_eta, d_extra = np.empty((k, 1)), np.empty((k, 1)), np.empty(size - n_linear)
+    cells, kept = np.empty((n_states, 1)), np.empty((n_states + SPARE_ROWS, 1))
+    state, slope, local = np.zeros((n_states, 1)), np.empty(n_local), np.empty((n_local, n_local))
+    pull, factor, source = np.empty(n_local), np.ones(size), np.empty(size, np.int64)
+    for i in range(size):
+        source[i] = i % k if i < n_linear else k + i - n_linear
+    for point in range(len(design)):
+        g, n_rows = group[point], 0.0
+        extra = extras[g]
+        for a in range(n_local):
+            pull[a] = 0.0
+            for b in range(n_local):
+                local[a, b] = 0.0
+        for p in range(k):
+            eta[p, 0] = 0.0
+            for column in range(design.shape[1]):
+                factor[column * k + p] = design[point, column]
+                eta[p, 0] += design[point, column] * theta[g, column * k + p]
+        forward(code, eta, extra, slope, cells, kept)
+        for s in range(n_states):
+            # The family's gradient for a single count is that state's score.
+            for e in range(len(extra)):
+                d_extra[e] = 0.0
+            state[s, 0] = 1.0
+            backward(code, state, extra, kept, d_eta, d_extra)
+            state[s, 0] = 0.0
+            for a in range(n_local):
+                slope[a] = d_eta[a, 0] if a < k else d_extra[a - k] * extra[a - k]
+            count, probability = counts[point, s], exp(cells[s, 0])
+            total += count * cells[s, 0]
+            n_rows += count
+            for a in range(n_local):
+                pull[a] += count * slope[a]
+                for b in range(n_local):
+                    local[a, b] += probability * slope[a] * slope[b]
+        for i in range(size):
+            if factor[i] != 0:
+                gradient[g, i] += factor[i] * pull[source[i]]
+                weight = n_rows * factor[i]
+                for j in range(i + 1):
+                    information[g, i, j] += weight * factor[j] * local[source[i], source[j]]
+    for g in range(n_groups):
+        for i in range(size):
+            for j in range(i):
+                information[g, j, i] = information[g, i, j]
+    return total, gradient, information

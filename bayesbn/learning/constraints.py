@@ -1,0 +1,91 @@
+"""What is known of the graph beforehand."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.data.schema import Schema
+from bayesbn.errors import ModelError, listing, require_count
+
+type Arcs = Iterable[tuple[str, str]]
+type Tiers = Iterable[str | Iterable[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    """The (parent, child) arcs that a graph may have and must have, and a limit on parents."""
+
+    allowed: Array
+    required: Array
+    max_parents: int
+
+    @classmethod
+    def of(
+        cls, schema: Schema, required: Arcs, forbidden: Arcs, tiers: Tiers, max_parents: int | None
+    ) -> "Constraints":
+        """Read a user's constraints, and refuse those that no graph meets."""
+        names = schema.network.names
+        if max_parents is not None:
+            require_count("max_parents", max_parents, least=0)
+        most = len(names) if max_parents is None else int(max_parents)
+        needed, barred = _arcs(schema, "required", required), _arcs(schema, "forbidden", forbidden)
+        tier = _tiers(schema, tiers)
+        backwards = tier[:, None] > tier
+        for clash, cause in (
+            (barred, "is forbidden too"),
+            (backwards, "points from a later tier to an earlier one"),
+        ):
+            for parent, child in np.argwhere(needed & clash):
+                raise ModelError(
+                    f"The required arc {names[parent]!r} -> {names[child]!r} {cause}. "
+                    "Drop one of the two constraints."
+                )
+        graph = nx.DiGraph(np.argwhere(needed).tolist())
+        if not nx.is_directed_acyclic_graph(graph):
+            cycle = [names[tail] for tail, _ in nx.find_cycle(graph)]
+            path = " -> ".join(map(repr, [*cycle, cycle[0]]))
+            raise ModelError(f"The required arcs form a cycle: {path}. Drop one of them.")
+        for child in np.flatnonzero(needed.sum(axis=0) > most):
+            parents = listing(names[p] for p in np.flatnonzero(needed[:, child]))
+            raise ModelError(
+                f"Node {names[child]!r} is required to have the parents {parents}, but "
+                f"max_parents is {most}. Raise it, or require fewer arcs."
+            )
+        return cls(~(barred | backwards | np.eye(len(names), dtype=bool)), needed, most)
+
+
+def _entries(setting: str, value: Any, example: str) -> list[Any]:
+    if isinstance(value, str) or not isinstance(value, Iterable | None):
+        raise ModelError(f"{setting} must be a list such as {example}, not {value!r}.")
+    return [] if value is None else list(value)
+
+
+def _node(schema: Schema, setting: str, name: object) -> int:
+    try:
+        return schema.node(name)
+    except ModelError as error:
+        raise ModelError(f"In {setting}: {error}") from None
+
+
+def _arcs(schema: Schema, setting: str, arcs: Arcs) -> Array:
+    matrix = np.zeros((len(schema.variables),) * 2, bool)
+    for arc in _entries(setting, arcs, "[('parent', 'child')]"):
+        if not isinstance(arc, tuple | list) or len(arc) != 2:
+            raise ModelError(f"Each {setting} arc must be a (parent, child) pair, not {arc!r}.")
+        matrix[_node(schema, setting, arc[0]), _node(schema, setting, arc[1])] = True
+    return matrix
+
+
+def _tiers(schema: Schema, tiers: Tiers) -> Array:
+    """Give each node's tier, or NaN, which is neither before nor after any."""
+    tier, example = np.full(len(schema.variables), np.nan), "[['age', 'sex'], ['disease']]"
+    for rank, members in enumerate(_entries("tiers", tiers, example)):
+        for name in [members] if isinstance(members, str) else _entries("tiers", members, example):
+            if tier[node := _node(schema, "tiers", name)] < rank:
+                raise ModelError(f"Node {name!r} is in two tiers. Keep it in one.")
+            tier[node] = rank
+    return tier

@@ -1,0 +1,114 @@
+"""Classes of graphs with the same independences, and the distance between two of them."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import pandas as pd
+
+from bayesbn.display import html_table
+from bayesbn.errors import ModelError, listing
+from bayesbn.spec.graph import GraphLike, parse_graph
+from bayesbn.spec.network import Network
+
+type Edges = tuple[tuple[str, str], ...]
+
+_UNDIRECTED = "a -- b: graphs with the same independences differ in the direction of this arc."
+
+
+@dataclass(frozen=True, repr=False)
+class CPDAG:
+    """The class of graphs that share one graph's conditional independences.
+
+    Attributes
+    ----------
+    nodes
+        All nodes, sorted.
+    directed
+        The ``(parent, child)`` arcs that every graph in the class has, sorted.
+    undirected
+        The pairs that are joined in every graph, but not in the same direction, sorted.
+    """
+
+    nodes: tuple[str, ...]
+    directed: Edges
+    undirected: Edges
+
+    def to_frame(self) -> pd.DataFrame:
+        """Tabulate the edges, with ``->`` or ``--`` between their ends."""
+        rows = [(a, "->", b) for a, b in self.directed] + [(a, "--", b) for a, b in self.undirected]
+        return pd.DataFrame(rows, columns=["from", "edge", "to"])
+
+    def _heading(self) -> str:
+        return (
+            f"CPDAG of {len(self.nodes)} nodes, with {len(self.directed)} directed and "
+            f"{len(self.undirected)} undirected edges"
+        )
+
+    def __repr__(self) -> str:
+        edges = [f"  {' '.join(row)}" for row in self.to_frame().to_numpy()]
+        return "\n".join([self._heading(), *edges, *[_UNDIRECTED] * bool(self.undirected)])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._heading(), self.to_frame(), _UNDIRECTED * bool(self.undirected))
+
+
+def cpdag(network: Network | CPDAG | GraphLike) -> CPDAG:
+    """Find which of a graph's directions its conditional independences decide.
+
+    Parameters
+    ----------
+    network
+        A `Network`, a graph in any form that `Network` takes, or anything with a ``network``,
+        such as a fit.
+
+    Examples
+    --------
+    >>> cpdag("[a][b|a][c|b]").undirected
+    (('a', 'b'), ('b', 'c'))
+    """
+    if isinstance(network, CPDAG):
+        return network
+    source = getattr(network, "network", network)
+    parents = source.parents if isinstance(source, Network) else parse_graph(source)
+    arcs = {(parent, child) for child, above in parents.items() for parent in above}
+    joined = arcs | {(child, parent) for parent, child in arcs}
+    directed = {
+        (parent, child)
+        for child, above in parents.items()
+        for pair in combinations(above, 2)
+        if pair not in joined
+        for parent in pair
+    }
+
+    def compelled(a: str, b: str) -> bool:
+        """Apply Meek's three rules, which can only ever confirm the graph's own direction."""
+        into = [c for c in parents[b] if (c, b) in directed]
+        beside = [c for c in into if (a, c) in joined and not {(a, c), (c, a)} & directed]
+        return (
+            any((c, a) in directed and (c, b) not in joined for c in parents[a])
+            or any((a, c) in directed for c in into)
+            or any(pair not in joined for pair in combinations(beside, 2))
+        )
+
+    while found := {arc for arc in arcs - directed if compelled(*arc)}:
+        directed |= found
+    undirected = sorted((min(arc), max(arc)) for arc in arcs - directed)
+    return CPDAG(tuple(sorted(parents)), tuple(sorted(directed)), tuple(undirected))
+
+
+def shd(a: Network | CPDAG | GraphLike, b: Network | CPDAG | GraphLike) -> int:
+    """Count the pairs of nodes whose edge differs between two CPDAGs.
+
+    This is the structural Hamming distance: 0 for graphs with the same independences.
+
+    Parameters
+    ----------
+    a, b
+        CPDAGs on the same nodes, or anything that `cpdag` takes.
+    """
+    first, second = cpdag(a), cpdag(b)
+    if lone := sorted(set(first.nodes) ^ set(second.nodes)):
+        raise ModelError(f"The graphs must have the same nodes, but only one has {listing(lone)}.")
+    different = set(first.directed) ^ set(second.directed)
+    different |= set(first.undirected) ^ set(second.undirected)
+    return len({frozenset(edge) for edge in different})

@@ -1,0 +1,185 @@
+"""Fitting one node to complete rows without sampling, for its score and its estimates."""
+
+from dataclasses import dataclass
+from functools import cache
+from math import log
+
+import numpy as np
+from scipy.special import betaln, logsumexp
+
+from bayesbn.arrays import Array
+from bayesbn.compiler import positive
+from bayesbn.data.regression import Regression
+from bayesbn.learning.blocks import expand
+from bayesbn.learning.scales import LOG_2PI, Scales, fit_scales, log_positive
+from bayesbn.spec.priors import Prior
+
+# The precision that stands in for no prior, so that a separated logit has a maximum.
+_FLAT = 1e-8
+# Added to each row's squared residual, so that a copy of a parent has a finite score.
+_LEAST_VARIANCE = 1e-10
+_GAIN_LEFT, _MOST_STEPS = 1e-5, 100
+_NO_COUNTS = np.zeros(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A node's score, and its parameters at the mode with the log-likelihood there.
+
+    Coefficients are shaped (group, predictor, column), and extras (unit, variant, extra).
+    """
+
+    score: float
+    log_likelihood: float
+    coefficients: Array
+    extras: Array
+
+
+@cache
+def _encode(prior: Prior) -> Array:
+    """Encode a positive prior, with its normaliser by quadrature on the log scale."""
+    code = np.append(positive.encode(prior), 0.0)
+    x, step = np.linspace(-60, 15, 30_001, retstep=True)
+    x += log(positive.typical(code[:5]))
+    code[5] = logsumexp([log_positive(point, code)[0] for point in x]) + log(step)
+    return code
+
+
+class LocalModel:
+    """One shape of regression, ready to be fitted to any columns of that shape.
+
+    Parameters
+    ----------
+    regression
+        The node's family, design, pooling and priors.
+    bayes
+        Whether the score is the marginal likelihood, or else BIC.
+    n_rows
+        The sample size in BIC's penalty.
+    """
+
+    def __init__(self, regression: Regression, bayes: bool, n_rows: int) -> None:
+        self.regression = node = regression
+        self.n_linear = node.n_predictors * node.design.width
+        self.size = self.n_linear + node.n_extras * node.family.discrete
+        mean, precision = np.zeros(self.size), np.full(self.size, _FLAT)
+        slots = np.full((node.n_random, node.n_random), -1)
+        np.fill_diagonal(slots, node.design.term_of[: node.n_random])
+        shapes = np.zeros(0)
+        if bayes:
+            means, sds = node.coefficient_prior
+            mean[: self.n_linear] = means.T.ravel()
+            precision[: self.n_linear] = np.repeat(sds**-2.0, node.n_predictors)
+            shapes = node.partial_shapes.astype(float)
+            self._constant = node.n_units * (
+                0.5 * np.log(precision[: self.n_linear]).sum()
+                + 0.5 * LOG_2PI * (self.size - self.n_linear)
+                - (betaln(shapes, shapes) + (2 * shapes - 1) * log(2)).sum()
+            )
+        else:
+            if node.correlated:
+                lower = np.tril_indices(node.n_random)
+                slots[lower] = np.arange(len(lower[0]))
+            n_parameters = node.n_units * node.n_free + slots.max(initial=-1) + 1
+            self._constant = -0.5 * log(n_rows) * n_parameters
+        rows = np.column_stack([np.eye(self.size), mean])
+        self._scales = Scales(
+            bayes,
+            node.n_predictors,
+            rows.T @ (precision[:, None] * rows),
+            slots,
+            node.design.offsets[node.design.term_of[: node.n_random]],
+            shapes,
+            _encode(node.extra_prior) if node.n_extras else np.zeros(6),
+            _encode(node.priors.group_sd),
+        )
+
+    def fit_gaussian(self, products: Array) -> Estimate | None:
+        """Fit to the (group, variant, column + 1, column + 1) cross-products of ``[X, y]``.
+
+        Returns None under BIC if some residual sd has too few rows for a maximum.
+        """
+        node, counts = self.regression, products[:, :, 0, 0]
+        by_unit = counts.reshape(node.n_units, -1, node.n_variants).sum(axis=1)
+        needed = node.design.width / node.n_variants + 0.99
+        if not self._scales.bayes and ((by_unit > 0) & (by_unit < needed)).any():
+            return None
+        products[:, :, -1, -1] += _LEAST_VARIANCE * counts
+        blocks = np.ascontiguousarray(
+            products.reshape(node.n_units, -1, *products.shape[1:]).transpose(0, 2, 3, 4, 1)
+        )
+        score, sds = self._constant, np.empty(by_unit.shape)
+        r = np.ones((node.n_units, self.size + 1, blocks.shape[-1]))
+        for unit in range(node.n_units):
+            value, sds[unit], coefficients = fit_scales(blocks[unit], by_unit[unit], self._scales)
+            score, r[unit, :-1] = score + value, -coefficients
+        squares = np.einsum("uvijg,uig,ujg->uv", blocks, r, r)
+        log_likelihood = -(0.5 * squares / sds**2 + by_unit * (np.log(sds) + 0.5 * LOG_2PI)).sum()
+        coefficients = -r[:, :-1].transpose(0, 2, 1).reshape(node.n_groups, 1, -1)
+        return Estimate(score, log_likelihood, coefficients, sds[..., None])
+
+    def fit_discrete(self, design: Array, group: Array, counts: Array) -> Estimate:
+        """Fit to distinct points, each with its design row, group and count of each state."""
+        node = self.regression
+        if node.n_units == 1:
+            fits = [self._score_steps(design, group, counts, node.n_groups)]
+        else:
+            members = (group == unit for unit in range(node.n_units))
+            fits = [self._score_steps(design[m], 0 * group[m], counts[m], 1) for m in members]
+        values, log_likelihoods, thetas = zip(*fits, strict=True)
+        theta = np.concatenate(thetas)
+        shape = (node.n_groups, node.design.width, node.n_predictors)
+        return Estimate(
+            self._constant + sum(values),
+            sum(log_likelihoods),
+            theta[:, : self.n_linear].reshape(shape).swapaxes(1, 2),
+            np.exp(theta[: node.n_units, None, self.n_linear :]),
+        )
+
+    def _score_steps(
+        self, design: Array, group: Array, counts: Array, n_groups: int
+    ) -> tuple[float, float, Array]:
+        """Run Fisher scoring, with each step the exact solution of the quadratic model.
+
+        At the fixed point, that model's integral is Laplace's approximation.
+        """
+        node, scales = self.regression, self._scales
+
+        def expansion(theta: Array) -> tuple[float, float, Array, Array]:
+            log_likelihood, gradient, information = expand(
+                node.family.code, design, group, counts, theta, node.n_predictors
+            )
+            height = log_likelihood
+            for i in range(self.n_linear, self.size * scales.bayes):
+                density, slope, curvature = log_positive(theta[0, i], scales.extra_prior)
+                height += density
+                gradient[0, i] += slope
+                information[0, i, i] += curvature
+            return log_likelihood, height, gradient, information
+
+        theta = np.zeros((n_groups, self.size))
+        theta[:, self.n_linear :] = log(3 / node.n_states)
+        log_likelihood, height, gradient, information = expansion(theta)
+        blocks = np.zeros((1, self.size + 1, self.size + 1, n_groups))
+        for _ in range(_MOST_STEPS):
+            linear = gradient + (information @ theta[:, :, None])[:, :, 0]
+            blocks[0, :-1, :-1] = information.transpose(1, 2, 0)
+            blocks[0, :-1, -1] = blocks[0, -1, :-1] = linear.T
+            blocks[0, -1, -1] = ((linear + gradient) * theta).sum(axis=1)
+            value, _, target = fit_scales(blocks, _NO_COUNTS, scales)
+            value, step = value + height, target.T - theta
+            bend = np.einsum("gi,gij,gj->", step, information, step)
+            if bend < _GAIN_LEFT:
+                break
+            slope, rate = (gradient * step).sum(), min(1.0, 20 / np.abs(step).max())
+            for _ in range(30):
+                trial = expansion(theta + rate * step)
+                # The quadratic model gains at least rate * bend / 2, so this is an ascent.
+                if trial[1] - height - rate * (slope - 0.5 * rate * bend) > -0.4 * rate * bend:
+                    break
+                rate /= 2
+            else:
+                break
+            theta = theta + rate * step
+            log_likelihood, height, gradient, information = trial
+        return value, log_likelihood, theta

@@ -1,0 +1,155 @@
+"""Structural EM: searching rows with gaps by completing them from the graph found so far.
+
+Rows completed from a graph agree with that graph. They understate the gain from an arc that it
+lacks, and overstate the gain from one that it has. So rows are completed from a graph that also
+has each node's most promising further parent, and at the end each weak arc has to raise the
+score of the observed cells themselves.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.errors import LimitError
+from bayesbn.integration.cases import Cases
+from bayesbn.integration.joint import Joint
+from bayesbn.integration.marginal import Marginal
+from bayesbn.learning.climbing import Climber, legal_moves, to_arcs, toggled
+from bayesbn.learning.constraints import Constraints
+from bayesbn.learning.problem import Problem
+from bayesbn.learning.scores import Graph, Scorer
+from bayesbn.posterior.sampling import complete_rows
+from bayesbn.progress import Report
+
+_MOST_ROUNDS, _STABLE_ROUNDS, _SETTLING_STEPS = 15, 3, 4
+# An arc's gain in log-likelihood, as a multiple of its penalty, above which it is promising and
+# below which it is weak. With half of all cells missing, completion distorts gains about so much.
+_PROMISING, _WEAK = 0.25, 4.0
+_MOST_CELLS = 100_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Completed:
+    """Completions of the rows, shaped (completion, row, node), and the scores on them."""
+
+    values: Array
+    scorer: Scorer
+
+
+class Imputer:
+    """Completes a problem's rows, always with the same random numbers, so that EM settles."""
+
+    def __init__(self, problem: Problem, imputations: int, rng: np.random.Generator) -> None:
+        self.problem, self._models, self._rows = problem, problem.models(), problem.rows()
+        self._imputations, self._seed = imputations, int(rng.integers(2**63))
+        if self._rows.values.size * imputations > _MOST_CELLS:
+            raise LimitError(
+                f"{imputations} completions of the rows would hold over {_MOST_CELLS:,} cells. "
+                "Lower imputations, or use a sample of the rows."
+            )
+
+    def first(self) -> Completed:
+        """Fill each gap with one of its column's observed values."""
+        rng = np.random.default_rng(self._seed)
+        values = np.tile(self._rows.values, (self._imputations, 1, 1))
+        for node, column in enumerate(self._rows.values.T):
+            gaps = np.isnan(column)
+            seen = np.zeros(1) if gaps.all() else column[~gaps]
+            values[:, gaps, node] = rng.choice(seen, (self._imputations, gaps.sum()))
+        return Completed(values, self.problem.scorer(self._models, values))
+
+    def step(self, completed: Completed, graph: Graph) -> Completed:
+        """Estimate a graph's parameters, and complete the rows from them."""
+        joint = completed.scorer.mode(graph)[1].take(np.zeros(self._imputations, int))
+        values = complete_rows(joint, self._rows, np.random.default_rng(self._seed))
+        return Completed(values, self.problem.scorer(self._models, values))
+
+    def widened_step(self, completed: Completed, graph: Graph) -> Completed:
+        """Take a step with the promising arcs added, unless that is too much to sum over."""
+        try:
+            return self.step(completed, _widened(completed.scorer, graph))
+        except LimitError:
+            return self.step(completed, graph)
+
+    def settle(self, completed: Completed, graph: Graph) -> tuple[Completed, float]:
+        """Run EM on one graph, and give its score on the observed cells.
+
+        That is the completed rows' score, with their log-likelihood at the mode exchanged for
+        that of the observed cells (Cheeseman and Stutz's approximation).
+        """
+        for _ in range(_SETTLING_STEPS):
+            completed = self.step(completed, graph)
+        _, joint, log_likelihood = completed.scorer.mode(graph)
+        return completed, completed.scorer.total(graph) - log_likelihood + self._observed(joint)
+
+    def _observed(self, joint: Joint) -> float:
+        units = ~np.isnan(self._rows.values) @ np.log(self.problem.schema.scales)
+        log_prob = Marginal(joint, Cases.of(joint.structure, self._rows)).log_prob()
+        return float(log_prob.sum() - units.sum())
+
+
+def _strength(scorer: Scorer, child: int, parents: tuple[int, ...], parent: int) -> float:
+    """Give an arc's gain in log-likelihood, as a multiple of the penalty that it brings."""
+    fewer, more = sorted([parents, toggled(parents, parent)], key=len)
+    (before, fit_before), (after, fit_after) = (
+        max(scorer.options(child, p)) for p in (fewer, more)
+    )
+    if not np.isfinite(after):
+        return -np.inf
+    return 1 + (after - before) / max((fit_after - after) - (fit_before - before), 1.0)
+
+
+def _widened(scorer: Scorer, graph: Graph) -> Graph:
+    """Give each node its most promising further parent. Constraints do not bind imputation."""
+    n, arcs, wide = len(graph), to_arcs(graph), list(graph)
+    free = Constraints(~np.eye(n, dtype=bool), np.zeros((n, n), bool), n)
+    strengths = sorted(
+        (-_strength(scorer, child, graph[child], parent), parent, child)
+        for parent, child in np.argwhere(legal_moves(arcs, free)[0] & ~arcs).tolist()
+    )
+    for strength, parent, child in strengths:
+        if -strength < _PROMISING:
+            break
+        if wide[child] == graph[child] and legal_moves(arcs, free)[0, parent, child]:
+            wide[child], arcs[parent, child] = toggled(graph[child], parent), True
+    return tuple(wide)
+
+
+def structural_em(
+    imputer: Imputer, climber: Climber, rng: np.random.Generator, report: Report
+) -> tuple[Completed, list[Graph]]:
+    """Alternate completing and climbing. Give the last completions and their summits."""
+    completed = imputer.first()
+    graph, stable = imputer.problem.start(completed.scorer), 0
+    start = graph
+    for done in range(_MOST_ROUNDS):
+        report(done / _MOST_ROUNDS, f"round {done + 1}")
+        scorer = completed.scorer
+        found = climber.climb(scorer, graph if np.isfinite(scorer.total(graph)) else start)
+        # Early completions are too noisy, and arcs that made up for that can trap a climb.
+        if stable == 1 or done == _MOST_ROUNDS // 2:
+            found = climber.search(scorer, found, rng, lambda done, remark: None)[0]
+        graph, stable = found, (stable + 1) * (found == graph)
+        completed = imputer.widened_step(imputer.widened_step(completed, graph), graph)
+        if stable >= _STABLE_ROUNDS:
+            break
+    start = graph if np.isfinite(completed.scorer.total(graph)) else start
+    return completed, climber.search(completed.scorer, start, rng, report)
+
+
+def prune(
+    imputer: Imputer, completed: Completed, graph: Graph, report: Report
+) -> tuple[Completed, Graph, float]:
+    """Remove the weak arcs that the observed cells do not support, and give the score."""
+    completed, score = imputer.settle(completed, graph)
+    optional = np.argwhere(to_arcs(graph) & ~imputer.problem.constraints.required).tolist()
+    arcs = sorted((_strength(completed.scorer, c, graph[c], p), p, c) for p, c in optional)
+    weak = [(parent, child) for strength, parent, child in arcs if strength < _WEAK]
+    for done, (parent, child) in enumerate(weak):
+        report(done / len(weak), f"{done} of {len(weak)}")
+        smaller = (*graph[:child], toggled(graph[child], parent), *graph[child + 1 :])
+        trial, trial_score = imputer.settle(completed, smaller)
+        if trial_score > score:
+            completed, graph, score = trial, smaller, trial_score
+    return completed, graph, score

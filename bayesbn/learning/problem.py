@@ -1,0 +1,131 @@
+"""The data, settings and constraints of a search, read and checked once."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.data.encode import learn_from_sheet
+from bayesbn.data.schema import Schema, Table
+from bayesbn.data.source import Data, open_sheet
+from bayesbn.errors import DataError, LimitError, ModelError, listing, require_choice, suggestion
+from bayesbn.learning.climbing import to_graph
+from bayesbn.learning.constraints import Arcs, Constraints, Tiers
+from bayesbn.learning.scores import MOST_PARAMETERS, SCORES, Graph, Models, Scorer
+from bayesbn.spec.network import Network
+from bayesbn.spec.node import POOLINGS
+from bayesbn.spec.priors import Priors
+
+type Kinds = Mapping[str, Any] | Iterable[str] | None
+
+_MOST_NODES = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What to learn a graph for. Nodes are sorted by name, so column order changes nothing."""
+
+    schema: Schema
+    table: Table
+    constraints: Constraints
+    score: str
+    choose_pooling: bool
+
+    def models(self) -> Models:
+        """Prepare the local models. Rows with nothing observed add nothing to BIC's penalty."""
+        return Models(self.schema, self.score, len(self.rows()), self.choose_pooling)
+
+    def rows(self) -> Table:
+        """Give the standardised rows that have an observed cell; the others have likelihood 1."""
+        table = self.table.take(~np.isnan(self.table.values).all(axis=1))
+        if not len(table):
+            raise DataError("Every cell of the data is missing, so there is nothing to learn.")
+        return replace(table, values=self.schema.standardise(table.values))
+
+    def scorer(self, models: Models, completions: Array) -> Scorer:
+        """Score on completions of `rows`."""
+        rows = self.rows()
+        return Scorer(models, completions, rows.group, (~np.isnan(rows.values)).sum(axis=0))
+
+    def start(self, scorer: Scorer) -> Graph:
+        """Give the graph of the required arcs, and refuse if it has no score."""
+        graph = to_graph(self.constraints.required)
+        for node, parents in enumerate(graph):
+            if not np.isfinite(scorer.local(node, parents)):
+                raise LimitError(
+                    f"Node {self.schema.network.names[node]!r} cannot be scored even with only "
+                    f"its {len(parents)} required parents: it has over {MOST_PARAMETERS} "
+                    "parameters or, under BIC, too few rows for a residual sd in some group or "
+                    "combination of parents. Simplify it, pool more, or use score='marginal'."
+                )
+        return graph
+
+
+def read_problem(
+    data: Data,
+    *,
+    columns: Iterable[str] | None = None,
+    ordinal: Kinds = None,
+    continuous: Kinds = None,
+    nominal: Kinds = None,
+    group: str | None = None,
+    pooling: str | None = None,
+    random: str = "slopes",
+    interactions: int | str = 1,
+    priors: Priors | Mapping[str, Any] | None = None,
+    frequency: str | None = None,
+    score: str = "marginal",
+    required: Arcs = (),
+    forbidden: Arcs = (),
+    tiers: Tiers = (),
+    max_parents: int | None = None,
+    **unknown: Any,
+) -> Problem:
+    """Read the arguments that `learn_structure` documents."""
+    for key in unknown:
+        known = list(inspect.signature(read_problem).parameters)[1:-1]
+        raise ModelError(f"There is no setting {key!r}. {suggestion(key, known)}")
+    require_choice("score", score, SCORES)
+    require_choice("pooling", pooling, (None, *POOLINGS, "auto"))
+    if interactions == "auto":
+        raise ModelError(
+            "A search needs a fixed order of interactions or 'saturated'. Afterwards, use "
+            "network.replace(interactions='auto') or select_interactions."
+        )
+    if pooling == "auto" and group is None:
+        raise ModelError("pooling='auto' decides where groups differ, so it needs a group column.")
+    if isinstance(columns, str) or not isinstance(columns, Iterable | None):
+        raise ModelError(f"columns must be a list of the nodes' names, not {columns!r}.")
+    extra = [name for name in (group, frequency) if name is not None]
+    names = [] if columns is None else list(columns)
+    if columns is None:
+        names = list(open_sheet(data, [], extra, group=group).frame.columns)
+    if odd := [name for name in names if not isinstance(name, str) or not name.strip()]:
+        raise DataError(
+            f"Nodes need names that are text, unlike {listing(odd)}. Rename those columns, or "
+            "choose others with columns=[...]."
+        )
+    names = sorted(set(names).difference(extra))
+    if len(names) > _MOST_NODES:
+        raise LimitError(
+            f"A search takes at most {_MOST_NODES} nodes, not {len(names):,}. "
+            "Choose some with columns=[...]."
+        )
+    network = Network(
+        names,
+        ordinal=ordinal,
+        continuous=continuous,
+        nominal=nominal,
+        interactions=interactions,
+        group=group,
+        pooling=None if pooling == "auto" else pooling,
+        random=random,
+        priors=priors,
+        frequency=frequency,
+    )
+    schema, table = learn_from_sheet(network, open_sheet(data, names + extra, group=group))
+    constraints = Constraints.of(schema, required, forbidden, tiers, max_parents)
+    return Problem(schema, table, constraints, score, pooling == "auto")

@@ -1,0 +1,184 @@
+"""Integrating coefficients and group effects out of a quadratic log-likelihood.
+
+A *block* ``S`` stands for the log-likelihood ``-r' S r / 2`` of one group's coefficients ``c``,
+with ``r = (-c, 1)``. That is exact for a Gaussian node, where ``S`` is the cross-product of
+``[X, y]``, and Laplace's approximation for a discrete one. The leading coefficients of group
+``g`` deviate from the shared ones by ``loading @ u_g``, with standard normal ``u_g``. Groups run
+along the last axis, so that the small matrix products vectorise over them.
+"""
+
+from math import log
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.jit import kernel
+
+
+@kernel
+def _each(a: Array, b: Array, transpose: bool) -> Array:
+    """Multiply ``a`` by the leading rows of ``b``, or by its transpose, group by group."""
+    n_columns = b.shape[0] if transpose else b.shape[1]
+    out = np.zeros((a.shape[0], n_columns, a.shape[2]))
+    for i in range(a.shape[0]):
+        for j in range(n_columns):
+            for k in range(a.shape[1]):
+                row, column = (j, k) if transpose else (k, j)
+                for g in range(a.shape[2]):
+                    out[i, j, g] += a[i, k, g] * b[row, column, g]
+    return out
+
+
+@kernel
+def _left(matrix: Array, b: Array) -> Array:
+    """Multiply one matrix by the leading rows of every group's."""
+    size = b.shape[1] * b.shape[2]
+    out, flat = np.zeros((len(matrix), size)), b.reshape(len(b), size)
+    for i in range(matrix.shape[0]):
+        for k in range(matrix.shape[1]):
+            entry = matrix[i, k]
+            if entry != 0:
+                for j in range(size):
+                    out[i, j] += entry * flat[k, j]
+    return out.reshape(len(matrix), b.shape[1], b.shape[2])
+
+
+@kernel
+def _flip(a: Array, n_columns: int) -> Array:
+    """Transpose the leading columns of every group's matrix."""
+    out = np.empty((n_columns, a.shape[0], a.shape[2]))
+    for i in range(a.shape[0]):
+        for j in range(n_columns):
+            for g in range(a.shape[2]):
+                out[j, i, g] = a[i, j, g]
+    return out
+
+
+@kernel
+def _invert_each(m: Array) -> float:
+    """Invert positive definite matrices in place, and sum their log-determinants."""
+    n, total, factor = len(m), 0.0, np.empty(m.shape[2])
+    for k in range(n):
+        for g in range(len(factor)):
+            total += log(m[k, k, g])
+            factor[g], m[k, k, g] = 1.0 / m[k, k, g], 1.0
+        for j in range(n):
+            for g in range(len(factor)):
+                m[k, j, g] *= factor[g]
+        for i in range(n):
+            if i != k:
+                for g in range(len(factor)):
+                    factor[g], m[i, k, g] = m[i, k, g], 0.0
+                for j in range(n):
+                    for g in range(len(factor)):
+                        m[i, j, g] -= factor[g] * m[k, j, g]
+    return total
+
+
+@kernel
+def _sweep(m: Array) -> float:
+    """Turn a block into the inverse, the solution (last column) and the residual (corner).
+
+    Returns the log-determinant. A column that the earlier ones determine gets coefficient 0.
+    """
+    n, total, least = len(m), 0.0, 1e-13 * np.diag(m)
+    for k in range(n - 1):
+        row = m[k].copy()
+        pivot, row[k] = row[k], 1.0
+        if pivot <= least[k]:
+            m[k], m[:, k] = 0.0, 0.0
+            continue
+        total += log(pivot)
+        for i in range(n):
+            factor, m[i, k] = m[i, k] / pivot, 0.0
+            for j in range(n):
+                m[i, j] -= factor * row[j]
+        for j in range(n):
+            m[k, j] = row[j] / pivot
+    return total
+
+
+@kernel
+def integrate(
+    blocks: Array, weights: Array, loading: Array, prior: Array, bayes: bool
+) -> tuple[float, Array, Array, Array]:
+    """Integrate out group effects, and integrate (``bayes``) or maximise over the rest.
+
+    Parameters
+    ----------
+    blocks
+        Shape (variant, coefficient + 1, coefficient + 1, group).
+    weights
+        What multiplies each variant's blocks: its residual precision.
+    prior
+        The block of the shared coefficients' prior.
+
+    Returns
+    -------
+    value
+        The log of the integral, without normalising constants of prior and residuals.
+    squares
+        Each variant's expected ``r' S r``: minus twice the derivative in its weight.
+    d_loading
+        The derivative in the loading.
+    coefficients
+        The (coefficient, group) mode.
+    """
+    n_variants, n, _, n_groups = blocks.shape
+    q, across = len(loading), loading.T.copy()
+    total = _left(weights.reshape(1, -1), blocks.reshape(n_variants, n * n, n_groups))
+    total = total.reshape(n, n, n_groups)
+    cross = _left(across, total)
+    spread = _left(across, _flip(cross, q))
+    for i in range(q):
+        for g in range(n_groups):
+            spread[i, i, g] += 1.0
+    log_det = _invert_each(spread)
+    # Given the shared coefficients, u_g has mean gain @ r and covariance spread.
+    gain = _each(spread, cross, False)
+    rest = _each(_flip(cross, n), gain, False)
+    top = prior.copy()
+    for i in range(n):
+        for j in range(n):
+            for g in range(n_groups):
+                rest[i, j, g] = total[i, j, g] - rest[i, j, g]
+                top[i, j] += rest[i, j, g]
+    log_det += _sweep(top) * bayes
+
+    r, moments = -top[:, n - 1], np.empty((n, n))
+    r[n - 1] = 1.0
+    for i in range(n):
+        for j in range(n):
+            moments[i, j] = r[i] * r[j] + (top[i, j] if bayes and max(i, j) < n - 1 else 0.0)
+    gain_flipped = _flip(gain, n)
+    r_u = _left(moments, gain_flipped)
+    pull, d_loading = _each(rest[:q], r_u, False), np.zeros((q, q))
+    for i in range(q):
+        for j in range(q):
+            for g in range(n_groups):
+                d_loading[i, j] += pull[i, j, g] - gain[j, i, g]
+
+    effect_r = _left(loading, _flip(r_u, q))
+    effect_effect = _left(loading, _flip(_left(loading, _each(gain, r_u, False) + spread), q))
+    squares = np.zeros(n_variants)
+    for v in range(n_variants):
+        entry = 0.0
+        for i in range(n):
+            for j in range(n):
+                for g in range(n_groups):
+                    entry += blocks[v, i, j, g] * moments[i, j]
+        for i in range(q):
+            for j in range(n):
+                for g in range(n_groups):
+                    entry -= 2 * blocks[v, i, j, g] * effect_r[i, j, g]
+            for j in range(q):
+                for g in range(n_groups):
+                    entry += blocks[v, i, j, g] * effect_effect[i, j, g]
+        squares[v] = entry
+
+    effects = _left(loading, _flip(_left(r.reshape(1, n), gain_flipped), q))
+    coefficients = np.empty((n - 1, n_groups))
+    for i in range(n - 1):
+        for g in range(n_groups):
+            coefficients[i, g] = (effects[i, 0, g] if i < q else 0.0) - r[i]
+    return -0.5 * (top[n - 1, n - 1] + log_det), squares, d_loading, coefficients

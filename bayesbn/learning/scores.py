@@ -1,0 +1,210 @@
+"""Cached scores of a node given its parents, on rows without gaps."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+
+from bayesbn.arrays import Array, distinct
+from bayesbn.data.design import Design
+from bayesbn.data.regression import Regression
+from bayesbn.data.schema import Schema
+from bayesbn.errors import LimitError
+from bayesbn.integration.cases import Structure
+from bayesbn.integration.joint import Joint, Regressed
+from bayesbn.learning.blocks import cross_products
+from bayesbn.learning.local import Estimate, LocalModel
+from bayesbn.spec.network import Network
+
+# Each node's parents, ascending.
+type Graph = tuple[tuple[int, ...], ...]
+
+SCORES = ("marginal", "bic")
+# A parent set past either limit is never chosen.
+MOST_PARAMETERS, _MOST_ENTRIES = 600, 30_000_000
+
+
+class Models:
+    """Makes the regression of any node on any parents, once for each shape.
+
+    Parameters
+    ----------
+    schema
+        The variables and settings. Its arcs are ignored.
+    choose_pooling
+        Whether each node may also be completely pooled.
+    """
+
+    def __init__(self, schema: Schema, score: str, n_rows: int, choose_pooling: bool) -> None:
+        self.schema, self.bayes, self.n_rows = schema, score == "marginal", n_rows
+        self.poolings = ("complete",) * choose_pooling + (schema.network.pooling,)
+        self._sizes: list[int] = schema.sizes.tolist()
+        self._made: dict[tuple[Any, ...], LocalModel | None] = {}
+
+    def get(
+        self, node: int, parents: tuple[int, ...], pooling: str, bayes: bool
+    ) -> LocalModel | None:
+        """Give the model, in which the parents are nodes 0, 1, ...; None if it is too large."""
+        members = (*parents, node)
+        sizes = [self._sizes[member] for member in members]
+        key = (self.schema.variables[node].family, pooling, bayes, *sizes)
+        if key not in self._made:
+            self._made[key] = self._make(members, pooling, bayes)
+        return self._made[key]
+
+    def _make(self, members: tuple[int, ...], pooling: str, bayes: bool) -> LocalModel | None:
+        names, settings = [f"v{i}" for i in range(len(members))], self.schema.network
+        network = Network(
+            [*names, *((name, names[-1]) for name in names[:-1])],
+            interactions=settings.interactions,
+            group=settings.group and "group",
+            pooling=pooling,
+            random=settings.random,
+            priors=settings.priors,
+        )
+        variables = tuple(
+            replace(self.schema.variables[member], name=name)
+            for member, name in zip(members, names, strict=True)
+        )
+        try:
+            node = Regression(Schema(network, variables, self.schema.groups), len(names) - 1)
+        except LimitError:
+            return None
+        entries = node.n_groups * node.n_variants * node.n_free**2
+        if node.n_free > MOST_PARAMETERS or entries > _MOST_ENTRIES:
+            return None
+        return LocalModel(node, bayes, self.n_rows)
+
+    def network(self, graph: Graph, poolings: list[str]) -> Network:
+        """Give the network of a graph, with each node's pooling where that is not the usual."""
+        network = self.schema.network
+        names = network.names
+        arcs = [(names[p], names[child]) for child, parents in enumerate(graph) for p in parents]
+        pairs = zip(names, poolings, strict=True)
+        nodes = {name: {"pooling": own} for name, own in pairs if own != network.pooling}
+        return network.replace(graph=[*names, *arcs], nodes=nodes)
+
+
+class Scorer:
+    """Local scores on completed rows, in the data's units.
+
+    Parameters
+    ----------
+    completions
+        Shape (completion, row, node), standardised. Their log-likelihoods are averaged.
+    group
+        Each row's group.
+    observed
+        How many of each node's cells were observed.
+    """
+
+    def __init__(self, models: Models, completions: Array, group: Array, observed: Array) -> None:
+        self.models, self._weight = models, 1 / len(completions)
+        self._values = completions.reshape(-1, completions.shape[-1])
+        self._group = np.tile(group, len(completions))
+        self._codes = np.where(models.schema.sizes > 0, self._values, 0).T.astype(np.int64, "C")
+        self._units = -observed * np.log(models.schema.scales)
+        self.cache: dict[tuple[int, tuple[int, ...]], tuple[tuple[float, float], ...]] = {}
+
+    def options(self, node: int, parents: tuple[int, ...]) -> tuple[tuple[float, float], ...]:
+        """Give the score and the log-likelihood under each pooling that the node may have."""
+        if (node, parents) not in self.cache:
+            unit = self._units[node]
+            fits = (self._fit(node, parents, p, self.models.bayes) for p in self.models.poolings)
+            self.cache[node, parents] = tuple(
+                (fit.score + unit, fit.log_likelihood + unit)
+                if fit is not None and math.isfinite(fit.score)
+                else (-math.inf, -math.inf)
+                for fit in fits
+            )
+        return self.cache[node, parents]
+
+    def local(self, node: int, parents: tuple[int, ...]) -> float:
+        """Give a node's score under its best pooling."""
+        return max(self.options(node, parents))[0]
+
+    def total(self, graph: Graph) -> float:
+        """Give a graph's score."""
+        return math.fsum(self.local(node, parents) for node, parents in enumerate(graph))
+
+    def poolings(self, graph: Graph) -> list[str]:
+        """Give each node's best pooling."""
+        options = (self.options(node, parents) for node, parents in enumerate(graph))
+        return [self.models.poolings[own.index(max(own))] for own in options]
+
+    def mode(self, graph: Graph) -> tuple[Schema, Joint, float]:
+        """Give a graph's posterior mode as one draw, and the rows' log-likelihood under it."""
+        poolings = self.poolings(graph)
+        schema = replace(self.models.schema, network=self.models.network(graph, poolings))
+        conditionals, total = [], float(self._units.sum())
+        for node, parents in enumerate(graph):
+            fit = self._fit(node, parents, poolings[node], True)
+            assert fit is not None
+            conditionals.append(
+                Regressed(
+                    Regression(schema, node), fit.coefficients[..., None], fit.extras[..., None]
+                )
+            )
+            total += fit.log_likelihood
+        return schema, Joint(Structure.of(schema), tuple(conditionals), 1), total
+
+    def _fit(
+        self, node: int, parents: tuple[int, ...], pooling: str, bayes: bool
+    ) -> Estimate | None:
+        model = self.models.get(node, parents, pooling, bayes)
+        if model is None:
+            return None
+        regression = model.regression
+        if not regression.n_predictors:
+            # A constant is certain whatever its parents, and must not collect them.
+            shape = (1, 0, regression.design.width)
+            return Estimate(-float(len(parents)), 0.0, np.zeros(shape), np.zeros((1, 1, 0)))
+        if not regression.family.discrete:
+            return model.fit_gaussian(self._products(node, parents, regression))
+        design, n_states = regression.design, regression.n_states
+        group = self._group * (regression.n_groups > 1)
+        columns = [self._codes[parents[p]] for p in design.discrete]
+        columns += [self._values[:, parents[p]] for p in design.continuous]
+        first, which = distinct([group, *columns], len(group))
+        cells = np.bincount(which * n_states + self._codes[node], minlength=len(first) * n_states)
+        counts = self._weight * cells.reshape(-1, n_states)
+        if not bayes and _is_table(regression):
+            # The maximum of an unrestricted table is at the observed shares.
+            total = xlogy(counts, counts / counts.sum(axis=1, keepdims=True)).sum()
+            penalty = 0.5 * math.log(self.models.n_rows) * regression.n_units * regression.n_free
+            return Estimate(total - penalty, total, np.zeros(0), np.zeros(0))
+        return model.fit_discrete(self._design(design, parents, first), group[first], counts)
+
+    def _design(self, design: Design, parents: tuple[int, ...], rows: Array | slice) -> Array:
+        codes = self._codes[[parents[p] for p in design.discrete]][:, rows].T
+        values = self._values[:, [parents[p] for p in design.continuous]][rows]
+        first, which = distinct(codes.T, len(codes))
+        matrix = design.rows(codes[first])[which] * design.features(values)[:, design.monomial_of]
+        return np.ascontiguousarray(matrix)
+
+    def _products(self, node: int, parents: tuple[int, ...], regression: Regression) -> Array:
+        design = regression.design
+        if not design.discrete and design.width == len(parents) + 1:
+            picked = np.array([-1, *parents, node])
+            products = self._all_products[:, None, picked[:, None], picked]
+            return products.sum(axis=0, keepdims=True) if regression.n_groups == 1 else products
+        rows = np.column_stack([self._design(design, parents, slice(None)), self._values[:, node]])
+        variant = regression.variant(self._codes[[parents[p] for p in design.discrete]].T)
+        block = self._group * (regression.n_groups > 1) * regression.n_variants + variant
+        products = cross_products(rows, block, regression.n_groups * regression.n_variants)
+        return self._weight * products.reshape(regression.n_groups, -1, *products.shape[1:])
+
+    @cached_property
+    def _all_products(self) -> Array:
+        """Each group's cross-products of all columns and, last, a constant."""
+        rows = np.ascontiguousarray(np.column_stack([self._values, np.ones(len(self._values))]))
+        n_groups = len(self.models.schema.groups) or 1
+        return self._weight * cross_products(rows, self._group, n_groups)
+
+
+def _is_table(node: Regression) -> bool:
+    full = not node.design.continuous and node.design.width == math.prod(node.design.sizes)
+    return full and node.n_predictors == node.n_states - 1 and node.pooling != "partial"

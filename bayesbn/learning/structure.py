@@ -1,0 +1,264 @@
+"""Learning a network's graph."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbn.data.source import Data
+from bayesbn.display import html_table
+from bayesbn.errors import require_count
+from bayesbn.learning.climbing import Climber, Position
+from bayesbn.learning.constraints import Arcs, Tiers
+from bayesbn.learning.equivalence import CPDAG, cpdag
+from bayesbn.learning.missing import Imputer, prune, structural_em
+from bayesbn.learning.problem import Kinds, Problem, read_problem
+from bayesbn.learning.scores import Graph, Scorer
+from bayesbn.parallel import one_blas_thread
+from bayesbn.posterior.model import Model, Seed, make_rng
+from bayesbn.progress import progress_bar
+from bayesbn.spec.network import Network
+from bayesbn.spec.priors import Priors
+
+RESTARTS, TABU, IMPUTATIONS = 20, 10, 10
+_RUNNERS_UP = 4
+_SCORE_NAMES = {"marginal": "log marginal likelihood", "bic": "BIC"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearnedStructure:
+    """The best graph that a search found.
+
+    Attributes
+    ----------
+    network
+        The graph with the search's settings, ready for `fit` and ``to_toml``.
+    score
+        Its score in the data's units; higher is better.
+    score_name
+        ``"marginal"`` or ``"bic"``.
+    cpdag
+        Its class of graphs with the same independences. Where the score differs within a class,
+        this describes the independences only.
+    runners_up
+        The next best networks that the search met, by name, each from another class.
+    table
+        For the best network and each runner-up, its score and how it differs.
+    estimate
+        The network with its parameters at their posterior mode, without uncertainty.
+    notes
+        What was skipped or assumed in reading the data.
+    """
+
+    network: Network
+    score: float
+    score_name: str
+    cpdag: CPDAG
+    runners_up: dict[str, Network]
+    table: pd.DataFrame
+    estimate: Model
+    notes: tuple[str, ...]
+
+    def _heading(self) -> str:
+        return (
+            f"Learned network of {len(self.network.names)} nodes and {len(self.network.arcs)} "
+            f"arcs; {_SCORE_NAMES[self.score_name]} {self.score:,.2f}"
+        )
+
+    def _arcs(self) -> pd.DataFrame:
+        rows = [
+            (*arc, "decided" if arc in self.cpdag.directed else "undecided")
+            for arc in self.network.arcs
+        ]
+        return pd.DataFrame(rows, columns=["parent", "child", "direction"])
+
+    def _remarks(self) -> list[str]:
+        network, remarks = self.network, []
+        joined = {name for arc in network.arcs for name in arc}
+        if alone := [name for name in network.names if name not in joined]:
+            remarks.append(f"Without arcs: {', '.join(alone)}.")
+        if network.nodes:
+            remarks.append(f"Alike in all groups: {', '.join(network.nodes)}.")
+        remarks += [
+            "An undecided arc points the other way in some graph with the same independences.",
+            "The CPDAG describes independences only; such graphs can differ in score.",
+        ] * bool(self.cpdag.undirected)
+        for name, row in self.table.iloc[1:].iterrows():
+            remarks.append(f"{name}: {row['difference']:+.2f} ({row['change']})")
+        return [*remarks, *self.notes]
+
+    def __repr__(self) -> str:
+        arcs = [
+            f"  {parent} -> {child}{' (direction undecided)' * (direction == 'undecided')}"
+            for parent, child, direction in self._arcs().to_numpy()
+        ]
+        return "\n".join([self._heading(), *arcs, *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._heading(), self._arcs(), "\n".join(self._remarks()))
+
+
+def learn_structure(
+    data: Data,
+    *,
+    columns: Iterable[str] | None = None,
+    ordinal: Kinds = None,
+    continuous: Kinds = None,
+    nominal: Kinds = None,
+    group: str | None = None,
+    pooling: str | None = None,
+    random: str = "slopes",
+    interactions: int | str = 1,
+    priors: Priors | Mapping[str, Any] | None = None,
+    frequency: str | None = None,
+    score: str = "marginal",
+    required: Arcs = (),
+    forbidden: Arcs = (),
+    tiers: Tiers = (),
+    max_parents: int | None = None,
+    restarts: int = RESTARTS,
+    tabu: int = TABU,
+    imputations: int = IMPUTATIONS,
+    executor: Executor | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> LearnedStructure:
+    """Search for the graph with the highest score, by hill climbing.
+
+    Parameters
+    ----------
+    data
+        A DataFrame, the path of a file, or a dictionary with one of these for each group.
+    columns
+        The nodes. By default, all columns but the group and the frequency.
+    ordinal, continuous, nominal, group, random, priors, frequency
+        As for `Network`.
+    pooling
+        As for `Network`, or ``"auto"`` to choose between partial and complete for each node.
+    interactions
+        The highest order of interaction between parents, or ``"saturated"``.
+    score
+        ``"marginal"`` for Laplace's approximation to the log marginal likelihood under the
+        network's priors, or ``"bic"``. Both integrate out partially pooled group effects.
+    required, forbidden
+        ``(parent, child)`` arcs that the graph must have, and must not have.
+    tiers
+        Lists of nodes, earliest first. No arc points to an earlier tier. Other nodes are free.
+    max_parents
+        The most parents that a node may have.
+    restarts
+        How often to disturb the best graph and climb again.
+    tabu
+        How many moves a climb makes without improving, and how many graphs it will not revisit.
+    imputations
+        How many times each round of structural EM completes rows that have gaps.
+    executor
+        Any `concurrent.futures.Executor` on which to run the restarts.
+    random_seed
+        Makes the result repeat, on any executor.
+    progressbar
+        Whether to show progress, on standard error.
+
+    Returns
+    -------
+    LearnedStructure
+        The network, its score, its CPDAG and the runners-up.
+    """
+    problem = read_problem(
+        data,
+        columns=columns,
+        ordinal=ordinal,
+        continuous=continuous,
+        nominal=nominal,
+        group=group,
+        pooling=pooling,
+        random=random,
+        interactions=interactions,
+        priors=priors,
+        frequency=frequency,
+        score=score,
+        required=required,
+        forbidden=forbidden,
+        tiers=tiers,
+        max_parents=max_parents,
+    )
+    check_effort(restarts, tabu, imputations)
+    climber = Climber(problem.constraints, tabu, restarts, executor)
+    return search(problem, climber, imputations, make_rng(random_seed), progressbar)
+
+
+def check_effort(restarts: int, tabu: int, imputations: int) -> None:
+    """Refuse settings that are not counts."""
+    require_count("restarts", restarts, least=0)
+    require_count("tabu", tabu, least=0)
+    require_count("imputations", imputations)
+
+
+def search(
+    problem: Problem,
+    climber: Climber,
+    imputations: int,
+    rng: np.random.Generator,
+    progressbar: bool = False,
+) -> LearnedStructure:
+    """Do what `learn_structure` does for a problem that is already read."""
+    values = problem.rows().values
+    with one_blas_thread(), progress_bar(progressbar) as advance:
+        if np.isnan(values).any():
+            imputer = Imputer(problem, imputations, rng)
+            completed, summits = structural_em(imputer, climber, rng, advance("Searching"))
+            completed, best, score = prune(imputer, completed, summits[0], advance("Pruning"))
+            scorer = completed.scorer
+        else:
+            scorer = problem.scorer(problem.models(), values[None])
+            summits = climber.search(scorer, problem.start(scorer), rng, advance("Searching"))
+            best, score = summits[0], scorer.total(summits[0])
+        schema, joint, _ = scorer.mode(best)
+        networks, gains = _ranking(problem, scorer, best, summits)
+    names = ["best", *(f"runner-up {rank}" for rank in range(1, len(networks)))]
+    table = pd.DataFrame(
+        {
+            "score": score + np.array(gains),
+            "difference": gains,
+            "change": [_change(schema.network, network) for network in networks],
+        },
+        names,
+    )
+    return LearnedStructure(
+        schema.network,
+        score,
+        problem.score,
+        cpdag(schema.network),
+        dict(zip(names[1:], networks[1:], strict=True)),
+        table,
+        Model(schema, joint),
+        problem.table.notes,
+    )
+
+
+def _ranking(
+    problem: Problem, scorer: Scorer, best: Graph, summits: list[Graph]
+) -> tuple[list[Network], list[float]]:
+    """Give the best network, then the best of each other class among neighbours and summits."""
+    near = Position(scorer, problem.constraints, best).neighbours()
+    others = [*summits, *(graph for _, graph in islice(near, len(best) + 4 * _RUNNERS_UP))]
+    others = [graph for graph in dict.fromkeys(others) if np.isfinite(scorer.total(graph))]
+    classes: dict[CPDAG, tuple[Network, float]] = {}
+    for graph in [best, *sorted(others, key=lambda graph: -round(scorer.total(graph), 6))]:
+        network = scorer.models.network(graph, scorer.poolings(graph))
+        classes.setdefault(cpdag(network), (network, scorer.total(graph) - scorer.total(best)))
+        if len(classes) > _RUNNERS_UP:
+            break
+    return [network for network, _ in classes.values()], [gain for _, gain in classes.values()]
+
+
+def _change(best: Network, other: Network) -> str:
+    old, new = set(best.arcs), set(other.arcs)
+    words = [
+        f"{'reverse' if (b, a) in new else 'drop'} {a} -> {b}" for a, b in sorted(old - new)
+    ] + [f"add {a} -> {b}" for a, b in sorted(new - old) if (b, a) not in old]
+    return ", ".join(words[:4]) + (f" and {len(words) - 4} more" if len(words) > 4 else "")

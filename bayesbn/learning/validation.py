@@ -1,0 +1,118 @@
+"""Cross-validation that repeats the structure search in each fold."""
+
+import warnings
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.comparison.refits import assign_folds
+from bayesbn.data.regression import regressions
+from bayesbn.data.schema import Table
+from bayesbn.data.source import Data
+from bayesbn.errors import ConvergenceWarning, ModelError, require_count
+from bayesbn.learning.climbing import Climber
+from bayesbn.learning.problem import Problem, read_problem
+from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU, check_effort, search
+from bayesbn.parallel import run_all
+from bayesbn.posterior import elpd
+from bayesbn.posterior.fitting import fit_rows
+from bayesbn.posterior.model import Seed, make_rng
+from bayesbn.posterior.rows import log_predictive
+
+
+def cross_validate_structure(
+    data: Data,
+    *,
+    folds: int = 10,
+    target: str | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    tune: int = 300,
+    cores: int | None = None,
+    restarts: int = RESTARTS,
+    tabu: int = TABU,
+    imputations: int = IMPUTATIONS,
+    executor: Executor | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **settings: Any,
+) -> Any:
+    """Score each row by a network that was both learned and fitted without its fold.
+
+    LOO on the rows that chose a graph flatters it; this scores the whole procedure. With the same
+    rows, ``folds`` and ``random_seed``, the folds are those of `kfold`.
+
+    Parameters
+    ----------
+    data
+        A DataFrame, the path of a file, or a dictionary with one of these for each group.
+    folds
+        The number of folds. Each group is spread evenly over them.
+    target
+        Score this node given the rest of its row, in place of the whole row.
+    draws, chains, tune, cores
+        As for `fit`. On an executor, each fit uses one core by default.
+    restarts, tabu, imputations
+        As for `learn_structure`.
+    executor
+        Any `concurrent.futures.Executor` on which to run the folds.
+    random_seed
+        Makes the result repeat, on any executor.
+    progressbar
+        Whether to show progress, on standard error.
+    **settings
+        The arguments of `learn_structure` from ``columns`` to ``max_parents``.
+
+    Returns
+    -------
+    arviz.ELPDData
+        Pointwise by row. Its ``p`` is the optimism of one more search and fit, on all rows.
+    """
+    problem, rng = read_problem(data, **settings), make_rng(random_seed)
+    check_effort(restarts, tabu, imputations)
+    for name, value in (("draws", draws), ("chains", chains), ("tune", tune)):
+        require_count(name, value)
+    table, node = problem.table, None if target is None else problem.schema.node(target)
+    counted = ~np.isnan(table.values[:, slice(None) if node is None else [node]]).all(axis=1)
+    if node is not None and not counted.any():
+        raise ModelError(f"{target!r} is never observed, so its predictions cannot be scored.")
+    fold = assign_folds(table.group, folds, rng)
+    sampler = {"draws": draws, "chains": chains, "tune": tune}
+    sampler |= {"cores": 1} if cores is None and executor is not None else {}
+    sampler |= {} if cores is None else {"cores": cores}
+    # The schema stays whole, so a state that a fold lacks can still be scored.
+    splits = [(table.take(fold != f), table.take(fold == f)) for f in range(folds)]
+    run = partial(_run, Climber(problem.constraints, tabu, restarts), imputations, sampler, node)
+    seeds = rng.integers(2**63, size=folds + 1).tolist()
+    tasks = [
+        partial(run, replace(problem, table=training), held_out, seed)
+        for (training, held_out), seed in zip([*splits, (table, table)], seeds, strict=True)
+    ]
+    results = run_all(tasks, executor, progressbar, "Searching and fitting")
+    scores = np.empty(len(table))
+    for f in range(folds):
+        scores[fold == f] = results[f][0]
+    if bad := [problems for _, problems in results if problems]:
+        message = f"{len(bad)} of {len(results)} fits failed their checks. {bad[0][0]}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    rows = elpd.Pointwise(scores, results[-1][0] - scores)
+    return elpd.to_arviz("kfold", rows, counted, draws * chains)
+
+
+def _run(
+    climber: Climber,
+    imputations: int,
+    sampler: dict[str, Any],
+    target: int | None,
+    problem: Problem,
+    held_out: Table,
+    seed: int,
+) -> tuple[Array, tuple[str, ...]]:
+    rng = np.random.default_rng(seed)
+    schema = search(problem, climber, imputations, rng).estimate.schema
+    fit = fit_rows(regressions(schema), problem.table, random_seed=rng, **sampler)
+    return log_predictive(schema, fit.joint, held_out, target), fit.verdict.problems
