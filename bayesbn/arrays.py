@@ -35,6 +35,12 @@ def distinct(columns: Iterable[Array], length: int) -> tuple[Array, Array]:
     return first, which
 
 
+def members_of(labels: Array) -> list[Array]:
+    """List the positions that share each label, in the order of the labels."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
+
+
 def starts(lengths: Array) -> Array:
     """Give the offsets of consecutive runs, with the total at the end."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])

@@ -60,7 +60,7 @@ def check_writable(path: PathLike) -> None:
     _scratch_beside(Path(path).expanduser().resolve()).unlink()
 
 
-def write_bytes(path: PathLike, content: bytes | memoryview) -> None:
+def write_bytes(path: PathLike, content: bytes) -> None:
     """Write a file whole, or leave what was there untouched."""
     with _replacing(Path(path).expanduser().resolve()) as scratch, scratch.open("wb") as file:
         file.write(content)

@@ -1,6 +1,7 @@
 """The likelihood and its gradient against brute force, on small random networks."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -171,7 +172,7 @@ def test_complete_rows_collapse_to_counts_and_sufficient_statistics():
 def test_long_chain_with_gaps_has_a_circuit_of_linear_size():
     names, rng = [f"n{i}" for i in range(70)], np.random.default_rng(0)
     data = pd.DataFrame(rng.choice(["a", "b", None], (100, 70), p=[0.2, 0.2, 0.6]), columns=names)
-    network = bbn.Network(list(zip(names, names[1:], strict=False)))
+    network = bbn.Network(list(pairwise(names)))
     assert bbn.check(network, data).n_terms < 8 * data.isna().sum(axis=None)
 
 

@@ -6,12 +6,10 @@ from bayesbn.comparison import refits
 from bayesbn.comparison.alignment import check_same_nodes
 from bayesbn.comparison.ranking import check_criterion
 from bayesbn.compiler.likelihood import Likelihood
-from bayesbn.data.encode import learn
-from bayesbn.data.regression import regressions
 from bayesbn.data.source import Data
 from bayesbn.errors import BayesBNError, require_count
 from bayesbn.posterior.fit import scored_node
-from bayesbn.posterior.fitting import check_size
+from bayesbn.posterior.fitting import check_size, prepare
 from bayesbn.spec.network import Network
 
 
@@ -29,8 +27,9 @@ def check_comparison(
     schemas = {}
     for name, network in networks.items():
         try:
-            schemas[name], table = learn(network, data)
-            check_size(Likelihood(regressions(schemas[name]), table), iterations=1)
+            nodes, table = prepare(network, data)
+            schemas[name] = nodes[0].schema
+            check_size(Likelihood(nodes, table), iterations=1)
             scored_node(schemas[name], table, target)
             if criterion == "logo":
                 refits.check_new_groups(network)

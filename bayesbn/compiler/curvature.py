@@ -69,14 +69,14 @@ def fit_quadratics(
     """
     gradients = np.array([gradient(point) for point in points])
     curved = np.unique(np.linspace(0, len(points) - 1, n_curved).astype(int))
-    fitted, typical = [], layout.unpack(points.mean(axis=0))
+    fitted, typical = [], layout.unpack(_typical(layout, points, curved))
     for node, at in zip(layout.nodes, layout.positions, strict=True):
         positions, raw, slope = _to_raw(node, at, points)
         (n_groups, size), centre = positions.shape, raw.mean(axis=0)
         if not 0 < size <= _MOST_PARAMETERS or n_groups * size**2 > _MOST_ENTRIES:
             fitted.append(Quadratic(centre, None, 0 * centre, typical[node.node]))
             continue
-        curvature = np.zeros((n_groups, size, size))
+        curvature, moments = np.zeros((n_groups, size, size)), np.zeros((n_groups, size))
         for i in curved:
             # Groups share no rows, so one step probes all of them.
             for j in range(size):
@@ -84,11 +84,26 @@ def fit_quadratics(
                 stepped[positions[:, j]] += _STEP * slope[i, :, j]
                 change = (gradient(stepped) - gradients[i])[positions] * slope[i]
                 curvature[:, j] -= change / (_STEP * len(curved))
+                if j < at.coefficients[0].size:
+                    moments -= change / _STEP * (raw[i] - centre)[:, j, None]
         pull = (gradients[:, positions] * slope).mean(axis=0)
+        if not node.family.discrete:
+            # The gradient swings with the sd just as the curvature does, so both must come from
+            # the same points. Each point's is carried to the centre by its own curvature.
+            pull = (gradients[:, positions] * slope)[curved].mean(axis=0) + moments / len(curved)
         curvature, pull = _tidy(node, np.nan_to_num(curvature, posinf=0, neginf=0), pull)
         linear = np.nan_to_num(pull) + np.einsum("gij,gj->gi", curvature, centre)
         fitted.append(Quadratic(centre, curvature, linear, typical[node.node]))
     return fitted
+
+
+def _typical(layout: Layout, points: Array, curved: Array) -> Array:
+    """Average points, residual sds as precisions: that is how they enter the mean curvature."""
+    mean = points.mean(axis=0)
+    for node, at in zip(layout.nodes, layout.positions, strict=True):
+        if not node.family.discrete:
+            mean[at.extras] = (points[curved][:, at.extras] ** -2).mean(axis=0) ** -0.5
+    return mean
 
 
 def _tidy(node: Regression, curvature: Array, pull: Array) -> tuple[Array, Array]:
@@ -104,14 +119,15 @@ def _tidy(node: Regression, curvature: Array, pull: Array) -> tuple[Array, Array
         curvature[:, :n, n:] = curvature[:, n:, :n] = 0
     curvature = (curvature + curvature.swapaxes(1, 2)) / 2
     if node.n_units < node.n_groups and node.n_extras:
-        curvature[:, :n, :n] = _clip(curvature[:, :n, :n])
+        curvature[:, :n, :n] = clip(curvature[:, :n, :n])
         ridged = curvature[:, :n, :n] + 1e-3 * np.eye(n)
         explained = curvature[:, n:, :n] @ np.linalg.solve(ridged, curvature[:, :n, n:])
-        left = _clip(curvature[0, n:, n:] - explained.sum(axis=0))
+        left = clip(curvature[0, n:, n:] - explained.sum(axis=0))
         curvature[:, n:, n:] = explained + left / node.n_groups
-    return _clip(curvature), pull
+    return clip(curvature), pull
 
 
-def _clip(matrices: Array) -> Array:
+def clip(matrices: Array) -> Array:
+    """Give the nearest positive semi-definite matrices."""
     values, vectors = np.linalg.eigh(matrices)
     return (vectors * np.maximum(values, 0)[..., None, :]) @ vectors.swapaxes(-1, -2)

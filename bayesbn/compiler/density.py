@@ -7,15 +7,11 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.compiler import density_kernel, positive
+from bayesbn.compiler.block import Block
 from bayesbn.compiler.curvature import Quadratic
 from bayesbn.compiler.hierarchy_kernel import HIERARCHY
 from bayesbn.compiler.likelihood import Likelihood
 from bayesbn.compiler.pools import Pools
-from bayesbn.data.regression import Regression
-
-# With fewer rows than this for each coefficient, the residual sd is uncertain enough to make
-# a funnel with the coefficients.
-_FEW_ROWS = 10
 
 
 class Density:
@@ -49,7 +45,7 @@ class Density:
         self.size, statics, hierarchies = 0, [], []
         for node, quadratic in zip(self.layout.nodes, quadratics, strict=True):
             for unit in range(node.n_units if node.n_predictors else 0):
-                block = _Block(node, unit, quadratic, self._n_leading(node, unit))
+                block = Block(node, unit, quadratic, likelihood.cases)
                 statics.append(self._static(block))
                 if block.n_leading:
                     hierarchies.append(self._hierarchy(block, statics[-1]["shift"]))
@@ -105,17 +101,7 @@ class Density:
         )
         return grad
 
-    def _n_leading(self, node: Regression, unit: int) -> int:
-        """Count the leading columns whose map must follow a learned scale."""
-        if node.orders:
-            return node.design.width
-        if node.n_random or node.family.discrete or node.n_variants > 1:
-            return node.n_random
-        cases = self.likelihood.cases
-        rows = cases.active[:, node.node] & ((cases.group == unit) | (node.n_units == 1))
-        return node.design.width * (rows.sum() < _FEW_ROWS * node.design.width <= 300)
-
-    def _static(self, block: "_Block") -> dict[str, Any]:
+    def _static(self, block: Block) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         positions = np.append(at.coefficients[block.unit], at.extras[block.unit])[block.static]
         n_coefficients = len(positions) - at.extras[0].size
@@ -138,7 +124,7 @@ class Density:
             "slopes": pools.work(len(positions)),
         }
 
-    def _hierarchy(self, block: "_Block", shift: int) -> dict[str, Any]:
+    def _hierarchy(self, block: Block, shift: int) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         k, p, r, g = node.n_predictors, block.n_leading, node.n_random, block.n_groups
         priors = [
@@ -153,8 +139,7 @@ class Density:
         x, self.size = self.size, self.size + len(raw) + k * (p + r * g)
         self._scales.update(enumerate(raw, x))
         scales = np.append(at.group_sd, at.interaction_sd[block.unit])
-        follows_sigma = not node.family.discrete and node.n_variants == 1
-        rotation, curvature, linear, cross = block.leading_quadratic()
+        rotation, parts, cross = block.leading_quadratic()
         return {
             **{"n_predictors": k, "n_columns": p, "n_random": r, "n_groups": g, "x": x},
             "width": node.design.width,
@@ -165,8 +150,10 @@ class Density:
             "coefficients": at.coefficients[block.unit, 0, 0],
             "scales": scales[0] if len(scales) else 0,
             "factor": at.factor.flat[0] if node.correlated else 0,
-            "sigma": at.extras[block.unit, 0, 0] if follows_sigma else -1,
-            "usual_sigma": pools.floats(block.usual_sigma if follows_sigma else ()),
+            "n_parts": len(parts),
+            "n_weighted": len(block.weighted),
+            "sigmas": pools.ints(at.extras[block.unit].ravel()[block.weighted]),
+            "usual_sigmas": pools.floats(block.typical.extras[block.unit].ravel()[block.weighted]),
             "term_of": pools.ints(node.design.term_of),
             "order_of": pools.ints(node.order_of),
             "first": pools.ints(node.term_starts),
@@ -175,15 +162,14 @@ class Density:
             "mean": pools.floats(node.coefficient_prior[0][:, :p]),
             "sd": pools.floats(node.coefficient_prior[1]),
             "rotation": pools.floats(rotation),
-            "curvature": pools.floats(curvature),
-            "linear": pools.floats(linear),
+            "parts": pools.floats(parts),
             "cross": pools.floats(cross),
             "shift": shift,
             "slopes": pools.work(len(scales)),
             "partial": pools.work(len(node.partial_pairs)),
             "scratch": pools.work(3 * r * r * node.correlated),
             "loading": pools.work(p * (r + p)),
-            "tilted": pools.work(k * p * g),
+            "stand_in": pools.work(parts[0].size),
             "systems": pools.work(k * (r + p + 1) * (r + p) * g),
             "tops": pools.work(k * (p + 1) * p),
             "solutions": pools.work(k * (r + p) * g),
@@ -201,85 +187,15 @@ class Density:
             unknown, known = cases.unknown[:, index], ~np.isnan(cases.values[:, index])
             loose = np.bincount(group, unknown) > 2 * np.bincount(group, known)
             slots = np.flatnonzero((columns == index) & loose[group[rows]])
-            design, members = node.design, rows[slots]
-            codes = np.maximum(cases.codes(members, list(design.discrete)), 0)
-            values = np.nan_to_num(cases.values[members][:, list(design.continuous)])
-            matrix = design.rows(codes) * design.features(values)[:, design.monomial_of]
-            for slot, g, variant, row in zip(slots, group[members], node.variant(codes), matrix):  # noqa: B905
+            matrix, variants = node.design_rows(np.nan_to_num(cases.values[rows[slots]]))
+            for slot, g, variant, row in zip(
+                slots, group[rows[slots]], variants, matrix, strict=True
+            ):
                 yield {
                     "at": self.layout.first_unknown + slot,
                     "sigma": at.extras[g * (node.n_units > 1), variant, 0],
                     "coefficients": at.coefficients[g, 0, 0],
-                    "width": design.width,
+                    "width": node.design.width,
                     "row": self._pools.floats(row),
                     "residual": self._pools.work(1),
                 }
-
-
-class _Block:
-    """The parameters of one node and unit: coefficients by predictor, then raw extras."""
-
-    def __init__(self, node: Regression, unit: int, quadratic: Quadratic, n_leading: int) -> None:
-        self.node, self.unit, self.n_leading = node, unit, n_leading
-        groups = slice(None) if node.n_random else slice(unit, unit + 1)
-        self.n_groups, self.typical = node.n_groups if node.n_random else 1, quadratic.typical
-        self.centre, self.linear = quadratic.centre[groups].mean(axis=0), quadratic.linear[groups]
-        self.curvature = None if quadratic.curvature is None else quadratic.curvature[groups]
-        mean, sd = node.coefficient_prior
-        learned = np.append(self.typical.interaction_sd[unit], 1.0)[node.order_of]
-        n_extras = len(self.centre) - mean.size
-        self.prior_mean = np.append(mean, np.zeros(n_extras))
-        # On their raw scale, the priors of extras have about unit spread.
-        self.prior_sd = np.append(np.tile(sd * learned, len(mean)), np.ones(n_extras))
-        self._index = np.arange(mean.size).reshape(mean.shape)
-        self.static = np.append(self._index[:, n_leading:], np.arange(mean.size, len(self.centre)))
-
-    @property
-    def usual_sigma(self) -> float:
-        """The residual sd at which the curvature holds."""
-        return float(self.typical.extras[self.unit, 0, 0])
-
-    def static_root(self) -> Array:
-        """Give the Cholesky factor of the static parameters' covariance, or just their sds."""
-        if self.curvature is None:
-            return np.minimum(self.prior_sd[self.static], 1.0)
-        node, precision = self.node, self.curvature.sum(axis=0) + np.diag(self.prior_sd**-2)
-        if node.n_random:
-            random = self._index[:, : node.n_random].ravel()
-            sd = np.tile(
-                self.typical.group_sd[node.design.term_of[: node.n_random]], node.n_predictors
-            )
-            loaded = self.curvature[:, random] * sd[:, None]
-            inner = np.eye(len(random)) + loaded[:, :, random] * sd
-            precision -= np.einsum(
-                "gri,grj->ij", loaded, np.linalg.solve(inner, loaded), optimize=True
-            )
-        values, vectors = np.linalg.eigh(precision)
-        root = vectors[self.static] / np.sqrt(np.maximum(values, self.prior_sd.max() ** -2))
-        return np.linalg.qr(root.T, mode="r").T
-
-    def leading_quadratic(self) -> tuple[Array, Array, Array, Array]:
-        """Give the stand-in for the leading columns, as `hierarchy_kernel` takes it."""
-        k, p, g = self.node.n_predictors, self.n_leading, self.n_groups
-        if self.curvature is None:
-            return np.eye(k), np.zeros((k, p, p, g)), np.zeros((k, p, g)), np.zeros(0)
-        leading = self._index[:, :p].ravel()
-        origin = self.centre.copy()
-        origin[leading] = self.prior_mean[leading]
-        linear = (self.linear - self.curvature @ origin)[:, leading].reshape(g, k, p)
-        own = self.curvature[:, leading][:, :, leading].reshape(g, k, p, k, p)
-        cross = self.curvature[:, self.static][:, :, leading].reshape(g, -1, k, p)
-        rotation = np.linalg.eigh(np.einsum("gkala->kl", own))[1]
-        own = np.einsum("km,gkalb,ln->gmanb", rotation, own, rotation, optimize=k > 1)
-        linear = np.einsum("km,gka->gma", rotation, linear)
-        # Correlations between predictors are dropped, but not their pull at the centre.
-        offset = self._group_offsets(leading, rotation)
-        linear -= np.einsum("gmanb,gnb,mn->gma", own, offset, 1 - np.eye(k))
-        cross = np.einsum("km,gska->smag", rotation, cross)
-        return rotation, np.einsum("gmamb->mabg", own), linear.transpose(1, 2, 0), cross
-
-    def _group_offsets(self, leading: Array, rotation: Array) -> Array:
-        groups = slice(None) if self.node.n_random else slice(self.unit, self.unit + 1)
-        coefficients = self.typical.coefficients[groups, :, : self.n_leading]
-        excess = coefficients - self.prior_mean[leading].reshape(coefficients.shape[1:])
-        return np.einsum("km,gka->gma", rotation, excess)

@@ -19,16 +19,15 @@ from bayesbn.jit import inline, inner, view
 
 HIERARCHY = record(
     *("n_predictors", "width", "n_groups", "n_columns", "n_random", "n_terms", "n_orders"),
-    *("n_pairs", "n_static"),
+    *("n_pairs", "n_static", "n_parts"),
     "x",  # scales, partial correlations, v by predictor, u by predictor
     *("coefficients", "scales", "factor"),  # in the packed vector; scales are by term, then order
-    *("sigma", "usual_sigma"),  # a residual sd that the stand-in's precision follows, or -1
+    *("n_weighted", "sigmas", "usual_sigmas"),  # residual sds that parts of the stand-in follow
     *("term_of", "order_of", "first", "shapes", "priors", "mean", "sd"),
     "rotation",  # (predictor, predictor): to axes along which the stand-in is uncorrelated
-    "curvature",  # (predictor, column, column, group)
-    "linear",  # (predictor, column, group)
+    "parts",  # for each, (predictor, column, column, group), then (predictor, column, group)
     "cross",  # (static parameter, predictor, column, group)
-    *("shift", "slopes", "partial", "scratch", "loading", "tilted"),  # scratch, as are these:
+    *("shift", "slopes", "partial", "scratch", "loading", "stand_in"),  # scratch, as are these:
     *("systems", "tops", "solutions", "top_solutions", "deviations"),
 )
 
@@ -45,9 +44,65 @@ def _rows(h: Any, i: int) -> range:
     return range(low, h.n_random if h.n_pairs and i < h.n_random else low + 1)
 
 
+@inline
+def _stand_in(h: Any, work: Array, k: int) -> tuple[Array, Array]:
+    """Give one predictor's curvature and linear term."""
+    n_predictors, n_columns, _, n_groups = _sizes(h)
+    linear = h.stand_in + n_predictors * n_columns * n_columns * n_groups
+    return (
+        view(work, h.stand_in, (n_predictors, n_columns, n_columns, n_groups))[k],
+        view(work, linear, (n_predictors, n_columns, n_groups))[k],
+    )
+
+
 @inner
-def _precision_scale(h: Any, theta: Array, floats: Array) -> float:
-    return floats[h.usual_sigma] / theta[h.sigma] if h.sigma >= 0 else 1.0
+def _weight(h: Any, ints: Array, floats: Array, theta: Array, part: int) -> float:
+    if part >= h.n_weighted:
+        return 1.0
+    return (floats[h.usual_sigmas + part] / theta[ints[h.sigmas + part]]) ** 2
+
+
+@inner
+def _weigh_parts(h: Any, ints: Array, floats: Array, theta: Array, work: Array) -> None:
+    """Sum the stand-in's parts at these residual sds, given the block's static parameters."""
+    n_linear = h.n_predictors * h.n_columns * h.n_groups
+    size = n_linear * (h.n_columns + 1)
+    total, linear = view(work, h.stand_in, size), view(work, h.stand_in + size - n_linear, n_linear)
+    for i in range(size):
+        total[i] = 0.0
+    for p in range(h.n_parts):
+        part, weight = view(floats, h.parts + p * size, size), _weight(h, ints, floats, theta, p)
+        for i in range(size):
+            total[i] += weight * part[i]
+    for s in range(h.n_static):
+        cross = view(floats, h.cross + s * n_linear, n_linear)
+        weight = _weight(h, ints, floats, theta, 0) * work[h.shift + s]
+        for i in range(n_linear):
+            linear[i] -= weight * cross[i]
+
+
+@inner
+def _weigh_parts_backward(
+    h: Any, ints: Array, floats: Array, theta: Array, work: Array, back: Array, d_theta: Array
+) -> None:
+    n_linear = h.n_predictors * h.n_columns * h.n_groups
+    size, d_first = n_linear * (h.n_columns + 1), 0.0
+    d_total, d_linear = (
+        view(back, h.stand_in, size),
+        view(back, h.stand_in + size - n_linear, n_linear),
+    )
+    for s in range(h.n_static):
+        cross, pull = view(floats, h.cross + s * n_linear, n_linear), 0.0
+        for i in range(n_linear):
+            pull -= cross[i] * d_linear[i]
+        back[h.shift + s] += pull * _weight(h, ints, floats, theta, 0)
+        d_first += pull * work[h.shift + s]
+    for p in range(h.n_weighted):
+        part, pull = view(floats, h.parts + p * size, size), d_first if p == 0 else 0.0
+        for i in range(size):
+            pull += part[i] * d_total[i]
+        at = ints[h.sigmas + p]
+        d_theta[at] -= 2 * pull * _weight(h, ints, floats, theta, p) / theta[at]
 
 
 @inner
@@ -57,35 +112,26 @@ def forward(
     """Set a block's scales and leading coefficients; return their log-density in ``x``."""
     n_predictors, n_columns, n_random, n_groups = _sizes(h)
     n, total = n_random + n_columns, _scales(h, ints, floats, x, theta, work, grad)
-    loading, scale = view(work, h.loading, (n_columns, n)), _precision_scale(h, theta, floats)
-    size = n_predictors * n_columns * n_groups
-    tilted, linear = view(work, h.tilted, size), view(floats, h.linear, size)
-    for i in range(size):
-        tilted[i] = linear[i]
-    for s in range(h.n_static):
-        cross, shift = view(floats, h.cross + s * size, size), work[h.shift + s]
-        for i in range(size):
-            tilted[i] -= cross[i] * shift
-
+    loading = view(work, h.loading, (n_columns, n))
+    _weigh_parts(h, ints, floats, theta, work)
     at = h.x + h.n_terms + h.n_orders + h.n_pairs
     deviations = view(work, h.deviations, (n_predictors, n_columns, n_groups + 1))
     for k in range(n_predictors):
         system, top, solution, shared = _systems(h, work, k)
-        curvature = view(floats, h.curvature, (n_predictors, n_columns, n_columns, n_groups))[k]
-        pull = view(tilted, k * n_columns * n_groups, (n_columns, n_groups))
+        curvature, pull = _stand_in(h, work, k)
         for i in range(n):
             for j in range(i + 1):
                 for g in range(n_groups):
                     system[i, j, g] = i == j and i < n_random
                 for a in _rows(h, i):
                     for b in _rows(h, j):
-                        weight = scale * scale * loading[a, i] * loading[b, j]
+                        weight = loading[a, i] * loading[b, j]
                         for g in range(n_groups):
                             system[i, j, g] += weight * curvature[a, b, g]
             for g in range(n_groups):
                 system[n, i, g] = 0.0
             for a in _rows(h, i):
-                weight = scale * scale * loading[a, i]
+                weight = loading[a, i]
                 for g in range(n_groups):
                     system[n, i, g] += weight * pull[a, g]
 
@@ -192,7 +238,10 @@ def backward(
 ) -> None:
     """Pull the gradient back through `forward`. ``back`` holds the adjoints of ``work``."""
     n_predictors, n_columns, n_random, n_groups = _sizes(h)
-    n, scale, d_weight = n_random + n_columns, _precision_scale(h, theta, floats), 0.0
+    n = n_random + n_columns
+    d_stand_in = view(back, h.stand_in, n_predictors * n_columns * (n_columns + 1) * n_groups)
+    for i in range(len(d_stand_in)):
+        d_stand_in[i] = 0.0
     loading, d_loading = (
         view(work, h.loading, (n_columns, n)),
         view(back, h.loading, (n_columns, n)),
@@ -241,12 +290,7 @@ def backward(
                     d_system[n_random + i, n_random + j, g] = entry
         cholesky.eliminate_backward(system, n_random, d_system)
 
-        curvature = view(floats, h.curvature, (n_predictors, n_columns, n_columns, n_groups))[k]
-        tilted = view(work, h.tilted, (n_predictors, n_columns, n_groups))[k]
-        d_tilted = view(back, h.tilted, (n_predictors, n_columns, n_groups))[k]
-        for a in range(n_columns):
-            for g in range(n_groups):
-                d_tilted[a, g] = 0.0
+        (curvature, linear), (d_curvature, d_linear) = _stand_in(h, work, k), _stand_in(h, back, k)
         for i in range(n):
             for a in _rows(h, i):
                 for j in range(i + 1):
@@ -254,25 +298,17 @@ def backward(
                         pull = 0.0
                         for g in range(n_groups):
                             pull += d_system[i, j, g] * curvature[a, b, g]
-                        d_loading[a, i] += scale * scale * pull * loading[b, j]
-                        d_loading[b, j] += scale * scale * pull * loading[a, i]
-                        d_weight += pull * loading[a, i] * loading[b, j]
-                weight, pull = scale * scale * loading[a, i], 0.0
+                        d_loading[a, i] += pull * loading[b, j]
+                        d_loading[b, j] += pull * loading[a, i]
+                        weight = loading[a, i] * loading[b, j]
+                        for g in range(n_groups if h.n_weighted else 0):
+                            d_curvature[a, b, g] += weight * d_system[i, j, g]
+                weight, pull = loading[a, i], 0.0
                 for g in range(n_groups):
-                    d_tilted[a, g] += weight * d_system[n, i, g]
-                    pull += d_system[n, i, g] * tilted[a, g]
-                d_loading[a, i] += scale * scale * pull
-                d_weight += pull * loading[a, i]
-
-    size = n_predictors * n_columns * n_groups
-    d_flat = view(back, h.tilted, size)
-    for s in range(h.n_static):
-        cross, pull = view(floats, h.cross + s * size, size), 0.0
-        for i in range(size):
-            pull += cross[i] * d_flat[i]
-        back[h.shift + s] -= pull
-    if h.sigma >= 0:
-        d_theta[h.sigma] -= 2 * d_weight * scale * scale / theta[h.sigma]
+                    d_linear[a, g] += weight * d_system[n, i, g]
+                    pull += d_system[n, i, g] * linear[a, g]
+                d_loading[a, i] += pull
+    _weigh_parts_backward(h, ints, floats, theta, work, back, d_theta)
     _scales_backward(h, ints, floats, theta, work, back, grad)
 
 

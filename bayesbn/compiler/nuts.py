@@ -12,6 +12,7 @@ import pyarrow as pa
 from bayesbn.arrays import Array
 from bayesbn.compiler import density_kernel
 from bayesbn.compiler.density import Density
+from bayesbn.errors import DataError
 from bayesbn.progress import Report
 
 # ArviZ knows these by PyMC's names.
@@ -104,6 +105,12 @@ def run_nuts(
     except KeyboardInterrupt:
         sampler.cancel()
         raise
+    except RuntimeError as error:
+        raise DataError(
+            f"The sampler stopped: {str(error).splitlines()[0]}. The posterior is degenerate, as "
+            "when a continuous column has few distinct values and a latent or unobserved parent. "
+            "Declare such a column ordinal, or give its sigma a tighter prior."
+        ) from None
     positions, statistics = ([pa.record_batch(chain)[tune:] for chain in part] for part in trace)
     if any(chain.num_rows != draws * thin for chain in positions):
         raise KeyboardInterrupt("Sampling stopped before it was complete.")

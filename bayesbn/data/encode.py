@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -36,6 +37,8 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     repeats = _frequencies(sheet, network)
     if not repeats.sum():
         raise DataError("The data have no rows.")
+    if not repeats.all():
+        sheet, repeats = replace(sheet, frame=sheet.frame[repeats > 0]), repeats[repeats > 0]
     columns = {
         name: Column(sheet, name, network.states(name) or ())
         for name in network.names
@@ -48,7 +51,7 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     variables = tuple(_variable(network, n, columns.get(n), repeats) for n in network.names)
     groups, codes = (), np.zeros(len(repeats), np.int64)
     if network.group is not None:
-        groups, codes = _learn_groups(Column(sheet, network.group), repeats)
+        groups, codes = _learn_groups(Column(sheet, network.group))
     sizes = tuple(np.bincount(codes, repeats).astype(int).tolist()) if groups else ()
     table = _table(variables, sheet, columns, codes)
     return Schema(network, variables, groups, sizes), _repeat(table, repeats)
@@ -186,7 +189,7 @@ def _require_labels(column: Column) -> None:
         )
 
 
-def _learn_groups(column: Column, repeats: Array) -> tuple[tuple, Array]:
+def _learn_groups(column: Column) -> tuple[tuple, Array]:
     _require_labels(column)
     if len(column.labels) > limits.GROUPS:
         raise LimitError(
@@ -195,7 +198,7 @@ def _learn_groups(column: Column, repeats: Array) -> tuple[tuple, Array]:
         )
     labels = column.states(ordered=False)
     codes = column.match(labels, "")
-    used = np.unique(codes[repeats > 0])
+    used = np.unique(codes)
     return tuple(labels[code] for code in used), np.searchsorted(used, codes)
 
 

@@ -83,6 +83,20 @@ class Regression:
             return np.zeros(len(codes), np.int64)
         return np.ravel_multi_index(tuple(codes.T), self.design.sizes)
 
+    def design_rows(self, values: Array) -> tuple[Array, Array]:
+        """Give the design matrix and the sets of extras for standardised (row, node) values."""
+        design = self.design
+        codes = values[:, list(design.discrete)].astype(np.int64)
+        features = design.features(values[:, list(design.continuous)])
+        return design.rows(codes) * features[:, design.monomial_of], self.variant(codes)
+
+    def complete_rows(self, values: Array) -> tuple[Array, Array, Array]:
+        """Give the rows in which the node and its parents are observed, and their `design_rows`."""
+        family = [self.node, *self.schema.parents[self.node]]
+        rows = np.flatnonzero(~np.isnan(values[:, family]).any(axis=1))
+        rows = rows[: limits.DESIGN_ENTRIES // 10 // self.design.width]
+        return rows, *self.design_rows(values[rows])
+
     @cached_property
     def order_of(self) -> Array:
         """For each column, its position in ``orders``, or -1 if its prior's scale is fixed."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesbn import limits
-from bayesbn.arrays import Array, choose, chunks, complete, distinct
+from bayesbn.arrays import Array, choose, chunks, complete, distinct, members_of
 from bayesbn.errors import LimitError
 from bayesbn.integration.cases import Cases
 from bayesbn.integration.cells import find_cells
@@ -60,8 +60,7 @@ class Marginal:
         pilot = joint.take(np.unique(np.linspace(0, joint.n_draws - 1, _PILOT_DRAWS).astype(int)))
         patterns = np.packbits(np.hstack([pieces.active, pieces.hidden | pieces.unknown]), axis=1)
         pattern, errors = distinct(patterns.T, len(pieces))[1], np.zeros(len(variants))
-        order = np.argsort(pattern, kind="stable")
-        for members in np.split(order, np.flatnonzero(np.diff(pattern[order])) + 1):
+        for members in members_of(pattern):
             integral = Integral(joint, pieces.take(members))
             levels, error = self._choose_levels(integral, pilot, tolerance)
             self._integrals.append((integral, self._variant_of[members], levels))

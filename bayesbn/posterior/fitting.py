@@ -14,6 +14,7 @@ from bayesbn.compiler.warmup import warm_up
 from bayesbn.data.encode import learn
 from bayesbn.data.regression import Regression, regressions
 from bayesbn.data.schema import Table
+from bayesbn.data.soundness import check_soundness
 from bayesbn.data.source import Data
 from bayesbn.errors import ConvergenceWarning, DataError, LimitError, ModelError, require_count
 from bayesbn.parallel import one_blas_thread
@@ -76,10 +77,8 @@ def fit(
     ConvergenceWarning
         If there are divergences, an R-hat above 1.01 or an effective sample size under 400.
     """
-    schema, table = learn(network, data)
     result = fit_rows(
-        regressions(schema),
-        table,
+        *prepare(network, data),
         draws=draws,
         chains=chains,
         tune=tune,
@@ -92,6 +91,14 @@ def fit(
     if not result.verdict.ok:
         warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=2)
     return result
+
+
+def prepare(network: Network, data: Data) -> tuple[Sequence[Regression], Table]:
+    """Read data, resolve the network's nodes, and refuse what has no sound posterior."""
+    schema, table = learn(network, data)
+    nodes = regressions(schema)
+    check_soundness(nodes, table)
+    return nodes, table
 
 
 def check_size(likelihood: Likelihood, iterations: int) -> None:

@@ -70,7 +70,8 @@ def write(path: PathLike, contents: Contents) -> None:
         for group in tree.children.values()
     }
     # Made in memory, because HDF5 does not recover from a disk that fills under it.
-    write_bytes(path, tree.to_netcdf(engine="h5netcdf", encoding=checksums))
+    tree.to_netcdf(buffer := io.BytesIO(), engine="h5netcdf", encoding=checksums)
+    write_bytes(path, buffer.getvalue())
 
 
 def read(path: PathLike) -> Contents:

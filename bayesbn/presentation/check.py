@@ -7,11 +7,10 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.compiler.likelihood import Likelihood
-from bayesbn.data.encode import learn
-from bayesbn.data.regression import Regression, regressions
+from bayesbn.data.regression import Regression
 from bayesbn.data.source import Data
 from bayesbn.display import html_table
-from bayesbn.posterior.fitting import check_size
+from bayesbn.posterior.fitting import check_size, prepare
 from bayesbn.spec.network import Network
 
 _MOST_SHOWN = 30
@@ -83,8 +82,8 @@ def check(network: Network, data: Data) -> Check:
     Check
         Print it, or read its attributes.
     """
-    schema, table = learn(network, data)
-    nodes = regressions(schema)
+    nodes, table = prepare(network, data)
+    schema = nodes[0].schema
     likelihood = Likelihood(nodes, table)
     check_size(likelihood, iterations=1)
     described = {node.name: _describe(node, table.values[:, node.node]) for node in nodes}

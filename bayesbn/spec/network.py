@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import FrozenInstanceError, replace
 from itertools import islice
-from textwrap import fill
+from textwrap import wrap
 from types import MappingProxyType
 from typing import Any
 
@@ -321,11 +321,12 @@ class Network:
         lines = [self._heading()]
         for name in self.names:
             lines.append(name)
-            lines += [
-                fill(text, 100, initial_indent=f"  {key:9}", subsequent_indent=" " * 11)
-                for key, text in self._describe(name).items()
-                if text
-            ]
+            for key, text in self._describe(name).items():
+                for part in text.split("; ") if key == "priors" else [text]:
+                    lines += wrap(
+                        part, 100, initial_indent=f"  {key:9}", subsequent_indent=" " * 11
+                    )
+                    key = ""
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:

@@ -1,0 +1,177 @@
+"""Simulation-based calibration: is the truth's rank among posterior draws uniform?
+
+Each replication draws parameters from the default prior, simulates rows, fits them, and ranks
+every parameter, a query and the joint log-likelihood. Two planted faults must be caught.
+Exits with 1 if a model fails or a fault passes.
+"""
+
+import argparse
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import stats
+
+import bayesbn as bbn
+
+ROWS, KEPT, THIN = 60, 99, 5
+# The chance that a correct model fails, shared among all its ranked quantities.
+LEVEL = 0.005
+THREE, TWO = ["a", "b", "c"], ["no", "yes"]
+
+MIXED = bbn.Network(
+    "[x][d|x][u|d:x][y|u:d]",
+    continuous={"x": (10, 3), "u": (0, 2)},
+    nominal={"d": THREE},
+    ordinal={"y": THREE},
+)
+NETWORKS = {
+    "nominal": bbn.Network(
+        "[x][d][y|x:d]", nominal={"x": TWO, "d": THREE, "y": THREE}, interactions="saturated"
+    ),
+    "ordinal": bbn.Network(
+        "[x][d|x][y|x:d]", ordinal={"x": THREE, "d": TWO, "y": [*THREE, "d"]}, interactions="auto"
+    ),
+    "gaussian": bbn.Network(
+        "[x][d][y|x:d]",
+        continuous={"x": (10, 3), "y": (0, 0.1)},
+        nominal={"d": TWO},
+        interactions="saturated",
+    ),
+    "partially pooled": bbn.Network(
+        "[x][u|x][y|x]",
+        nominal={"x": THREE},
+        continuous={"u": (5, 2)},
+        ordinal={"y": THREE},
+        group="site",
+        random="correlated",
+    ),
+    "missing at random": MIXED,
+    "latent": bbn.Network(
+        "[z][x|z][d|z][u|z][y|z]",
+        latent={"z": 2},
+        nominal={"x": TWO, "d": THREE},
+        ordinal={"u": THREE, "y": THREE},
+    ),
+}
+FAULTS = {
+    "fault: ignores its data": "nominal",
+    "fault: drops incomplete rows": "missing at random",
+}
+
+
+def with_gaps(data, rng):
+    """Blank cells with a chance that depends on the last node, which is always observed."""
+    chance = data["y"].map({"a": 0.05, "b": 0.3, "c": 0.6}).to_numpy(float)
+    return data.assign(**{name: data[name].mask(rng.random(ROWS) < chance) for name in "xdu"})
+
+
+def quantities(model, data):
+    """Give each ranked quantity's draws."""
+    tree, latent = model.idata, bool(model.network.latent)
+    draws = tree["posterior" if "posterior" in tree else "prior"]
+    found = {}
+    for name, variable in draws.data_vars.items():
+        values = variable.to_numpy().reshape(model.joint.n_draws, -1)
+        # Of a latent model, only what does not depend on the order of its states can be ranked.
+        if latent and name.endswith("coefficient"):
+            terms = np.broadcast_to(variable[variable.dims[-1]], variable.shape[2:]).ravel()
+            values = np.abs(values[:, (terms != "Intercept") | name.startswith("z.")])
+        elif latent:
+            values = np.diff(values)
+        found |= {f"{name} {i}": column for i, column in enumerate(values.T)}
+    given = {"y": data["y"].iloc[0]} if "y" not in model.network.continuous else {"y": 0.0}
+    found["query"] = model.query("x", given).draws.to_numpy().reshape(model.joint.n_draws, -1)[:, 0]
+    found["log-likelihood"] = model.log_likelihood(data).sum("row").to_numpy().ravel()
+    return found
+
+
+def replicate(name, seed):
+    kind = FAULTS.get(name, name)
+    network, rng = NETWORKS[kind], np.random.default_rng([list(NETWORKS).index(kind), seed])
+    groups = list("pqrst") if network.group else None
+    truth = bbn.prior(network, groups=groups, draws=1, random_seed=rng)
+    data = truth.simulate(ROWS, random_seed=rng)
+    data = with_gaps(data, rng) if kind == "missing at random" else data
+    if name == "fault: ignores its data":
+        fit, sound = bbn.prior(network, draws=KEPT * THIN, random_seed=rng), True
+    else:
+        rows = data.dropna() if name == "fault: drops incomplete rows" else data
+        settings = {"draws": KEPT * THIN, "chains": 1, "cores": 1, "progressbar": False}
+        with warnings.catch_warnings(action="ignore", category=bbn.ConvergenceWarning):
+            fit = bbn.fit(network, rows, random_seed=rng, **settings)
+        sound = not fit.verdict.divergences
+    true, drawn = quantities(truth, data), quantities(fit, data)
+    # A uniform jitter makes the discrete ranks continuous, and breaks ties at random.
+    ranks = {}
+    for key, values in drawn.items():
+        below, tied = (values[::THIN] < true[key]).sum(), (values[::THIN] == true[key]).sum()
+        ranks[key] = (below + rng.uniform(0, tied + 1)) / (KEPT + 1)
+    return ranks, sound
+
+
+def p_value(ranks):
+    """Test uniformity against both a shift and a wrong spread."""
+    tests = (stats.kstest(values, "uniform").pvalue for values in (ranks, abs(2 * ranks - 1)))
+    return min(1.0, 2 * min(tests))
+
+
+def plot(results, path):
+    figure = Figure(figsize=(11, 5.2), layout="constrained")
+    grid = np.linspace(0, 1, 101)
+    for axes, (name, ranks) in zip(figure.subplots(2, 4).flat, results.items(), strict=False):
+        for key in ranks:
+            colour = {"query": "C0", "log-likelihood": "C3"}.get(key)
+            curve = (ranks[key].to_numpy()[:, None] <= grid).mean(axis=0) - grid
+            axes.plot(
+                grid, curve, c=colour or "0.75", lw=1.5 if colour else 0.6, label=colour and key
+            )
+        band = stats.kstwo.isf(LEVEL / ranks.shape[1] / 2, len(ranks))
+        axes.axhspan(-band, band, color="0.95", zorder=0)
+        axes.set(title=name, xlim=(0, 1), ylim=(-0.3, 0.3))
+    figure.axes[0].legend(frameon=False, fontsize="small")
+    figure.supxlabel("Rank of the truth among the draws (grey lines: parameters)")
+    figure.supylabel("Cumulative share minus uniform")
+    figure.savefig(path, dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replications", type=int, default=200)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--only", nargs="+", choices=[*NETWORKS, *FAULTS])
+    parser.add_argument("--figure", help="Write the rank plots to this file.")
+    options = parser.parse_args()
+    print(
+        "| Model | Quantities | Parameters | Query | Log-likelihood | Runs that diverged | Result |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    results, as_expected = {}, True
+    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
+        for name in options.only or [*NETWORKS, *FAULTS]:
+            runs = list(pool.map(replicate, repeat(name), range(options.replications)))
+            ranks = results[name] = pd.DataFrame([ranks for ranks, _ in runs])
+            p = ranks.apply(p_value)
+            parameters = p.drop(["query", "log-likelihood"])
+            passed = p.min() > LEVEL / len(p)
+            as_expected &= passed == (name in NETWORKS)
+            shown = [min(1, parameters.min() * len(parameters)), p["query"], p["log-likelihood"]]
+            cells = [name, len(p), *(f"{x:.2g}" for x in shown), sum(not ok for _, ok in runs)]
+            print(
+                "|",
+                " | ".join(map(str, cells)),
+                "|",
+                "passes |" if passed else "fails |",
+                flush=True,
+            )
+    if options.figure:
+        plot(results, options.figure)
+    raise SystemExit(not as_expected)
+
+
+if __name__ == "__main__":
+    main()

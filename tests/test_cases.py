@@ -1,0 +1,85 @@
+"""Real data, against answers from R, JAGS and pyAgrum."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from examples import sound_fit
+
+import bayesbn as bbn
+
+
+def network_of(description, **settings):
+    random = description.get("random", [])
+    return bbn.Network(
+        description["arcs"],
+        ordinal=description["ordered"],
+        continuous=description["continuous"],
+        latent=description.get("latent"),
+        group=description["group"],
+        random="correlated" if len(random) > 1 else "intercept",
+        **settings,
+    )
+
+
+def assert_matches(fit, description):
+    for entry in description["expected"]:
+        group = entry["group"] or (bbn.NEW_GROUP if description["group"] else None)
+        answer = fit.query(entry["target"], entry["evidence"], entry.get("do"), group)
+        found, value, error = (
+            answer.summary()["mean"],
+            pd.Series(entry["value"]),
+            pd.Series(entry["se"]),
+        )
+        found = found[value.index] if isinstance(entry["value"], dict) else found
+        np.testing.assert_array_less(abs(found.to_numpy() - value), error + 0.002)
+
+
+@pytest.mark.parametrize("name", ["1_ordered_housing", "2_multinomial_minn38", "5_latent_values"])
+def test_log_likelihood_and_answers_of_a_maximum_likelihood_reference(case, name):
+    folder, description, data = case(name)
+    fit = sound_fit(network_of(description), folder / "data.csv")
+    assert_matches(fit, description)
+    counts = data.value_counts().reset_index()
+    rows = fit.log_likelihood(counts)
+    if description["loglik_of"] != "network":
+        rows = rows - fit.log_likelihood(counts.assign(**{description["loglik_of"]: None}))
+    gaps = description["loglik"] - rows.to_numpy() @ counts["count"].to_numpy()
+    # The gap is half a chi-square. The latent model has a probability near 0, where the
+    # posterior is not normal, so its gap is held only to within a fifth.
+    k = description["n_params"]
+    slack = 0.1 * k if "latent" in description else 4 * np.sqrt(k / 2 / 1000)
+    assert gaps.min() > 0
+    assert gaps.mean() == pytest.approx(k / 2, abs=slack)
+    if "latent" in description:
+        sizes = fit.query("Class").summary()
+        np.testing.assert_array_less(
+            abs(sizes["mean"] - description["class_sizes"][::-1]), sizes["sd"]
+        )
+
+
+@pytest.mark.parametrize("name", ["3_gaussian_mixed_sleepstudy", "4_ordered_mixed_wine"])
+def test_answers_of_a_mixed_model(case, name):
+    _, description, data = case(name)
+    assert_matches(sound_fit(network_of(description), data), description)
+
+
+def test_heart_data_against_jags_and_against_complete_pooling(case):
+    folder, description, _ = case("8_hybrid_heart")
+    network, path = network_of(description), folder / "data.csv"
+    assert_matches(sound_fit(network, path), description)
+    partial = sound_fit(network.replace(random="slopes"), path)
+    pooled = sound_fit(network.replace(pooling="complete"), path)
+    comparison = bbn.compare({"pooled": pooled, "partial": partial})
+    assert "'partial' predicts best" in comparison.verdict
+
+
+@pytest.mark.parametrize("name", ["6_inference_alarm", "6_inference_child"])
+def test_exact_inference(case, name):
+    folder, description, data = case(name)
+    truth = bbn.read_bif(folder / "network.bif")
+    for rows in (data, folder / "data.csv"):
+        found = truth.log_likelihood(rows).to_numpy().ravel()
+        np.testing.assert_allclose(found, description["row_loglik"], rtol=0, atol=1e-9)
+    for entry in description["expected"]:
+        found = truth.query(entry["target"], entry["evidence"], entry.get("do")).summary()["mean"]
+        assert found.to_dict() == pytest.approx(entry["value"], abs=1e-9)
