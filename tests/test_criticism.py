@@ -249,16 +249,19 @@ def test_bad_input_is_refused_by_name(function, tmp_path):
         function(bbn.load(tmp_path / "fit.nc"))
 
 
-def measure(count):
+def measure(count, only=()):
     """Print how often sound data get any flag, and how often each planted misfit gets its own."""
     warnings.simplefilter("ignore", bbn.ConvergenceWarning)
+    pooled = MIXED.replace(pooling="partial", random="intercept")
     cases = {
         "sound, 500 rows with gaps": (MIXED, mixed_rows),
         "sound, 60 complete rows": (MIXED, lambda rng: mixed_rows(rng, n=60, gaps=False)),
         "sound, latent parent": (LATENT, latent_rows),
+        "sound, partially pooled": (pooled, lambda rng: mixed_rows(rng, "groups", n=300)),
     }
     cases |= {fault: (MIXED, lambda rng, f=fault: mixed_rows(rng, f)) for fault in PLANTED}
-    for name, (network, simulate) in cases.items():
+    for name in only or cases:
+        network, simulate = cases[name]
         hits, runs = 0, count // 5 if name in PLANTED else count
         for seed in range(runs):
             data = simulate(np.random.default_rng([seed, 99]))
@@ -268,4 +271,4 @@ def measure(count):
 
 
 if __name__ == "__main__":
-    measure(int(sys.argv[1]))
+    measure(int(sys.argv[1]), sys.argv[2:])
