@@ -17,6 +17,8 @@ from .learning.divergence import kl_divergence as kl_divergence
 from .learning.equivalence import CPDAG as CPDAG
 from .learning.equivalence import cpdag as cpdag
 from .learning.equivalence import shd as shd
+from .learning.interactions import Selection as Selection
+from .learning.interactions import select_interactions as select_interactions
 from .learning.structure import LearnedStructure as LearnedStructure
 from .learning.structure import learn_structure as learn_structure
 from .learning.validation import cross_validate_structure as cross_validate_structure

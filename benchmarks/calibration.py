@@ -1,4 +1,4 @@
-"""Simulation-based calibration: is the truth's rank among posterior draws uniform?
+"""Simulation-based calibration: the truth's rank among posterior draws must be uniform.
 
 Each replication draws parameters from the default prior, simulates rows, fits them, and ranks
 every parameter, a query and the joint log-likelihood. Two planted faults must be caught.

@@ -83,6 +83,19 @@ def test_query_predict_and_impute(run, clinic):
     pd.testing.assert_frame_equal(second.where(data.notna()), data)
 
 
+def test_learn_writes_a_model_file_that_fit_accepts(run):
+    options = ["--group", "site", "--ordinal", "pain=none,mild,severe", "--require", "age->pain"]
+    run(
+        "learn", "data.csv", *options, "--tier", "age,smoker", "--tier", "stay", "--seed", "1", "-q"
+    )
+    network = bbn.Network.from_toml("learned.toml")
+    assert {("age", "pain"), ("pain", "stay")} <= set(network.arcs)
+    assert "Saved" in run("fit", "learned.toml", "data.csv", "-o", "new.nc", *QUICK)
+    assert "--force" in run("learn", "data.csv")
+    run("learn", "data.csv", "--model", "pooled.toml", "--force", "-q")
+    assert set(bbn.Network.from_toml("learned.toml").arcs) >= set(clinic_network().arcs)
+
+
 def test_text_stays_text_in_a_spreadsheet_and_reads_back(run, tmp_path):
     (tmp_path / "m.toml").write_text('graph = "[=x][y|=x]"')
     (tmp_path / "d.csv").write_text("=x,y,note\n=1+1,-1.5,@cmd\n-ve,2.5,-3\n,0.25,+\n=1+1,1,\n")

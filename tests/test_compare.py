@@ -172,8 +172,8 @@ def test_high_pareto_k_is_reported_and_mended_by_a_refit():
     )
     mended = bbn.reloo(fit, target="y", random_seed=0, progressbar=False)
     expected = normal_predictive(y, [12], 2.5**2 * (1 + np.outer(x, x)) + np.eye(13))
-    # One draw in 13 lands near the held-out row, so 1,000 effective draws give 0.11.
-    assert mended.elpd_i[12] == pytest.approx(expected[0], abs=0.45)
+    # The held-out density has a relative variance of 6 over draws: 0.055 with 2,000 of them.
+    assert mended.elpd_i[12] == pytest.approx(expected[0], abs=4 * 0.055)
     assert not mended.warning
     assert not bbn.compare({"m": fit}, target="y", refit=True, progressbar=False).cautions
 

@@ -6,6 +6,7 @@ import pymc as pm
 import pytensor
 import pytest
 from examples import clinic_data, clinic_network, random_problem, sound_fit
+from pymc.pytensorf import constant_fold
 from pytensor.graph.traversal import ancestors
 from scipy import stats
 
@@ -18,7 +19,12 @@ PLAIN = pytensor.compile.Mode(linker="py", optimizer=None)
 def random_points(packed, by_node, network, rng):
     """Draw a point of the readable model, and gather the same values for the packed one."""
     readable, gathered = {}, {}
-    shapes = {k: v.shape for k, v in initial_point(by_node).items()}
+    shapes = {
+        by_node.rvs_to_values[rv].name: constant_fold(tuple(rv.shape))
+        if rv.name == "missing"
+        else rv.shape.eval(mode=PLAIN)
+        for rv in by_node.free_RVs
+    }
     for variable in by_node.value_vars:
         readable[variable.name] = rng.normal(0, 0.4, shapes[variable.name])
     for name in [*network.names, None]:
@@ -28,12 +34,6 @@ def random_points(packed, by_node, network, rng):
                 gathered.setdefault(kind, []).append(value.ravel())
     assert set(gathered) == {variable.name for variable in packed.value_vars}
     return {key: np.concatenate(parts) for key, parts in gathered.items()}, readable
-
-
-def initial_point(model):
-    shapes = pytensor.function([], [rv.shape for rv in model.free_RVs], mode=PLAIN)()
-    names = [model.rvs_to_values[rv].name for rv in model.free_RVs]
-    return {name: np.zeros(shape) for name, shape in zip(names, shapes, strict=True)}
 
 
 def value_and_gradient(model, point):

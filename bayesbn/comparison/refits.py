@@ -33,14 +33,19 @@ class Refits:
     progressbar: bool = False
 
     def score(
-        self, fit: Fit, held_out: Sequence[Array], target: int | None
+        self, fit: Fit, held_out: Sequence[Array], target: int | None, keep_rest: bool = False
     ) -> tuple[Array, list[str]]:
-        """Give each held-out row's log predictive density, and what went wrong in any refit."""
+        """Give each held-out row's log predictive density, and what went wrong in any refit.
+
+        With ``keep_rest``, only the target's cells are held out, as in PSIS-LOO of a target.
+        """
         seeds = make_rng(self.random_seed).integers(2**63, size=len(held_out)).tolist()
         settings = {key: fit.settings[key] for key in ("draws", "chains", "tune")}
         settings["cores"] = None if self.executor is None else 1
         tasks = [
-            partial(_refit, fit.schema, fit.rows, rows, target, {**settings, "random_seed": seed})
+            partial(
+                _refit, fit.schema, fit.rows, rows, target, keep_rest, random_seed=seed, **settings
+            )
             for rows, seed in zip(held_out, seeds, strict=True)
         ]
         results = run_all(tasks, self.executor, self.progressbar, "Refitting")
@@ -54,11 +59,12 @@ class Refits:
 
 
 def _refit(
-    schema: Schema, table: Table, rows: Array, target: int | None, settings: dict[str, Any]
+    schema: Schema, table: Table, rows: Array, target: int | None, keep_rest: bool, **settings: Any
 ) -> tuple[Array, tuple[str, ...]]:
     # The schema stays whole, so a group with no rows left gets its effects from the population.
-    training = table.take(np.setdiff1d(np.arange(len(table)), rows))
-    fit = fit_rows(regressions(schema), training, **settings)
+    values = table.values.copy()
+    values[rows, target if keep_rest and target is not None else slice(None)] = np.nan
+    fit = fit_rows(regressions(schema), replace(table, values=values), **settings)
     return log_predictive(schema, fit.joint, table.take(rows), target), fit.verdict.problems
 
 
@@ -94,7 +100,7 @@ def refitted_loo(fit: Fit, target: int | None, refits: Refits) -> tuple[elpd.Poi
             f"{len(rows):,} rows have a high Pareto k; at most {_MOST_REFITS} are refitted. "
             "K-fold cross-validation is far cheaper here."
         )
-    scores, problems = refits.score(fit, list(rows[:, None]), target)
+    scores, problems = refits.score(fit, list(rows[:, None]), target, keep_rest=True)
     exact = loo.elpd.copy()
     exact[rows], pareto_k[rows] = scores[rows], 0
     return replace(loo, elpd=exact, p=loo.p + loo.elpd - exact, pareto_k=pareto_k), problems

@@ -16,7 +16,7 @@ from bayesbn.display import html_table
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
 from bayesbn.files import PathLike
 from bayesbn.parallel import one_blas_thread
-from bayesbn.posterior import elpd, storage
+from bayesbn.posterior import criticism, elpd, sensitivity, storage
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.rows import distinct_rows, target_chunks
 from bayesbn.posterior.verdict import Verdict, diagnose, judge
@@ -45,6 +45,8 @@ class Fit(Draws):
     """
 
     _diagnostics: xr.Dataset
+    check_nodes = criticism.check_nodes
+    prior_sensitivity = sensitivity.prior_sensitivity
 
     def __init__(
         self,

@@ -81,10 +81,5 @@ def without(table: Table, node: int) -> Table:
 def log_predictive(schema: Schema, joint: Joint, table: Table, target: int | None = None) -> Array:
     """Give each row's log posterior predictive density, or its target's given the rest."""
     table, which = distinct_rows(table)
-    result = np.concatenate(
-        [log_mean(part) for _, part in log_likelihood_chunks(schema, joint, table)]
-    )
-    if target is not None:
-        given = result - log_predictive(schema, joint, without(table, target))
-        result = np.where(np.isnan(table.values[:, target]), 0, given)
-    return result[which]
+    parts = [log_mean(part) for _, part in target_chunks(schema, joint, table, target)]
+    return np.concatenate(parts)[which]

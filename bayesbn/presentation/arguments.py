@@ -1,12 +1,14 @@
 """The command line's shared options, and the reading of their values."""
 
+import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from bayesbn.errors import FileError, ModelError, suggestion
+import bayesbn as bbn
+from bayesbn.errors import FileError, ModelError, listing, suggestion
 from bayesbn.files import check_writable
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A TOML model file.")]
@@ -43,6 +45,35 @@ def assignments(option: str, texts: Iterable[str] | None, names: Sequence[str]) 
             raise ModelError(f"{option} gives {name!r} twice.")
         values[name] = value
     return values
+
+
+def fields(text: str) -> list[str]:
+    """Split a list at its commas, except those inside quotes."""
+    return [field.strip() for field in next(csv.reader([text], skipinitialspace=True), [])]
+
+
+def levels(texts: Iterable[str] | None) -> dict[str, list[str] | None]:
+    """Read ``NODE`` or ``NODE=LOW,...,HIGH`` texts."""
+    parts = (text.partition("=") for text in texts or ())
+    return {name.strip(): fields(listed) or None for name, _, listed in parts}
+
+
+def arcs(texts: Iterable[str] | None) -> list[tuple[str, ...]]:
+    """Read ``PARENT->CHILD`` texts."""
+    for text in texts or ():
+        if text.count("->") != 1:
+            raise ModelError(f"An arc is written 'PARENT->CHILD', in quotes, not {text!r}.")
+    return [tuple(end.strip() for end in text.split("->")) for text in texts or ()]
+
+
+def search_settings(model: Path) -> dict[str, Any]:
+    """Take the arguments of a structure search from a model file."""
+    network = bbn.Network.from_toml(model)
+    settings = network.to_dict()
+    if unusable := settings.keys() & {"latent", "nodes"}:
+        raise ModelError(f"{model} sets {listing(sorted(unusable))}, which a search cannot use.")
+    del settings["graph"]
+    return settings | {"columns": network.names, "required": list(network.arcs)}
 
 
 def check_output(path: Path | None, *inputs: Path) -> None:

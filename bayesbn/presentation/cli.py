@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import bayesbn as bbn
-from bayesbn.errors import BayesBNError, ConvergenceWarning, ModelError
+from bayesbn.errors import BayesBNError, ConvergenceWarning, FileError, ModelError, listing
 from bayesbn.presentation import arguments as arg
 
 app = Typer(
@@ -144,6 +144,82 @@ def _compare(
     if report is not None:
         comparison.report(report)
         print(f"\nWrote {report}.")
+
+
+@app.command()
+def learn(
+    data: arg.DataFile,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+    ] = Path("learned.toml"),
+    model: Annotated[
+        Path | None,
+        Option(
+            help="A model file that gives the nodes, their kinds and settings. Its arcs are required."
+        ),
+    ] = None,
+    column: Annotated[list[str] | None, Option(help="A column to use. By default, all.")] = None,
+    ordinal: Annotated[
+        list[str] | None, Option(metavar="NODE[=LOW,...,HIGH]", help="An ordinal column.")
+    ] = None,
+    continuous: Annotated[list[str] | None, Option(help="A continuous column.")] = None,
+    nominal: Annotated[list[str] | None, Option(help="A nominal column of number codes.")] = None,
+    group: Annotated[str | None, Option(help="The column that names each row's data set.")] = None,
+    pooling: Annotated[
+        str | None, Option(help="partial, complete, none, or auto to decide by node.")
+    ] = None,
+    interactions: Annotated[
+        str | None, Option(help="An order, or saturated. By default, 1.")
+    ] = None,
+    score: Annotated[str, Option(help="marginal or bic.")] = "marginal",
+    require: Annotated[
+        list[str] | None, Option(metavar="PARENT->CHILD", help="An arc to keep.")
+    ] = None,
+    forbid: Annotated[
+        list[str] | None, Option(metavar="PARENT->CHILD", help="An arc to avoid.")
+    ] = None,
+    tier: Annotated[
+        list[str] | None, Option(metavar="NODE,...", help="Nodes that no later tier can cause.")
+    ] = None,
+    max_parents: Annotated[int | None, Option(help="The most parents of a node.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace an existing model file.")] = False,
+    seed: arg.Seed = None,
+    quiet: arg.Quiet = False,
+) -> None:
+    """Search for a graph, and write it as a model file. Repeat an option to give it more values."""
+    arg.check_output(output, data, model or data)
+    if output.exists() and not force:
+        raise FileError(
+            f"{output} exists, and may hold your own edits. Use --force or another name."
+        )
+    settings: dict[str, Any] = {"required": []} if model is None else arg.search_settings(model)
+    given = {
+        "columns": column,
+        "ordinal": arg.levels(ordinal),
+        "continuous": continuous,
+        "nominal": nominal,
+        "group": group,
+        "pooling": pooling,
+        "interactions": int(interactions)
+        if interactions and interactions.isdecimal()
+        else interactions,
+    }
+    if twice := [key for key, value in given.items() if value and key in settings]:
+        raise ModelError(f"{listing(twice)} is set both in {model} and by an option. Keep one.")
+    settings |= {key: value for key, value in given.items() if value not in (None, {})}
+    settings["required"] += arg.arcs(require)
+    result = bbn.learn_structure(
+        data,
+        **settings,
+        forbidden=arg.arcs(forbid),
+        tiers=[arg.fields(text) for text in tier or ()],
+        max_parents=max_parents,
+        score=score,
+        random_seed=seed,
+        progressbar=not quiet,
+    )
+    result.network.to_toml(output)
+    print(f"{result}\n\nWrote {output}.")
 
 
 def _open(path: Path) -> Any:
