@@ -28,6 +28,7 @@ from .posterior.fit import Fit as Fit
 from .posterior.fit import load as load
 from .posterior.fitting import fit as fit
 from .posterior.known import known as known
+from .posterior.matrix import design_matrix as design_matrix
 from .posterior.model import NEW_GROUP as NEW_GROUP
 from .posterior.model import Model as Model
 from .posterior.prior import prior as prior

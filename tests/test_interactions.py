@@ -33,9 +33,10 @@ NETWORK = bbn.Network(
 def test_true_orders_and_families_are_found(direction, missing):
     result = bbn.select_interactions(NETWORK, simulate(500, missing), direction=direction, **QUICK)
     assert {name: node.to_dict() for name, node in result.network.nodes.items()} == {
+        "additive": {"interactions": 1},
         "crossed": {"interactions": 2},
         "parity": {"interactions": 3},
-        "spread": {"family": "nominal"},
+        "spread": {"family": "nominal", "interactions": 1},
     }
     crossed = result.table[result.table.node == "crossed"].iloc[0]
     assert crossed.added == 1

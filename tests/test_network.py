@@ -128,6 +128,16 @@ def test_design_spans_the_indicators_of_its_order(order):
     assert rank(matrix) == matrix.shape[1] == rank(dummies) == rank(np.hstack([matrix, dummies]))
 
 
+def test_design_matrix_is_shown_as_dummies():
+    matrix = bbn.design_matrix(rijmen(interactions=2), "c")
+    assert matrix.shape == (16, 16)
+    row = matrix.loc[("q", "s")]
+    assert row[row != 0].to_dict() == dict.fromkeys(["Intercept", "a[q]", "b[s]", "a[q]:b[s]"], 1)
+    np.testing.assert_allclose(
+        bbn.design_matrix(rijmen(), "c", coding="sum").sum(), [16] + [0] * 6, atol=1e-12
+    )
+
+
 def test_saturated_gaussian_is_a_separate_regression_in_each_cell():
     network = bbn.Network("[a][u][v][y|a:u:v]", nominal={"a": FOUR}, continuous=list("uvy"))
     assert regression(network.replace(interactions="saturated"), "y").n_parameters == 4 * (3 + 1)

@@ -96,11 +96,7 @@ def _add_priors(node: Regression) -> _Node:
 
     unit = ["group"] * (node.pooling == "none")
     contrast = [dim("contrast", range(node.n_predictors))] if node.n_predictors > 1 else []
-    column_names = [
-        term.name if len(term.labels) == 1 else f"{term.name}[contrast {i}]"
-        for term in design.terms
-        for i in range(len(term.labels))
-    ]
+    column_names = design.contrast_labels
     mean, sd = node.coefficient_prior
     dims = (*unit, *contrast, dim("column", column_names))
     coefficients = pm.Normal(f"{prefix}.coefficient", mean if contrast else mean[0], sd, dims=dims)

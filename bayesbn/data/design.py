@@ -102,6 +102,15 @@ class Design:
         """The name of each coefficient."""
         return [label for term in self.terms for label in term.labels]
 
+    @property
+    def contrast_labels(self) -> list[str]:
+        """The name of each column."""
+        return [
+            term.name if len(term.labels) == 1 else f"{term.name}[contrast {i}]"
+            for term in self.terms
+            for i in range(len(term.labels))
+        ]
+
     def rows(self, codes: Array) -> Array:
         """Give the discrete part of each column, for (row, discrete parent) state codes."""
         coded = {

@@ -148,9 +148,7 @@ def _with_forms(network: Network, forms: _Forms, families: Mapping[str, str]) ->
     for name, form in forms.items():
         node = nodes.get(name, Node())
         family = node.family if form.family == families[name] else form.family
-        nodes[name] = replace(
-            node, interactions=None if form.order == 1 else form.order, family=family
-        )
+        nodes[name] = replace(node, interactions=form.order, family=family)
     return network.replace(nodes=nodes)
 
 

@@ -35,7 +35,7 @@ def centred_parents(node: Regression) -> list[int]:
 def to_user(node: Regression, coefficients: Array, deviation: bool = False) -> Array:
     """Recode (predictor, leading columns, ...) coefficients, or a group's deviations in them."""
     shown = np.tensordot(node.family.readout(node.n_states), coefficients, axes=1)
-    shown = _recode(node, shown, inverse=False) * node.variable.scale
+    shown = recode(node, shown, inverse=False) * node.variable.scale
     shown[:, 0] += node.variable.centre * (not deviation)
     return shown
 
@@ -44,11 +44,12 @@ def from_user(node: Regression, shown: Array, deviation: bool = False) -> Array:
     """Invert `to_user`."""
     shown = np.array(shown)
     shown[:, 0] -= node.variable.centre * (not deviation)
-    coefficients = _recode(node, shown / node.variable.scale, inverse=True)
+    coefficients = recode(node, shown / node.variable.scale, inverse=True)
     return np.tensordot(np.linalg.inv(node.family.readout(node.n_states)), coefficients, axes=1)
 
 
-def _recode(node: Regression, values: Array, inverse: bool) -> Array:
+def recode(node: Regression, values: Array, inverse: bool, units: bool = True) -> Array:
+    """Recode the column axis of (any, column, ...) values, for discrete parents and ``units``."""
     design, variables, centred = node.design, node.schema.variables, centred_parents(node)
     shape = values.shape
     flat = np.array(values.swapaxes(0, 1), order="C").reshape(shape[1], -1)
@@ -57,7 +58,7 @@ def _recode(node: Regression, values: Array, inverse: bool) -> Array:
         for index, term in enumerate(design.terms)
         if term.table is None and design.offsets[index] < shape[1]
     }
-    for parent in node.schema.parents[node.node]:
+    for parent in node.schema.parents[node.node] if units else design.discrete:
         variable, size = variables[parent], len(variables[parent].states)
         if variable.discrete:
             within, base = differences(size), contrasts(size)[:1]

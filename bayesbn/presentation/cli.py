@@ -186,7 +186,7 @@ def learn(
     seed: arg.Seed = None,
     quiet: arg.Quiet = False,
 ) -> None:
-    """Search for a graph, and write it as a model file. Repeat an option to give it more values."""
+    """Search for a graph, and write it as a model file. Options can be repeated."""
     arg.check_output(output, data, model or data)
     if output.exists() and not force:
         raise FileError(
