@@ -105,11 +105,13 @@ def test_exact_probabilities_match_enumeration_under_constraints():
     np.testing.assert_allclose(found, enumerated(frame, meets_constraints), atol=1e-5)
 
 
-@pytest.mark.parametrize("constrained", [False, True])
-def test_mcmc_matches_enumeration(constrained):
+@pytest.mark.parametrize(("constrained", "temperatures"), [(False, 1), (False, 4), (True, 2)])
+def test_mcmc_matches_enumeration(constrained, temperatures):
     # With so few rows the prior shows, and so would a bias towards graphs with many orders.
     frame, settings = gaussian_rows(5, 20), CONSTRAINTS if constrained else {}
-    found = probabilities(frame, method="mcmc", chains=12, draws=2000, **settings)
+    found = probabilities(
+        frame, method="mcmc", chains=12, draws=2000, temperatures=temperatures, **settings
+    )
     expected = enumerated(frame, meets_constraints if constrained else None)
     assert 0 < found.error < 0.01
     np.testing.assert_allclose(found.probabilities, expected, atol=4 * found.error)
@@ -124,7 +126,7 @@ def test_mcmc_matches_the_exact_method_on_a_peaked_posterior():
 
 
 def test_a_larger_network_gets_candidates_and_repeats_on_an_executor():
-    frame, settings = gaussian_rows(13, 1000), {"candidates": 6, "draws": 500}
+    frame, settings = gaussian_rows(13, 1000), {"candidates": 6, "draws": 300}
     found = probabilities(frame, **settings)
     with ThreadPoolExecutor(2) as executor:
         again = probabilities(frame, executor=executor, **settings)

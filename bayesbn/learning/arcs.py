@@ -19,7 +19,7 @@ from bayesbn.display import html_table
 from bayesbn.errors import ConvergenceWarning, LimitError, ModelError, require_choice, require_count
 from bayesbn.learning.climbing import Climber, perturb, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
-from bayesbn.learning.layers import Tables, exact_arcs, sample_arcs, tabulate
+from bayesbn.learning.layers import COOLING, exact_arcs, sample_arcs, tabulate
 from bayesbn.learning.missing import Imputer, structural_em
 from bayesbn.learning.problem import Problem, read_problem
 from bayesbn.learning.scores import Graph, Scorer
@@ -113,8 +113,9 @@ def arc_probabilities(
     max_parents: int | None = 4,
     candidates: int = 10,
     method: str = "auto",
-    draws: int = 2000,
+    draws: int = 1000,
     chains: int = 4,
+    temperatures: int = 12,
     imputations: int = IMPUTATIONS,
     executor: Executor | None = None,
     random_seed: Seed = None,
@@ -137,6 +138,9 @@ def arc_probabilities(
         for the first where it applies.
     draws, chains
         The graphs to keep from each chain, and the number of chains.
+    temperatures
+        How many ever flatter copies of the posterior each chain moves through, so that it can
+        cross between modes.
     imputations
         Over how many completions of rows with gaps the probabilities are averaged.
     executor
@@ -161,6 +165,7 @@ def arc_probabilities(
     require_choice("method", method, ("auto", "exact", "mcmc"))
     require_count("candidates", candidates)
     require_count("draws", draws)
+    require_count("temperatures", temperatures)
     require_count("chains", chains, least=2)
     require_count("imputations", imputations, least=2)
     problem, rng = read_problem(data, max_parents=max_parents, **settings), make_rng(random_seed)
@@ -168,7 +173,7 @@ def arc_probabilities(
     exact = method == "exact" or (method == "auto" and len(names) <= _MOST_EXACT)
     width = len(names) - 1 if exact else min(candidates, len(names) - 1)
     gaps = bool(np.isnan(problem.rows().values).any())
-    _check_size(problem, exact, width, imputations if gaps else 1)
+    _check_size(problem, exact, width, imputations if gaps else 1, 1 if exact else temperatures)
 
     climber = Climber(constraints, TABU, RESTARTS if gaps or not exact else 0, executor)
     with one_blas_thread():
@@ -184,7 +189,9 @@ def arc_probabilities(
                 continue
             starts = [to_arcs(perturb(own, constraints, best, rng)) for _ in range(chains)]
             tasks = [
-                partial(_chain, chosen, weights, constraints.required, start, draws, seed)
+                partial(
+                    _chain, chosen, weights, constraints.required, start, draws, temperatures, seed
+                )
                 for start, seed in zip(starts, rng.integers(2**63, size=chains), strict=True)
             ]
             runs.append(run_all(tasks, executor, progressbar, f"Sampling{stage}"))
@@ -194,7 +201,7 @@ def arc_probabilities(
     if error > _MOST_ERROR:
         warnings.warn(
             f"The chains disagree: some arc's probability has a standard error of {error:.2f}. "
-            "Raise draws, or narrow the graphs with tiers or max_parents.",
+            "Raise temperatures or draws, or narrow the graphs with tiers or max_parents.",
             ConvergenceWarning,
             stacklevel=2,
         )
@@ -219,7 +226,7 @@ def _standard_error(repeats: Array) -> float:
     return float(repeats.std(axis=0, ddof=1).max() / math.sqrt(len(repeats)))
 
 
-def _check_size(problem: Problem, exact: bool, width: int, repeats: int) -> None:
+def _check_size(problem: Problem, exact: bool, width: int, repeats: int, rungs: int) -> None:
     n, constraints = len(problem.schema.variables), problem.constraints
     if exact and n > _MOST_EXACT:
         raise LimitError(f"The exact method takes {_MOST_EXACT} nodes, not {n}. Use method='mcmc'.")
@@ -228,11 +235,12 @@ def _check_size(problem: Problem, exact: bool, width: int, repeats: int) -> None
             f"A node has {most} required parents, so candidates must be at least that."
         )
     n_sets = n * sum(math.comb(width, k) for k in range(min(width, constraints.max_parents) + 1))
-    if n_sets * repeats > _MOST_SCORES or n * width * 2**width > _MOST_TABLE_ENTRIES:
+    entries = rungs * n * width * 2**width
+    if n_sets * repeats > _MOST_SCORES or entries > _MOST_TABLE_ENTRIES:
         raise LimitError(
             f"{width} candidates for each of {n} nodes need {n_sets * repeats:,} scores and tables "
-            f"of {n * width * 2**width:,} entries; the limits are {_MOST_SCORES:,} and "
-            f"{_MOST_TABLE_ENTRIES:,}. Lower candidates, max_parents or imputations."
+            f"of {entries:,} entries; the limits are {_MOST_SCORES:,} and "
+            f"{_MOST_TABLE_ENTRIES:,}. Lower candidates, max_parents, imputations or temperatures."
         )
 
 
@@ -290,21 +298,26 @@ def _weights(scorer: Scorer, constraints: Constraints, node: int, candidates: Ar
 
 
 def _chain(
-    candidates: Array, weights: Array, required: Array, start: Array, draws: int, seed: int
+    candidates: Array,
+    weights: Array,
+    required: Array,
+    start: Array,
+    draws: int,
+    rungs: int,
+    seed: int,
 ) -> Array:
     (n, width), nodes = candidates.shape, np.arange(len(candidates))[:, None]
     if not width:
         return np.zeros((1, 1))
-    tables: Tables = tabulate(candidates, weights)
+    ladder = [tabulate(candidates, weights * COOLING**rung) for rung in range(rungs)]
     first, fallback = (
         arcs[candidates, nodes] @ (1 << np.arange(width)) for arcs in (start, required)
     )
     first = np.where(np.isfinite(weights[np.arange(n), first]), first, fallback)
     # Pairs are redrawn the more often, the more one of them gains from the other as a parent.
     gains, near = np.zeros((n, n)), np.zeros((n, n), int)
-    gains[candidates, nodes], near[candidates, nodes] = np.exp(tables.within[:, -1]) > 0.05, 1
+    gains[candidates, nodes], near[candidates, nodes] = np.exp(ladder[0].within[:, -1]) > 0.05, 1
     times = np.maximum(near, near.T) + 4 * np.maximum(gains, gains.T).astype(int)
     pairs = np.repeat(np.argwhere(times), times[times > 0], axis=0)
-    return sample_arcs(
-        tables, np.ascontiguousarray(pairs), first, draws, np.random.default_rng(seed)
-    )
+    rng = np.random.default_rng(seed)
+    return sample_arcs(ladder, np.ascontiguousarray(pairs), first, draws, rng)

@@ -43,6 +43,7 @@ def expand(
     cells, kept = np.empty((n_states, 1)), np.empty((n_states + SPARE_ROWS, 1))
     state, slope, local = np.zeros((n_states, 1)), np.empty(n_local), np.empty((n_local, n_local))
     pull, factor, source = np.empty(n_local), np.ones(size), np.empty(size, np.int64)
+    spread = np.empty((n_local, size))
     for i in range(size):
         source[i] = i % k if i < n_linear else k + i - n_linear
     for point in range(len(design)):
@@ -74,12 +75,15 @@ def expand(
                 pull[a] += count * slope[a]
                 for b in range(n_local):
                     local[a, b] += probability * slope[a] * slope[b]
+        for a in range(n_local):
+            for j in range(size):
+                spread[a, j] = n_rows * factor[j] * local[a, source[j]]
         for i in range(size):
-            if factor[i] != 0:
-                gradient[g, i] += factor[i] * pull[source[i]]
-                weight = n_rows * factor[i]
+            weight, a = factor[i], source[i]
+            if weight != 0:
+                gradient[g, i] += weight * pull[a]
                 for j in range(i + 1):
-                    information[g, i, j] += weight * factor[j] * local[source[i], source[j]]
+                    information[g, i, j] += weight * spread[a, j]
     for g in range(n_groups):
         for i in range(size):
             for j in range(i):

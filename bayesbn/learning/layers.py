@@ -13,6 +13,8 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.jit import kernel
 
+COOLING, _BETWEEN_SWAPS = 0.82, 2
+
 
 class Tables(NamedTuple):
     """Log-weights of parent sets, each a bit mask over the node's candidate parents.
@@ -281,18 +283,17 @@ def _levels(candidates: Array, parents: Array) -> Array:
 
 
 @kernel
-def sample_arcs(
-    t: Tables, pairs: Array, start: Array, draws: int, rng: np.random.Generator
+def sweep(
+    t: Tables, pairs: Array, parents: Array, n_sweeps: int, rng: np.random.Generator
 ) -> Array:
-    """Run one chain, and give the share of its graphs that have each (parent, child) arc.
+    """Move a graph in place, and give the share of sweeps that end with each (parent, child) arc.
 
     A sweep moves between layerings, draws a graph given the layering, and then redraws the
-    parents of some of the ``pairs``, a list that has each pair both ways round. The chain first
-    makes half as many sweeps as ``draws``, which it discards.
+    parents of some of the ``pairs``, a list that has each pair both ways round.
     """
-    n, parents = len(start), start.copy()
+    n = len(parents)
     arcs = np.zeros((n, n))
-    for sweep in range(-(draws // 2), draws):
+    for _ in range(n_sweeps):
         level = _levels(t.candidates, parents)
         weight = _layering_weight(t, level)
         for _ in range(2 * n):
@@ -308,7 +309,29 @@ def sample_arcs(
         for _ in range(4 * n if len(pairs) else 0):
             pick = int(len(pairs) * rng.random())
             _redraw_pair(t, parents, pairs[pick, 0], pairs[pick, 1], rng)
-        for node in range(n if sweep >= 0 else 0):
+        for node in range(n):
             for bit in range(t.candidates.shape[1]):
                 arcs[t.candidates[node, bit], node] += parents[node] >> bit & 1
-    return arcs / draws
+    return arcs / n_sweeps
+
+
+def sample_arcs(
+    ladder: list[Tables], pairs: Array, start: Array, draws: int, rng: np.random.Generator
+) -> Array:
+    """Run one chain, and give the share of its graphs that have each (parent, child) arc.
+
+    Rung ``i`` of the ladder has the log-weights times ``COOLING ** i``. Its flatter posterior lets
+    a graph cross between modes, and neighbouring rungs swap graphs. Half as many sweeps as
+    ``draws`` come first and are discarded.
+    """
+    nodes, graphs = np.arange(len(start)), np.tile(start, (len(ladder), 1))
+    n_rounds, total = -(-draws // _BETWEEN_SWAPS), np.zeros((len(start), len(start)))
+    for count in range(-(n_rounds // 2), n_rounds):
+        total += sweep(ladder[0], pairs, graphs[0], _BETWEEN_SWAPS, rng) * (count >= 0)
+        for tables, graph in zip(ladder[1:], graphs[1:], strict=True):
+            sweep(tables, pairs, graph, 1, rng)
+        weights = ladder[0].weights[nodes, graphs].sum(axis=1)
+        for i in range(count % 2, len(ladder) - 1, 2):
+            if log(rng.random()) < COOLING**i * (1 - COOLING) * (weights[i + 1] - weights[i]):
+                graphs[[i, i + 1]] = graphs[[i + 1, i]]
+    return total / n_rounds

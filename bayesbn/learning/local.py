@@ -5,6 +5,7 @@ from functools import cache
 from math import log
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 from scipy.special import betaln, logsumexp
 
 from bayesbn.arrays import Array
@@ -160,15 +161,10 @@ class LocalModel:
         theta = np.zeros((n_groups, self.size))
         theta[:, self.n_linear :] = log(3 / node.n_states)
         log_likelihood, height, gradient, information = expansion(theta)
-        blocks = np.zeros((1, self.size + 1, self.size + 1, n_groups))
         for _ in range(_MOST_STEPS):
-            linear = gradient + (information @ theta[:, :, None])[:, :, 0]
-            blocks[0, :-1, :-1] = information.transpose(1, 2, 0)
-            blocks[0, :-1, -1] = blocks[0, -1, :-1] = linear.T
-            blocks[0, -1, -1] = ((linear + gradient) * theta).sum(axis=1)
-            value, _, target = fit_scales(blocks, _NO_COUNTS, scales)
-            value, step = value + height, target.T - theta
-            bend = np.einsum("gi,gij,gj->", step, information, step)
+            value, target = self._solve(theta, gradient, information)
+            value, step = value + height, target - theta
+            bend = (step[:, None] @ information @ step[:, :, None]).sum()
             if bend < _GAIN_LEFT:
                 break
             slope, rate = (gradient * step).sum(), min(1.0, 20 / np.abs(step).max())
@@ -183,3 +179,24 @@ class LocalModel:
             theta = theta + rate * step
             log_likelihood, height, gradient, information = trial
         return value, log_likelihood, theta
+
+    def _solve(self, theta: Array, gradient: Array, information: Array) -> tuple[float, Array]:
+        """Give the value and the mode of the quadratic model that is zero at ``theta``."""
+        prior = self._scales.prior
+        linear = gradient + (information @ theta[:, :, None])[:, :, 0]
+        corner = ((linear + gradient) * theta).sum(axis=1)
+        if not self.regression.n_random:
+            # With no scales to fit, one factorisation will do, and LAPACK's is far faster.
+            factor, mode, failed = dposv(
+                information[0] + prior[:-1, :-1], linear[0] + prior[-1, :-1]
+            )
+            if not failed:
+                rest = corner[0] + prior[-1, -1] - mode @ (linear[0] + prior[-1, :-1])
+                return -0.5 * rest - self._scales.bayes * np.log(factor.diagonal()).sum(), mode[
+                    None
+                ]
+        blocks = np.empty((1, self.size + 1, self.size + 1, len(theta)))
+        blocks[0, :-1, :-1], blocks[0, -1, -1] = information.transpose(1, 2, 0), corner
+        blocks[0, :-1, -1] = blocks[0, -1, :-1] = linear.T
+        value, _, modes = fit_scales(blocks, _NO_COUNTS, self._scales)
+        return value, modes.T

@@ -44,7 +44,7 @@ def cross_validate_structure(
     """Score each row by a network that was both learned and fitted without its fold.
 
     LOO on the rows that chose a graph flatters it; this scores the whole procedure. With the same
-    rows, ``folds`` and ``random_seed``, the folds are those of `kfold`.
+    rows, group, ``folds`` and ``random_seed``, the folds are those of `kfold`.
 
     Parameters
     ----------
