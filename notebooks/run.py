@@ -1,0 +1,62 @@
+"""Execute the notebooks, each in a fresh kernel, and fail if any cell raises an error."""
+
+import argparse
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+
+SECONDS_PER_CELL = 900
+
+
+def execute(path: Path) -> nbformat.NotebookNode:
+    """Run a notebook in an empty folder, and return it with its new outputs."""
+    notebook = nbformat.read(path, as_version=4)
+    with tempfile.TemporaryDirectory() as folder:
+        NotebookClient(
+            notebook,
+            kernel_name="python3",
+            timeout=SECONDS_PER_CELL,
+            record_timing=False,
+            coalesce_streams=True,
+        ).execute(cwd=folder)
+    # Timings and version numbers would change the file even when no output does.
+    notebook.metadata["language_info"] = {"name": "python"}
+    for cell in notebook.cells:
+        cell.metadata.pop("execution", None)
+    return notebook
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all of them")
+    parser.add_argument("--save", action="store_true", help="write the outputs back")
+    arguments = parser.parse_args()
+    paths = arguments.notebooks or sorted(Path(__file__).parent.glob("*.ipynb"))
+    if not paths:
+        parser.error("there are no notebooks to run")
+    for path in paths:
+        if not path.is_file():
+            parser.error(f"there is no notebook at {path}")
+
+    failed = False
+    for path in paths:
+        start = time.perf_counter()
+        try:
+            notebook = execute(path)
+        except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
+            print(f"{path.name}: failed\n{error}", file=sys.stderr, flush=True)
+            failed = True
+            continue
+        if arguments.save:
+            nbformat.write(notebook, path)
+        print(f"{path.name}: {time.perf_counter() - start:.0f} s", flush=True)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
