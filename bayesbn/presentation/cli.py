@@ -154,9 +154,7 @@ def learn(
     ] = Path("learned.toml"),
     model: Annotated[
         Path | None,
-        Option(
-            help="A model file that gives the nodes, their kinds and settings. Its arcs are required."
-        ),
+        Option(help="A model file with the nodes and settings. Its arcs are kept."),
     ] = None,
     column: Annotated[list[str] | None, Option(help="A column to use. By default, all.")] = None,
     ordinal: Annotated[

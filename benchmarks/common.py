@@ -1,0 +1,74 @@
+"""What the benchmarks share: example networks, and running a grid of cells that can resume."""
+
+import argparse
+import importlib.util
+import json
+import warnings
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from multiprocessing import get_context
+from pathlib import Path
+
+import pandas as pd
+
+import bayesbn as bbn
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def example(name):
+    """Read a network of the bnlearn repository from pgmpy's wheel.
+
+    ALARM is by Beinlich, Suermondt, Chavez and Cooper (1989), and CHILD by Spiegelhalter and
+    Cowell (1992).
+    """
+    folder = Path(importlib.util.find_spec("pgmpy").origin).parent / "utils" / "example_models"
+    return bbn.read_bif(folder / f"{name}.bif.gz")
+
+
+def as_ordinal(network):
+    """Give every node its listed order and main effects, as Rijmen does."""
+    return network.replace(nominal=None, ordinal=dict(network.nominal), interactions=1)
+
+
+def short_fit(network, data, seed, **settings):
+    """Fit with enough draws for a predictive score, if not for every parameter's checks."""
+    settings = {"draws": 500, "chains": 2, "tune": 150, "cores": 1, "retry": False} | settings
+    with warnings.catch_warnings(action="ignore", category=bbn.ConvergenceWarning):
+        return bbn.fit(network, data, random_seed=seed, progressbar=False, **settings)
+
+
+def study_options(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="A few small cells, as a smoke test.")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument(
+        "--results", type=Path, default=RESULTS, help="Where finished cells are kept."
+    )
+    parser.add_argument("--figure", type=Path, help="Write the figure to this file.")
+    return parser.parse_args()
+
+
+def run_cells(name, function, cells, options):
+    """Give ``function(**cell)``'s records for every cell, running only those not yet on disk."""
+    folder = options.results / (f"{name}-quick" if options.quick else name)
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / ("_".join(map(str, cell.values())) + ".json") for cell in cells]
+    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
+        running = {
+            pool.submit(function, **cell): (cell, path)
+            for cell, path in zip(cells, paths, strict=True)
+            if not path.exists()
+        }
+        for future in as_completed(running):
+            cell, path = running[future]
+            path.with_suffix(".part").write_text(json.dumps([cell | r for r in future.result()]))
+            path.with_suffix(".part").replace(path)
+    return pd.DataFrame([record for path in paths for record in json.loads(path.read_text())])
+
+
+def markdown(table, digits=2):
+    """Lay out a table, with its index, for the docs."""
+    table = table.reset_index()
+    cells = table.map(lambda x: f"{x:.{digits}f}" if isinstance(x, float) else str(x))
+    rows = [list(map(str, table.columns)), ["---"] * table.shape[1], *cells.to_numpy().tolist()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

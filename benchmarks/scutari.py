@@ -1,0 +1,163 @@
+"""Scutari, Marquis and Azzimonti's (2022) study: three poolings, by SHD and KL divergence.
+
+Graphs are learned by hill climbing on BIC. The Gaussian scenarios follow the paper. The last two
+go past it, with discrete and mixed networks in which a tenth of the cells are missing.
+"""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from common import markdown, run_cells, study_options
+from matplotlib.figure import Figure
+
+import bayesbn as bbn
+
+POOLINGS = ["complete", "none", "partial"]
+# (nodes, mean parents, data sets, rows in each): every level of the paper's grid occurs.
+GAUSSIAN = [
+    *[(10, 1, 2, 10), (10, 1, 20, 50), (10, 2, 5, 20), (10, 2, 50, 10), (10, 4, 10, 100)],
+    *[(10, 4, 5, 10), (20, 1, 10, 10), (20, 2, 2, 100), (20, 2, 20, 20), (20, 4, 5, 50)],
+    *[(50, 1, 5, 20), (50, 2, 10, 10)],
+]
+OTHER = [(8, 1, 5, 40), (8, 2, 20, 20)]
+STATES = ["a", "b", "c"]
+
+
+def random_network(n_nodes, parents, kinds, rng):
+    names = [f"x{i:02}" for i in rng.permutation(n_nodes)]
+    pairs = list(combinations(names, 2))
+    arcs = [pairs[i] for i in rng.choice(len(pairs), n_nodes * parents, replace=False)]
+    declared = {"continuous": {}, "nominal": {}, "ordinal": {}}
+    for name, kind in zip(names, np.resize(kinds, n_nodes), strict=True):
+        declared[kind][name] = {"continuous": None, "nominal": STATES[:2], "ordinal": STATES}[kind]
+    return bbn.Network([*names, *arcs], **declared, group="F")
+
+
+def gaussian_parameters(network, rng):
+    """Draw one data set's coefficients around 2, with parents explaining 85% of each variance."""
+    names, parameters = list(network.names), {}
+    covariance = np.zeros((len(names), len(names)))
+    for i, name in enumerate(names):
+        parents = [names.index(parent) for parent in network.parents[name]]
+        intercept, *slopes = rng.normal(
+            2 + rng.normal(size=len(parents) + 1), rng.chisquare(1) ** 0.5
+        )
+        covariance[i] = covariance[:, i] = slopes @ covariance[parents]
+        explained = covariance[i, parents] @ slopes
+        variance = explained * 0.15 / 0.85 if parents else 1.0
+        covariance[i, i] = explained + variance
+        terms = dict(zip(network.parents[name], slopes, strict=True))
+        parameters[name] = {
+            "coefficients": {"Intercept": intercept, **terms},
+            "sigma": variance**0.5,
+        }
+    return parameters
+
+
+def mixed_parameters(network, n_groups, rng):
+    """Give data sets whose intercepts differ by sd 0.7, and whose effects differ by sd 0.3."""
+    groups = [{} for _ in range(n_groups)]
+    for name in network.names:
+        terms, family = bbn.design_matrix(network, name).columns[1:], network.family(name)
+        shared = rng.choice([-1, 1], len(terms)) * rng.uniform(0.8, 1.6, len(terms))
+        for group in groups:
+            effects, shift = rng.normal(shared, 0.3), rng.normal(-shared.sum() / 3, 0.7)
+            own = group[name] = {"coefficients": dict(zip(terms, effects, strict=True))}
+            if family == "ordinal":
+                own["cutpoints"] = [-0.8 - shift, 0.8 - shift]
+            else:
+                own["coefficients"]["Intercept"] = shift
+            if family == "gaussian":
+                own["sigma"] = 1.0
+    return groups
+
+
+def run(scenario, nodes, parents, groups, rows, repeat):
+    rng = np.random.default_rng([len(scenario), nodes, parents, groups, rows, repeat])
+    kinds = {"discrete": ["nominal", "ordinal"], "mixed": ["continuous", "nominal", "ordinal"]}
+    network = random_network(nodes, parents, kinds.get(scenario, ["continuous"]), rng)
+    if scenario in kinds:
+        sets = mixed_parameters(network, groups, rng)
+    elif scenario == "homogeneous":
+        sets = [gaussian_parameters(network, rng)] * groups
+    else:
+        sets = [gaussian_parameters(network, rng) for _ in range(groups)]
+    truth, sizes = bbn.known(network, {}, groups=dict(enumerate(sets))), np.full(groups, rows)
+    if scenario == "unbalanced":
+        # A fifth of the data sets are six times as large as the others.
+        shares = np.where(np.arange(groups) < max(1, groups // 5), 6, 1)
+        sizes = np.maximum(2, np.rint(groups * rows * shares / shares.sum())).astype(int)
+    missing = 0.1 * (scenario in kinds)
+    data = pd.concat(
+        truth.simulate(n, group=g, missing=missing, random_seed=rng) for g, n in enumerate(sizes)
+    )
+    declared = {k: v for k, v in network.to_dict().items() if k != "graph"}
+    records = []
+    for pooling in POOLINGS:
+        random = "slopes" if scenario in kinds else "correlated"
+        settings = {"score": "bic", "restarts": 0, "random_seed": 0, "progressbar": False}
+        learned = bbn.learn_structure(data, **declared, pooling=pooling, random=random, **settings)
+        kl = bbn.kl_divergence(truth, learned, n=2000, random_seed=0).value
+        shd = int(bbn.shd(network, learned.network))
+        records.append(
+            {"pooling": pooling, "SHD": shd, "KL": kl, "arcs": len(learned.network.arcs)}
+        )
+    return records
+
+
+def plot(wide, path):
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    scenarios = list(wide.index.unique("scenario"))
+    for axes, measure in zip(figure.subplots(1, 2), ["SHD", "KL"], strict=True):
+        for i, rival in enumerate(POOLINGS[:2]):
+            ours, theirs = wide[measure, "partial"], wide[measure, rival]
+            values = (
+                (ours - theirs) / wide.index.get_level_values("nodes")
+                if measure == "SHD"
+                else ours / theirs
+            )
+            position = wide.index.get_level_values("scenario").map(scenarios.index).to_numpy(float)
+            position = position + 0.3 * i - 0.15 + np.resize(np.linspace(-0.08, 0.08, 7), len(wide))
+            axes.plot(position, values, "o", ms=4, alpha=0.6, label=f"against pooling={rival!r}")
+        axes.axhline(measure == "KL", c="0.4", lw=1)
+        axes.set_xticks(range(len(scenarios)), scenarios)
+    figure.axes[0].set(ylabel="SHD of partial pooling minus the other's, per node")
+    figure.axes[1].set(ylabel="KL of partial pooling over the other's", yscale="log")
+    figure.axes[0].legend(frameon=False)
+    figure.savefig(path, dpi=90)
+
+
+def main():
+    options = study_options(__doc__)
+    grids = dict.fromkeys(["balanced", "unbalanced", "homogeneous"], GAUSSIAN)
+    grids |= dict.fromkeys(["discrete", "mixed"], OTHER)
+    if options.quick:
+        grids = dict.fromkeys(grids, ((4, 1, 3, 20),))
+    keys = ["scenario", "nodes", "parents", "groups", "rows", "repeat"]
+    cells = [
+        dict(zip(keys, (scenario, *point, repeat), strict=True))
+        for repeat in range(1 if options.quick else 2)
+        for scenario, grid in grids.items()
+        for point in grid
+    ]
+    wide = (
+        run_cells("scutari", run, cells, options)
+        .pivot(index=keys, columns="pooling")
+        .loc[list(grids)]
+    )
+    by_scenario = {"level": "scenario", "sort": False}
+    for measure in ("SHD", "KL"):
+        scores = wide[measure]
+        table = scores.groupby(**by_scenario).median().add_prefix("median, ")
+        for rival in POOLINGS[:2]:
+            signs = np.sign(scores[rival] - scores["partial"]).groupby(**by_scenario)
+            counts = signs.agg(lambda s: "-".join(str((s == sign).sum()) for sign in (1, 0, -1)))
+            table[f"partial against {rival}"] = counts
+        print(f"{measure}, with wins-ties-losses:\n{markdown(table)}\n")
+    if options.figure:
+        plot(wide, options.figure)
+
+
+if __name__ == "__main__":
+    main()

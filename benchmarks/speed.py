@@ -1,0 +1,338 @@
+"""Time bayesbn beside JAGS, pyAgrum and plain PyMC, and print the table of ratios.
+
+Each measurement runs alone in a new process, with the compile cache warm. Needs ``jags`` on
+PATH, Linux, and an idle machine; takes about half an hour on two cores.
+"""
+
+import argparse
+import os
+import resource
+import tempfile
+import time
+import timeit
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+from common import example, short_fit
+from workloads import WORK, alarm, gaussian
+
+import bayesbn as bbn
+from bayesbn.arrays import all_codes
+from bayesbn.compiler.likelihood import Likelihood
+from bayesbn.compiler.warmup import plain_density, refit
+from bayesbn.posterior.fitting import prepare
+
+# Enough for about a minute of JAGS on each.
+JAGS_ITERATIONS = {
+    "ALARM saturated": 1000,
+    "ALARM ordinal": 2000,
+    "ALARM ordinal, 5 groups": 1000,
+    "CHILD saturated": 2000,
+    "Gaussian, 20 groups": 1000,
+    "OPT": 2000,
+}
+
+
+def alone(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def row(measure, ours, other, ratio, target):
+    """Print one line. ``target`` is "at most" or "at least", and a number."""
+    met = ratio <= target[1] if target[0] == "at most" else ratio >= target[1]
+    shown = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
+    cells = [
+        measure,
+        ours,
+        other,
+        shown,
+        f"{target[0]} {target[1]:.3g}",
+        "met" if met else "**missed**",
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def timed(function, *arguments, **settings):
+    start = time.perf_counter()
+    return function(*arguments, **settings), time.perf_counter() - start
+
+
+def best_time(function, seconds=1.0):
+    """Give the least time of a call, which other work on the machine disturbs least."""
+    number = max(1, int(0.01 / timed(function)[1]))
+    return min(timeit.repeat(function, number=number, repeat=int(seconds * 100))) / number
+
+
+def checked_fit(network, data, **settings):
+    fit, seconds = timed(
+        lambda: bbn.fit(network, data, random_seed=1, progressbar=False, **settings)
+    )
+    if not fit.verdict.ok:
+        raise RuntimeError(f"A timed fit failed its checks. {fit.verdict}")
+    return fit, seconds
+
+
+def tables(fit):
+    """Give each discrete node's (parents..., own, draw) probabilities."""
+    found = {}
+    for node, conditional in zip(fit.regressions, fit.joint.conditionals, strict=True):
+        codes = all_codes(node.design.sizes)
+        slopes, extras = conditional.at(np.zeros(len(codes), int), codes)
+        table = np.exp(node.family.log_prob(slopes[0], extras, None)).swapaxes(0, 1)
+        found[node.name] = table.reshape(*node.design.sizes, node.n_states, -1)
+    return found
+
+
+def _our_fit(work):
+    import arviz as az
+
+    fit, seconds = checked_fit(*WORK[work]())
+    found = {"seconds": seconds, "ess": fit.verdict.by_node["ess_bulk"].min()}
+    if work == "ALARM saturated":
+        entries = np.concatenate([table.reshape(-1, 4, 1000) for table in tables(fit).values()])
+        found["table ess"] = az.ess(entries, chain_axis=1, draw_axis=2).min()
+    return found
+
+
+def _first_fit():
+    return checked_fit(*alarm())[1]
+
+
+def _em(threads):
+    from peer_pyagrum import estimate
+
+    return estimate(*alarm(), smoothing=0.5, threads=threads)[1]
+
+
+def em():
+    ours, theirs = alone(_first_fit), min(alone(_em, threads) for threads in (1, 2))
+    row(
+        "Default fit of saturated ALARM, over pyAgrum's EM",
+        f"{ours:.1f} s",
+        f"{theirs:.1f} s",
+        ours / theirs,
+        ("at most", 0.5),
+    )
+
+
+def jags():
+    from peer_jags import sample
+
+    def versus(measure, ess, seconds, theirs, target):
+        other = f"{theirs[1]:.0f} in {theirs[0]:.0f} s, R-hat {theirs[2]:.2f}"
+        ratio = ess / seconds / (theirs[1] / theirs[0])
+        row(measure, f"{ess:,.0f} in {seconds:.1f} s", other, ratio, ("at least", target))
+
+    for work, iterations in JAGS_ITERATIONS.items():
+        ours = alone(_our_fit, work)
+        theirs = sample(*WORK[work](), iterations)
+        versus(
+            f"Least bulk ESS a second, over JAGS: {work}", ours["ess"], ours["seconds"], theirs, 200
+        )
+        if "table ess" in ours:
+            theirs = sample(*WORK[work](), 10_000, dirichlet=True)
+            versus(
+                "The same of table entries, over JAGS with Dirichlet tables",
+                ours["table ess"],
+                ours["seconds"],
+                theirs,
+                5,
+            )
+
+
+def gradient_of(network, data):
+    density = plain_density(Likelihood(*prepare(network, data)))
+    density = refit(density, density.start[None], 1)
+    function = density.function()
+    return lambda: function(density.start)
+
+
+def _first_draw():
+    network, data = alarm()
+    return timed(short_fit, network, data, 1, draws=1, tune=1, chains=1, cores=2)[1], best_time(
+        gradient_of(network, data)
+    )
+
+
+def _plain_pymc(folder):
+    os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={folder}"
+    from peer_pymc import compiled_gradient
+
+    # Its cache is warmed on another network, as ours is.
+    compiled_gradient(
+        example("asia").network, example("asia").simulate(500, missing=0.2, random_seed=1)
+    )
+    function, seconds = timed(compiled_gradient, *alarm())
+    return seconds, best_time(function)
+
+
+def pymc():
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = alone(_first_draw), alone(_plain_pymc, folder)
+    row(
+        "One gradient, times faster than batched elimination",
+        f"{1e6 * ours[1]:.0f} µs",
+        f"{1e6 * theirs[1]:,.0f} µs",
+        theirs[1] / ours[1],
+        ("at least", 50),
+    )
+    row(
+        "Call to first draw on a new network, over that one's compile",
+        f"{ours[0]:.1f} s",
+        f"{theirs[0]:.0f} s",
+        ours[0] / theirs[0],
+        ("at most", 1 / 30),
+    )
+
+
+def _compilations():
+    from numba.core import event
+
+    short_fit(*alarm(), seed=1, draws=50).loo()
+    with event.install_recorder("numba:compile") as recorder:
+        for work in ("CHILD saturated", "ALARM ordinal, 5 groups", "OPT"):
+            short_fit(*WORK[work](), seed=1, draws=50, tune=20).loo()
+    return len(recorder.buffer)
+
+
+def compilations():
+    count = alone(_compilations)
+    row(
+        "Compilations for three further models in one process",
+        str(count),
+        "",
+        count,
+        ("at most", 0),
+    )
+
+
+def complete():
+    forms = {"discrete": lambda n: alarm(rows=n, missing=0), "Gaussian": lambda n: gaussian(rows=n)}
+    for name, work in forms.items():
+        few, many = (best_time(gradient_of(*work(n))) for n in (1000, 100_000))
+        row(
+            f"Gradient on complete {name} data, 100,000 rows over 1,000",
+            f"{1e6 * many:.0f} µs",
+            f"{1e6 * few:.0f} µs",
+            many / few,
+            ("at most", 1.5),
+        )
+
+
+def _costs(settings):
+    def cost(function, repeats):
+        seconds = min(timed(function)[1] for _ in range(repeats))
+        tracemalloc.start()
+        function()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return seconds, peak
+
+    network, data = alarm(**settings)
+    fit = short_fit(network, data, 1, draws=250, tune=50, cores=2)
+    return {
+        "Building": cost(lambda: Likelihood(*prepare(network, data)), 3),
+        "Gradient": (
+            best_time(gradient_of(network, data)),
+            8 * plain_density(Likelihood(*prepare(network, data))).n_work,
+        ),
+        "LOO": cost(lambda: (fit._pointwise.clear(), fit.loo()), 2),
+    }
+
+
+def scaling():
+    base, pooled = alone(_costs, {}), alone(_costs, {"form": "pooled", "groups": 5})
+    larger = {
+        "rows": {"rows": 5000},
+        "nodes": {"copies": 10},
+        "groups": {"form": "pooled", "groups": 50},
+    }
+    for what, settings in larger.items():
+        small, large = pooled if what == "groups" else base, alone(_costs, settings)
+        for step in small:
+            ratios = np.divide(large[step], small[step])
+            shown = [
+                f"{1e3 * seconds:.3g} ms, {size / 1e6:.3g} MB"
+                for seconds, size in (large[step], small[step])
+            ]
+            row(
+                f"{step} at ten times the {what}, the worse of time and memory",
+                *shown,
+                ratios.max(),
+                ("at most", 12),
+            )
+
+
+def _two_chains(cores):
+    work = alarm()
+    short_fit(*work, seed=0, draws=10, tune=10)
+    return checked_fit(*work, chains=2, draws=2000, cores=cores)[1]
+
+
+def cores():
+    one, two = alone(_two_chains, 1), alone(_two_chains, 2)
+    row(
+        "Two chains, times faster on two cores than on one",
+        f"{two:.1f} s",
+        f"{one:.1f} s",
+        one / two,
+        ("at least", 1.7),
+    )
+
+
+def _large():
+    fit, seconds = checked_fit(*alarm(rows=100_000))
+    return seconds, timed(fit.loo)[1], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def memory():
+    fitting, loo, peak = alone(_large)
+    row(
+        "Peak GB for 100,000 ALARM rows with gaps",
+        f"fit {fitting:.0f} s, LOO {loo:.0f} s",
+        "",
+        peak,
+        ("at most", 2),
+    )
+
+
+def _query():
+    from peer_pyagrum import query_each_draw
+
+    fit, question = checked_fit(*alarm())[0], ("HYPOVOLEMIA", {"CVP": "LOW", "BP": "LOW"})
+    answer = fit.query(*question).draws.to_numpy().reshape(4000, -1)
+    theirs, seconds = query_each_draw(fit.network, tables(fit), *question)
+    np.testing.assert_allclose(answer, theirs, atol=1e-9)
+    return min(timed(fit.query, *question)[1] for _ in range(5)), seconds
+
+
+def query():
+    ours, theirs = alone(_query)
+    row(
+        "An ALARM query over 4,000 draws, over pyAgrum once a draw",
+        f"{1e3 * ours:.0f} ms",
+        f"{theirs:.1f} s",
+        ours / theirs,
+        ("at most", 1 / 50),
+    )
+
+
+def main():
+    parts = {
+        f.__name__: f
+        for f in (em, jags, pymc, compilations, complete, scaling, cores, memory, query)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    chosen = parser.parse_args().only
+    alone(_compilations)
+    print("| Measure | bayesbn | Against | Ratio | Target | |\n|---|---|---|---|---|---|")
+    for name in chosen:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""The networks and data that are timed."""
+
+import numpy as np
+import pandas as pd
+from common import as_ordinal, example
+
+import bayesbn as bbn
+from bayesbn.datasets import opt_networks
+
+
+def alarm(form="saturated", rows=500, missing=0.2, groups=5, copies=1):
+    """Simulate from ALARM, or from several copies of it side by side."""
+    truth, rng = example("alarm"), np.random.default_rng(1)
+    tags = [""] if copies == 1 else [f"_{i}" for i in range(copies)]
+    data = pd.concat(
+        [truth.simulate(rows, missing=missing, random_seed=rng).add_suffix(t) for t in tags], axis=1
+    )
+    network = bbn.Network(
+        [(a + tag, b + tag) for tag in tags for a, b in truth.network.arcs],
+        nominal={
+            name + tag: states for tag in tags for name, states in truth.network.nominal.items()
+        },
+        interactions="saturated",
+    )
+    if form == "pooled":
+        return as_ordinal(network).replace(group="site"), data.assign(site=np.arange(rows) % groups)
+    return network if form == "saturated" else as_ordinal(network), data
+
+
+def child():
+    truth = example("child")
+    return truth.network, truth.simulate(500, missing=0.2, random_seed=1)
+
+
+def gaussian(nodes=50, groups=20, rows=1000):
+    """Simulate complete rows, with two parents a node and coefficients that vary by group."""
+    rng, site = np.random.default_rng(1), np.arange(rows) % groups
+    names, values, arcs = [f"x{i}" for i in range(nodes)], np.zeros((rows, nodes)), []
+    for node in range(nodes):
+        parents = rng.choice(node, min(node, 2), replace=False)
+        slopes = rng.normal(rng.choice([-0.5, 0.5], len(parents)), 0.2, (groups, len(parents)))
+        mean = rng.normal(0, 0.5, groups)[site] + (slopes[site] * values[:, parents]).sum(axis=1)
+        values[:, node] = rng.normal(mean)
+        arcs += [(names[parent], names[node]) for parent in parents]
+    return bbn.Network(arcs, group="site"), pd.DataFrame(values, columns=names).assign(site=site)
+
+
+WORK = {
+    "ALARM saturated": alarm,
+    "ALARM ordinal": lambda: alarm("ordinal"),
+    "ALARM ordinal, 5 groups": lambda: alarm("pooled"),
+    "CHILD saturated": child,
+    "Gaussian, 20 groups": gaussian,
+    "OPT": lambda: (opt_networks()["opt_partial"], bbn.load_opt()),
+}
