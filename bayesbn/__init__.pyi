@@ -54,3 +54,5 @@ from .spec.priors import HalfNormal as HalfNormal
 from .spec.priors import LogNormal as LogNormal
 from .spec.priors import Normal as Normal
 from .spec.priors import Priors as Priors
+
+__version__: str

@@ -85,6 +85,7 @@ def quantities(model, data):
             values = np.diff(values)
         found |= {f"{name} {i}": column for i, column in enumerate(values.T)}
     given = {"y": data["y"].iloc[0]} if "y" not in model.network.continuous else {"y": 0.0}
+    given |= {"u": 1.0} if "u" in model.network.continuous else {}
     found["query"] = model.query("x", given).draws.to_numpy().reshape(model.joint.n_draws, -1)[:, 0]
     found["log-likelihood"] = model.log_likelihood(data).sum("row").to_numpy().ravel()
     return found

@@ -1,8 +1,7 @@
 """JAGS as a peer, on the same model with the same priors.
 
 Tables are computed once for each combination of discrete parents and looked up by row. Group
-effects are centred, which suits Gibbs sampling, and the glm module is loaded. JAGS samples the
-missing cells.
+effects are centred, which suits Gibbs sampling. JAGS samples the missing cells.
 """
 
 import subprocess
@@ -116,7 +115,7 @@ def _dump(name, array):
     )
 
 
-def sample(network, frame, iterations, dirichlet=False):
+def sample(network, frame, iterations, dirichlet=False, glm=False):
     """Run two chains at once, a fifth for burn-in. Give the seconds, least bulk ESS and R-hat."""
     nodes, table = prepare(network, frame)
     schema, lines, monitors = nodes[0].schema, [], []
@@ -134,7 +133,7 @@ def sample(network, frame, iterations, dirichlet=False):
                 f'`.RNG.name` <- "base::Mersenne-Twister"\n`.RNG.seed` <- {chain}\n'
             )
             script = [
-                "load glm",
+                *["load glm"] * glm,
                 'model in "model"',
                 'data in "data"',
                 "compile",

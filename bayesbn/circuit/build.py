@@ -192,7 +192,7 @@ def _eliminate(
                 used[n_used] = pool[place[a]]
                 n_used += 1
         used_start[row + 1] = n_used
-    return n_sums
+    return int(n_sums)
 
 
 @kernel

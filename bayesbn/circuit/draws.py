@@ -20,7 +20,7 @@ def log_rows(circuit: Circuit, cells: Array) -> Array:
 
 def _log_roots(circuit: Circuit, leaves: Array) -> Array:
     terms = circuit.left, circuit.right, circuit.out
-    roots, headroom = np.empty((len(circuit.roots), leaves.shape[1])), 0.0
+    roots, headroom = np.empty((len(circuit.roots), leaves.shape[1])), np.zeros(1)
     if leaves.max() > 0:
         firsts = np.unique(circuit.leaf_start[circuit.leaf_start < len(leaves)])
         headroom = np.maximum(np.maximum.reduceat(leaves, firsts), 0).sum(axis=0)

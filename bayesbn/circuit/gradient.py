@@ -80,8 +80,8 @@ def sweep(
     for r in range(len(roots)):
         adjoint[np.uint32(roots[r])] = weights[r] / value[np.uint32(roots[r])]
     for back in range(len(out)):
-        t = np.uint32(len(out) - 1 - back)
-        a, b, pull = np.uint32(left[t]), np.uint32(right[t]), adjoint[np.uint32(out[t])]
+        at = np.uint32(len(out) - 1 - back)
+        a, b, pull = np.uint32(left[at]), np.uint32(right[at]), adjoint[np.uint32(out[at])]
         adjoint[a] += pull * value[b]
         adjoint[b] += pull * value[a]
     for i in range(n_leaves):

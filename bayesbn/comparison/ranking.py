@@ -173,7 +173,8 @@ class Ranking:
             gap, error = -self.table.loc[name, "elpd_diff"], self.table.loc[name, "dse"]
             size = f"{gap:,.1f} in elpd (standard error {error:,.1f})"
             if name in close:
-                yield f"{name!r} cannot be told apart from it: they differ by {size}."
+                why = "within noise" if gap < 2 * error else "too small to matter"
+                yield f"{name!r} cannot be told apart from it: a gap of {size} is {why}."
             else:
                 yield f"{name!r} is worse by {size}."
 
@@ -237,7 +238,7 @@ class Ranking:
         total = None
         for name, weight in self._weights.items():
             fit = self.fits[name]
-            part = fit.predict(data, target, group=group if fit.groups else None)
+            part: pd.DataFrame = fit.predict(data, target, group=group if fit.groups else None)
             part = weight * (part if "eti89_lb" not in part else part[["mean"]])
             if total is not None:
                 states = total.columns.union(part.columns, sort=False)

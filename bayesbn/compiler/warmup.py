@@ -1,6 +1,7 @@
 """Learning the coordinates in which to sample: first from a mode, then from a short pilot run."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,7 +14,7 @@ from bayesbn.compiler.likelihood import Likelihood
 from bayesbn.compiler.nuts import run_nuts
 
 _LATENT_STARTS = 10
-_PILOT = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
+_PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
 
 
 def plain_density(likelihood: Likelihood) -> Density:

@@ -62,7 +62,7 @@ def _check_parents(node: Regression, values: Array, group: Array) -> None:
     for index in schema.parents[node.node]:
         parent = schema.variables[index]
         if not parent.latent and len(parent.states) != 1:
-            for blind in np.flatnonzero(seen(node.node) & ~seen(index)):
+            for blind in np.flatnonzero(seen(node.node) & ~seen(index)).tolist():
                 way = f"Pool {node.name!r} partially" if node.n_units > 1 else "Declare it latent"
                 raise DataError(
                     f"{parent.name!r} is never observed{_in_group(node, blind)}, so nothing can "

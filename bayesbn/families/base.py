@@ -22,6 +22,11 @@ class Maths:
     log_softmax: Callable[[Tensor], Tensor]
 
 
+def length(array: Tensor) -> int:
+    """Give the first axis's length, which for a symbolic tensor is part of its type."""
+    return (array.type if hasattr(array, "type") else array).shape[0]
+
+
 def _softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import sqrt
 
 from bayesbn.arrays import Array
-from bayesbn.families.base import NUMPY, Family, Maths, Tensor, contrasts, differences
+from bayesbn.families.base import NUMPY, Family, Maths, Tensor, contrasts, differences, length
 from bayesbn.jit import inner
 from bayesbn.spec.labels import Label
 from bayesbn.vector_math import exp, log
@@ -21,7 +21,7 @@ class Nominal(Family):
 
     def log_prob(self, eta: Tensor, extra: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
         """Give the log-softmax of the logits."""
-        n_states = 1 + getattr(eta, "type", eta).shape[0]
+        n_states = 1 + length(eta)
         return maths.log_softmax(maths.xp.tensordot(contrasts(n_states), eta, axes=1))
 
     def readout(self, n_states: int) -> Array:

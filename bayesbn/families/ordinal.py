@@ -12,14 +12,14 @@ from math import expm1
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.families.base import NUMPY, Family, Maths, Tensor
+from bayesbn.families.base import NUMPY, Family, Maths, Tensor, length
 from bayesbn.jit import inner
 from bayesbn.spec.labels import Label
 from bayesbn.vector_math import exp, log
 
 
 def _cutpoints(gaps: Tensor, maths: Maths = NUMPY) -> Tensor:
-    n_gaps = getattr(gaps, "type", gaps).shape[0]
+    n_gaps = length(gaps)
     above = np.tri(n_gaps + 1, n_gaps, k=-1)
     return maths.xp.tensordot(above - above.mean(axis=0), gaps, axes=1)
 

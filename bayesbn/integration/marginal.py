@@ -16,6 +16,7 @@ from bayesbn.integration.joint import BLOCK, Joint
 from bayesbn.integration.rules import n_levels, rule
 
 _PILOT_DRAWS = 12
+_SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
 _RESAMPLED_POINTS = (256, 8192)
 
 
@@ -35,6 +36,8 @@ class Marginal:
         of the draws, in the log of the integral and in the target's standardised mean.
     target
         A continuous node whose mean is wanted.
+    relative
+        Tighten the tolerance to a small share of each piece's spread over the draws.
 
     Attributes
     ----------
@@ -43,8 +46,14 @@ class Marginal:
     """
 
     def __init__(
-        self, joint: Joint, cases: Cases, tolerance: float = 2e-3, target: int | None = None
+        self,
+        joint: Joint,
+        cases: Cases,
+        tolerance: float = 2e-3,
+        target: int | None = None,
+        relative: bool = False,
     ) -> None:
+        self._relative = relative
         self._joint, self._target, self._n_cases = joint, target, len(cases)
         rest, self._parts, self._case_of = cases.split()
         self._rest, self.error = find_cells(rest), np.zeros(len(cases))
@@ -176,10 +185,11 @@ class Marginal:
             fine = self._integrate(integral, pilot, pending, level)
             with np.errstate(invalid="ignore"):
                 gap = np.where(fine == coarse, 0, np.abs(fine - coarse)).max(axis=(0, 2))
-            error[pending] = gap
-            levels[pending] = level - ((gap < tolerance) & (not cautious))
-            done = (gap < tolerance) & calm
-            calm = ((gap < tolerance) | (not cautious))[~done]
+                spread = np.nan_to_num(fine.std(axis=2)).max(axis=0) if self._relative else np.inf
+            close = gap < np.clip(_SHARE_OF_SPREAD * spread, _FINEST, tolerance)
+            error[pending], levels[pending] = gap, level - (close & (not cautious))
+            done = close & calm
+            calm = (close | (not cautious))[~done]
             pending, coarse = pending[~done], fine[:, ~done]
             if not len(pending):
                 break

@@ -9,8 +9,9 @@ from bayesbn.arrays import Array, all_codes
 
 _HERMITE = (3, 5, 8, 12, 20, 32)
 # An even grid beats Gauss-Hermite once the integrand has a step, such as a steep logit.
-_GRID = (61, 121, 241, 481, 961, 1921)
-_MOST_POINTS = 60_000
+_GRID = (45, 65, 91, 129, 181, 257, 513, 1025, 2049)
+_REACH, _CORNER = 8.0, 7.0
+_MOST_POINTS = 70_000
 _MOST_PRODUCT_DIMENSIONS = 4
 _SOBOL_POWERS = range(8, 16)
 
@@ -35,7 +36,10 @@ def rule(dimensions: int, level: int) -> tuple[Array, Array]:
         nodes, weights = roots_hermitenorm(_HERMITE[level])
         log_weights = np.log(weights)
     else:
-        nodes = np.linspace(-9, 9, _GRID[level - len(_HERMITE)])
+        nodes = np.linspace(-_REACH, _REACH, _GRID[level - len(_HERMITE)])
         log_weights = -0.5 * nodes**2
     picks = all_codes([len(nodes)] * dimensions)
+    if dimensions > 1:
+        # The corners of a product rule weigh nothing, and are most of its points.
+        picks = picks[(nodes[picks] ** 2).sum(axis=1) < _CORNER**2]
     return nodes[picks].T, log_softmax(log_weights[picks].sum(axis=1))

@@ -125,7 +125,7 @@ def select_interactions(
     require_choice("direction", direction, ("forward", "backward"))
     require_count("max_order", max_order)
     nodes, table = prepare(_plain(network), data)
-    settings = {"draws": draws, "chains": chains, "tune": 150, "retry": False}
+    settings: dict[str, Any] = {"draws": draws, "chains": chains, "tune": 150, "retry": False}
     settings["cores"] = None if executor is None else 1
     seed = int(make_rng(random_seed).integers(2**63))
     search = _Search(nodes[0].schema, table, settings, seed, executor, progressbar)

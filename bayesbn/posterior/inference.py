@@ -52,8 +52,6 @@ class Question:
         The distribution, the evidence and the targets. The targets' own cells are ignored.
     cut
         The nodes whose values were set by intervention.
-    tolerance
-        For integrals, as `Marginal` takes it.
     """
 
     def __init__(
@@ -62,7 +60,6 @@ class Question:
         table: Table,
         targets: Sequence[int],
         cut: Collection[int] = (),
-        tolerance: float = 2e-4,
     ) -> None:
         structure, targets = scope.joint.structure, list(targets)
         values = table.values.copy()
@@ -95,7 +92,7 @@ class Question:
         if self._target is None:
             cases.values[:, targets] = all_codes(sizes)[state]
         self._cases = replace(cases, group=group if mixed else cases.group)
-        self._marginal = Marginal(scope.joint, self._cases, tolerance, self._target)
+        self._marginal = Marginal(scope.joint, self._cases, 1e-3, self._target, relative=True)
 
     def answer(self) -> tuple[Array, float]:
         """Give (row, state, draw) probabilities or (row, 1, draw) means, and their error."""

@@ -117,7 +117,7 @@ def _show(node: Regression, draws: Parameters) -> Iterator[tuple[str, Array]]:
 
 def to_dataset(nodes: Sequence[Regression], draws: Sequence[Parameters], chains: int) -> xr.Dataset:
     """Label draws, which run chain after chain."""
-    variables, coords = {}, {}
+    variables, coords = {}, dict[str, Array]()
     for node, parameters in zip(nodes, draws, strict=True):
         layout = parts(node)
         for kind, values in _show(node, parameters) if layout else ():

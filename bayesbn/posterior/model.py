@@ -170,7 +170,7 @@ class Model:
         values = np.append(schema.standardise(known.values), np.zeros(len(known.soft)))
         case = pd.Index([f"the query with {', '.join(known.words) or 'no evidence'}"])
         table = Table(values[None], np.array([code]), case)
-        question = Question(replace(scope, joint=joint), table, targets, known.cut, self._tolerance)
+        question = Question(replace(scope, joint=joint), table, targets, known.cut)
         if predictive:
             result, error = question.sample(make_rng(random_seed)), 0.0
         else:
@@ -477,15 +477,10 @@ class Model:
         width *= max(self.joint.n_draws, 200) * (1 if scope.shares is None else len(scope.shares))
         results, worst = [], 0.0
         for rows in chunks(len(table), row_likelihood.CHUNK / width):
-            result, error = Question(scope, table.take(rows), targets, cut, 1e-3).answer()
+            result, error = Question(scope, table.take(rows), targets, cut).answer()
             results.append(keep(result))
             worst = max(worst, error)
         return np.concatenate(results), worst
-
-    @property
-    def _tolerance(self) -> float:
-        # Known parameters have no posterior spread for an error to hide in.
-        return 2e-4 if self.joint.n_draws > 1 else 1e-8
 
     def _scope(self, group: Any) -> tuple[Scope, int]:
         """Give the scope that a ``group`` argument means, and the code that its rows carry."""

@@ -65,7 +65,7 @@ def _by_parent(node: Regression, extras: Array) -> Array:
 def _match(profiles: Array) -> Array:
     """Give (new state, draw) -> old state. The first feature is the state's size."""
     every = np.arange(profiles.shape[-1])
-    reference, order = profiles[..., 0], np.zeros(0)
+    reference, order = profiles[..., 0], np.zeros(0, np.int64)
     for _ in range(20):
         gains = np.einsum("nf,ofd->dno", reference, profiles)
         previous = order

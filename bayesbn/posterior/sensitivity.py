@@ -19,7 +19,7 @@ from bayesbn.posterior.rows import distinct_rows, log_likelihood_chunks
 from bayesbn.spec.priors import Exponential, Gamma, HalfNormal, LogNormal
 
 THRESHOLD = 0.05
-CONFLICT, STRONG_PRIOR = "prior-data conflict", "strong prior, weak likelihood"
+CONFLICT, STRONG_PRIOR = "possible prior-data conflict", "strong prior, weak likelihood"
 _POWERS, _LEAST_DRAWS = (0.99, 1.01), 100
 # Up to constants, which power scaling does not see.
 _LOG_DENSITIES: dict[type, Callable[[Any, Array], Array]] = {

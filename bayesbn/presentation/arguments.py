@@ -58,12 +58,13 @@ def levels(texts: Iterable[str] | None) -> dict[str, list[str] | None]:
     return {name.strip(): fields(listed) or None for name, _, listed in parts}
 
 
-def arcs(texts: Iterable[str] | None) -> list[tuple[str, ...]]:
+def arcs(texts: Iterable[str] | None) -> list[tuple[str, str]]:
     """Read ``PARENT->CHILD`` texts."""
     for text in texts or ():
         if text.count("->") != 1:
             raise ModelError(f"An arc is written 'PARENT->CHILD', in quotes, not {text!r}.")
-    return [tuple(end.strip() for end in text.split("->")) for text in texts or ()]
+    pairs = (text.split("->") for text in texts or ())
+    return [(parent.strip(), child.strip()) for parent, child in pairs]
 
 
 def search_settings(model: Path) -> dict[str, Any]:

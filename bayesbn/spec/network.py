@@ -84,6 +84,7 @@ class Network:
     nodes: Mapping[str, Node]
     frequency: str | None
     _pooling: str
+    _settings: dict[str, Node]
 
     def __init__(
         self,
@@ -120,6 +121,7 @@ class Network:
             frequency=frequency,
             # Kept so that adding a group to an ungrouped network pools it as was asked.
             _pooling=pooling or "partial",
+            _settings={},
         )
         self._check_names()
         for name in self.nodes:
@@ -190,6 +192,13 @@ class Network:
 
     def settings(self, name: str) -> Node:
         """Give a node's settings, with the network's and the defaults filled in."""
+        if name not in self._settings:
+            self._settings[name] = self._resolve(name)
+        return self._settings[name]
+
+    def _resolve(self, name: str) -> Node:
+        if name not in self.parents:
+            raise ModelError(f"There is no node {name!r}. {suggestion(name, self.parents)}")
         node, family = self.nodes.get(name, Node()), self.family(name)
         chosen = node.terms is not None or node.design is not None
         interactions = None if chosen else node.interactions or self.interactions
@@ -309,9 +318,11 @@ class Network:
             "family": family,
             "states": between.join(map(str, self.states(name) or ())),
             "terms": " + ".join(terms[:41] + ["..."] * (len(terms) > 41)),
-            "pooling": f"partial ({node.random})" if node.pooling == "partial" else node.pooling,
+            "pooling": f"partial ({node.random})"
+            if node.pooling == "partial"
+            else str(node.pooling),
             "priors": "; ".join(f"{slot} ~ {prior}" for slot, prior in priors),
-        }  # type: ignore[dict-item]
+        }
 
     def _heading(self) -> str:
         grouped = "" if self.group is None else f", grouped by {self.group!r}"

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, fields, replace
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -211,6 +212,7 @@ class Priors:
         return plain
 
 
+@cache
 def default_priors(continuous: bool, n_states: int) -> Priors:
     """Give the default priors of a node, on the scale of its linear predictor."""
     shared = Priors(slopes=Normal(0, 2.5), group_sd=HalfNormal(1), correlation=LKJ(2))

@@ -1,0 +1,48 @@
+site_name: bayesbn
+strict: true
+theme:
+  name: material
+  font: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            heading_level: 3
+            filters: ["!^_"]
+markdown_extensions:
+  - pymdownx.superfences
+  - tables
+validation:
+  anchors: warn
+nav:
+  - Getting started: index.md
+  - Manual:
+      - The model: model.md
+      - Data: data.md
+      - Fitting: fitting.md
+      - Asking questions: queries.md
+      - Comparing models: comparison.md
+      - Model criticism: criticism.md
+      - Choosing interactions: interactions.md
+      - Learning a graph: learning.md
+      - Plots and the report: plots.md
+      - Model, fit and BIF files: files.md
+      - The command line: cli.md
+      - Limits: limits.md
+      - Coming from other tools: other-tools.md
+      - Notebooks: notebooks.md
+  - Evidence:
+      - Validation: validation.md
+      - Performance: performance.md
+      - The two papers: studies.md
+  - API reference: api.md
+  - Architecture: architecture.md

@@ -1,0 +1,59 @@
+"""The code in the README, the docs and the docstrings runs, and the layers hold."""
+
+import ast
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+import bayesbn as bbn
+from bayesbn import limits
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LAYERS = "spec datasets families data circuit integration compiler posterior comparison learning"
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for text in blocks(page, "toml"):
+        Path("model.toml").write_text(text, "utf-8")
+        assert bbn.Network.from_toml("model.toml").arcs
+    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
+
+
+@pytest.mark.parametrize("module", ["spec.network", "posterior.known"])
+def test_examples_in_docstrings(module):
+    result = doctest.testmod(importlib.import_module(f"bayesbn.{module}"))
+    assert (result.failed, result.attempted > 0) == (0, True)
+
+
+def test_reference_lists_every_public_name():
+    listed = re.findall(
+        r"^::: bayesbn\.(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE
+    )
+    assert sorted(listed) == sorted(bbn.__all__)
+
+
+def test_every_limit_is_stated():
+    page = (ROOT / "docs" / "limits.md").read_text("utf-8").replace(" MB", " million")
+    for value in (value for name, value in vars(limits).items() if name.isupper()):
+        assert (f"| {value // 10**6} million |" if value >= 10**6 else f"| {value:,} |") in page
+
+
+def test_imports_run_one_way():
+    rank = {layer: i for i, layer in enumerate([*LAYERS.split(), "presentation"])}
+    for path in (ROOT / "bayesbn").rglob("*.py"):
+        own = rank.get(path.parent.name, len(rank) if path.stem == "__main__" else -1)
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and str(node.module).startswith("bayesbn."):
+                assert rank.get(node.module.split(".")[1], -1) <= own, f"{path.name}: {node.module}"
