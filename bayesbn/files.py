@@ -43,12 +43,12 @@ def decode(raw: bytes, path: PathLike) -> str:
 
 
 def _scratch_beside(target: Path) -> Path:
-    if target.is_dir():
-        raise FileError(f"Cannot write {target}: it is a folder. Give a file name.")
-    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-        raise FileError(f"Cannot write {target}: it is read-only, or not an ordinary file.")
-    scratch = target.with_name(f".{secrets.token_hex(6)}.part{target.suffix}")
+    scratch = target.parent / f".{secrets.token_hex(6)}.part"
     try:
+        if target.is_dir():
+            raise FileError(f"Cannot write {target}: it is a folder. Give a file name.")
+        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+            raise FileError(f"Cannot write {target}: it is read-only, or not an ordinary file.")
         scratch.touch(exist_ok=False)
     except OSError as error:
         raise FileError(f"Cannot write {target}: {error.strerror}.") from None
@@ -61,7 +61,9 @@ def check_writable(path: PathLike) -> None:
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:
-    """Write a file whole, or leave what was there untouched."""
+    """Write a file whole, or leave what was there untouched. A ``.gz`` file is compressed."""
+    if Path(path).suffix.lower() == ".gz":
+        content = gzip.compress(content, compresslevel=6, mtime=0)
     with _replacing(Path(path).expanduser().resolve()) as scratch, scratch.open("wb") as file:
         file.write(content)
         file.flush()

@@ -12,6 +12,7 @@ import time
 import timeit
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from multiprocessing import get_context
 
 import numpy as np
@@ -24,14 +25,14 @@ from bayesbn.compiler.likelihood import Likelihood
 from bayesbn.compiler.warmup import plain_density, refit
 from bayesbn.posterior.fitting import prepare
 
-# Enough for about a minute of JAGS on each.
+# Enough for a minute or two of JAGS on each.
 JAGS_ITERATIONS = {
-    "ALARM saturated": 1000,
-    "ALARM ordinal": 2000,
-    "ALARM ordinal, 5 groups": 1000,
-    "CHILD saturated": 2000,
-    "Gaussian, 20 groups": 1000,
-    "OPT": 2000,
+    "ALARM saturated": 600,
+    "ALARM ordinal": 600,
+    "ALARM ordinal, 5 groups": 150,
+    "CHILD saturated": 1000,
+    "Gaussian, 20 groups": 500,
+    "OPT": 1000,
 }
 
 
@@ -67,6 +68,9 @@ def best_time(function, seconds=1.0):
 
 
 def checked_fit(network, data, **settings):
+    # As for the peers, the clock starts once the libraries are imported.
+    for module in ("nutpie", "bayesbn.posterior.fitting"):
+        import_module(module)
     fit, seconds = timed(
         lambda: bbn.fit(network, data, random_seed=1, progressbar=False, **settings)
     )
@@ -128,12 +132,13 @@ def jags():
 
     for work, iterations in JAGS_ITERATIONS.items():
         ours = alone(_our_fit, work)
-        theirs = sample(*WORK[work](), iterations)
+        # Its glm module helps Gaussian nodes, and makes discrete networks slow to start.
+        theirs = sample(*WORK[work](), iterations, glm=not work.startswith(("ALARM", "CHILD")))
         versus(
             f"Least bulk ESS a second, over JAGS: {work}", ours["ess"], ours["seconds"], theirs, 200
         )
         if "table ess" in ours:
-            theirs = sample(*WORK[work](), 10_000, dirichlet=True)
+            theirs = sample(*WORK[work](), 3000, dirichlet=True)
             versus(
                 "The same of table entries, over JAGS with Dirichlet tables",
                 ours["table ess"],

@@ -97,8 +97,11 @@ def test_all_networks_of_pgmpy_load():
 @pytest.mark.parametrize("name", ["child", "insurance", "hailfinder", "win95pts"])
 def test_writing_and_reading_keeps_double_precision(name, tmp_path):
     model = bbn.read_bif(EXAMPLES / f"{name}.bif.gz")
-    model.to_bif(tmp_path / "out.bif")
-    again, rows = bbn.read_bif(tmp_path / "out.bif"), model.simulate(20, missing=0.3, random_seed=0)
+    model.to_bif(tmp_path / "out.bif.gz")
+    again, rows = (
+        bbn.read_bif(tmp_path / "out.bif.gz"),
+        model.simulate(20, missing=0.3, random_seed=0),
+    )
     assert again.network == model.network
     np.testing.assert_allclose(again.log_likelihood(rows), model.log_likelihood(rows), rtol=1e-13)
 

@@ -83,6 +83,14 @@ def test_query_predict_and_impute(run, clinic):
     pd.testing.assert_frame_equal(second.where(data.notna()), data)
 
 
+def test_parquet_takes_mixed_labels_and_blank_headers(run, tmp_path):
+    (tmp_path / "m.toml").write_text('graph = "[n]"\nordinal = {n = [0, 1, "2+"]}')
+    (tmp_path / "d.csv").write_text("n,,,id\n0,,,a\n2+,,,b\n,,,c\n")
+    run("fit", "m.toml", "d.csv", "-o", "f.nc", *QUICK)
+    run("impute", "f.nc", "d.csv", "-m", "1", "-o", "out.parquet")
+    assert pd.read_parquet("out.parquet")["n"].tolist()[:2] == ["0", "2+"]
+
+
 def test_learn_writes_a_model_file_that_fit_accepts(run):
     options = ["--group", "site", "--ordinal", "pain=none,mild,severe", "--require", "age->pain"]
     run(

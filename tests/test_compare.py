@@ -253,3 +253,24 @@ def test_stacked_predictions_use_the_weights(rivals):
     draws = comparison.query("stay", {"pain": "severe", "age": 50}).draws.to_numpy().ravel()
     own = rivals["cut"].query("stay", {"pain": "severe", "age": 50}).draws
     assert np.isin(draws, own).mean() == 0.25
+
+
+def test_deviance_of_a_target_leaves_out_rows_without_it():
+    model = bbn.known(bbn.Network("[y]", nominal={"y": [0, 1]}), {"y": {"table": [0.5, 0.5]}})
+    assert model.deviance(pd.DataFrame({"y": [0, None, None]}), "y") == pytest.approx(2 * np.log(2))
+
+
+def test_stacking_pairs_states_that_fits_spell_differently():
+    data, network = (
+        pd.DataFrame({"a": list("pq" * 15), "y": list("001" * 10)}),
+        bbn.Network("[a][y|a]"),
+    )
+    fits = {
+        "text": quick_fit(network, data),
+        "codes": quick_fit(network.replace(nominal={"y": [1, 0]}), data),
+    }
+    comparison = bbn.compare(fits)
+    comparison.table["weight"] = 0.5
+    assert comparison.predict(data, "y").shape == (30, 2)
+    assert comparison.query(["a", "y"]).draws.shape == (1, 200, 4)
+    assert comparison.query("y")[1].draws.min() > 0

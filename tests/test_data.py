@@ -244,3 +244,61 @@ def test_frequency_column_stands_for_repeated_rows():
     np.testing.assert_array_equal(counted[1].values, repeated[1].values)
     with pytest.raises(bbn.DataError, match=r"'n' holds 0.5 in row 1"):
         learn(NETWORK.replace(frequency="n"), frame().assign(n=[2, 0.5, 3, 1]))
+
+
+def test_each_file_keeps_its_own_decimal_mark(tmp_path):
+    (tmp_path / "us.csv").write_text("x,y,,\n1.250,a,,\n2.500,b,1,2\n")
+    (tmp_path / "de.csv").write_text("x;y\n1,2;a\n1.250;b\n")
+    files = {"1.10": tmp_path / "us.csv", "1.1": tmp_path / "de.csv"}
+    schema, table = learn(bbn.Network("[x][y]", group="s"), files)
+    assert table.values[:, 0].tolist() == [1.25, 2.5, 1.2, 1250]
+    assert [schema.groups[code] for code in table.group] == ["1.10", "1.10", "1.1", "1.1"]
+
+
+def test_another_column_does_not_turn_decimals_into_thousands(tmp_path):
+    (tmp_path / "d.tsv").write_text("x\tsymptoms\n1.234\t1,3\n2.500\t2\n3.125\t1\n")
+    with pytest.raises(bbn.DataError, match="decimals or thousands"):
+        learn(bbn.Network("[x]"), tmp_path / "d.tsv")
+
+
+def test_joining_data_sets_keeps_each_columns_kind(tmp_path):
+    def ordered(*levels):
+        return pd.Categorical(levels[:2], levels, ordered=True)
+
+    network = bbn.Network("[o][flag]", group="s")
+    first = pd.DataFrame({"o": ordered("lo", "mid"), "flag": [True, False]}, [[0, 0], [1, 2]])
+    second = pd.DataFrame({"o": ordered("lo", "mid", "hi"), "flag": ["0", "1"]})
+    schema, table = learn(network, {"NA": first, "EU": second})
+    assert [v.states for v in schema.variables] == [("lo", "mid", "hi"), (False, True)]
+    assert (schema.variables[0].family, table.values[:, 1].tolist()) == ("ordinal", [1, 0, 0, 1])
+    refusals = {
+        "disagree on the levels": second.assign(o=ordered("mid", "lo")),
+        "several groups": second.assign(s=["p", "q"]),
+        "Data set 'b': .* have 'flags'": second.rename(columns={"flag": "flags"}),
+    }
+    for message, table in refusals.items():
+        with pytest.raises(bbn.DataError, match=message):
+            learn(network, {"a": first, "b": table})
+
+
+def test_label_for_a_refusal_does_not_make_a_measurement_nominal(tmp_path):
+    labels = {"variable_value_labels": {"x": {-9: "refused"}}}
+    pyreadstat.write_dta(pd.DataFrame({"x": [21.5, 30.1, 25.0]}), tmp_path / "d.dta", **labels)
+    assert learn(bbn.Network("[x]"), tmp_path / "d.dta")[0].variables[0].family == "gaussian"
+    pyreadstat.write_dta(pd.DataFrame({"x": [21.5, 30.1, 25, -9]}), tmp_path / "d.dta", **labels)
+    with pytest.raises(bbn.DataError, match="'refused' in row 4"):
+        learn(bbn.Network("[x]"), tmp_path / "d.dta")
+
+
+def test_rows_that_resemble_the_header_or_are_empty_stay(tmp_path):
+    (tmp_path / "d.csv").write_text("A,B\nA,B\nA,A\nB,B\n")
+    assert len(learn(bbn.Network("[A][B]"), tmp_path / "d.csv")[1]) == 3
+    schema, table = learn(NETWORK, frame().reindex(range(5)))
+    assert (len(table), schema.group_sizes) == (5, (2, 2))
+
+
+def test_text_that_spells_numbers():
+    assert column(["250.1", "401.9", "272.4"])[0].family == "nominal"
+    assert column(["250.1", "401.9", "272.4", "?"])[0].family == "gaussian"
+    with pytest.raises(bbn.DataError, match="differ only in spelling"):
+        column(["1.1", "1.10", "1.2"])

@@ -141,7 +141,15 @@ def test_bad_fit_is_returned_with_a_warning_that_follows_it(clinic, tmp_path):
             progressbar=False,
         )
     assert bad.verdict.divergences == bad.idata.sample_stats["diverging"].sum() > 0
-    assert bad.verdict.r_hat == max(float(v.max()) for v in az.rhat(bad.idata).data_vars.values())
+    for fit in (bad, clinic[0]):
+        tail = az.ess(fit.idata, method="tail", prob=(0.05, 0.95))
+        for name, found in fit.idata["diagnostics"].data_vars.items():
+            expected = [
+                az.ess(fit.idata, var_names=name)[name],
+                tail[name],
+                az.rhat(fit.idata, var_names=name)[name],
+            ]
+            np.testing.assert_allclose(found, expected, rtol=1e-9)
     assert "'bad': This fit is not reliable" in bbn.compare({"bad": bad, "good": clinic[0]}).verdict
     bad.save(tmp_path / "bad.nc")
     with pytest.warns(bbn.ConvergenceWarning, match="diverged"):

@@ -69,7 +69,9 @@ def test_answer_has_the_documented_shape_and_arithmetic(clinic):
     with pytest.raises(bbn.BayesBNError, match="different states"):
         high - fit.query("ward")
     with pytest.raises(bbn.BayesBNError, match="different fits"):
-        high - quick_fit(clinic_network(), clinic[1]).query("pain")
+        high - quick_fit(
+            clinic_network(), clinic[1][:99], draws=500, chains=4, random_seed=1
+        ).query("pain")
 
 
 def test_new_group_draws_effects_from_the_population():

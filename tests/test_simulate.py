@@ -160,3 +160,12 @@ def test_imputation_leaves_observed_cells_and_dtypes_alone():
 def test_bad_known_parameters_name_the_cause(parameters, message):
     with pytest.raises(bbn.ModelError, match=message):
         bbn.known(bbn.Network("[y]", ordinal={"y": [1, 2, 3]}), parameters)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "boolean", "float64", "null[pyarrow]"])
+def test_empty_column_takes_the_dtype_that_its_states_need(truth, dtype):
+    data = clinic_data(3).assign(ward=pd.array([None] * 3, dtype=dtype), age=[np.nan, 40, 50])
+    (table,) = truth.impute(data.set_index("age"), m=1, random_seed=0)
+    assert set(table.ward) <= {"east", "north", "west"}
+    assert table.index[1:].tolist() == [40, 50]
+    assert np.isfinite(table.index[0])

@@ -8,8 +8,8 @@ from bayesbn.comparison.ranking import check_criterion
 from bayesbn.compiler.likelihood import Likelihood
 from bayesbn.data.source import Data
 from bayesbn.errors import BayesBNError, require_count
-from bayesbn.posterior.fit import scored_node
 from bayesbn.posterior.fitting import check_size, prepare
+from bayesbn.posterior.rows import scored_node
 from bayesbn.spec.network import Network
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,11 @@ from bayesbn.comparison.breakdown import loo_by_node
 from bayesbn.data.source import Data
 from bayesbn.errors import ModelError, listing, require_choice
 from bayesbn.posterior import elpd
-from bayesbn.posterior.answer import Answer
-from bayesbn.posterior.evidence import Settings
+from bayesbn.posterior.answer import Answer, with_index
+from bayesbn.posterior.evidence import Settings, read_targets, state_index
 from bayesbn.posterior.fit import Fit
 from bayesbn.posterior.model import Seed, make_rng
+from bayesbn.spec.labels import Lookup
 
 CRITERIA = {"loo": "LOO", "waic": "WAIC", "kfold": "K-fold", "logo": "leave-one-group-out"}
 # Below these, the normal approximation to a difference is poor. ArviZ's table marks them too.
@@ -235,17 +236,32 @@ class Ranking:
         pandas.DataFrame
             Each state's probability, or a continuous target's ``mean``.
         """
-        total = None
+        parts = []
         for name, weight in self._weights.items():
             fit = self.fits[name]
             part: pd.DataFrame = fit.predict(data, target, group=group if fit.groups else None)
-            part = weight * (part if "eti89_lb" not in part else part[["mean"]])
-            if total is not None:
-                states = total.columns.union(part.columns, sort=False)
-                part = part.reindex(columns=states, fill_value=0)
-                part += total.reindex(columns=states, fill_value=0).to_numpy()
-            total = part
-        return total
+            states = self._states(fit, target)
+            parts.append(
+                weight * (part[["mean"]] if states is None else part.set_axis(states, axis=1))
+            )
+        columns = reduce(lambda a, b: a.union(b, sort=False), (part.columns for part in parts))
+        total = sum(part.reindex(columns=columns, fill_value=0).to_numpy() for part in parts)
+        return pd.DataFrame(total, parts[0].index, columns)
+
+    def _states(self, fit: Fit, target: str | Sequence[str]) -> pd.Index | None:
+        """Give a fit's states of a target, spelt as the best model spells them."""
+        nodes, best = read_targets(fit.schema, target), self.fits[self.best].schema
+        variables = list(fit.schema.variables)
+        for node in nodes:
+            own = variables[node]
+            if own.latent:
+                raise ModelError(f"{own.name!r} is latent, so its states differ between models.")
+            theirs = best.variables[best.node(own.name)].states
+            codes = map(Lookup(theirs).find, own.states)
+            spelt = (s if c is None else theirs[c] for s, c in zip(own.states, codes, strict=True))
+            variables[node] = replace(own, states=tuple(spelt))
+        schema = replace(fit.schema, variables=tuple(variables))
+        return state_index(schema, nodes) if variables[nodes[0]].discrete else None
 
     def query(
         self,
@@ -273,6 +289,9 @@ class Ranking:
             fit = self.fits[name]
             answers.append(fit.query(target, evidence, do, group if fit.groups else None))
             draws = answers[-1].draws
+            if (states := self._states(fit, target)) is not None:
+                draws = draws.drop_vars(set(draws.xindexes.get_all_coords("state")))
+                draws = with_index(draws, "state", states)
             chain, draw = np.divmod(
                 rng.choice(fit.joint.n_draws, count, replace=False), draws.sizes["draw"]
             )

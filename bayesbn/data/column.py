@@ -16,7 +16,7 @@ from bayesbn.errors import DataError, listing
 from bayesbn.spec.labels import Label, Lookup, in_order, loose, to_label
 
 MARKERS = frozenset(["", "?", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL"])
-_MOST_CODES = 20
+MOST_CODES = 20
 _PADDED = re.compile(r"[+-]?0\d+")
 
 
@@ -81,15 +81,18 @@ class Column:
         numbers = [number for number in self.numbers if number is not None]
         if 2 * len(numbers) <= len(self.labels):
             return "nominal"
-        measured = len(set(numbers)) > _MOST_CODES or any(type(n) is float for n in numbers)
-        if measured and not self._padded:
+        measured = len(set(numbers)) > MOST_CODES or any(type(n) is float for n in numbers)
+        mixed = len(numbers) < len(self.labels)
+        written = self.sheet.typed and all(isinstance(label, str) for label in self.labels)
+        # Numbers become text by accident beside a marker or a stray word, or else as codes.
+        if written and not (mixed or self.markers) and len(set(numbers)) <= MOST_CODES:
+            return "nominal"
+        if measured and not (self._padded and all(type(n) is int for n in numbers)):
             return "gaussian"
-        text = len(numbers) < len(self.labels) or self._padded
-        text |= self.sheet.typed and all(isinstance(label, str) for label in self.labels)
-        if len(set(numbers)) <= 2 or (text and not measured):
+        if len(set(numbers)) <= 2 or ((mixed or written or self._padded) and not measured):
             return "nominal"
         levels = sorted(set(numbers))
-        shown = f"[{listing(levels, _MOST_CODES)}]"
+        shown = f"[{listing(levels, MOST_CODES)}]"
         raise DataError(
             f"Column {self.name!r} holds the whole numbers {shown}, which could be codes, levels "
             f"or measurements. Declare one of: nominal=[{self.name!r}], "
@@ -106,6 +109,7 @@ class Column:
             if not ordered or self.series.cat.ordered or self.name in self.sheet.coded:
                 return states
         elif numeric and not self.sheet.typed and not self._padded:
+            self._merge(self.labels)
             states = tuple({number for number in self.numbers if number is not None})
         else:
             states = self._merge(self.labels)
@@ -125,15 +129,19 @@ class Column:
             if label not in MARKERS:
                 spellings[(label,) if _PADDED.fullmatch(str(label)) else loose(label)].append(label)
         for key, forms in spellings.items():
-            # "No" and "NO" are one answer, but "Aa" and "AA" may be two genotypes.
-            if isinstance(key, str) and len(forms) > 1:
-                usual = {key, key.upper(), key.title(), key.capitalize()}
-                if (len(key) <= 2 and key != "no") or not usual.issuperset(map(str, forms)):
-                    raise DataError(
-                        f"Column {self.name!r} holds {listing(forms)}, which differ only in "
-                        "letter case. Declare its states: list one spelling to merge them, or "
-                        "all to keep them apart."
-                    )
+            # "No" and "NO" are one answer, but "Aa" and "AA" may be two genotypes, and "1.1" and
+            # "1.10" two sites.
+            usual = {str(key), f"{key}.0"}
+            if isinstance(key, str):
+                cases = {key, key.upper(), key.title(), key.capitalize()}
+                usual = cases if len(key) > 2 or key == "no" else set()
+            if len(forms) > 1 and not usual.issuperset(map(str, forms)):
+                raise DataError(
+                    f"Column {self.name!r} holds {listing(forms)}, which differ only in "
+                    f"{'letter case' if isinstance(key, str) else 'spelling'}. Make them the same "
+                    "or clearly different. For a node, you can instead declare its states: one "
+                    "spelling to merge them, or all to keep them apart."
+                )
         return tuple(
             max(in_order(forms), key=lambda form: count.get(form, 0))
             for forms in spellings.values()
@@ -152,6 +160,10 @@ class Column:
                     f"{what} are {listing(states, 30)}. {advice}"
                 )
             found.append(code)
+        if len(set(found)) < len(found):
+            self.sheet.notes.append(
+                f"Merged the spellings {listing(self.labels)} in {self.name!r}."
+            )
         return np.array([*found, -1])[self.codes]
 
     def measure(self) -> Array:

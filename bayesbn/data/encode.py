@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -17,19 +16,25 @@ from bayesbn.data.sheet import Sheet
 from bayesbn.data.source import Data, open_sheet, skip_blank_rows
 from bayesbn.errors import DataError, LimitError, ModelError, listing, require_count
 from bayesbn.spec.columns import check_state_count
-from bayesbn.spec.labels import declared_states
+from bayesbn.spec.labels import Label, declared_states, in_order
 from bayesbn.spec.network import Network
 
 _ADD_STATE = "Declare that state, correct it, or leave those cells empty to have them summed out."
 
 
-def learn(network: Network, data: Data) -> tuple[Schema, Table]:
-    """Read the data that a network is to be fitted to."""
+def _require_network(network: object) -> None:
     if not isinstance(network, Network):
         raise ModelError(f"The first argument must be a Network, not a {type(network).__name__}.")
+
+
+def learn(network: Network, data: Data) -> tuple[Schema, Table]:
+    """Read the data that a network is to be fitted to."""
+    _require_network(network)
     observed = [name for name in network.names if name not in network.latent]
     extra = [name for name in (network.group, network.frequency) if name is not None]
-    return learn_from_sheet(network, open_sheet(data, observed + extra, group=network.group))
+    return learn_from_sheet(
+        network, open_sheet(data, observed + extra, group=network.group, nodes=network.names)
+    )
 
 
 def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
@@ -49,16 +54,20 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     for name in network.latent.keys() & set(sheet.frame.columns):
         sheet.notes.append(f"Ignored column {name!r}, since that node is declared latent.")
     variables = tuple(_variable(network, n, columns.get(n), repeats) for n in network.names)
-    groups, codes = (), np.zeros(len(repeats), np.int64)
+    groups: tuple[Label, ...] = ()
+    codes, sizes = np.zeros(len(repeats), np.int64), []
     if network.group is not None:
-        groups, codes = _learn_groups(Column(sheet, network.group))
-    sizes = tuple(np.bincount(codes, repeats).astype(int).tolist()) if groups else ()
-    table = _table(variables, sheet, columns, codes)
-    return Schema(network, variables, groups, sizes), _repeat(table, repeats)
+        column = Column(sheet, network.group, sheet.groups)
+        _require_labels(column, columns.values())
+        groups, codes = _learn_groups(column)
+        sizes = np.bincount(codes[codes >= 0], repeats[codes >= 0]).astype(int).tolist()
+    table = _table(variables, sheet, columns, np.maximum(codes, 0))
+    return Schema(network, variables, groups, tuple(sizes)), _repeat(table, repeats)
 
 
 def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
     """Make a schema without data, from what a network declares and the groups' labels or sizes."""
+    _require_network(network)
     variables = []
     for name in network.names:
         family, states = network.family(name), network.states(name)
@@ -88,32 +97,30 @@ def encode(schema: Schema, data: Data, grouped: bool) -> Table:
     required = [variable.name for variable in schema.variables if not variable.latent]
     required += [str(network.group)] * grouped
     optional = [network.frequency] if network.frequency else []
-    sheet = open_sheet(data, required, optional, group=network.group, keep_blank=True)
-    table = encode_present(schema, sheet, group_codes(schema, sheet) if grouped else 0)
+    sheet = open_sheet(
+        data, required, optional, group=network.group, nodes=network.names, keep_blank=True
+    )
+    codes = group_codes(schema, sheet, empty_rows_exempt=True) if grouped else 0
+    table = encode_present(schema, sheet, codes)
     return _repeat(table, _frequencies(sheet, network))
 
 
 def open_new_rows(
-    schema: Schema, data: Data, ignore: Collection[int] = (), expand: bool = False
+    schema: Schema, data: Data, by_group: bool, ignore: Collection[int] = (), expand: bool = False
 ) -> Sheet:
-    """Open rows that may lack some columns. ``expand`` repeats them by their frequencies."""
+    """Open rows that may lack some columns.
+
+    ``by_group`` says that their own groups will be used, so a file's blank rows must go.
+    ``expand`` repeats them by their frequencies.
+    """
     network = schema.network
     names = [v.name for node, v in enumerate(schema.variables) if not (v.latent or node in ignore)]
     optional = names + [name for name in (network.group, network.frequency) if name is not None]
-    sheet = open_sheet(data, [], optional, group=network.group, keep_blank=True)
-    if network.group in sheet.frame and not isinstance(data, pd.DataFrame):
+    sheet = open_sheet(
+        data, [], optional, group=network.group, nodes=network.names, keep_blank=True
+    )
+    if by_group and network.group in sheet.frame and not isinstance(data, pd.DataFrame):
         skip_blank_rows(sheet)
-    strangers = [
-        str(h) for h in sheet.frame.columns if h not in optional and h not in network.names
-    ]
-    absent = [name for name in optional if name not in sheet.frame and name != network.frequency]
-    for name in absent:
-        # Taking a misspelt column as missing would give a wrong answer without a word.
-        if close := get_close_matches(name, strangers, n=1, cutoff=0.85):
-            raise DataError(
-                f"The data have no column {name!r}, but have {close[0]!r}. Rename it if it is "
-                f"the same, or add an empty column {name!r} if it is not."
-            )
     if names and not set(optional).intersection(sheet.frame.columns):
         raise DataError(f"The data have none of the network's columns: {listing(names)}.")
     if expand and network.frequency in sheet.frame:
@@ -136,16 +143,17 @@ def encode_present(
     return _table(schema.variables, sheet, columns, np.broadcast_to(group, len(sheet.frame)))
 
 
-def group_codes(schema: Schema, sheet: Sheet) -> Array:
+def group_codes(schema: Schema, sheet: Sheet, empty_rows_exempt: bool = False) -> Array:
     """Find each row's group among the fitted ones."""
     if schema.network.group not in sheet.frame:
         raise DataError(
             f"The data have no column {schema.network.group!r} to name each row's group."
         )
     column = Column(sheet, str(schema.network.group), schema.groups)
-    _require_labels(column)
+    nodes = (Column(sheet, v.name, v.states) for v in schema.variables if not v.latent)
+    _require_labels(column, nodes if empty_rows_exempt else None)
     advice = "For a group that was not fitted, predict with group=bayesbn.NEW_GROUP."
-    return column.match(schema.groups, advice, "fitted groups")
+    return np.maximum(column.match(schema.groups, advice, "fitted groups"), 0)
 
 
 def _variable(network: Network, name: str, column: Column | None, repeats: Array) -> Variable:
@@ -179,27 +187,33 @@ def _variable(network: Network, name: str, column: Column | None, repeats: Array
     return Variable(name, family, (), float(values.mean()), float(values.std(ddof=1)))
 
 
-def _require_labels(column: Column) -> None:
-    if (column.codes < 0).any():
+def _require_labels(column: Column, nodes: Iterable[Column] | None) -> None:
+    """Refuse rows without a group. Given the nodes' columns, one with no cell needs none."""
+    lacking = column.codes < 0
+    if nodes is not None and lacking.any() and column.labels:
+        lacking &= np.any([node.codes >= 0 for node in nodes], axis=0)
+    if lacking.any():
+        rows = column.sheet.name_rows(np.flatnonzero(lacking).tolist())
         marks = listing(mark for mark in column.markers if mark)
         raise DataError(
-            f"Group column {column.name!r} has no label in {column.where(-1)}"
+            f"Group column {column.name!r} has no label in {rows}"
             + (f" ({marks} means missing; rename it if it is a label)" if marks else "")
             + ". Give every row its data set, or remove those rows."
         )
 
 
-def _learn_groups(column: Column) -> tuple[tuple, Array]:
-    _require_labels(column)
+def _learn_groups(column: Column) -> tuple[tuple[Label, ...], Array]:
     if len(column.labels) > limits.GROUPS:
         raise LimitError(
             f"Group column {column.name!r} has {len(column.labels):,} labels; the limit is "
             f"{limits.GROUPS:,}. It should name data sets, not rows."
         )
-    labels = column.states(ordered=False)
+    labels = in_order(column.sheet.groups) or column.states(ordered=False)
     codes = column.match(labels, "")
-    used = np.unique(codes)
-    return tuple(labels[code] for code in used), np.searchsorted(used, codes)
+    used = np.unique(codes[codes >= 0])
+    return tuple(labels[code] for code in used), np.where(
+        codes < 0, -1, np.searchsorted(used, codes)
+    )
 
 
 def _frequencies(sheet: Sheet, network: Network) -> Array:
@@ -234,7 +248,7 @@ def _table(
     variables: Sequence[Variable], sheet: Sheet, columns: dict[str, Column], group: Array
 ) -> Table:
     values = np.full((len(sheet.frame), len(variables)), np.nan)
-    markers, notes = Counter[str](), list(sheet.notes)
+    markers = Counter[str]()
     for node, variable in enumerate(variables):
         if (column := columns.get(variable.name)) is None:
             continue
@@ -244,8 +258,7 @@ def _table(
             continue
         codes = column.match(variable.states, _ADD_STATE)
         values[:, node] = np.where(codes < 0, np.nan, codes)
-        if len(column.labels) > len(np.unique(codes[codes >= 0])):
-            notes.append(f"Merged the spellings {listing(column.labels)} in {variable.name!r}.")
+    notes = list(sheet.notes)
     if markers:
         counts = (f"{repr(mark) if mark else 'blank'} ({n:,})" for mark, n in markers.most_common())
         notes.append(f"Took as missing: {', '.join(counts)}.")

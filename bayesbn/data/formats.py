@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayesbn.data.column import MOST_CODES
 from bayesbn.data.sheet import Sheet, header_key
 from bayesbn.errors import BayesBNError, DataError, FileError, listing
 from bayesbn.files import PathLike, decode, read_bytes
@@ -104,17 +105,25 @@ def _read_workbook(raw: bytes, path: PathLike, wanted: Collection[str]) -> Sheet
     return _from_grid(grid, range(1, len(grid) + 1), header, path, "row")
 
 
+def _repeats_header(header: Sequence[Any], body: Grid) -> bool:
+    """Tell whether rows like the header are copies of it, and not data with such labels."""
+    others = (zip(row, header, strict=False) for row in body if row != header)
+    return header in body and not any(a == b != "" for pairs in others for a, b in pairs)
+
+
 def _from_grid(rows: Grid, lines: Sequence[int], top: int, path: PathLike, word: str) -> Sheet:
     if not any(map(_width, rows)):
         raise DataError(f"{path} is empty.")
     width = _width(rows[top])
     header = [str(to_label(cell)) if not isinstance(cell, str) else cell for cell in rows[top]]
     kept: dict[int, Sequence[Any]] = {}
+    body = rows[top + 1 :]
+    repeats = _repeats_header(rows[top], body)
     skipped = Counter({"above the header": top})
-    for row, line in zip(rows[top + 1 :], lines[top + 1 :], strict=True):
+    for row, line in zip(body, lines[top + 1 :], strict=True):
         if len(row) < max(width, 2) and not _width(row):
             skipped["as empty"] += 1
-        elif row == rows[top]:
+        elif repeats and row == rows[top]:
             skipped["as a repeat of the header"] += 1
         elif len(row) < width or (len(row) > len(header) and _width(row) > len(header)):
             raise DataError(
@@ -123,8 +132,11 @@ def _from_grid(rows: Grid, lines: Sequence[int], top: int, path: PathLike, word:
                 "cells, and put quotes around values that hold the separator."
             )
         else:
-            kept[line] = row[:width]
-    frame = pd.DataFrame(list(kept.values()), list(kept), header[:width], dtype=object)
+            kept[line] = row[: len(header)]
+    # A last column without a header is kept if it has cells.
+    width = max(width, *(_width(row) for row in kept.values() if len(row) > width), 0)
+    cells = [[*row[:width], *[""] * (width - len(row))] for row in kept.values()]
+    frame = pd.DataFrame(cells, list(kept), header[:width], dtype=object)
     notes = [f"Skipped {n:,} {word}{'s' * (n > 1)} {why}." for why, n in skipped.items() if n]
     return Sheet(frame, word, typed=False, notes=notes)
 
@@ -138,6 +150,15 @@ def _read_labelled(path: PathLike, suffix: str) -> Sheet:
     missing = read(source, metadataonly=True, user_missing=True)[1].missing_ranges
     for name, labels in meta.variable_value_labels.items():
         present = set(frame[name].dropna())
+        unlabelled = [code for code in present - labels.keys() if not isinstance(code, str)]
+        if (
+            len(unlabelled) > MOST_CODES
+            or any(code % 1 for code in unlabelled)
+            or not present & labels.keys()
+        ):
+            # A measurement, with labels only for codes such as "refused".
+            frame[name] = frame[name].map(lambda code, labels=labels: labels.get(code, code))
+            continue
         # Labels of codes that stand for "missing" are not states.
         codes = present | {
             code

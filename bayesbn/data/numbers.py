@@ -27,26 +27,33 @@ def _mark_of_sheet(sheet: Sheet) -> set[str]:
     return {marks[0] for cell in cells if len(marks := _marks([cell])) == 1}
 
 
+def _doubtful_mark(example: str, name: str, sheet: Sheet) -> str:
+    """Find the decimal mark of a column like 1,234 or 1.234, from the rest of its sheet."""
+    written, semicolons = "," if "," in example else ".", sheet.delimiter == ";"
+    if written == "." and sheet.delimiter not in (";", "\t"):
+        return "."
+    evidence = _mark_of_sheet(sheet)
+    usual = written == ("," if semicolons else ".")
+    if evidence == {written} or (usual and not evidence):
+        return written
+    if len(evidence) == 1 and not usual:
+        note = f"Read {example!r} in {name!r} as thousands, as other columns' decimals imply."
+        sheet.notes += [note] * (note not in sheet.notes)
+        return evidence.pop()
+    raise DataError(
+        f"Column {name!r} holds numbers such as {example!r}, where the mark could separate either "
+        "decimals or thousands. Save the file with commas between fields, decimal points and no "
+        "thousands separators."
+    )
+
+
 def read_numbers(labels: Sequence[Label], name: str, sheet: Sheet) -> list[int | float | None]:
     """Give the number that each of a column's labels spells, or None for other text."""
     texts = [text for text in labels if isinstance(text, str) and _marks([text])]
     marks = _marks(texts)
     doubtful = next((text for text in texts if "," in text or "." in text), None)
     if len(marks) == 2 and doubtful is not None:
-        # Such as 1,234 or 1.234: the rest of the file decides, or else the usual convention.
-        has_comma, semicolons = any("," in text for text in texts), sheet.delimiter == ";"
-        if has_comma or sheet.delimiter in (";", "\t"):
-            evidence = _mark_of_sheet(sheet)
-            if len(evidence) == 1:
-                marks = list(evidence)
-            elif has_comma != semicolons:
-                raise DataError(
-                    f"Column {name!r} holds numbers such as {doubtful!r}, where the mark could "
-                    "separate either decimals or thousands. Save the file with commas between "
-                    "fields, decimal points and no thousands separators."
-                )
-            elif has_comma:
-                marks = [","]
+        marks = [_doubtful_mark(doubtful, name, sheet)]
     if not marks:
         return [to_number(label) for label in labels]
     plain = str.maketrans({".": "", ",": "", " ": "", "'": "", "\u2019": "", marks[0]: "."})

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from bayesbn.errors import DataError, listing
-from bayesbn.spec.labels import tidy
+from bayesbn.spec.labels import Label, tidy
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Sheet:
         What was skipped or assumed on the way.
     headers
         The headers as found, if some were renamed to match nodes.
+    groups
+        The labels of the data sets that were joined to make it, if any were.
     """
 
     frame: pd.DataFrame
@@ -38,10 +40,18 @@ class Sheet:
     coded: frozenset[str] = frozenset()
     notes: list[str] = field(default_factory=list)
     headers: pd.Index | None = None
+    groups: tuple[Label, ...] = ()
 
     def restore(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Give a changed copy of the frame its original headers, and a file's a fresh index."""
         if self.headers is not None:
+            # Columns past the original ones were copied out of the index.
+            for name in frame.columns[len(self.headers) :]:
+                if not frame[name].equals(self.frame[name]):
+                    levels = frame.index.to_frame(index=False).assign(**{name: frame[name].array})
+                    frame = frame.set_axis(
+                        levels.set_index(list(levels)).index.set_names(frame.index.names)
+                    )
             frame = frame.iloc[:, : len(self.headers)].set_axis(self.headers, axis="columns")
         return frame if self.typed else frame.reset_index(drop=True)
 

@@ -19,6 +19,7 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.comparison.ranking import distinguishable
+from bayesbn.data.encode import learn
 from bayesbn.data.regression import Regression, regressions
 from bayesbn.data.schema import Schema, Table
 from bayesbn.data.source import Data
@@ -124,22 +125,28 @@ def select_interactions(
     """
     require_choice("direction", direction, ("forward", "backward"))
     require_count("max_order", max_order)
-    nodes, table = prepare(_plain(network), data)
+    nodes, table = prepare(network := _plain(network, data), data)
     settings: dict[str, Any] = {"draws": draws, "chains": chains, "tune": 150, "retry": False}
     settings["cores"] = None if executor is None else 1
     seed = int(make_rng(random_seed).integers(2**63))
     search = _Search(nodes[0].schema, table, settings, seed, executor, progressbar)
     ladders = {node.name: _ladder(node, max_order, families) for node in nodes}
     forms = search.run({k: v for k, v in ladders.items() if len(v) > 1}, direction == "forward")
-    chosen = _with_forms(_plain(network), forms, {n.name: n.variable.family for n in nodes})
+    chosen = _with_forms(network, forms, {n.name: n.variable.family for n in nodes})
     return Selection(chosen, pd.DataFrame(search.evidence, columns=_COLUMNS))
 
 
-def _plain(network: Network) -> Network:
-    """Set every order to 1, and keep the rest."""
-    if not isinstance(network, Network):
-        return network
-    nodes = {name: replace(node, interactions=None) for name, node in network.nodes.items()}
+def _plain(network: Network, data: Data) -> Network:
+    """Set every order to 1, and keep the rest, a saturated node's residual sds included."""
+    resolved, nodes = learn(network, data)[0].resolved, {}
+    for name in network.names:
+        node, separate = (
+            network.nodes.get(name, Node()),
+            resolved.settings(name).variance == "by_parents",
+        )
+        nodes[name] = replace(
+            node, interactions=None, variance="by_parents" if separate else node.variance
+        )
     return network.replace(interactions=1, nodes=nodes)
 
 

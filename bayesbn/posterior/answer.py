@@ -16,6 +16,13 @@ from bayesbn.posterior.summary import CI_PROB, describe_draws
 from bayesbn.spec.labels import Lookup
 
 
+def with_index(array: xr.DataArray, dim: str, labels: Any) -> xr.DataArray:
+    """Label one dimension, also with a MultiIndex."""
+    if isinstance(labels, pd.MultiIndex):
+        return array.assign_coords(xr.Coordinates.from_pandas_multiindex(labels, dim))
+    return array.assign_coords({dim: labels})
+
+
 @dataclass(frozen=True, eq=False)
 class Answer:
     """One value, or one for each state, for every posterior draw.

@@ -59,9 +59,12 @@ class Draws(Model):
             for node, draws in zip(regressions, self.parameters, strict=True)
         )
         chains, draws = labelled.sizes["chain"], labelled.sizes["draw"]
-        super().__init__(
-            schema, Joint(Structure.of(schema), conditionals, chains * draws), chains, seed
+        joint = Joint(Structure.of(schema), conditionals, chains * draws)
+        firsts = np.concatenate(
+            [np.zeros(0), *(p.coefficients[..., 0].ravel() for p in self.parameters)]
         )
+        super().__init__(schema, joint, chains, source=zlib.crc32(firsts.tobytes()))
+        self._seed = seed
 
     def summary(
         self,

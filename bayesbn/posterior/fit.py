@@ -11,26 +11,18 @@ import xarray as xr
 
 from bayesbn.arrays import Array
 from bayesbn.data.regression import Regression, regressions
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Table
 from bayesbn.display import html_table
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
 from bayesbn.files import PathLike
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior import criticism, elpd, sensitivity, storage
 from bayesbn.posterior.draws import Draws
-from bayesbn.posterior.rows import distinct_rows, target_chunks
-from bayesbn.posterior.verdict import Verdict, diagnose, judge
+from bayesbn.posterior.rows import distinct_rows, scored_node, scored_rows, target_chunks
+from bayesbn.posterior.verdict import Verdict, judge
 
 # The largest log-likelihood that `idata` holds: 400 MB.
 _STORED_VALUES = 50_000_000
-
-
-def scored_node(schema: Schema, table: Table, target: str | None) -> int | None:
-    """Give the position of a node whose predictions are to be scored."""
-    node = None if target is None else schema.node(target)
-    if node is not None and np.isnan(table.values[:, node]).all():
-        raise ModelError(f"{target!r} is never observed, so its predictions cannot be scored.")
-    return node
 
 
 class Fit(Draws):
@@ -55,11 +47,11 @@ class Fit(Draws):
         sample_stats: xr.Dataset,
         rows: Table | None,
         settings: dict[str, Any],
-        diagnostics: xr.Dataset | None = None,
+        diagnostics: xr.Dataset,
     ) -> None:
         super().__init__(nodes, posterior, settings["seed"])
         self._sample_stats, self._rows, self.settings = sample_stats, rows, settings
-        self._diagnostics = diagnose(posterior) if diagnostics is None else diagnostics
+        self._diagnostics = diagnostics
         diverging = sample_stats["diverging"].to_numpy()
         self.verdict: Verdict = judge(nodes, posterior, self._diagnostics, diverging)
         self._pointwise: dict[tuple[str, int | None], elpd.Pointwise] = {}
@@ -81,9 +73,7 @@ class Fit(Draws):
 
     def counted(self, target: int | None = None) -> Array:
         """Tell which rows have anything to score: any observed cell, or else the target's."""
-        return ~np.isnan(self.rows.values[:, slice(None) if target is None else [target]]).all(
-            axis=1
-        )
+        return scored_rows(self.rows, target)
 
     def target_node(self, target: str | None) -> int | None:
         """Give the position of a node to be scored."""

@@ -22,6 +22,7 @@ from bayesbn.posterior.fit import Fit
 from bayesbn.posterior.labelled import to_dataset
 from bayesbn.posterior.model import Seed, make_rng
 from bayesbn.posterior.relabel import relabel
+from bayesbn.posterior.verdict import diagnose
 from bayesbn.progress import progress_bar
 from bayesbn.spec.network import Network
 
@@ -135,7 +136,9 @@ def fit_rows(
     cores = available_cores() if cores is None else cores
     for name, value in (("draws", draws), ("chains", chains), ("tune", tune), ("cores", cores)):
         require_count(name, value)
-    if target_accept is not None and not 0 < target_accept < 1:
+    if target_accept is not None and not (
+        isinstance(target_accept, float) and 0 < target_accept < 1
+    ):
         raise ModelError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
     rng, targets = make_rng(random_seed), [target_accept] if target_accept else list(_TARGETS)
     settings: dict[str, Any] = {
@@ -160,7 +163,8 @@ def fit_rows(
             posterior = to_dataset(nodes, parameters, chains)
             statistics = {name: (("chain", "draw"), v) for name, v in run.statistics.items()}
             coords = {dim: posterior[dim] for dim in ("chain", "draw")}
-            result = Fit(nodes, posterior, xr.Dataset(statistics, coords), table, dict(settings))
+            sample_stats, diagnostics = xr.Dataset(statistics, coords), diagnose(posterior, cores)
+            result = Fit(nodes, posterior, sample_stats, table, dict(settings), diagnostics)
             verdict = result.verdict
             if verdict.divergences and len(targets) > 1:
                 targets.pop(0)

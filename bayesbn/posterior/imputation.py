@@ -1,5 +1,6 @@
 """Writing imputed values into a copy of the user's own table."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Variable
-from bayesbn.spec.labels import Lookup, to_number
+from bayesbn.spec.labels import Lookup, to_label, to_number
 
 
 def fill_column(series: pd.Series, variable: Variable, before: Array, after: Array) -> pd.Series:
@@ -30,14 +31,15 @@ def fill_column(series: pd.Series, variable: Variable, before: Array, after: Arr
     cells = series.to_numpy(dtype=object, copy=True)
     cells[gaps] = values
     filled = pd.Series(cells, series.index, name=series.name, dtype=object)
-    # Only a column without any value can have a dtype that its states do not fit.
-    if variable.discrete and gaps.all() and series.dtype.kind == "f":
-        return (
-            filled.infer_objects()
-            if isinstance(values[0], str | bool)
-            else filled.astype(series.dtype)
-        )
-    return filled.astype(series.dtype)
+    # A column without any value, or a narrow one, can have a dtype that its values do not fit.
+    with contextlib.suppress(ValueError, TypeError, OverflowError, NotImplementedError):
+        kept = filled.astype(series.dtype)
+        if (
+            not variable.discrete
+            or (kept.astype(object).map(to_label) == filled.map(to_label)).all()
+        ):
+            return kept
+    return filled.infer_objects()
 
 
 def _spellings(series: pd.Series, variable: Variable, codes: Array) -> Sequence[Any]:

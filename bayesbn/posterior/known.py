@@ -69,6 +69,9 @@ def known(
     >>> round(truth.query("mud").draws.item(), 6)
     2.0
     """
+    groups = groups if isinstance(groups, Mapping | None) else {label: {} for label in groups}
+    if not all(isinstance(given, Mapping) for given in (parameters, *(groups or {}).values())):
+        raise ModelError("Parameters are given by node, as in {'a': {'table': [0.5, 0.5]}}.")
     schema, changes = (
         declared_schema(network, groups and list(groups)),
         list((groups or {}).values()),
@@ -193,6 +196,8 @@ def _regressed(node: Regression, given: Mapping[str, Any]) -> Regressed:
 
 
 def _coefficients(node: Regression, labels: Sequence[Any], given: Mapping[str, Any]) -> Array:
+    if not isinstance(given, Mapping):
+        raise ModelError(f"The coefficients of {node.name!r} go by term: {listing(labels)}.")
     values = np.zeros((1, node.n_predictors, len(labels), 1))
     for label, value in given.items():
         if label not in labels:

@@ -18,7 +18,7 @@ from bayesbn.errors import LimitError, ModelError, listing, require_count
 from bayesbn.files import PathLike
 from bayesbn.integration.joint import Joint
 from bayesbn.posterior import rows as row_likelihood
-from bayesbn.posterior.answer import Answer
+from bayesbn.posterior.answer import Answer, with_index
 from bayesbn.posterior.bif_writer import write_bif
 from bayesbn.posterior.evidence import (
     Settings,
@@ -60,8 +60,8 @@ class Model:
     `read_bif` and `known` return one; `Fit` and what `prior` returns are kinds of it.
     """
 
-    def __init__(self, schema: Schema, joint: Joint, chains: int = 1, seed: int = 0) -> None:
-        self.schema, self.joint, self._chains, self._seed = schema, joint, chains, seed
+    def __init__(self, schema: Schema, joint: Joint, chains: int = 1, source: int = 0) -> None:
+        self.schema, self.joint, self._chains, self._source = schema, joint, chains, source
 
     @property
     def network(self) -> Network:
@@ -100,6 +100,8 @@ class Model:
     def deviance(self, data: Data, target: str | None = None) -> float:
         """Compute the held-out deviance per row: -2 times the mean log predictive density.
 
+        Rows with nothing to score are left out of the mean.
+
         Parameters
         ----------
         data
@@ -108,10 +110,9 @@ class Model:
             Score this node given the rest of its row, in place of the whole row.
         """
         table = encode(self.schema, data, any(self.joint.structure.grouped))
-        node = None if target is None else self.schema.node(target)
-        return -2 * float(
-            row_likelihood.log_predictive(self.schema, self.joint, table, node).mean()
-        )
+        node = row_likelihood.scored_node(self.schema, table, target)
+        scores = row_likelihood.log_predictive(self.schema, self.joint, table, node)
+        return -2 * float(scores[row_likelihood.scored_rows(table, node)].mean())
 
     @property
     def rows(self) -> Table:
@@ -217,14 +218,11 @@ class Model:
             probability; for a continuous one, the posterior of its conditional mean.
         """
         schema, targets = self.schema, read_targets(self.schema, target)
-        sheet = open_new_rows(schema, data, ignore=targets)
+        by_group = group is None and any(self.joint.structure.grouped)
+        sheet = open_new_rows(schema, data, by_group, ignore=targets)
         scope, code = self._scope(group)
         codes: Array | int = code
-        if (
-            group is None
-            and self.network.group in sheet.frame
-            and any(scope.joint.structure.grouped)
-        ):
+        if by_group and self.network.group in sheet.frame:
             scope, codes = Scope(self.joint), group_codes(schema, sheet)
         table, which = row_likelihood.distinct_rows(encode_present(schema, sheet, codes, targets))
         n_states = int(np.prod(schema.sizes[targets], dtype=float)) or 1
@@ -269,14 +267,15 @@ class Model:
         -------
         list of pandas.DataFrame
             Copies of the data with the nodes' columns filled. Observed cells, other columns,
-            the index and dtypes are as they were, so integer columns get rounded values.
+            the index and dtypes are as they were, so integer columns get rounded values. From
+            a file, the nodes' columns come back as understood: as numbers, or as categories.
         """
         require_count("m", m)
         schema, rng = self.schema, make_rng(random_seed)
-        sheet = open_new_rows(
-            schema, schema.to_frame(self.rows) if data is None else data, expand=True
-        )
-        codes = group_codes(schema, sheet) if any(self.joint.structure.grouped) else 0
+        grouped = any(self.joint.structure.grouped)
+        data = schema.to_frame(self.rows) if data is None else data
+        sheet = open_new_rows(schema, data, grouped, expand=True)
+        codes = group_codes(schema, sheet) if grouped else 0
         table = encode_present(schema, sheet, codes)
         if table.values.size * m > limits.DRAW_VALUES:
             raise LimitError(f"{m} tables would hold over {limits.DRAW_VALUES:,} cells. Lower m.")
@@ -500,10 +499,9 @@ class Model:
         """Label an array whose last axis runs over draws."""
         values = np.moveaxis(values, -1, 0).reshape(self._chains, -1, *values.shape[:-1])
         axes = {"chain": np.arange(self._chains), "draw": np.arange(values.shape[1]), **coords}
-        plain = {k: v for k, v in axes.items() if not isinstance(v, pd.MultiIndex)}
-        array = xr.DataArray(values, plain, list(axes))
-        for dim in axes.keys() - plain.keys():
-            array = array.assign_coords(xr.Coordinates.from_pandas_multiindex(axes[dim], dim))
+        array = xr.DataArray(values, dims=list(axes))
+        for dim, labels in axes.items():
+            array = with_index(array, dim, labels)
         return array
 
     def _answer(
@@ -514,7 +512,7 @@ class Model:
             draws = self._labelled(result, **rows, state=state_index(self.schema, targets))
         else:
             draws = self._labelled(result[..., 0, :] * variable.scale + variable.centre, **rows)
-        return Answer(draws, label, error * variable.scale, self._seed)
+        return Answer(draws, label, error * variable.scale, self._source)
 
     def __repr__(self) -> str:
         return f"Known parameters for a {self.network!r}".replace("Network of", "network of", 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbn.arrays import Array, chunks, distinct
 from bayesbn.data.schema import Schema, Table
-from bayesbn.errors import AccuracyWarning
+from bayesbn.errors import AccuracyWarning, ModelError
 from bayesbn.integration.cases import Cases
 from bayesbn.integration.joint import Joint
 from bayesbn.integration.marginal import Marginal
@@ -54,6 +54,20 @@ def log_likelihood(schema: Schema, joint: Joint, table: Table) -> Array:
     for rows, log_prob in log_likelihood_chunks(schema, joint, table):
         result[rows] = log_prob
     return result if len(table) == len(which) else result[which]
+
+
+def scored_rows(table: Table, target: int | None) -> Array:
+    """Tell which rows have anything to score: any observed cell, or else the target's."""
+    return ~np.isnan(table.values[:, slice(None) if target is None else [target]]).all(axis=1)
+
+
+def scored_node(schema: Schema, table: Table, target: str | None) -> int | None:
+    """Give the position of a node whose predictions are to be scored."""
+    node = None if target is None else schema.node(target)
+    if not scored_rows(table, node).any():
+        what = "Nothing is" if target is None else f"{target!r} is never"
+        raise ModelError(f"{what} observed in these rows, so no prediction can be scored.")
+    return node
 
 
 def target_chunks(

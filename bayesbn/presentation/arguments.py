@@ -1,6 +1,7 @@
 """The command line's shared options, and the reading of their values."""
 
 import csv
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -81,6 +82,6 @@ def check_output(path: Path | None, *inputs: Path) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input."""
     if path is None:
         return
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise FileError(f"{path} is one of the inputs. Write the result somewhere else.")
     check_writable(path)
+    if path.exists() and any(os.path.exists(source) and path.samefile(source) for source in inputs):
+        raise FileError(f"{path} is one of the inputs. Write the result somewhere else.")

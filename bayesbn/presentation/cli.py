@@ -1,5 +1,6 @@
 """The ``bayesbn`` command. Each subcommand is a thin layer over the Python interface."""
 
+import io
 import sys
 import warnings
 from collections.abc import Mapping
@@ -304,6 +305,9 @@ def impute(
 def main() -> None:
     """Run the command, with one message and no traceback for whatever the user can cause."""
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label that the terminal cannot show must not cost the user a finished fit's output.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except BayesBNError as error:

@@ -33,13 +33,22 @@ def write_table(table: pd.DataFrame, path: Path | None) -> None:
     """Write a table without its index, as CSV on standard output if there is no path."""
     table = table.rename(columns=str)
     if path is not None and path.suffix.lower() == ".parquet":
-        text_columns = table.select_dtypes("object").columns
-        write_bytes(path, table.astype(dict.fromkeys(text_columns, "str")).to_parquet(index=False))
+        table.columns = [
+            f"{name}.{i}" if taken else name
+            for i, (name, taken) in enumerate(zip(table, table.columns.duplicated(), strict=True))
+        ]
+        # Parquet holds one type in a column, so labels of several types become text.
+        mixed = [
+            name
+            for name in table
+            if "mixed" in pd.api.types.infer_dtype(table[name].astype(object))
+        ]
+        write_bytes(path, table.astype(dict.fromkeys(mixed, "str")).to_parquet(index=False))
         return
     separator = _SEPARATORS[path.suffix.lower()] if path is not None else ","
     guarded = table.astype(object).map(_guard).rename(columns=_guard)
     text = guarded.to_csv(sep=separator, index=False, lineterminator="\n")
     if path is None:
-        sys.stdout.write(text)
+        sys.stdout.buffer.write(text.encode())
     else:
         write_bytes(path, text.encode())

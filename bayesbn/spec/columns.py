@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 
 from bayesbn import limits
 from bayesbn.errors import LimitError, ModelError, require_count
@@ -66,12 +66,12 @@ def continuous_columns(value: object) -> Scales:
 
 
 def _centre_and_scale(name: str, pair: object) -> tuple[float, float]:
-    match pair:
-        case [int() | float() as centre, int() | float() as scale] | {
-            "centre": int() | float() as centre,
-            "scale": int() | float() as scale,
-        } if math.isfinite(centre) and 0 < scale < math.inf:
-            return float(centre), float(scale)
+    parts = [pair.get("centre"), pair.get("scale")] if isinstance(pair, Mapping) else pair
+    numbers = list(parts) if isinstance(parts, Iterable) else []
+    if len(numbers) == 2 and all(isinstance(n, Real) and math.isfinite(n) for n in numbers):
+        centre, scale = map(float, numbers)
+        if scale > 0:
+            return centre, scale
     raise ModelError(
         f"Continuous node {name!r} takes (centre, scale) with a positive scale, not {pair!r}."
     )
