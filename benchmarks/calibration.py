@@ -5,14 +5,10 @@ every parameter, a query and the joint log-likelihood. Two planted faults must b
 Exits with 1 if a model fails or a fault passes.
 """
 
-import argparse
 import warnings
-from concurrent.futures import ProcessPoolExecutor
-from itertools import repeat
-from multiprocessing import get_context
 
 import numpy as np
-import pandas as pd
+from common import run_cells, study_parser
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -59,8 +55,8 @@ NETWORKS = {
     ),
 }
 FAULTS = {
-    "fault: ignores its data": "nominal",
-    "fault: drops incomplete rows": "missing at random",
+    "ignores its data": "nominal",
+    "drops incomplete rows": "missing at random",
 }
 
 
@@ -98,21 +94,22 @@ def replicate(name, seed):
     truth = bbn.prior(network, groups=groups, draws=1, random_seed=rng)
     data = truth.simulate(ROWS, random_seed=rng)
     data = with_gaps(data, rng) if kind == "missing at random" else data
-    if name == "fault: ignores its data":
+    if name == "ignores its data":
         fit, sound = bbn.prior(network, draws=KEPT * THIN, random_seed=rng), True
     else:
-        rows = data.dropna() if name == "fault: drops incomplete rows" else data
+        rows = data.dropna() if name == "drops incomplete rows" else data
+        rows = rows if len(rows) > 1 else data
         settings = {"draws": KEPT * THIN, "chains": 1, "cores": 1, "progressbar": False}
         with warnings.catch_warnings(action="ignore", category=bbn.ConvergenceWarning):
             fit = bbn.fit(network, rows, random_seed=rng, **settings)
         sound = not fit.verdict.divergences
-    true, drawn = quantities(truth, data), quantities(fit, data)
+    true, drawn = quantities(truth, data), quantities(fit.thin(THIN), data)
     # A uniform jitter makes the discrete ranks continuous, and breaks ties at random.
     ranks = {}
     for key, values in drawn.items():
-        below, tied = (values[::THIN] < true[key]).sum(), (values[::THIN] == true[key]).sum()
+        below, tied = (values < true[key]).sum(), (values == true[key]).sum()
         ranks[key] = (below + rng.uniform(0, tied + 1)) / (KEPT + 1)
-    return ranks, sound
+    return [{"sound": sound, **ranks}]
 
 
 def p_value(ranks):
@@ -133,7 +130,7 @@ def plot(results, path):
             )
         band = stats.kstwo.isf(LEVEL / ranks.shape[1] / 2, len(ranks))
         axes.axhspan(-band, band, color="0.95", zorder=0)
-        axes.set(title=name, xlim=(0, 1), ylim=(-0.3, 0.3))
+        axes.set(title="fault: " * (name in FAULTS) + name, xlim=(0, 1), ylim=(-0.3, 0.3))
     figure.axes[0].legend(frameon=False, fontsize="small")
     figure.supxlabel("Rank of the truth among the draws (grey lines: parameters)")
     figure.supylabel("Cumulative share minus uniform")
@@ -141,34 +138,27 @@ def plot(results, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = study_parser(__doc__)
     parser.add_argument("--replications", type=int, default=200)
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--only", nargs="+", choices=[*NETWORKS, *FAULTS])
-    parser.add_argument("--figure", help="Write the rank plots to this file.")
     options = parser.parse_args()
     print(
         "| Model | Quantities | Parameters | Query | Log-likelihood | Runs that diverged | Result |"
     )
     print("|---|---|---|---|---|---|---|")
     results, as_expected = {}, True
-    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
-        for name in options.only or [*NETWORKS, *FAULTS]:
-            runs = list(pool.map(replicate, repeat(name), range(options.replications)))
-            ranks = results[name] = pd.DataFrame([ranks for ranks, _ in runs])
-            p = ranks.apply(p_value)
-            parameters = p.drop(["query", "log-likelihood"])
-            passed = p.min() > LEVEL / len(p)
-            as_expected &= passed == (name in NETWORKS)
-            shown = [min(1, parameters.min() * len(parameters)), p["query"], p["log-likelihood"]]
-            cells = [name, len(p), *(f"{x:.2g}" for x in shown), sum(not ok for _, ok in runs)]
-            print(
-                "|",
-                " | ".join(map(str, cells)),
-                "|",
-                "passes |" if passed else "fails |",
-                flush=True,
-            )
+    for name in [*NETWORKS, *FAULTS]:
+        seeds = range(2 if options.quick else options.replications)
+        runs = run_cells(
+            "calibration", replicate, [{"name": name, "seed": s} for s in seeds], options
+        )
+        ranks = results[name] = runs.drop(columns=["name", "seed", "sound"])
+        p = ranks.apply(p_value)
+        parameters, passed = p.drop(["query", "log-likelihood"]), p.min() > LEVEL / len(p)
+        as_expected &= passed == (name in NETWORKS) or (options.quick and name in FAULTS)
+        shown = [min(1, parameters.min() * len(parameters)), p["query"], p["log-likelihood"]]
+        cells = ["fault: " * (name in FAULTS) + name, len(p), *(f"{x:.2g}" for x in shown)]
+        cells += [(~runs["sound"]).sum(), "passes" if passed else "fails"]
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
     if options.figure:
         plot(results, options.figure)
     raise SystemExit(not as_expected)

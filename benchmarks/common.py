@@ -4,7 +4,8 @@ import argparse
 import importlib.util
 import json
 import warnings
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def short_fit(network, data, seed, **settings):
         return bbn.fit(network, data, random_seed=seed, progressbar=False, **settings)
 
 
-def study_options(description):
+def study_parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="A few small cells, as a smoke test.")
     parser.add_argument("--workers", type=int, default=2)
@@ -45,7 +46,13 @@ def study_options(description):
         "--results", type=Path, default=RESULTS, help="Where finished cells are kept."
     )
     parser.add_argument("--figure", type=Path, help="Write the figure to this file.")
-    return parser.parse_args()
+    return parser
+
+
+def _run_cell(function, cell, path):
+    records = [cell | record for record in function(**cell)]
+    path.with_suffix(".part").write_text(json.dumps(records))
+    path.with_suffix(".part").replace(path)
 
 
 def run_cells(name, function, cells, options):
@@ -53,16 +60,9 @@ def run_cells(name, function, cells, options):
     folder = options.results / (f"{name}-quick" if options.quick else name)
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / ("_".join(map(str, cell.values())) + ".json") for cell in cells]
+    waiting = {path: cell for cell, path in zip(cells, paths, strict=True) if not path.exists()}
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
-        running = {
-            pool.submit(function, **cell): (cell, path)
-            for cell, path in zip(cells, paths, strict=True)
-            if not path.exists()
-        }
-        for future in as_completed(running):
-            cell, path = running[future]
-            path.with_suffix(".part").write_text(json.dumps([cell | r for r in future.result()]))
-            path.with_suffix(".part").replace(path)
+        list(pool.map(_run_cell, repeat(function), waiting.values(), waiting))
     return pd.DataFrame([record for path in paths for record in json.loads(path.read_text())])
 
 

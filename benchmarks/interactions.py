@@ -1,7 +1,7 @@
 """How often the search finds the true orders, and how "auto" predicts against fixed orders."""
 
 import numpy as np
-from common import markdown, run_cells, short_fit, study_options
+from common import markdown, run_cells, short_fit, study_parser
 
 import bayesbn as bbn
 
@@ -79,7 +79,7 @@ def predict(truth, repeat, rows):
 
 
 def main():
-    options = study_options(__doc__)
+    options = study_parser(__doc__).parse_args()
     repeats, rows = (1, 100) if options.quick else (3, 2000)
     directions = ["forward", "backward"][: 1 if options.quick else 2]
     cells = [

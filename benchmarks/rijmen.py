@@ -8,7 +8,7 @@ from functools import cache
 from itertools import product
 
 import numpy as np
-from common import as_ordinal, example, markdown, run_cells, short_fit, study_options
+from common import as_ordinal, example, markdown, run_cells, short_fit, study_parser
 from matplotlib.figure import Figure
 from peer_pyagrum import estimate
 
@@ -99,7 +99,7 @@ def plot(results, path):
 
 
 def main():
-    options = study_options(__doc__)
+    options = study_parser(__doc__).parse_args()
     tables = run_cells(
         "rijmen", restricted_tables, [{"cases": 1000 if options.quick else 25_000}], options
     )

@@ -4,11 +4,11 @@ Graphs are learned by hill climbing on BIC. The Gaussian scenarios follow the pa
 go past it, with discrete and mixed networks in which a tenth of the cells are missing.
 """
 
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
-from common import markdown, run_cells, study_options
+from common import markdown, run_cells, study_parser
 from matplotlib.figure import Figure
 
 import bayesbn as bbn
@@ -34,25 +34,30 @@ def random_network(n_nodes, parents, kinds, rng):
     return bbn.Network([*names, *arcs], **declared, group="F")
 
 
-def gaussian_parameters(network, rng):
-    """Draw one data set's coefficients around 2, with parents explaining 85% of each variance."""
-    names, parameters = list(network.names), {}
-    covariance = np.zeros((len(names), len(names)))
+def gaussian_parameters(network, n_groups, rng, one_sd):
+    """Draw coefficients around 2, with the parents explaining 85% of each node's variance.
+
+    That holds in each data set or, with ``one_sd``, on average over them.
+    """
+    names, groups = list(network.names), [{} for _ in range(n_groups)]
+    for group, name in product(groups, names):
+        terms = ["Intercept", *network.parents[name]]
+        drawn = rng.normal(2 + rng.normal(size=len(terms)), rng.chisquare(1) ** 0.5)
+        group[name] = {"coefficients": dict(zip(terms, drawn, strict=True))}
+    covariance = np.zeros((n_groups, len(names), len(names)))
     for i, name in enumerate(names):
         parents = [names.index(parent) for parent in network.parents[name]]
-        intercept, *slopes = rng.normal(
-            2 + rng.normal(size=len(parents) + 1), rng.chisquare(1) ** 0.5
+        slopes = np.array([list(group[name]["coefficients"].values())[1:] for group in groups])
+        covariance[:, i] = covariance[:, :, i] = np.einsum(
+            "gp,gpn->gn", slopes, covariance[:, parents]
         )
-        covariance[i] = covariance[:, i] = slopes @ covariance[parents]
-        explained = covariance[i, parents] @ slopes
-        variance = explained * 0.15 / 0.85 if parents else 1.0
-        covariance[i, i] = explained + variance
-        terms = dict(zip(network.parents[name], slopes, strict=True))
-        parameters[name] = {
-            "coefficients": {"Intercept": intercept, **terms},
-            "sigma": variance**0.5,
-        }
-    return parameters
+        explained = (covariance[:, i, parents] * slopes).sum(axis=1)
+        level = np.full(n_groups, explained.mean()) if one_sd else explained
+        variances = level * 0.15 / 0.85 if parents else np.ones(n_groups)
+        covariance[:, i, i] = explained + variances
+        for group, variance in zip(groups, variances, strict=True):
+            group[name]["sigma"] = variance**0.5
+    return groups
 
 
 def mixed_parameters(network, n_groups, rng):
@@ -74,15 +79,16 @@ def mixed_parameters(network, n_groups, rng):
 
 
 def run(scenario, nodes, parents, groups, rows, repeat):
+    scenario, _, one_sd = scenario.partition(", ")
     rng = np.random.default_rng([len(scenario), nodes, parents, groups, rows, repeat])
     kinds = {"discrete": ["nominal", "ordinal"], "mixed": ["continuous", "nominal", "ordinal"]}
     network = random_network(nodes, parents, kinds.get(scenario, ["continuous"]), rng)
     if scenario in kinds:
         sets = mixed_parameters(network, groups, rng)
     elif scenario == "homogeneous":
-        sets = [gaussian_parameters(network, rng)] * groups
+        sets = gaussian_parameters(network, 1, rng, one_sd=True) * groups
     else:
-        sets = [gaussian_parameters(network, rng) for _ in range(groups)]
+        sets = gaussian_parameters(network, groups, rng, bool(one_sd))
     truth, sizes = bbn.known(network, {}, groups=dict(enumerate(sets))), np.full(groups, rows)
     if scenario == "unbalanced":
         # A fifth of the data sets are six times as large as the others.
@@ -107,7 +113,7 @@ def run(scenario, nodes, parents, groups, rows, repeat):
 
 
 def plot(wide, path):
-    figure = Figure(figsize=(11, 4), layout="constrained")
+    figure = Figure(figsize=(12, 4), layout="constrained")
     scenarios = list(wide.index.unique("scenario"))
     for axes, measure in zip(figure.subplots(1, 2), ["SHD", "KL"], strict=True):
         for i, rival in enumerate(POOLINGS[:2]):
@@ -121,7 +127,7 @@ def plot(wide, path):
             position = position + 0.3 * i - 0.15 + np.resize(np.linspace(-0.08, 0.08, 7), len(wide))
             axes.plot(position, values, "o", ms=4, alpha=0.6, label=f"against pooling={rival!r}")
         axes.axhline(measure == "KL", c="0.4", lw=1)
-        axes.set_xticks(range(len(scenarios)), scenarios)
+        axes.set_xticks(range(len(scenarios)), [s.replace(", ", ",\n") for s in scenarios], size=8)
     figure.axes[0].set(ylabel="SHD of partial pooling minus the other's, per node")
     figure.axes[1].set(ylabel="KL of partial pooling over the other's", yscale="log")
     figure.axes[0].legend(frameon=False)
@@ -129,8 +135,11 @@ def plot(wide, path):
 
 
 def main():
-    options = study_options(__doc__)
-    grids = dict.fromkeys(["balanced", "unbalanced", "homogeneous"], GAUSSIAN)
+    options = study_parser(__doc__).parse_args()
+    grids = dict.fromkeys(
+        ["balanced", "unbalanced", "balanced, one sd", "unbalanced, one sd", "homogeneous"],
+        GAUSSIAN,
+    )
     grids |= dict.fromkeys(["discrete", "mixed"], OTHER)
     if options.quick:
         grids = dict.fromkeys(grids, ((4, 1, 3, 20),))

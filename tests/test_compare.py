@@ -220,8 +220,15 @@ def test_kfold_with_a_fold_for_each_row_is_exact_loo(sites):
 def test_any_executor_gives_the_serial_result(sites):
     distributed = pytest.importorskip("distributed")
 
+    data, network = grouped_data(2, 30, 0.5, seed=0).drop(columns="o"), bbn.Network("[x][b][y|x:b]")
+
     def scores(executor):
-        return bbn.kfold(sites[0], 3, executor=executor, random_seed=5, progressbar=False).elpd_i
+        options = {"executor": executor, "random_seed": 5, "progressbar": False}
+        return [
+            *bbn.kfold(sites[0], 3, **options).elpd_i.to_numpy(),
+            *bbn.select_interactions(network, data, draws=100, **options).table["elpd_gain"],
+            *bbn.learn_structure(data, group="g", restarts=2, **options).table["score"],
+        ]
 
     serial = scores(None)
     with ThreadPoolExecutor(2) as pool:

@@ -74,6 +74,13 @@ def test_answer_has_the_documented_shape_and_arithmetic(clinic):
         ).query("pain")
 
 
+def test_thinned_fit_answers_with_some_of_the_same_draws(clinic):
+    whole, thinned = (
+        model.query("ward", {"age": 60}).draws for model in (clinic[0], clinic[0].thin(7))
+    )
+    np.testing.assert_allclose(thinned, whole[:, ::7])
+
+
 def test_new_group_draws_effects_from_the_population():
     network = bbn.Network(
         "[x][y|x]", continuous={"x": (3, 2), "y": (0, 5)}, group="g", random="correlated"

@@ -12,6 +12,7 @@ import xarray as xr
 from bayesbn.arrays import Array
 from bayesbn.compiler.layout import Parameters
 from bayesbn.data.regression import Regression
+from bayesbn.errors import require_count
 from bayesbn.integration.cases import Structure
 from bayesbn.integration.joint import Joint, Regressed
 from bayesbn.posterior.inference import Scope
@@ -45,6 +46,7 @@ class Draws(Model):
     """
 
     _diagnostics: xr.Dataset | None = None
+    _idata_group = "posterior"
 
     def __init__(self, regressions: Sequence[Regression], labelled: xr.Dataset, seed: int) -> None:
         schema, self.regressions, self._labelled_draws = (
@@ -63,8 +65,31 @@ class Draws(Model):
         firsts = np.concatenate(
             [np.zeros(0), *(p.coefficients[..., 0].ravel() for p in self.parameters)]
         )
-        super().__init__(schema, joint, chains, source=zlib.crc32(firsts.tobytes()))
+        super().__init__(schema, joint, chains, source=zlib.crc32(firsts.tobytes(), draws))
         self._seed = seed
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws for ArviZ, under the user's labels and units."""
+        return xr.DataTree.from_dict({self._idata_group: self._labelled_draws})
+
+    def thin(self, every: int) -> "Draws":
+        """Keep some of the draws, to answer a costly question sooner.
+
+        Parameters
+        ----------
+        every
+            Keep one draw in this many.
+
+        Returns
+        -------
+        Model
+            It answers questions as this does, but holds no rows and no diagnostics.
+        """
+        require_count("every", every)
+        thinned = Draws(self.regressions, self._labelled_draws.thin(draw=every), self._seed)
+        thinned._idata_group = self._idata_group
+        return thinned
 
     def summary(
         self,
@@ -133,6 +158,10 @@ class Draws(Model):
     ) -> pd.DataFrame:
         nodes = [self.regressions[self.schema.node(name)] for name in names]
         return summarise(nodes, self._labelled_draws, self._diagnostics, kinds, ci_prob)
+
+    def __repr__(self) -> str:
+        nodes = len(self.regressions)
+        return f"{self.joint.n_draws:,} draws from the {self._idata_group} of {nodes} nodes."
 
     def _new_group(self) -> Scope:
         return self._new_scope

@@ -109,7 +109,7 @@ def check_size(likelihood: Likelihood, iterations: int) -> None:
         raise DataError("Every node has one state, so there is nothing to fit. Declare the others.")
     if not likelihood.cases.active.any():
         raise DataError("Every cell of the data is missing, so there is nothing to fit.")
-    if (size + likelihood.layout.n_unknown) * iterations > limits.DRAW_VALUES:
+    if likelihood.layout.size * iterations > limits.DRAW_VALUES:
         largest = max(nodes, key=lambda node: node.n_parameters)
         raise LimitError(
             f"{iterations:,} iterations of {size:,} parameters ({largest.n_parameters:,} of them "
@@ -172,6 +172,7 @@ def fit_rows(
                 len(verdict.problems) > bool(verdict.divergences)
                 and draws * chains >= _ENOUGH_DRAWS
                 and verdict.r_hat < _HOPELESS_R_HAT
+                and run.draws.size * settings["thin"] * _THINNING <= limits.DRAW_VALUES
             ):
                 settings["thin"] *= _THINNING
             else:

@@ -179,6 +179,8 @@ def _regressed(node: Regression, given: Mapping[str, Any]) -> Regressed:
     layout, shown = parts(node), {}
     keys = {"sigma" if kind == "sigma" else f"{kind}s": kind for kind in layout}
     keys.pop("interaction_sds", None)
+    if isinstance(given.get("coefficients"), Mapping) and not given["coefficients"]:
+        given = {key: value for key, value in given.items() if key != "coefficients"}
     for key in given.keys() - keys.keys():
         raise ModelError(f"Node {node.name!r} has no {key!r}. {suggestion(key, [*keys, 'table'])}")
     for key, kind in keys.items():

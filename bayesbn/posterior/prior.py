@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from bayesbn import limits
 from bayesbn.compiler import correlation
@@ -22,13 +21,7 @@ from bayesbn.spec.network import Network
 class PriorDraws(Draws):
     """A network with draws from its prior. It answers the same questions as a fit."""
 
-    @property
-    def idata(self) -> xr.DataTree:
-        """The draws for ArviZ, in a ``prior`` group."""
-        return xr.DataTree.from_dict({"prior": self._labelled_draws})
-
-    def __repr__(self) -> str:
-        return f"{self.joint.n_draws:,} draws from the prior of {len(self.regressions)} nodes."
+    _idata_group = "prior"
 
 
 def prior(
