@@ -128,8 +128,8 @@ def plot(wide, path):
             axes.plot(position, values, "o", ms=4, alpha=0.6, label=f"against pooling={rival!r}")
         axes.axhline(measure == "KL", c="0.4", lw=1)
         axes.set_xticks(range(len(scenarios)), [s.replace(", ", ",\n") for s in scenarios], size=8)
-    figure.axes[0].set(ylabel="SHD of partial pooling minus the other's, per node")
-    figure.axes[1].set(ylabel="KL of partial pooling over the other's", yscale="log")
+    figure.axes[0].set(ylabel="SHD per node: partial minus the other")
+    figure.axes[1].set(ylabel="KL: partial over the other", yscale="log")
     figure.axes[0].legend(frameon=False)
     figure.savefig(path, dpi=90)
 

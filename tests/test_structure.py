@@ -91,6 +91,14 @@ def test_result_is_ready_for_use(hybrid, tmp_path):
     assert "Without arcs: noise" in repr(learned)
 
 
+def test_learned_network_keeps_kinds_that_only_the_dtypes_told(hybrid):
+    network = learn(hybrid, restarts=0).network
+    assert network.ordinal == {"pain": ("low", "mid", "high")}
+    # Centres and scales are left to the data that it is fitted to.
+    assert network.continuous == dict.fromkeys(["age", "dose", "noise"])
+    assert bbn.check(network, hybrid.astype({"pain": str})).nodes.loc["pain", "family"] == "ordinal"
+
+
 def test_undecided_directions_are_marked_and_names_stay_text(hybrid):
     learned = learn(hybrid[["pain", "dose"]].rename(columns={"dose": "<b>[mg:l]"}))
     assert learned.cpdag.undirected == (("<b>[mg:l]", "pain"),)

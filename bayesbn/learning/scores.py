@@ -85,7 +85,10 @@ class Models:
         arcs = [(names[p], names[child]) for child, parents in enumerate(graph) for p in parents]
         pairs = zip(names, poolings, strict=True)
         nodes = {name: {"pooling": own} for name, own in pairs if own != network.pooling}
-        return network.replace(graph=[*names, *arcs], nodes=nodes)
+        # Kinds and states are declared, but new data should bring their own centres and scales.
+        declared = self.schema.resolved
+        scales = {name: network.continuous.get(name) for name in declared.continuous}
+        return declared.replace(graph=[*names, *arcs], nodes=nodes, continuous=scales)
 
 
 class Scorer:
