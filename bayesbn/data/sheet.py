@@ -1,5 +1,6 @@
 """A table as it was found, before its columns mean anything."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -66,17 +67,23 @@ def header_key(header: object) -> str:
     return tidy(str(header).removeprefix("\ufeff")).casefold()
 
 
-def find_column(name: str, headers: Iterable[object], others: Collection[str]) -> int | None:
-    """Find a name among headers: as written, or else up to case and spaces."""
-    headers = [str(header) for header in headers]
-    found = [i for i, header in enumerate(headers) if header == name] or [
-        i
-        for i, header in enumerate(headers)
-        if header_key(header) == header_key(name) and header not in others
-    ]
-    if len(found) > 1:
-        raise DataError(
-            f"The data have {len(found)} columns called {name!r} (columns "
-            f"{listing(i + 1 for i in found)}). Rename or remove all but one."
-        )
-    return found[0] if found else None
+def find_columns(
+    names: Iterable[str], headers: Iterable[object], others: Collection[str] = ()
+) -> dict[str, int]:
+    """Find the positions of names among headers: as written, or else up to case and spaces."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    for position, header in enumerate(map(str, headers)):
+        exact[header].append(position)
+        if header not in others:
+            loose[header_key(header)].append(position)
+    positions = {}
+    for name in names:
+        found = exact[name] or loose[header_key(name)]
+        if len(found) > 1:
+            raise DataError(
+                f"The data have {len(found)} columns called {name!r} (columns "
+                f"{listing(i + 1 for i in found)}). Rename or remove all but one."
+            )
+        if found:
+            positions[name] = found[0]
+    return positions

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.data.formats import read_file
-from bayesbn.data.sheet import Sheet, find_column
+from bayesbn.data.sheet import Sheet, find_columns
 from bayesbn.data.stacking import stack
 from bayesbn.errors import BayesBNError, DataError, suggestion
 from bayesbn.files import PathLike
@@ -77,9 +77,8 @@ def _rename(
     levels = [n for n in sheet.frame.index.names if n in wanted and n not in sheet.frame.columns]
     frame = sheet.frame.assign(**{n: sheet.frame.index.get_level_values(n) for n in levels})
     headers, names = list(frame.columns), {*wanted, *nodes}
-    for name in wanted:
-        position = find_column(name, frame.columns, names)
-        if position is not None and headers[position] not in names - {name}:
+    for name, position in find_columns(wanted, frame.columns, names).items():
+        if headers[position] == name or headers[position] not in names:
             if headers[position] in sheet.coded:
                 sheet.coded |= {name}
             headers[position] = name

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.data.column import Column
-from bayesbn.data.sheet import Sheet, find_column
+from bayesbn.data.sheet import Sheet, find_columns
 from bayesbn.errors import DataError, listing
 from bayesbn.spec.labels import Lookup, declared_states, to_number
 
@@ -39,7 +39,7 @@ def stack(sheets: Mapping[Any, Sheet], wanted: Sequence[str], group: str) -> She
 
 
 def _without_group(sheet: Sheet, group: str, label: Any) -> pd.DataFrame:
-    if (position := find_column(group, sheet.frame.columns, ())) is None:
+    if (position := find_columns([group], sheet.frame.columns).get(group)) is None:
         return sheet.frame.copy()
     header = sheet.frame.columns[position]
     if len(found := Column(sheet, header).labels) > 1:

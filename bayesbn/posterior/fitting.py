@@ -20,9 +20,9 @@ from bayesbn.errors import ConvergenceWarning, DataError, LimitError, ModelError
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.fit import Fit
 from bayesbn.posterior.labelled import to_dataset
+from bayesbn.posterior.mixing import diagnose
 from bayesbn.posterior.model import Seed, make_rng
 from bayesbn.posterior.relabel import relabel
-from bayesbn.posterior.verdict import diagnose
 from bayesbn.progress import progress_bar
 from bayesbn.spec.network import Network
 

@@ -12,7 +12,7 @@ from bayesbn.data.regression import Regression
 from bayesbn.errors import ModelError
 from bayesbn.posterior.coding import centred_parents
 from bayesbn.posterior.labelled import Part, parts
-from bayesbn.posterior.verdict import STATISTICS
+from bayesbn.posterior.mixing import STATISTICS
 
 CI_PROB = 0.89
 

@@ -1,21 +1,19 @@
 """Whether a run's draws can be trusted."""
 
-from collections.abc import Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
 
-from bayesbn.arrays import Array, chunks
+from bayesbn.arrays import Array
 from bayesbn.data.regression import Regression
 from bayesbn.errors import listing
 from bayesbn.posterior.labelled import parts
+from bayesbn.posterior.mixing import STATISTICS
 
 MOST_R_HAT, LEAST_ESS = 1.01, 400
-STATISTICS = ("ess_bulk", "ess_tail", "r_hat")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,51 +59,6 @@ class Verdict:
             f"Converged: no divergences, R-hat at most {self.r_hat:.3f}, "
             f"effective sample size at least {self.ess:,.0f}."
         )
-
-
-def _normal_scores(draws: Array) -> Array:
-    """Replace (parameter, chain, draw) draws by the normal scores of their ranks."""
-    flat = draws.reshape(len(draws), -1)
-    n, order = flat.shape[1], np.argsort(flat, axis=1)
-    ascending, position = np.take_along_axis(flat, order, axis=1), np.arange(flat.shape[1])
-    # Tied draws share their mean rank, which is half the sum of the first and the last.
-    steps = np.diff(ascending, axis=1, prepend=-np.inf, append=np.inf) != 0
-    first = np.maximum.accumulate(np.where(steps[:, :-1], position, 0), axis=1)
-    last = np.minimum.accumulate(np.where(steps[:, 1:], position, n)[:, ::-1], axis=1)[:, ::-1]
-    table, scores = ndtri((np.arange(2 * n - 1) / 2 + 1 - 3 / 8) / (n + 1 / 4)), np.empty_like(flat)
-    np.put_along_axis(scores, order, table[first + last], axis=1)
-    return scores.reshape(draws.shape)
-
-
-def mixing(draws: Array) -> Array:
-    """Give ArviZ's `STATISTICS` for (parameter, chain, draw) draws, along a new first axis."""
-    from arviz_stats.base import array_stats
-
-    half = draws.shape[-1] // 2
-    if half < 4:
-        return np.full((len(STATISTICS), len(draws)), np.nan)
-    # ArviZ would rank one parameter at a time, and three times over. That is most of its cost.
-    halves = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
-    bulk = _normal_scores(halves)
-    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
-    with np.errstate(all="ignore"):
-        r_hats = [array_stats.rhat(scores, method="identity") for scores in (bulk, folded)]
-        tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
-        return np.array([array_stats.ess(bulk, method="identity"), tail, np.maximum(*r_hats)])
-
-
-def diagnose(posterior: xr.Dataset, cores: int) -> xr.Dataset:
-    """Compute the `STATISTICS` of every parameter."""
-
-    def of(variable: xr.DataArray) -> tuple[tuple[Hashable, ...], Array]:
-        draws = np.moveaxis(variable.to_numpy().reshape(*variable.shape[:2], -1), -1, 0)
-        found = [mixing(np.ascontiguousarray(draws[part])) for part in chunks(len(draws), 32)]
-        return ("statistic", *variable.dims[2:]), np.hstack(found).reshape(-1, *variable.shape[2:])
-
-    with ThreadPoolExecutor(cores) as pool:
-        variables = dict(zip(posterior, pool.map(of, posterior.values()), strict=True))
-    coords = posterior.drop_vars(["chain", "draw"]).coords
-    return xr.Dataset(variables, {**coords, "statistic": np.array(STATISTICS, dtype=object)})
 
 
 def judge(
