@@ -115,7 +115,7 @@ def _dump(name, array):
     )
 
 
-def sample(network, frame, iterations, dirichlet=False, glm=False):
+def sample(network, frame, iterations, dirichlet=False, glm=False, seed=1):
     """Run two chains at once, a fifth for burn-in. Give the seconds, least bulk ESS and R-hat."""
     nodes, table = prepare(network, frame)
     schema, lines, monitors = nodes[0].schema, [], []
@@ -130,7 +130,7 @@ def sample(network, frame, iterations, dirichlet=False, glm=False):
         (folder / "data").write_text("\n".join(_dump(*item) for item in data.items()) + "\n")
         for chain in (1, 2):
             (folder / f"seed{chain}").write_text(
-                f'`.RNG.name` <- "base::Mersenne-Twister"\n`.RNG.seed` <- {chain}\n'
+                f'`.RNG.name` <- "base::Mersenne-Twister"\n`.RNG.seed` <- {2 * seed + chain}\n'
             )
             script = [
                 *["load glm"] * glm,

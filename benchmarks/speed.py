@@ -67,12 +67,12 @@ def best_time(function, seconds=1.0):
     return min(timeit.repeat(function, number=number, repeat=int(seconds * 100))) / number
 
 
-def checked_fit(network, data, **settings):
+def checked_fit(network, data, seed=1, **settings):
     # As for the peers, the clock starts once the libraries are imported.
     for module in ("nutpie", "bayesbn.posterior.fitting"):
         import_module(module)
     fit, seconds = timed(
-        lambda: bbn.fit(network, data, random_seed=1, progressbar=False, **settings)
+        lambda: bbn.fit(network, data, random_seed=seed, progressbar=False, **settings)
     )
     if not fit.verdict.ok:
         raise RuntimeError(f"A timed fit failed its checks. {fit.verdict}")
@@ -91,14 +91,16 @@ def tables(fit):
 
 
 def _our_fit(work):
+    fit, seconds = checked_fit(*WORK[work]())
+    return fit.verdict.by_node["ess_bulk"].min(), seconds
+
+
+def _table_ess(seed):
     import arviz as az
 
-    fit, seconds = checked_fit(*WORK[work]())
-    found = {"seconds": seconds, "ess": fit.verdict.by_node["ess_bulk"].min()}
-    if work == "ALARM saturated":
-        entries = np.concatenate([table.reshape(-1, 4, 1000) for table in tables(fit).values()])
-        found["table ess"] = az.ess(entries, chain_axis=1, draw_axis=2).min()
-    return found
+    fit, seconds = checked_fit(*alarm(), seed)
+    entries = np.concatenate([table.reshape(-1, 4, 1000) for table in tables(fit).values()])
+    return az.ess(entries, chain_axis=1, draw_axis=2).min(), seconds
 
 
 def _first_fit():
@@ -122,30 +124,36 @@ def em():
     )
 
 
+def versus_jags(measure, ours, theirs, target):
+    (ess, seconds), (their_seconds, their_ess, r_hat) = ours, theirs
+    row(
+        measure,
+        f"{ess:,.0f} in {seconds:.1f} s",
+        f"{their_ess:,.0f} in {their_seconds:.0f} s, R-hat {r_hat:.2f}",
+        ess / seconds / (their_ess / their_seconds),
+        ("at least", target),
+    )
+
+
 def jags():
     from peer_jags import sample
 
-    def versus(measure, ess, seconds, theirs, target):
-        other = f"{theirs[1]:.0f} in {theirs[0]:.0f} s, R-hat {theirs[2]:.2f}"
-        ratio = ess / seconds / (theirs[1] / theirs[0])
-        row(measure, f"{ess:,.0f} in {seconds:.1f} s", other, ratio, ("at least", target))
-
     for work, iterations in JAGS_ITERATIONS.items():
-        ours = alone(_our_fit, work)
         # Its glm module helps Gaussian nodes, and makes discrete networks slow to start.
         theirs = sample(*WORK[work](), iterations, glm=not work.startswith(("ALARM", "CHILD")))
-        versus(
-            f"Least bulk ESS a second, over JAGS: {work}", ours["ess"], ours["seconds"], theirs, 200
+        versus_jags(
+            f"Least bulk ESS a second, over JAGS: {work}", alone(_our_fit, work), theirs, 200
         )
-        if "table ess" in ours:
-            theirs = sample(*WORK[work](), 3000, dirichlet=True)
-            versus(
-                "The same of table entries, over JAGS with Dirichlet tables",
-                ours["table ess"],
-                ours["seconds"],
-                theirs,
-                5,
-            )
+
+
+def dirichlet():
+    from peer_jags import sample
+
+    # The least ESS of 752 entries varies threefold between runs, so each side gets five.
+    ours = [alone(_table_ess, seed) for seed in range(1, 6)]
+    theirs = [sample(*alarm(), 3000, dirichlet=True, seed=seed) for seed in range(1, 6)]
+    measure = "The same of table entries, over JAGS with Dirichlet tables"
+    versus_jags(measure, np.mean(ours, axis=0), np.mean(theirs, axis=0), 5)
 
 
 def gradient_of(network, data):
@@ -328,7 +336,7 @@ def query():
 def main():
     parts = {
         f.__name__: f
-        for f in (em, jags, pymc, compilations, complete, scaling, cores, memory, query)
+        for f in (em, jags, dirichlet, pymc, compilations, complete, scaling, cores, memory, query)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
