@@ -159,7 +159,9 @@ def test_bad_fit_is_returned_with_a_warning_that_follows_it(clinic, tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX signals.")
 def test_interrupted_run_raises_and_returns_nothing():
     script = """
-import bayesbn as bbn, bayesbn.posterior.fitting as fitting
+import signal, bayesbn as bbn, bayesbn.posterior.fitting as fitting
+# A job that a shell started in the background inherits an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 def announce(*args, run=fitting.run_nuts, **settings):
     return run(*args, **settings | {"report": lambda *_: print("sampling", flush=True)})
 fitting.run_nuts = announce

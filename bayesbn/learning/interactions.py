@@ -140,13 +140,11 @@ def _plain(network: Network, data: Data) -> Network:
     """Set every order to 1, and keep the rest, a saturated node's residual sds included."""
     resolved, nodes = learn(network, data)[0].resolved, {}
     for name in network.names:
-        node, separate = (
-            network.nodes.get(name, Node()),
-            resolved.settings(name).variance == "by_parents",
-        )
-        nodes[name] = replace(
-            node, interactions=None, variance="by_parents" if separate else node.variance
-        )
+        node = replace(network.nodes.get(name, Node()), interactions=None)
+        if resolved.settings(name).variance == "by_parents":
+            node = replace(node, variance="by_parents")
+        if node.to_dict():
+            nodes[name] = node
     return network.replace(interactions=1, nodes=nodes)
 
 
