@@ -41,6 +41,12 @@ def members_of(labels: Array) -> list[Array]:
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
 
 
+def runs(labels: Array) -> Array:
+    """Give the starts, and below them the lengths, of the runs of equal non-negative labels."""
+    edges = np.flatnonzero(np.diff(labels, prepend=-1, append=-1))
+    return np.array([edges[:-1], np.diff(edges)])
+
+
 def starts(lengths: Array) -> Array:
     """Give the offsets of consecutive runs, with the total at the end."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])

@@ -6,7 +6,7 @@ PATH, Linux, and an idle machine; takes about half an hour on two cores.
 
 import argparse
 import os
-import resource
+import re
 import tempfile
 import time
 import timeit
@@ -14,6 +14,7 @@ import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 from common import example, short_fit
@@ -282,7 +283,7 @@ def scaling():
 def _two_chains(cores):
     work = alarm()
     short_fit(*work, seed=0, draws=10, tune=10)
-    return checked_fit(*work, chains=2, draws=2000, cores=cores)[1]
+    return min(checked_fit(*work, chains=2, draws=2000, cores=cores)[1] for _ in range(3))
 
 
 def cores():
@@ -298,7 +299,10 @@ def cores():
 
 def _large():
     fit, seconds = checked_fit(*alarm(rows=100_000))
-    return seconds, timed(fit.loo)[1], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    loo = timed(fit.loo)[1]
+    # Unlike getrusage's figure, this one does not inherit the parent process's peak.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return seconds, loo, int(peak) * 1024 / 1e9
 
 
 def memory():

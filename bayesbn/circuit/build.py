@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesbn.arrays import Array, starts
+from bayesbn.arrays import Array, runs, starts
 from bayesbn.circuit.plan import Plan
 from bayesbn.jit import kernel
 
@@ -28,6 +28,8 @@ class Circuit:
         The cells that appear in sums, ascending.
     leaf_start
         Where each factor's leaves begin.
+    runs
+        Shape (run, 2): so many sums in a row, none of which uses another, of so many terms each.
     roots
         The values that are factors of some row's probability.
     row_cells, row_roots
@@ -40,6 +42,7 @@ class Circuit:
     right: Array
     out: Array
     n_values: int
+    runs: Array
     roots: Array
     row_cells: csr_array
     row_roots: csr_array
@@ -79,17 +82,27 @@ def build(plan: Plan, start: Array, entries: Array, cell_counts: Sequence[int]) 
     kept[left[:n_terms]] = kept[right[:n_terms]] = kept[n_cells:] = True
     number = (np.cumsum(kept) - 1).astype(np.int32)
     leaves = np.flatnonzero(kept[:n_cells])
+    # Sums of one depth and length go together, for loops without branches or waits.
+    lengths = np.diff(term_start[: n_sums + 1])
+    kinds = _depths(left, right, term_start[: n_sums + 1], n_cells + 1)
+    kinds = kinds * (int(lengths.max(initial=0)) + 1) + lengths
+    order, sums = np.argsort(kinds, kind="stable"), number[n_cells + 1 :].copy()
+    number[n_cells + 1 + order], lengths = sums, lengths[order]
+    terms = np.repeat(term_start[order] - starts(lengths)[:-1].astype(np.int32), lengths)
+    terms += np.arange(n_terms, dtype=np.int32)
+    first, counts = runs(kinds[order])
     is_root = used > n_cells
-    roots, root_number = np.unique(used[is_root], return_inverse=True)
+    roots, root_number = np.unique(number[used[is_root]], return_inverse=True)
     roots_before = starts(is_root)[used_start]
     return Circuit(
         leaves=leaves,
         leaf_start=np.searchsorted(leaves, cell_start),
-        left=number[left[:n_terms]],
-        right=number[right[:n_terms]],
-        out=np.repeat(number[n_cells + 1 :], np.diff(term_start[: n_sums + 1])),
+        left=number[left[terms]],
+        right=number[right[terms]],
+        out=np.repeat(sums, lengths),
         n_values=len(leaves) + 1 + n_sums,
-        roots=number[roots],
+        runs=np.column_stack([counts, lengths[first]]),
+        roots=roots,
         row_cells=_indicator(used[~is_root], used_start - roots_before, n_cells),
         row_roots=_indicator(root_number, roots_before, len(roots)),
     )
@@ -97,6 +110,18 @@ def build(plan: Plan, start: Array, entries: Array, cell_counts: Sequence[int]) 
 
 def _indicator(columns: Array, row_start: Array, width: int) -> csr_array:
     return csr_array((np.ones(len(columns)), columns, row_start), (len(row_start) - 1, width))
+
+
+@kernel
+def _depths(left: Array, right: Array, term_start: Array, first: int) -> Array:
+    """Give the length of the longest chain of sums below each sum."""
+    depth = np.zeros(len(term_start) - 1, np.int64)
+    for s in range(len(depth)):
+        for t in range(term_start[s], term_start[s + 1]):
+            for operand in (left[t], right[t]):
+                if operand >= first:
+                    depth[s] = max(depth[s], depth[operand - first] + 1)
+    return depth
 
 
 @kernel

@@ -8,7 +8,7 @@ from math import inf, log1p
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.jit import inner, kernel
+from bayesbn.jit import inline, inner, kernel, view
 from bayesbn.vector_math import exp, log
 
 # Products are taken in linear space, which is several times faster than log space. What
@@ -34,6 +34,55 @@ def forward_logs(left: Array, right: Array, out: Array, n_leaves: int, value: Ar
         value[out[t]] = add_logs(value[out[t]], value[left[t]] + value[right[t]])
 
 
+@inline
+def _sums(
+    lefts: Array, rights: Array, value: Array, adjoint: Array, at: int, forward: bool
+) -> None:
+    """Work out the sums of (sum, term) operands, or pass their adjoints back."""
+    n, length = lefts.shape
+    sums, pulls = view(value, at, n), view(adjoint, at, n)
+    if forward:
+        for s in range(n):
+            total = 0.0
+            for t in range(length):
+                total += value[np.uint32(lefts[s, t])] * value[np.uint32(rights[s, t])]
+            sums[s] = total
+    else:
+        for s in range(n):
+            pull = pulls[s]
+            for t in range(length):
+                a, b = np.uint32(lefts[s, t]), np.uint32(rights[s, t])
+                x, y = value[a], value[b]
+                adjoint[a] += pull * y
+                adjoint[b] += pull * x
+
+
+@inner
+def _sweep_run(
+    left: Array,
+    right: Array,
+    term: int,
+    length: int,
+    value: Array,
+    adjoint: Array,
+    at: int,
+    n: int,
+    forward: bool,
+) -> None:
+    # A constant length lets the compiler unroll the inner loop.
+    if length == 1:
+        _sums(view(left, term, (n, 1)), view(right, term, (n, 1)), value, adjoint, at, forward)
+    elif length == 2:
+        _sums(view(left, term, (n, 2)), view(right, term, (n, 2)), value, adjoint, at, forward)
+    elif length == 3:
+        _sums(view(left, term, (n, 3)), view(right, term, (n, 3)), value, adjoint, at, forward)
+    elif length == 4:
+        _sums(view(left, term, (n, 4)), view(right, term, (n, 4)), value, adjoint, at, forward)
+    else:
+        shape = n, length
+        _sums(view(left, term, shape), view(right, term, shape), value, adjoint, at, forward)
+
+
 @inner
 def sweep(
     cells: Array,
@@ -42,6 +91,7 @@ def sweep(
     left: Array,
     right: Array,
     out: Array,
+    runs: Array,
     roots: Array,
     weights: Array,
     value: Array,
@@ -58,12 +108,11 @@ def sweep(
         headroom += top
     for i in range(n_leaves):
         value[i] = exp(value[i])
-    rest = value[n_leaves:]
-    for i in range(len(rest)):
-        rest[i] = 0.0
-    rest[0] = 1.0
-    for t in range(len(out)):
-        value[np.uint32(out[t])] += value[np.uint32(left[t])] * value[np.uint32(right[t])]
+    value[n_leaves], at, term = 1.0, n_leaves + 1, 0
+    for run in range(len(runs)):
+        n, length = runs[run, 0], runs[run, 1]
+        _sweep_run(left, right, term, length, value, adjoint, at, n, True)
+        at, term = at + n, term + n * length
 
     total, floor, safe = 0.0, exp(FLOOR + headroom), headroom < -FLOOR
     # Gathered first, so that the logarithms vectorise.
@@ -79,11 +128,10 @@ def sweep(
 
     for r in range(len(roots)):
         adjoint[np.uint32(roots[r])] = weights[r] / value[np.uint32(roots[r])]
-    for back in range(len(out)):
-        at = np.uint32(len(out) - 1 - back)
-        a, b, pull = np.uint32(left[at]), np.uint32(right[at]), adjoint[np.uint32(out[at])]
-        adjoint[a] += pull * value[b]
-        adjoint[b] += pull * value[a]
+    for run in range(len(runs) - 1, -1, -1):
+        n, length = runs[run, 0], runs[run, 1]
+        at, term = at - n, term - n * length
+        _sweep_run(left, right, term, length, value, adjoint, at, n, False)
     for i in range(n_leaves):
         counts[np.uint32(leaves[i])] += adjoint[i] * value[i]
     return total

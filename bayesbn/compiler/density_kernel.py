@@ -17,6 +17,7 @@ from bayesbn.compiler.hierarchy_kernel import HIERARCHY
 from bayesbn.compiler.likelihood_kernel import log_likelihood
 from bayesbn.compiler.pools import record
 from bayesbn.compiler.positive import constrain
+from bayesbn.compiler.products import add_dots, add_rows
 from bayesbn.jit import at_address, callback, headers, inner, kernel, view
 
 ROOT = record(
@@ -35,25 +36,29 @@ ANCHOR = record("at", "sigma", "coefficients", "width", "row", "residual")
 def _static_forward(
     b: Any, ints: Array, floats: Array, x: Array, theta: Array, work: Array, back: Array
 ) -> float:
-    z, total = view(x, b.x, b.n), 0.0
-    for i in range(b.n):
-        if b.dense:
-            row, shift = view(floats, b.root + i * b.n, i + 1), 0.0
-            for j in range(i + 1):
-                shift += row[j] * z[j]
-        else:
-            shift = floats[b.root + i] * z[i]
-        work[b.shift + i] = shift
-        value, at = floats[b.centre + i] + shift, ints[b.at + i]
-        if i < b.n_coefficients:
-            excess = value - floats[b.mean + i]
-            back[b.shift + i] = -excess * floats[b.precision + i]
-            total += 0.5 * excess * back[b.shift + i]
-            for copy in range(b.copies):
-                theta[at + copy * b.stride] = value
-        else:
-            theta[at], slope, log_density, pull = constrain(value, view(floats, b.prior, 5))
-            work[b.slopes + i], back[b.shift + i], total = slope, pull, total + log_density
+    n, n_coefficients, total = b.n, b.n_coefficients, 0.0
+    z, shift, pull = view(x, b.x, n), view(work, b.shift, n), view(back, b.shift, n)
+    at, centre, root = view(ints, b.at, n), view(floats, b.centre, n), view(floats, b.root, n * n)
+    mean, precision = view(floats, b.mean, n), view(floats, b.precision, n)
+    if b.dense:
+        for i in range(n):
+            shift[i] = 0.0
+        add_dots(root, n, z, shift, True)
+    else:
+        for i in range(n):
+            shift[i] = root[i] * z[i]
+    for i in range(n_coefficients):
+        excess = centre[i] + shift[i] - mean[i]
+        pull[i] = -excess * precision[i]
+        total += 0.5 * excess * pull[i]
+    for copy in range(b.copies):
+        own = view(theta, copy * b.stride, len(theta) - copy * b.stride)
+        for i in range(n_coefficients):
+            own[np.uint32(at[i])] = centre[i] + shift[i]
+    for i in range(n_coefficients, n):
+        found = constrain(centre[i] + shift[i], view(floats, b.prior, 5))
+        theta[at[i]], work[b.slopes + i], log_density, pull[i] = found
+        total += log_density
     return total
 
 
@@ -61,20 +66,22 @@ def _static_forward(
 def _static_backward(
     b: Any, ints: Array, floats: Array, work: Array, back: Array, d_theta: Array, grad: Array
 ) -> None:
-    d_z = view(grad, b.x, b.n)
-    for i in range(b.n):
-        pull, at = back[b.shift + i], ints[b.at + i]
-        if i < b.n_coefficients:
-            for copy in range(b.copies):
-                pull += d_theta[at + copy * b.stride]
-        else:
-            pull += d_theta[at] * work[b.slopes + i]
-        if b.dense:
-            row, d_z[i] = view(floats, b.root + i * b.n, i + 1), 0.0
-            for j in range(i + 1):
-                d_z[j] += row[j] * pull
-        else:
-            d_z[i] = floats[b.root + i] * pull
+    n, n_coefficients = b.n, b.n_coefficients
+    d_z, pull = view(grad, b.x, n), view(back, b.shift, n)
+    at, root = view(ints, b.at, n), view(floats, b.root, n * n)
+    for copy in range(b.copies):
+        own = view(d_theta, copy * b.stride, len(d_theta) - copy * b.stride)
+        for i in range(n_coefficients):
+            pull[i] += own[np.uint32(at[i])]
+    for i in range(n_coefficients, n):
+        pull[i] += d_theta[at[i]] * work[b.slopes + i]
+    if b.dense:
+        for i in range(n):
+            d_z[i] = 0.0
+        add_rows(root, n, pull, d_z, True)
+    else:
+        for i in range(n):
+            d_z[i] = root[i] * pull[i]
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesbn import limits
-from bayesbn.arrays import Array, distinct, starts
+from bayesbn.arrays import Array, distinct, runs, starts
 from bayesbn.compiler import likelihood_kernel
 from bayesbn.compiler.layout import Layout
 from bayesbn.compiler.pools import Pools
@@ -86,6 +86,8 @@ class Likelihood:
         self.ints, self.floats = pools.finish(
             **root,
             roots=pools.ints(circuit.roots),
+            runs=pools.ints(circuit.runs),
+            n_runs=len(circuit.runs),
             n_cells=self.n_cells,
             n_leaves=len(circuit.leaves),
             n_factors=len(nodes),
@@ -133,9 +135,7 @@ class Likelihood:
         (n_states, n_points), n_monomials = segment.weights.shape, len(design.monomials)
         first = np.flatnonzero(np.diff(segment.config, prepend=-1, append=-1))
         configs = segment.config[first[:-1]]
-        edges = np.flatnonzero(np.diff(points.group[configs], prepend=-1, append=-1))
-        groups = points.group[configs][edges[:-1]] * (node.n_groups > 1)
-        coefficients = at.coefficients[groups, 0, 0] if node.n_predictors else 0 * groups
+        blocks = _blocks(node, at.coefficients, points.group[configs])
         opened = np.flatnonzero((segment.slots >= 0).any(axis=1))
         within = np.searchsorted(first, opened, side="right") - 1
         members = [[p in m for p in design.continuous] + [False] for m in design.monomials]
@@ -150,15 +150,14 @@ class Likelihood:
                 "n_monomials": n_monomials,
                 "n_configs": len(configs),
                 "n_points": n_points,
-                "n_runs": len(groups),
+                "n_blocks": len(blocks),
                 "n_open": len(opened),
                 "n_numeric": len(design.continuous),
                 "n_extras": node.n_extras,
                 "extras": at.extras.flat[extras * node.n_extras] if node.n_extras else 0,
                 "cells": self.n_cells,
-                "runs": pools.ints(np.column_stack([coefficients, edges[:-1], edges[1:]])),
+                "blocks": pools.ints(blocks),
                 "design": pools.floats(design.rows(points.codes[configs]).T),
-                "monomial": pools.ints(design.monomial_of),
                 "first": pools.ints(first),
                 "features": pools.floats(segment.features.T),
                 "open": pools.ints(np.column_stack([opened, within, segment.slots[opened]])),
@@ -172,6 +171,22 @@ class Likelihood:
         )
         self._weights.append(segment.weights.ravel())
         self.n_cells += segment.weights.size
+
+
+def _blocks(node: Regression, coefficients: Array, group: Array) -> Array:
+    """Cut the design of configurations, sorted by ``group``, into the kernel's blocks."""
+    if not node.n_predictors:
+        return np.zeros((0, 5), np.int64)
+    monomial = np.asarray(node.design.monomial_of)
+    (low, n), (column, width) = runs(group)[:, :, None], runs(monomial)
+    fields = np.broadcast_arrays(
+        coefficients[group[low] * (node.n_groups > 1), 0, column],
+        width,
+        column * len(group) + low,
+        monomial[column] * node.n_predictors * len(group) + low,
+        n,
+    )
+    return np.stack(fields, axis=-1).reshape(-1, 5)
 
 
 def _condense(segment: _Segment, plain: Array) -> tuple[_Segment, Array]:

@@ -12,20 +12,21 @@ from bayesbn import families
 from bayesbn.arrays import Array
 from bayesbn.circuit.gradient import sweep
 from bayesbn.compiler.pools import record
+from bayesbn.compiler.products import add_dots, add_rows
 from bayesbn.families import SPARE_ROWS
 from bayesbn.jit import headers, inline, inner, kernel, view
 
 ROOT = record(
     *("segments", "n_segments", "n_work", "n_cells", "cells", "counts", "weights"),
     *("leaves", "n_leaves", "leaf_start", "n_factors", "left", "right", "out", "n_terms"),
+    *("runs", "n_runs"),
     *("roots", "root_weights", "n_roots", "value", "adjoint", "n_values"),
 )
 SEGMENT = record(
     *("family", "n_states", "n_predictors", "width", "n_monomials", "n_configs", "n_points"),
-    *("n_runs", "n_open", "n_numeric", "n_extras", "extras", "cells"),
-    "runs",  # (run, 3): where a group's coefficients are, its first and its last configuration
+    *("n_blocks", "n_open", "n_numeric", "n_extras", "extras", "cells"),
+    "blocks",  # (block, 5): one group's configurations, by neighbouring columns of one monomial
     "design",  # (column, configuration)
-    "monomial",  # (column,)
     "first",  # (configuration + 1,): where each one's points begin
     "features",  # (monomial + 1, point): products of known values, and last the node's own
     "open",  # (open point, 3 + n_numeric): point, configuration, where its unknown values are
@@ -55,6 +56,7 @@ def log_likelihood(theta: Array, ints: Array, floats: Array, work: Array, grad: 
         view(ints, root.left, root.n_terms),
         view(ints, root.right, root.n_terms),
         view(ints, root.out, root.n_terms),
+        view(ints, root.runs, (root.n_runs, 2)),
         view(ints, root.roots, root.n_roots),
         view(floats, root.root_weights, root.n_roots),
         view(work, root.value, root.n_values),
@@ -80,6 +82,12 @@ def _features(s: Any, floats: Array, work: Array) -> Array:
     return view(work, s.filled, shape) if s.n_open else view(floats, s.features, shape)
 
 
+@inline
+def _block(blocks: Array, b: int) -> tuple[int, int, int, int, int]:
+    """Give a block's coefficients and their count, its design, and its slopes and their count."""
+    return blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3], blocks[b, 4]
+
+
 @inner
 def _one_point_each(s: Any) -> bool:
     """Tell whether the slopes on the empty monomial are the predictors themselves."""
@@ -89,19 +97,17 @@ def _one_point_each(s: Any) -> bool:
 @inner
 def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cells: Array) -> None:
     n_slopes = s.n_monomials * s.n_predictors * s.n_configs
-    flat, monomial = view(work, s.slopes, n_slopes), view(ints, s.monomial, s.width)
+    flat = view(work, s.slopes, n_slopes)
     for i in range(n_slopes):
         flat[i] = 0.0
-    runs = view(ints, s.runs, (s.n_runs, 3))
-    for r in range(s.n_runs):
-        low, n = runs[r, 1], runs[r, 2] - runs[r, 1]
+    blocks = view(ints, s.blocks, (s.n_blocks, 5))
+    for b in range(s.n_blocks):
+        at, width, design, slopes, n = _block(blocks, b)
+        matrix = view(floats, s.design + design, width * s.n_configs)
         for k in range(s.n_predictors):
-            for j in range(s.width):
-                coefficient = theta[runs[r, 0] + k * s.width + j]
-                column = view(floats, s.design + j * s.n_configs + low, n)
-                slope = view(flat, (monomial[j] * s.n_predictors + k) * s.n_configs + low, n)
-                for c in range(n):
-                    slope[c] += coefficient * column[c]
+            coefficients = view(theta, at + k * s.width, width)
+            slope = view(flat, slopes + k * s.n_configs, n)
+            add_rows(matrix, s.n_configs, coefficients, slope, False)
 
     if s.n_open:
         _fill(s, theta, ints, floats, work)
@@ -173,17 +179,13 @@ def _backward(
                         total += d_eta[k, i] * features[m, i]
                     d_slopes[m, k, c] = total
 
-    runs, monomial = view(ints, s.runs, (s.n_runs, 3)), view(ints, s.monomial, s.width)
-    for r in range(s.n_runs):
-        low, n = runs[r, 1], runs[r, 2] - runs[r, 1]
+    blocks = view(ints, s.blocks, (s.n_blocks, 5))
+    for b in range(s.n_blocks):
+        at, width, design, slopes, n = _block(blocks, b)
+        matrix = view(floats, s.design + design, width * s.n_configs)
         for k in range(s.n_predictors):
-            for j in range(s.width):
-                column = view(floats, s.design + j * s.n_configs + low, n)
-                at = (monomial[j] * s.n_predictors + k) * s.n_configs + low
-                d_slope, total = view(work, s.d_slopes + at, n), 0.0
-                for c in range(n):
-                    total += d_slope[c] * column[c]
-                grad[runs[r, 0] + k * s.width + j] += total
+            d_slope = view(work, s.d_slopes + slopes + k * s.n_configs, n)
+            add_dots(matrix, s.n_configs, d_slope, view(grad, at + k * s.width, width), False)
 
 
 @inner
