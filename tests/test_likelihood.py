@@ -63,6 +63,20 @@ def test_gradient_equals_finite_differences(seed):
     np.testing.assert_allclose(likelihood(theta)[1], expected, rtol=1e-6, atol=1e-6)
 
 
+def test_sums_over_many_states_equal_enumeration():
+    states = {"a": list("pqrstuv"), "b": list("xyzwk"), "c": list("mn")}
+    network = bbn.Network("[a][b|a][c|a:b]", nominal=states, interactions="saturated")
+    model = bbn.prior(network, draws=1, random_seed=0)
+    data = model.simulate(40, missing=0.4, random_seed=1)
+    likelihood, theta = packed(model, data, np.random.default_rng(0))
+    value, gradient = likelihood(theta)
+    assert value == pytest.approx(
+        sum(Oracle(model, 0).row(row) for _, row in data.iterrows()), abs=1e-9
+    )
+    expected = finite_differences(lambda x: likelihood(x)[0], theta, 1e-6)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-6, atol=1e-6)
+
+
 @settings(max_examples=60)
 @given(seeds)
 def test_row_log_likelihood_equals_enumeration(seed):
