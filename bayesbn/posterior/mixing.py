@@ -4,29 +4,33 @@ ArviZ takes one parameter at a time, which would be a fifth of the time of a fit
 equal its own.
 """
 
-from collections.abc import Hashable
+import math
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 
 import numpy as np
 import xarray as xr
 from scipy import fft
 from scipy.special import ndtri
 
-from bayesbn.arrays import Array, chunks
+from bayesbn.arrays import Array
 
 STATISTICS = ("ess_bulk", "ess_tail", "r_hat")
 
 
 def diagnose(posterior: xr.Dataset, cores: int) -> xr.Dataset:
     """Compute the `STATISTICS` of every parameter."""
-
-    def of(variable: xr.DataArray) -> tuple[tuple[Hashable, ...], Array]:
-        draws = np.moveaxis(variable.to_numpy().reshape(*variable.shape[:2], -1), -1, 0)
-        found = [mixing(np.ascontiguousarray(draws[part])) for part in chunks(len(draws), 32)]
-        return ("statistic", *variable.dims[2:]), np.hstack(found).reshape(-1, *variable.shape[2:])
-
+    series = (
+        draws
+        for variable in posterior.values()
+        for draws in np.moveaxis(variable.to_numpy().reshape(*variable.shape[:2], -1), -1, 0)
+    )
     with ThreadPoolExecutor(cores) as pool:
-        variables = dict(zip(posterior, pool.map(of, posterior.values()), strict=True))
+        found = np.hstack(list(pool.map(lambda some: mixing(np.array(some)), batched(series, 32))))
+    variables = {}
+    for name, variable in posterior.items():
+        own, found = np.hsplit(found, [math.prod(variable.shape[2:])])
+        variables[name] = ("statistic", *variable.dims[2:]), own.reshape(-1, *variable.shape[2:])
     coords = posterior.drop_vars(["chain", "draw"]).coords
     return xr.Dataset(variables, {**coords, "statistic": np.array(STATISTICS, dtype=object)})
 
