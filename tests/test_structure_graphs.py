@@ -9,7 +9,7 @@ from itertools import combinations, permutations, product
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import optimize, special, stats
 
 import bayesbn as bbn
 
@@ -149,6 +149,45 @@ def test_gaps_are_averaged_over():
     found = probabilities(frame.mask(np.random.default_rng(1).random(frame.shape) < 0.2))
     assert found.imputation_error > 0
     assert set(found.consensus().arcs) == {("a", "c"), ("b", "c")}
+
+
+def observed_evidence(x, y, arc):
+    """Give Laplace's log marginal likelihood of the observed cells, with x as y's parent or not."""
+
+    def loss(theta):
+        (a, b, log_s, log_t), slope = theta[:4], theta[4:].sum()
+        s, t, seen = np.exp(log_s), np.exp(log_t), ~np.isnan(x)
+        mean, sd = b + slope * np.where(seen, x, a), np.where(seen, t, np.hypot(t, slope * s))
+        prior = stats.norm.logpdf([a, b, *theta[4:]], 0, 2.5), stats.norm.logpdf(theta[2:4], -0.5)
+        return -sum(
+            map(np.nansum, [*prior, stats.norm.logpdf([x, y], [a + 0 * y, mean], [s + 0 * sd, sd])])
+        )
+
+    top = optimize.minimize(loss, np.zeros(4 + arc))
+    steps = 1e-3 * np.eye(len(top.x))
+    hessian = [
+        [sum(i * j * loss(top.x + i * u + j * v) for i in (1, -1) for j in (1, -1)) for u in steps]
+        for v in steps
+    ]
+    return -top.fun - np.linalg.slogdet(np.array(hessian) / 4e-6 / (2 * np.pi))[1] / 2
+
+
+def test_gaps_do_not_make_a_doubtful_arc_look_sure():
+    # Fifty complete rows with a correlation of 0.36, among rows that hold one of the two.
+    rng = np.random.default_rng(0)
+    both = np.linalg.qr(np.column_stack([np.ones(50), rng.normal(size=(50, 2))]))[0][:, 1:] * 7
+    single = np.where(np.eye(2).repeat(100, axis=0), rng.normal(size=(200, 2)), np.nan)
+    frame = pd.DataFrame(np.vstack([both @ [[1, 0.36], [0, 0.933]], single]), columns=["x", "y"])
+    x, y = ((frame - frame.mean()) / frame.std()).to_numpy().T
+    logs = [observed_evidence(x, y, 0), observed_evidence(x, y, 1), observed_evidence(y, x, 1)]
+    expected = 1 - special.softmax(logs)[0]
+    found = bbn.arc_probabilities(frame, imputations=100, random_seed=0, progressbar=False)
+    assert 0.3 < expected < 0.8
+    # The two directions err together, so the pair's standard error is up to twice either's.
+    assert found.probabilities.sum(axis=None) == pytest.approx(
+        expected, abs=3 * 2 * found.imputation_error
+    )
+    assert found.imputation_error < 0.025
 
 
 def test_consensus_joins_split_directions_and_breaks_cycles():

@@ -3,7 +3,7 @@
 import math
 import warnings
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 from numbers import Real
@@ -17,6 +17,7 @@ from bayesbn.arrays import Array
 from bayesbn.data.source import Data
 from bayesbn.display import html_table
 from bayesbn.errors import ConvergenceWarning, LimitError, ModelError, require_choice, require_count
+from bayesbn.learning.augmentation import augment
 from bayesbn.learning.climbing import Climber, perturb, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.layers import COOLING, exact_arcs, sample_arcs, tabulate
@@ -177,10 +178,20 @@ def arc_probabilities(
 
     climber = Climber(constraints, TABU, RESTARTS if gaps or not exact else 0, executor)
     with one_blas_thread():
-        scorer, scorers, best = _explore(problem, climber, imputations * gaps, rng, progressbar)
-        chosen = _candidates(scorer, constraints, best, width)
+        scorer, filled, best = _explore(problem, climber, imputations * gaps, rng, progressbar)
+        chosen, scorers = _candidates(scorer, constraints, best, width), [scorer]
+        if gaps:
+            among = to_arcs(tuple(map(tuple, chosen.tolist())))
+            narrow = replace(constraints, allowed=constraints.allowed & among)
+            tasks = [
+                partial(augment, problem, scorer.models, narrow, best, values, seed)
+                for values, seed in zip(filled, rng.integers(2**63, size=imputations), strict=True)
+            ]
+            completions = run_all(tasks, executor, progressbar, "Completing")
+            scorers = [problem.scorer(scorer.models, values[None]) for values in completions]
         runs = []
         for index, own in enumerate(scorers):
+            problem.start(own)
             stage = f" ({index + 1} of {len(scorers)})" * gaps
             tasks = [partial(_weights, own, constraints, *pair) for pair in enumerate(chosen)]
             weights = np.array(run_all(tasks, executor, progressbar, f"Scoring{stage}"))
@@ -246,18 +257,16 @@ def _check_size(problem: Problem, exact: bool, width: int, repeats: int, rungs: 
 
 def _explore(
     problem: Problem, climber: Climber, imputations: int, rng: np.random.Generator, show: bool
-) -> tuple[Scorer, list[Scorer], Graph]:
-    """Give the scores over all completions and on each, and the best graph."""
+) -> tuple[Scorer, Array, Graph]:
+    """Give the scores over all completions of the rows, those completions, and the best graph."""
     with progress_bar(show) as advance:
         report = advance("Searching")
         if not imputations:
-            scorer = problem.scorer(problem.models(), problem.rows().values[None])
-            return scorer, [scorer], climber.search(scorer, problem.start(scorer), rng, report)[0]
+            values = problem.rows().values[None]
+            scorer = problem.scorer(problem.models(), values)
+            return scorer, values, climber.search(scorer, problem.start(scorer), rng, report)[0]
         completed, summits = structural_em(Imputer(problem, imputations, rng), climber, rng, report)
-    scorers = [problem.scorer(completed.scorer.models, one[None]) for one in completed.values]
-    for scorer in scorers:
-        problem.start(scorer)
-    return completed.scorer, scorers, summits[0]
+    return completed.scorer, completed.values, summits[0]
 
 
 def _candidates(scorer: Scorer, constraints: Constraints, best: Graph, width: int) -> Array:
