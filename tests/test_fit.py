@@ -229,3 +229,14 @@ def test_auto_shrinks_only_the_interactions_that_the_data_lack():
     network = bbn.Network("[a][b][flat|a:b][twisted|a:b]", nominal=["a", "b"], interactions="auto")
     scales = sound_fit(network, data).summary().xs("interaction_sd 2", level="parameter")
     assert scales.loc["flat", "eti89_ub"] < scales.loc["twisted", "eti89_lb"]
+
+
+def test_unpooled_groups_number_their_latent_classes_alike():
+    rng = np.random.default_rng(0)
+    site, items = rng.choice(["u", "v"], 600), list("abcde")
+    ill = rng.random(600) < np.where(site == "u", 0.25, 0.65)
+    data = pd.DataFrame({item: rng.random(600) < np.where(ill, 0.9, 0.1) for item in items})
+    network = bbn.Network([("z", i) for i in items], latent={"z": 2}, group="site", pooling="none")
+    fit = quick_fit(network, data.assign(site=site))
+    for group in ("u", "v", None):
+        assert fit.query("z", dict.fromkeys(items, True), group=group)[1].draws.mean() > 0.99

@@ -146,6 +146,40 @@ def test_saturated_gaussian_is_a_separate_regression_in_each_cell():
     assert "u:v" in regression(network.replace(interactions=2), "y").design.labels
 
 
+@pytest.mark.parametrize(("origin", "unit"), [(0, 1), (2020, 1e-3)])
+def test_origin_and_unit_of_a_design_column_change_nothing(origin, unit):
+    rng, years = np.random.default_rng(0), np.arange(2018, 2023)
+    data = pd.DataFrame({"year": rng.choice(years, 1000)})
+    data["y"] = rng.normal(data.year - 2020)
+    design = pd.DataFrame({"trend": (years - origin) * unit}, pd.Index(years, name="year"))
+    network = bbn.Network("[year][y|year]", ordinal=["year"], nodes={"y": bbn.Node(design=design)})
+    fit = quick_fit(network, data, draws=500)
+    slope, intercept = np.polyfit((data.year - origin) * unit, data.y, 1)
+    found = fit.coefficients("y").loc[["Intercept", "trend"]]
+    # A quarter of a posterior sd is over five Monte Carlo errors.
+    assert (abs(found["mean"] - [intercept, slope]) < found["sd"] / 4).all()
+    table = fit.table("y")
+    assert (
+        abs(table["mean"] - (intercept + slope * design.trend.to_numpy())) < table["sd"] / 4
+    ).all()
+    np.testing.assert_allclose(
+        bbn.design_matrix(network.replace(ordinal={"year": years}, continuous=["y"]), "y")["trend"],
+        design.trend,
+        atol=1e-9,
+    )
+
+
+def test_array_design_needs_the_order_of_text_states():
+    network = bbn.Network("[dose][y|dose]", nodes={"y": bbn.Node(design=[[0], [1], [2]])})
+    data = pd.DataFrame({"dose": ["low", "mid", "high"], "y": [0.1, 1.2, 1.9]})
+    with pytest.raises(bbn.ModelError, match="'dose' is never guessed"):
+        bbn.check(network, data)
+    declared = network.replace(nominal={"dose": data.dose}, continuous=["y"])
+    np.testing.assert_allclose(
+        bbn.design_matrix(declared, "y").loc[data.dose, "design[0]"], [0, 1, 2], atol=1e-12
+    )
+
+
 def test_equal_design_rows_share_one_distribution():
     index = pd.MultiIndex.from_product([FOUR[::-1], FOUR], names=["b", "a"])
     design = pd.DataFrame({"special": [(b, a) == ("q", "s") for b, a in index]}, index)

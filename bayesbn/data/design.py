@@ -35,7 +35,8 @@ class Term:
     sizes
         The number of states of each discrete parent involved.
     table
-        For a user's own column, its value in each combination of all the discrete parents.
+        For a user's own column, its value in each combination of all the discrete parents,
+        less its ``centre`` and over its ``scale``.
     """
 
     name: str
@@ -43,6 +44,8 @@ class Term:
     labels: tuple[str, ...]
     sizes: tuple[int, ...] = ()
     table: Array | None = None
+    centre: float = 0.0
+    scale: float = 1.0
 
     @property
     def order(self) -> int:
@@ -65,7 +68,10 @@ class Design:
         self.sizes = schema.sizes[list(self.discrete)]
         terms = [Term("Intercept", (), ("Intercept",))]
         if (table := schema.resolved.settings(name).design) is not None:
-            terms += _own_terms(name, table, [self._variables[p] for p in self.discrete])
+            discrete = [self._variables[p] for p in self.discrete]
+            if not table.index:
+                _require_order(schema, name, discrete)
+            terms += _own_terms(name, table, discrete)
         budget = limits.NODE_PARAMETERS // max(1, schema.sizes[node] - 1)
         for names in schema.resolved.terms(name):
             parents = tuple(map(schema.node, names))
@@ -135,6 +141,18 @@ class Design:
         return np.stack([values[:, pick].prod(axis=1) for pick in picks], axis=1)
 
 
+def _require_order(schema: Schema, name: str, parents: list[Variable]) -> None:
+    for parent in (
+        p for p in parents if p.family == "nominal" and not schema.network.states(p.name)
+    ):
+        if any(isinstance(state, str) for state in parent.states):
+            raise ModelError(
+                f"The design of {name!r} has no index, and the order of the states of "
+                f"{parent.name!r} is never guessed. Declare them in the order of the design's "
+                "rows, or give a DataFrame indexed by the parents' states."
+            )
+
+
 def _own_terms(name: str, table: DesignTable, parents: list[Variable]) -> list[Term]:
     matrix, sizes = np.array(table.matrix), [len(parent.states) for parent in parents]
     names = [parent.name for parent in parents]
@@ -154,9 +172,14 @@ def _own_terms(name: str, table: DesignTable, parents: list[Variable]) -> list[T
         matrix = matrix[np.argsort(positions)]
     # As in R's lm, a column that the intercept and earlier columns determine is dropped.
     basis, terms = np.full((len(matrix), 1), len(matrix) ** -0.5), []
-    for label, column in zip(table.columns, matrix.T, strict=True):
+    for label, given in zip(table.columns, matrix.T, strict=True):
+        # The priors must not depend on a column's origin or unit. An indicator's range is 1.
+        centre, scale = float(given.mean()), float(np.ptp(given))
+        if scale <= 1e-12 * abs(centre):
+            continue
+        column = (given - centre) / scale
         rest = column - basis @ (basis.T @ column)
         if np.linalg.norm(rest) > 1e-8 * np.linalg.norm(column):
             basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
-            terms.append(Term(label, (), (label,), table=column))
+            terms.append(Term(label, (), (label,), table=column, centre=centre, scale=scale))
     return terms

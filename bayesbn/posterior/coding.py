@@ -58,6 +58,10 @@ def recode(node: Regression, values: Array, inverse: bool, units: bool = True) -
         for index, term in enumerate(design.terms)
         if term.table is None and design.offsets[index] < shape[1]
     }
+    for term, column in zip(design.terms, design.offsets, strict=False):
+        if term.table is not None and column < shape[1]:
+            flat[0] += flat[column] * term.centre * (1 if inverse else -1 / term.scale)
+            flat[column] *= term.scale if inverse else 1 / term.scale
     for parent in node.schema.parents[node.node] if units else design.discrete:
         variable, size = variables[parent], len(variables[parent].states)
         if variable.discrete:
@@ -82,4 +86,6 @@ def term_units(node: Regression) -> Array:
     """Give, for each random term, what turns its standardised scale into the user's units."""
     scales = node.schema.scales
     terms = node.design.terms[: node.n_random_terms]
-    return np.array([node.variable.scale / scales[list(term.parents)].prod() for term in terms])
+    return np.array(
+        [node.variable.scale / term.scale / scales[list(term.parents)].prod() for term in terms]
+    )

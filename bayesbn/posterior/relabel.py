@@ -24,11 +24,19 @@ def relabel(nodes: Sequence[Regression], draws: Sequence[Parameters]) -> None:
             continue
         # Groups that share nothing label their states independently.
         apart = all(node.pooling == "none" for node in (latent, *children))
-        for groups in [slice(g, g + 1) for g in range(latent.n_groups)] if apart else [slice(None)]:
+        sets = [slice(g, g + 1) for g in range(latent.n_groups)] if apart else [slice(None)]
+        orders, means = [], []
+        for groups in sets:
             size = _profile(latent, None, draws[latent.node], groups)[0]
-            profiles = [_profile(node, latent, draws[node.node], groups) for node in children]
-            order = _match(np.concatenate([size[:, None], *profiles], axis=1))
-            _permute(latent, children, draws, groups, order)
+            each = [_profile(node, latent, draws[node.node], groups) for node in children]
+            profiles = np.concatenate([size[:, None], *each], axis=1)
+            orders.append(_match(profiles))
+            means.append(profiles[orders[-1], :, np.arange(profiles.shape[-1])].mean(axis=1))
+        # Between groups a state may well differ in size, so there the children decide.
+        typical = np.stack(means, axis=-1)
+        typical[:, 0] *= 1e-3
+        for groups, order, across in zip(sets, orders, _match(typical).T, strict=True):
+            _permute(latent, children, draws, groups, order[across])
 
 
 def _treats_alike(node: Regression, latent: Regression) -> bool:
