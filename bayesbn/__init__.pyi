@@ -7,6 +7,7 @@ from .errors import AccuracyWarning as AccuracyWarning
 from .errors import BayesBNError as BayesBNError
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
+from .errors import DataWarning as DataWarning
 from .errors import FileError as FileError
 from .errors import ImpossibleEvidenceError as ImpossibleEvidenceError
 from .errors import LimitError as LimitError

@@ -36,6 +36,10 @@ class AccuracyWarning(UserWarning):
     """An approximation is less accurate than it aims to be."""
 
 
+class DataWarning(UserWarning):
+    """The data may not have been read as they were meant."""
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Quote items for a message, cutting a long list short."""
     shown = [repr(item) for item in items]

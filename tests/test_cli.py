@@ -127,6 +127,8 @@ def test_text_stays_text_in_a_spreadsheet_and_reads_back(run, tmp_path):
         ("compare data.csv partial.toml --criterion aic", "'loo', 'waic'"),
         ("compare data.csv partial.toml --target pian", "Did you mean 'pain'"),
         ("query fit.nc pain -e age", "NODE=VALUE"),
+        ("query fit.nc pain -e site=a", "Use --group"),
+        ("compare partial.toml data.csv", "data come first"),
         ("query data.csv pain", "not a fit"),
         ("impute fit.nc -o out.docx", ".csv, .tsv or .parquet"),
     ],

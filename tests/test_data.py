@@ -302,3 +302,36 @@ def test_text_that_spells_numbers():
     assert column(["250.1", "401.9", "272.4", "?"])[0].family == "gaussian"
     with pytest.raises(bbn.DataError, match="differ only in spelling"):
         column(["1.1", "1.10", "1.2"])
+
+
+@pytest.mark.parametrize(("word", "n"), [("Total:", 3), ("Summe", 30), ("", 30)])
+def test_a_row_of_totals_is_not_taken_for_data(tmp_path, word, n):
+    weights = np.random.default_rng(0).normal(70, 5, n).round(1)
+    lines = ["id,weight", *(f"p{i},{w}" for i, w in enumerate(weights))]
+    (path := tmp_path / "d.csv").write_text(
+        "\n".join(
+            [*lines, ",", f"{word},{weights.sum():.0f}" if n > 3 else f"{word},{weights.sum()}"]
+        )
+    )
+    network = bbn.Network("[weight]")
+    with pytest.raises(bbn.DataError, match=f"'weight' in line {n + 3} is the sum"):
+        bbn.check(network, path)
+    with pytest.raises(bbn.DataError, match="is the sum"):
+        bbn.check(
+            network.replace(group="site"), {"u": path, "v": pd.DataFrame({"weight": weights})}
+        )
+
+
+def test_totals_of_counts_are_refused_but_chance_sums_are_data():
+    counts = pd.DataFrame({"x": ["no", "yes", "Total"], "n": [30, 10, 40]})
+    network = bbn.Network("[x]", frequency="n")
+    with pytest.raises(bbn.DataError, match="'n' in row 2 is the sum"):
+        bbn.check(network, counts)
+    assert bbn.check(network, counts.replace("Total", "maybe")).n_rows == 80
+    assert len(column([0.5, 1.5, 2.0])[1]) == 3
+
+
+def test_only_spellings_of_one_state_are_said_to_be_merged():
+    assert column(["yes", "no", "Yes", "yes"])[1].notes == (
+        "Merged the spellings 'yes', 'Yes' in 'x'.",
+    )

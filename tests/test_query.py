@@ -1,5 +1,6 @@
 """Queries, predictions and tables against brute force."""
 
+import warnings
 from itertools import product
 
 import numpy as np
@@ -189,3 +190,24 @@ def test_evidence_finds_a_coded_state_however_it_is_spelt(wires, value):
 def test_bad_query_names_the_cause(clinic, arguments, message):
     with pytest.raises(bbn.BayesBNError, match=message):
         clinic[0].query(**({"target": "pain"} | arguments))
+
+
+def test_predictions_line_up_with_a_file_that_has_an_empty_row(clinic, tmp_path):
+    fit, rows = clinic[0], clinic[1].dropna().head(2).reset_index(drop=True)
+    rows.set_axis([0, 2]).reindex(range(3)).to_csv(tmp_path / "d.csv", index=False)
+    found = fit.predict(tmp_path / "d.csv", "pain")
+    np.testing.assert_allclose(found.loc[[0, 2]], fit.predict(rows, "pain"))
+    assert found.loc[1].isna().all()
+    assert fit.predict(tmp_path / "d.csv", "pain", draws=True).draws["row"].values.tolist() == [
+        0,
+        2,
+    ]
+
+
+def test_a_renamed_column_is_not_dropped_in_silence(clinic):
+    fit, rows = clinic[0], clinic[1].head(3)
+    with pytest.warns(bbn.DataWarning, match="'age', taken as unknown, and have 'years'"):
+        fit.predict(rows.rename(columns={"age": "years"}), "pain")
+    with warnings.catch_warnings(action="error"):
+        fit.predict(rows.drop(columns="age"), "pain")
+        fit.predict(rows.assign(note="x"), "pain")

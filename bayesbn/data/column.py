@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -96,7 +96,8 @@ class Column:
         raise DataError(
             f"Column {self.name!r} holds the whole numbers {shown}, which could be codes, levels "
             f"or measurements. Declare one of: nominal=[{self.name!r}], "
-            f"ordinal={{{self.name!r}: {shown}}}, continuous=[{self.name!r}]."
+            f"ordinal={{{self.name!r}: {shown}}}, continuous=[{self.name!r}]. If it "
+            "identifies rows, leave it out."
         )
 
     def states(self, ordered: bool) -> tuple[Label, ...]:
@@ -160,10 +161,9 @@ class Column:
                     f"{what} are {listing(states, 30)}. {advice}"
                 )
             found.append(code)
-        if len(set(found)) < len(found):
-            self.sheet.notes.append(
-                f"Merged the spellings {listing(self.labels)} in {self.name!r}."
-            )
+        for code in (code for code, count in Counter(found).items() if count > 1):
+            forms = (label for label, own in zip(self.labels, found, strict=True) if own == code)
+            self.sheet.notes.append(f"Merged the spellings {listing(forms)} in {self.name!r}.")
         return np.array([*found, -1])[self.codes]
 
     def measure(self) -> Array:

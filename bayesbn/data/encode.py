@@ -1,5 +1,6 @@
 """Learning a schema from data, and replaying it on new rows."""
 
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +15,8 @@ from bayesbn.data.column import Column
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.source import Data, open_sheet, skip_blank_rows
-from bayesbn.errors import DataError, LimitError, ModelError, listing, require_count
+from bayesbn.data.totals import refuse_totals
+from bayesbn.errors import DataError, DataWarning, LimitError, ModelError, listing, require_count
 from bayesbn.spec.columns import check_state_count
 from bayesbn.spec.labels import Label, declared_states, in_order
 from bayesbn.spec.network import Network
@@ -62,6 +64,10 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
         groups, codes = _learn_groups(column)
         sizes = np.bincount(codes[codes >= 0], repeats[codes >= 0]).astype(int).tolist()
     table = _table(variables, sheet, columns, np.maximum(codes, 0))
+    numbers = {v.name: table.values[:, i] for i, v in enumerate(variables) if not v.discrete}
+    if network.frequency is not None:
+        numbers[network.frequency] = repeats
+    refuse_totals(sheet, numbers, table.group * bool(sheet.groups))
     return Schema(network, variables, groups, tuple(sizes)), _repeat(table, repeats)
 
 
@@ -123,6 +129,15 @@ def open_new_rows(
         skip_blank_rows(sheet)
     if names and not set(optional).intersection(sheet.frame.columns):
         raise DataError(f"The data have none of the network's columns: {listing(names)}.")
+    used = [*names, *[str(network.group)] * by_group]
+    absent = [name for name in used if name not in sheet.frame]
+    if absent and (unused := [h for h in sheet.frame if h not in {*network.names, *optional}]):
+        warnings.warn(
+            f"The data have no column for {listing(absent)}, taken as unknown, and have "
+            f"{listing(unused)}, not used. Rename any that are the same.",
+            DataWarning,
+            stacklevel=3,
+        )
     if expand and network.frequency in sheet.frame:
         rows = np.repeat(np.arange(len(sheet.frame)), _frequencies(sheet, network))
         sheet.frame = sheet.frame.iloc[rows].assign(**{str(network.frequency): 1})
@@ -152,7 +167,10 @@ def group_codes(schema: Schema, sheet: Sheet, empty_rows_exempt: bool = False) -
     column = Column(sheet, str(schema.network.group), schema.groups)
     nodes = (Column(sheet, v.name, v.states) for v in schema.variables if not v.latent)
     _require_labels(column, nodes if empty_rows_exempt else None)
-    advice = "For a group that was not fitted, predict with group=bayesbn.NEW_GROUP."
+    advice = (
+        "Take such rows out and predict them apart, with group=bayesbn.NEW_GROUP (--new-group), "
+        "or fit again with them."
+    )
     return np.maximum(column.match(schema.groups, advice, "fitted groups"), 0)
 
 

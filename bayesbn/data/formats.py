@@ -98,8 +98,8 @@ def _read_workbook(raw: bytes, path: PathLike, wanted: Collection[str]) -> Sheet
     best = [name for name, (score, _) in found.items() if score[0] == most]
     if len(best) > 1 and (most or not wanted):
         raise DataError(
-            f"{path} has several sheets that could hold the data: {listing(best)}. Keep one, or "
-            "pass pandas.read_excel(path, sheet_name=None) to use each as a data set."
+            f"{path} has several sheets that could hold the data: {listing(best)}. Save one alone, "
+            "or in Python pass pandas.read_excel(path, sheet_name=None) to use each as a data set."
         )
     grid, header = (grids[best[0]], found[best[0]][1]) if best else ([], 0)
     return _from_grid(grid, range(1, len(grid) + 1), header, path, "row")

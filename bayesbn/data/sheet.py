@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from bayesbn.arrays import Array
 from bayesbn.errors import DataError, listing
 from bayesbn.spec.labels import Label, tidy
 
@@ -32,6 +33,8 @@ class Sheet:
         The headers as found, if some were renamed to match nodes.
     groups
         The labels of the data sets that were joined to make it, if any were.
+    kept
+        Which of the rows as found are still there, if blank ones were skipped.
     """
 
     frame: pd.DataFrame
@@ -42,6 +45,7 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     headers: pd.Index | None = None
     groups: tuple[Label, ...] = ()
+    kept: Array | None = None
 
     def restore(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Give a changed copy of the frame its original headers, and a file's a fresh index."""

@@ -107,5 +107,6 @@ def skip_blank_rows(sheet: Sheet) -> None:
         blank = blank[(cells.isna() | (cells.astype(str).str.strip() == "")).to_numpy()]
         if not len(blank):
             return
-    sheet.frame = sheet.frame.iloc[np.setdiff1d(np.arange(len(sheet.frame)), blank)]
+    sheet.kept = ~np.isin(np.arange(len(sheet.frame)), blank)
+    sheet.frame = sheet.frame[sheet.kept]
     sheet.notes.append(f"Skipped {len(blank):,} empty row{'s' * (len(blank) > 1)}.")

@@ -106,7 +106,7 @@ def read_problem(
     if odd := [name for name in names if not isinstance(name, str) or not name.strip()]:
         raise DataError(
             f"Nodes need names that are text, unlike {listing(odd)}. Rename those columns, or "
-            "choose others with columns=[...]."
+            "choose others with columns=[...] (--column)."
         )
     names = sorted(set(names).difference(extra))
     if len(names) > _MOST_NODES:

@@ -239,12 +239,15 @@ class Model:
 
         result, error = self._ask(scope, table, targets, keep=keep)
         index = sheet.frame.index if isinstance(data, pd.DataFrame | Mapping) else None
+        kept = np.ones(len(which), bool) if sheet.kept is None else sheet.kept
         if draws:
             label = f"{'P' if schema.sizes[targets[0]] else 'E'}({target} | row)"
-            return self._answer(result[which], targets, label, error, row=np.arange(len(which)))
+            return self._answer(result[which], targets, label, error, row=np.flatnonzero(kept))
         summary = list(describe_draws(np.zeros(1), ci_prob))
         columns = state_index(schema, targets) if schema.sizes[targets[0]] else summary
-        return pd.DataFrame(result[which], index, columns)
+        lined_up = np.full((len(kept), len(columns)), np.nan)
+        lined_up[kept] = result[which]
+        return pd.DataFrame(lined_up, index, columns)
 
     def impute(
         self, data: Data | None = None, m: int = 20, *, random_seed: Seed = None

@@ -2,7 +2,7 @@
 
 import csv
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,18 +28,24 @@ TargetAccept = Annotated[float | None, Option(help="Raise this towards 0.99 afte
 Cores = Annotated[int | None, Option(help="Chains to run at once. By default, one for each core.")]
 Seed = Annotated[int | None, Option("--seed", "--random-seed", help="Makes the result repeat.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
-Group = Annotated[str | None, Option(help="A fitted group. By default, their mix.")]
-NewGroup = Annotated[bool, Option("--new-group", help="Ask about a group that was not fitted.")]
+Group = Annotated[
+    str | None,
+    Option(help="A fitted group, for all rows. By default, each row's own or else their mix."),
+]
+NewGroup = Annotated[bool, Option("--new-group", help="A group that was not fitted, for all rows.")]
 
 
-def assignments(option: str, texts: Iterable[str] | None, names: Sequence[str]) -> dict[str, Any]:
+def assignments(option: str, texts: Iterable[str] | None, network: Any) -> dict[str, Any]:
     """Read ``NODE=VALUE`` texts. Either side may itself hold an equals sign."""
     values: dict[str, Any] = {}
+    names = network.names
     for text in texts or ():
         splits = [(text[:i].strip(), text[i + 1 :]) for i, sign in enumerate(text) if sign == "="]
         if not splits:
             raise ModelError(f"{option} takes NODE=VALUE, not {text!r}.")
         name, value = next((s for s in reversed(splits) if s[0] in names), splits[0])
+        if name == network.group:
+            raise ModelError(f"{name!r} is the group column, not a node. Use --group.")
         if name not in names:
             raise ModelError(f"There is no node {name!r}. {suggestion(name, names)}")
         if name in values:

@@ -98,6 +98,8 @@ def compare(
     quiet: arg.Quiet = False,
 ) -> None:
     """Fit several networks to the same data, and say which predicts best."""
+    if data.suffix.lower() == ".toml":
+        raise FileError(f"{data} is a model file. The data come first: compare DATA MODEL...")
     arg.check_output(report, data, *models)
     stems = [path.stem for path in models]
     names = stems if len(set(stems)) == len(stems) else list(map(str, models))
@@ -255,8 +257,8 @@ def query(
 ) -> None:
     """Print the posterior of P(TARGET | interventions, evidence)."""
     model = _open(fit)
-    seen = arg.assignments("--evidence", evidence, model.network.names)
-    forced = arg.assignments("--do", do, model.network.names)
+    seen = arg.assignments("--evidence", evidence, model.network)
+    forced = arg.assignments("--do", do, model.network)
     where = _group(group, new_group)
     print(model.query(target, seen, forced, where, predictive=predictive, random_seed=seed))
 
@@ -270,7 +272,10 @@ def predict(
     group: arg.Group = None,
     new_group: arg.NewGroup = False,
 ) -> None:
-    """Predict TARGET for each row of DATA from the row's other cells."""
+    """Predict TARGET from each row's other cells: its states' probabilities, or its mean.
+
+    A continuous target's sd and interval are those of its mean, not of a single value.
+    """
     from bayesbn.presentation.tables import check_table_path, write_table
 
     arg.check_output(output, fit, data)

@@ -98,7 +98,7 @@ def plot_predictive(
             step = rows.resolution(column)
             handles |= _histogram(axes, values, seen, step, ci_prob, simulated)
         gaps = np.isnan(column).mean()
-        note = f" ({gaps:.0%} filled)" if gaps >= 0.005 else ""
+        note = f" ({gaps:.0%} imputed)" if gaps >= 0.005 else ""
         figures.title(axes, variable.name + note, 28 if columns > 3 else 84 // columns)
         axes.set(ylim=(0, None), ylabel="Share of rows" if i % columns == 0 else "")
     figures.legend(figure, handles)

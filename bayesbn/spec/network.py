@@ -14,7 +14,7 @@ import pandas as pd
 import tomli_w
 
 from bayesbn.display import html_table
-from bayesbn.errors import BayesBNError, FileError, ModelError, require_choice, suggestion
+from bayesbn.errors import BayesBNError, FileError, ModelError, listing, require_choice, suggestion
 from bayesbn.files import PathLike, decode, read_bytes, write_bytes
 from bayesbn.spec import columns
 from bayesbn.spec.graph import GraphLike, parse_graph, to_digraph, to_plain
@@ -275,7 +275,10 @@ class Network:
         try:
             return cls.from_dict(settings)
         except BayesBNError as error:
-            raise type(error)(f"{path}: {error}") from None
+            inner = {key for table in settings.values() if isinstance(table, dict) for key in table}
+            stray = sorted(inner & inspect.signature(cls).parameters.keys())
+            hint = f" To set {listing(stray)} for the network, put it above the first [table]."
+            raise type(error)(f"{path}: {error}{hint * bool(stray)}") from None
 
     def to_toml(self, path: PathLike) -> None:
         """Write a model file."""
