@@ -1,7 +1,7 @@
 """Time bayesbn beside JAGS, pyAgrum and plain PyMC, and print the table of ratios.
 
 Each measurement runs alone in a new process, with the compile cache warm. Needs ``jags`` on
-PATH, Linux, and an idle machine; takes about half an hour on two cores.
+PATH, Linux, and an idle machine; takes about 20 minutes on two cores.
 """
 
 import argparse
