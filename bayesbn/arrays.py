@@ -41,9 +41,14 @@ def members_of(labels: Array) -> list[Array]:
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
 
 
+def run_edges(labels: Array) -> Array:
+    """Give the offsets of the runs of equal non-negative labels, with the total at the end."""
+    return np.flatnonzero(np.diff(labels, prepend=-1, append=-1))
+
+
 def runs(labels: Array) -> Array:
     """Give the starts, and below them the lengths, of the runs of equal non-negative labels."""
-    edges = np.flatnonzero(np.diff(labels, prepend=-1, append=-1))
+    edges = run_edges(labels)
     return np.array([edges[:-1], np.diff(edges)])
 
 

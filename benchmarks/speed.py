@@ -104,10 +104,6 @@ def _table_ess(seed):
     return az.ess(entries, chain_axis=1, draw_axis=2).min(), seconds
 
 
-def _first_fit():
-    return checked_fit(*alarm())[1]
-
-
 def _em(threads):
     from peer_pyagrum import estimate
 
@@ -115,7 +111,8 @@ def _em(threads):
 
 
 def em():
-    ours, theirs = alone(_first_fit), min(alone(_em, threads) for threads in (1, 2))
+    ours = alone(_our_fit, "ALARM saturated")[1]
+    theirs = min(alone(_em, threads) for threads in (1, 2))
     row(
         "Default fit of saturated ALARM, over pyAgrum's EM",
         f"{ours:.1f} s",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesbn import limits
-from bayesbn.arrays import Array, distinct, runs, starts
+from bayesbn.arrays import Array, distinct, run_edges, runs, starts
 from bayesbn.compiler import likelihood_kernel
 from bayesbn.compiler.layout import Layout
 from bayesbn.compiler.pools import Pools
@@ -133,7 +133,7 @@ class Likelihood:
     ) -> None:
         pools, design, at = self._pools, node.design, self.layout.positions[node.node]
         (n_states, n_points), n_monomials = segment.weights.shape, len(design.monomials)
-        first = np.flatnonzero(np.diff(segment.config, prepend=-1, append=-1))
+        first = run_edges(segment.config)
         configs = segment.config[first[:-1]]
         blocks = _blocks(node, at.coefficients, points.group[configs])
         opened = np.flatnonzero((segment.slots >= 0).any(axis=1))
@@ -199,7 +199,7 @@ def _condense(segment: _Segment, plain: Array) -> tuple[_Segment, Array]:
     width = segment.features.shape[1]
     if plain.sum() <= width:
         return segment, np.arange(len(plain))
-    edges = np.flatnonzero(np.diff(segment.config, prepend=-1, append=-1))
+    edges = run_edges(segment.config)
     keep, features, weights = np.ones(len(plain), bool), segment.features, segment.weights
     for c in np.flatnonzero(np.diff(starts(plain)[edges]) > width):
         rows = edges[c] + np.flatnonzero(plain[edges[c] : edges[c + 1]])
