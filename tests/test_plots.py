@@ -215,6 +215,16 @@ def test_prior_checks_are_wider_and_need_no_data(fit):
     assert abs(np.median([line.get_xdata() for line in drawn(figure, "replica")]) - 1e4) < 100
 
 
+def test_thinned_draws_are_shown_as_what_they_came_from(fit, data):
+    prior = bbn.prior(fit.network, data, draws=20, random_seed=1)
+    for model, label, group in ((prior, "Prior", "prior"), (fit, "Model", "posterior")):
+        thinned = model.thin(2)
+        assert f"{label}: mean and 89% interval" in words(
+            bbn.plot_predictive(thinned, ODD, draws=5)
+        )
+        assert list(thinned.idata.children) == [group]
+
+
 def test_ranking_shows_differences_and_their_errors(comparison, fit):
     figure, table = comparison.plot(), comparison.table
     np.testing.assert_allclose(drawn(figure, "estimate")[0].get_xdata(), table["elpd_diff"])

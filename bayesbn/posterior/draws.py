@@ -87,9 +87,10 @@ class Draws(Model):
             It answers questions as this does, but holds no rows and no diagnostics.
         """
         require_count("every", every)
-        thinned = Draws(self.regressions, self._labelled_draws.thin(draw=every), self._seed)
-        thinned._idata_group = self._idata_group
-        return thinned
+        return self._with_draws(self._labelled_draws.thin(draw=every))
+
+    def _with_draws(self, labelled: xr.Dataset) -> "Draws":
+        return Draws(self.regressions, labelled, self._seed)
 
     def summary(
         self,

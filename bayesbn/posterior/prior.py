@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayesbn import limits
 from bayesbn.compiler import correlation
@@ -22,6 +23,9 @@ class PriorDraws(Draws):
     """A network with draws from its prior. It answers the same questions as a fit."""
 
     _idata_group = "prior"
+
+    def _with_draws(self, labelled: xr.Dataset) -> "PriorDraws":
+        return PriorDraws(self.regressions, labelled, self._seed)
 
 
 def prior(
