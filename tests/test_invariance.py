@@ -8,6 +8,7 @@ import arviz as az
 import numpy as np
 import pytest
 from examples import PAIN, clinic_data, sound_fit
+from scipy.special import softmax
 
 import bayesbn as bbn
 
@@ -28,7 +29,7 @@ def results(data, arcs=ARCS, wards=None, levels=PAIN, name=str, unit=1.0, zero=0
         group=name("site"),
         **SETTINGS,
     )
-    fit = sound_fit(network, data.rename(columns=name))
+    fit = sound_fit(network, data.rename(columns=name), draws=6000)
     answers = [
         fit.query(name("ward"), {name("pain"): "severe"}, group="a")["west"],
         fit.query(name("pain"), {name("age"): 70 * unit + zero}, {name("ward"): "east"})["none"],
@@ -37,10 +38,13 @@ def results(data, arcs=ARCS, wards=None, levels=PAIN, name=str, unit=1.0, zero=0
     jacobian = data[["age", "stay"]].notna().sum(axis=None) * np.log(unit)
     draws = [answer.draws.to_numpy() for answer in answers]
     draws += [(d - d.mean()) ** 2 for d in draws]
-    draws.append(fit.log_likelihood().sum("row").to_numpy() + jacobian)
-    errors = [float(az.mcse(d)) for d in draws]
-    # LOO's weights make its error up to twice that of the mean log-likelihood.
-    return np.array([[*map(np.mean, draws), fit.loo().elpd + jacobian], [*errors, 2 * errors[-1]]])
+    log_likelihood = fit.log_likelihood().transpose("chain", "draw", "row").to_numpy()
+    draws.append(log_likelihood.sum(axis=-1) + jacobian)
+    values = [*map(np.mean, draws), fit.loo().elpd + jacobian]
+    # A row's LOO is -log mean(1 / p). By the delta method, the total has the error of the mean
+    # of the rows' summed weights, each row's scaled to average one.
+    weights = softmax(-log_likelihood, axis=(0, 1)) * draws[0].size
+    return np.array([values, [float(az.mcse(d)) for d in [*draws, weights.sum(axis=-1)]]])
 
 
 @pytest.fixture(scope="module")
