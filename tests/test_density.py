@@ -1,6 +1,7 @@
 """The sampler's change of variables keeps the posterior exactly as the priors define it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from examples import random_problem
 from hypothesis import given, settings
@@ -8,9 +9,11 @@ from hypothesis import strategies as st
 from scipy import stats
 from test_likelihood import finite_differences
 
+import bayesbn as bbn
 from bayesbn.compiler.likelihood import Likelihood
-from bayesbn.compiler.warmup import plain_density, refit
+from bayesbn.compiler.warmup import plain_density, refit, warm_up
 from bayesbn.data.encode import encode
+from bayesbn.posterior.fitting import prepare
 
 SCIPY = {
     "HalfNormal": lambda p: stats.halfnorm(scale=p.sigma),
@@ -28,7 +31,7 @@ def curved_density(seed):
         data.loc[4:, name] = np.nan
     table = encode(model.schema, data, bool(model.groups))
     density = plain_density(Likelihood(model.regressions, table))
-    return refit(density, density.start + rng.normal(0, 0.3, (3, density.size)), 2), rng
+    return refit(density, density.start + rng.normal(0, 0.3, (3, density.size)), 2, rng), rng
 
 
 def natural(density, x):
@@ -59,13 +62,25 @@ def natural(density, x):
     return np.concatenate([np.ravel(part) for part in free]), total + density.likelihood(theta)[0]
 
 
-@settings(max_examples=60)
-@given(st.integers(0, 2**32))
-def test_gradient_equals_finite_differences(seed):
-    density, rng = curved_density(seed)
+def assert_gradient(density, rng):
     function, x = density.function(), density.start + rng.normal(0, 0.5, density.size)
     expected = finite_differences(lambda x: function(x)[0], x, 1e-6)
     np.testing.assert_allclose(function(x)[1], expected, rtol=1e-5, atol=1e-6)
+
+
+def assert_density(density, rng):
+    constants = []
+    for x in density.start + rng.normal(0, 0.4, (2, density.size)):
+        jacobian = finite_differences(lambda x: natural(density, x)[0], x)
+        expected = natural(density, x)[1] + np.linalg.slogdet(jacobian)[1]
+        constants.append(density.function()(x)[0] - expected)
+    assert constants[0] == pytest.approx(constants[1], abs=1e-6)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32))
+def test_gradient_equals_finite_differences(seed):
+    assert_gradient(*curved_density(seed))
 
 
 @settings(max_examples=20)
@@ -74,9 +89,26 @@ def test_density_is_prior_times_likelihood_times_jacobian(seed):
     density, rng = curved_density(seed)
     if density.size > 150:
         density, rng = curved_density(0)
-    constants = []
-    for x in density.start + rng.normal(0, 0.4, (2, density.size)):
-        jacobian = finite_differences(lambda x: natural(density, x)[0], x)
-        expected = natural(density, x)[1] + np.linalg.slogdet(jacobian)[1]
-        constants.append(density.function()(x)[0] - expected)
-    assert constants[0] == pytest.approx(constants[1], abs=1e-6)
+    assert_density(density, rng)
+
+
+@pytest.mark.parametrize("pooling", ["complete", "none"])
+def test_sparse_tables_are_warped_exactly_and_towards_normal(pooling):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(3, size=300), rng.integers(2, size=300)
+    data = pd.DataFrame({"a": a, "b": b, "c": (a + b) % 3, "d": a == 1})
+    data = data.mask(rng.random(data.shape) < 0.1).assign(g=np.arange(300) % 2)
+    network = bbn.Network(
+        "[a][b][c|a:b][d|a]", nominal=["a", "b", "c"], ordinal={"d": [False, True]}, group="g"
+    ).replace(interactions="saturated", pooling=pooling)
+    warped = warm_up(Likelihood(*prepare(network, data)), rng, 1)[0]
+    assert_gradient(warped, rng)
+    assert_density(warped, rng)
+
+    # Against a standard normal, the log-density of a perfect map would be constant.
+    scores = rng.standard_normal((500, warped.size))
+    linear = refit(warped, scores, 50)
+    misfits = [
+        [f(z)[0] + z @ z / 2 for z in scores] for f in (warped.function(), linear.function())
+    ]
+    assert np.std(misfits[0]) < np.std(misfits[1]) / 2

@@ -19,7 +19,7 @@ from examples import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.special import expit, softmax
+from scipy.special import expit, log_expit, logit, softmax
 
 import bayesbn as bbn
 from bayesbn.posterior.draws import Draws
@@ -51,6 +51,19 @@ def test_posterior_with_gaps_equals_quadrature():
     assert_mean(draws, (weights * effect).sum())
     assert_mean(draws**2, (weights * effect**2).sum())
     assert_mean(fit.query("a")[True].draws, (weights * expit(root)).sum())
+
+
+def test_posterior_of_a_table_with_empty_cells_equals_quadrature():
+    data = pd.DataFrame({"a": [False] * 200 + [True] * 5, "b": [False] * 200 + [True] * 5})
+    fit = sound_fit(bbn.Network("[a][b|a]"), data)
+    centre, effect = np.meshgrid(*[np.linspace(-30, 30, 601)] * 2)
+    odds = {False: centre - effect / 2, True: centre + effect / 2}
+    log_likelihood = 200 * log_expit(-odds[False]) + 5 * log_expit(odds[True])
+    weights = softmax(log_likelihood - 0.5 * ((centre / 3) ** 2 + (effect / 4) ** 2))
+    for a, grid in odds.items():
+        draws, mean = logit(fit.query("b", {"a": a})[True].draws), (weights * grid).sum()
+        for power in (1, 2, 3):
+            assert_mean((draws - mean) ** power, (weights * (grid - mean) ** power).sum())
 
 
 def test_hierarchical_posterior_equals_quadrature():

@@ -1,5 +1,7 @@
 """How one node's parameters are split between a fixed linear map and one that follows scales."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from bayesbn.arrays import Array
@@ -116,3 +118,12 @@ class Block:
             curvature, linear = curvature - parts[-1][0], linear - parts[-1][1]
         rest = clip(curvature)
         return [*parts, (rest, linear + np.einsum("gkab,gkb->gka", rest - curvature, excess))]
+
+
+def blocks(
+    nodes: Sequence[Regression], quadratics: Sequence[Quadratic], cases: Cases
+) -> Iterator[Block]:
+    """Give the block of every node and unit that has parameters."""
+    for node, quadratic in zip(nodes, quadratics, strict=True):
+        for unit in range(node.n_units if node.n_predictors else 0):
+            yield Block(node, unit, quadratic, cases)

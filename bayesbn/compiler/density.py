@@ -7,11 +7,12 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.compiler import density_kernel, positive
-from bayesbn.compiler.block import Block
+from bayesbn.compiler.block import Block, blocks
 from bayesbn.compiler.curvature import Quadratic
 from bayesbn.compiler.hierarchy_kernel import HIERARCHY
 from bayesbn.compiler.likelihood import Likelihood
 from bayesbn.compiler.pools import Pools
+from bayesbn.compiler.warp import Warp, Warps
 
 
 class Density:
@@ -25,6 +26,8 @@ class Density:
         Each node's stand-in.
     unknown
         The centres and the scales of the unknown continuous values.
+    warps
+        What replaces the stand-ins of sparse tables.
 
     Attributes
     ----------
@@ -37,18 +40,20 @@ class Density:
     """
 
     def __init__(
-        self, likelihood: Likelihood, quadratics: Sequence[Quadratic], unknown: tuple[Array, Array]
+        self,
+        likelihood: Likelihood,
+        quadratics: Sequence[Quadratic],
+        unknown: tuple[Array, Array],
+        warps: Warps,
     ) -> None:
         self.likelihood, self.layout = likelihood, likelihood.layout
         self._pools = pools = Pools(density_kernel.ROOT)
         self._scales: dict[int, float] = {}
         self.size, statics, hierarchies = 0, [], []
-        for node, quadratic in zip(self.layout.nodes, quadratics, strict=True):
-            for unit in range(node.n_units if node.n_predictors else 0):
-                block = Block(node, unit, quadratic, likelihood.cases)
-                statics.append(self._static(block))
-                if block.n_leading:
-                    hierarchies.append(self._hierarchy(block, statics[-1]["shift"]))
+        for block in blocks(self.layout.nodes, quadratics, likelihood.cases):
+            statics.append(self._static(block, warps.get((block.node.node, block.unit))))
+            if block.n_leading:
+                hierarchies.append(self._hierarchy(block, statics[-1]["shift"]))
         anchors = list(self._anchors())
         self.is_unknown = np.arange(self.size + self.layout.n_unknown) >= self.size
         self.size += self.layout.n_unknown
@@ -101,11 +106,11 @@ class Density:
         )
         return grad
 
-    def _static(self, block: Block) -> dict[str, Any]:
+    def _static(self, block: Block, warp: Warp | None) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         positions = np.append(at.coefficients[block.unit], at.extras[block.unit])[block.static]
         n_coefficients = len(positions) - at.extras[0].size
-        root = block.static_root()
+        root = warp.root if warp else block.static_root()
         self.size += len(positions)
         return {
             "x": self.size - len(positions),
@@ -114,7 +119,7 @@ class Density:
             "at": pools.ints(positions),
             "copies": node.n_groups + 1 if node.n_random else 1,
             "stride": at.coefficients[0].size,
-            "centre": pools.floats(block.centre[block.static]),
+            "centre": pools.floats(warp.centre if warp else block.centre[block.static]),
             "root": pools.floats(root),
             "dense": root.ndim == 2,
             "mean": pools.floats(block.prior_mean[block.static]),
@@ -122,6 +127,10 @@ class Density:
             "prior": pools.floats(positive.encode(node.extra_prior) if node.n_extras else ()),
             "shift": pools.work(len(positions)),
             "slopes": pools.work(len(positions)),
+            "warped": warp is not None,
+            "basis": pools.floats(warp.basis if warp else ()),
+            "skew": pools.floats(warp.skew if warp else ()),
+            "spare": pools.work(len(positions) if warp else 0),
         }
 
     def _hierarchy(self, block: Block, shift: int) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """The log-posterior in the sampler's coordinates, and its gradient, for any network.
 
 Three steps lead from the coordinates to the packed parameters. Static blocks are a fixed
-linear map. Hierarchies depend on learned scales. Anchored values are unknown continuous values
-that are sampled as residuals, so that they follow their node's coefficients.
+map, linear except for sparse tables. Hierarchies depend on learned scales. Anchored values are
+unknown continuous values that are sampled as residuals, so that they follow their node's
+coefficients.
 """
 
 from math import log
@@ -12,7 +13,7 @@ import numpy as np
 from numba import carray, types
 
 from bayesbn.arrays import Array
-from bayesbn.compiler import hierarchy_kernel
+from bayesbn.compiler import hierarchy_kernel, warp_kernel
 from bayesbn.compiler.hierarchy_kernel import HIERARCHY
 from bayesbn.compiler.likelihood_kernel import log_likelihood
 from bayesbn.compiler.pools import record
@@ -28,6 +29,7 @@ STATIC = record(
     *("x", "n", "n_coefficients"),  # the coefficients come first, then the extras
     *("at", "copies", "stride"),  # a shared coefficient is copied to every group
     *("centre", "root", "dense", "mean", "precision", "prior", "shift", "slopes"),
+    *("warped", "basis", "skew", "spare"),
 )
 ANCHOR = record("at", "sigma", "coefficients", "width", "row", "residual")
 
@@ -47,6 +49,8 @@ def _static_forward(
     else:
         for i in range(n):
             shift[i] = root[i] * z[i]
+    if b.warped:
+        total += warp_kernel.forward(b, floats, work, back)
     for i in range(n_coefficients):
         excess = centre[i] + shift[i] - mean[i]
         pull[i] = -excess * precision[i]
@@ -75,6 +79,8 @@ def _static_backward(
             pull[i] += own[np.uint32(at[i])]
     for i in range(n_coefficients, n):
         pull[i] += d_theta[at[i]] * work[b.slopes + i]
+    if b.warped:
+        warp_kernel.backward(b, floats, work, back)
     if b.dense:
         for i in range(n):
             d_z[i] = 0.0

@@ -8,10 +8,12 @@ from scipy.optimize import minimize
 
 from bayesbn.arrays import Array
 from bayesbn.compiler import positive
+from bayesbn.compiler.block import blocks
 from bayesbn.compiler.curvature import fit_quadratics, unknown_curvature
 from bayesbn.compiler.density import Density
 from bayesbn.compiler.likelihood import Likelihood
 from bayesbn.compiler.nuts import run_nuts
+from bayesbn.compiler.warp import fit_warps, is_table
 
 _LATENT_STARTS = 10
 _PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
@@ -28,7 +30,7 @@ def plain_density(likelihood: Likelihood) -> Density:
         if node.n_extras:
             theta[at.extras] = positive.typical(positive.encode(node.extra_prior))
     unknown = np.zeros(layout.n_unknown), np.ones(layout.n_unknown)
-    return Density(likelihood, unknown_curvature(layout, theta), unknown)
+    return Density(likelihood, unknown_curvature(layout, theta), unknown, {})
 
 
 def warm_up(
@@ -48,15 +50,15 @@ def warm_up(
     for _ in range(2):
         density = refit(density, x[None], 1)
         x = _climb(density, density.start, ~density.is_unknown)[1]
-    density = refit(density, x[None], 1)
-
-    def near_mode(seed: int) -> Array:
-        return density.start + np.random.default_rng(seed).normal(0, 0.3, density.size)
-
-    pilot = run_nuts(density, near_mode, seed=int(rng.integers(2**63)), cores=cores, **_PILOT)
-    # Chains may label latent states differently, and no one stand-in suits both.
-    draws = pilot.draws[0] if latent else pilot.draws.reshape(-1, density.size)
-    final = refit(density, draws, 6)
+    draws = x[None]
+    # Warps find their own way from the mode, so a network of tables needs no pilot.
+    if latent or not all(map(is_table, layout.nodes)):
+        density = refit(density, draws, 1)
+        pilot = _pilot(density, rng, cores)
+        # Chains may label latent states differently, and no one stand-in suits both.
+        draws = pilot[0] if latent else pilot.reshape(-1, density.size)
+    # A warp that suits one labelling would trap a chain that finds another.
+    final = refit(density, draws, 6, None if latent else rng)
 
     def dispersed(seed: int) -> Array:
         chain_rng = np.random.default_rng(seed)
@@ -65,6 +67,13 @@ def warm_up(
         return x
 
     return final, dispersed
+
+
+def _pilot(density: Density, rng: np.random.Generator, cores: int) -> Array:
+    def near_mode(seed: int) -> Array:
+        return density.start + np.random.default_rng(seed).normal(0, 0.3, density.size)
+
+    return run_nuts(density, near_mode, seed=int(rng.integers(2**63)), cores=cores, **_PILOT).draws
 
 
 def _climb(density: Density, start: Array, free: Array) -> tuple[float, Array]:
@@ -83,11 +92,15 @@ def _climb(density: Density, start: Array, free: Array) -> tuple[float, Array]:
     return -result.fun, x
 
 
-def refit(density: Density, points: Array, n_curved: int) -> Density:
-    """Give a density whose coordinates suit some points of another."""
-    layout = density.layout
+def refit(
+    density: Density, points: Array, n_curved: int, rng: np.random.Generator | None = None
+) -> Density:
+    """Give a density whose coordinates suit some points of another; with ``rng``, warps too."""
+    layout, gradient = density.layout, density.likelihood_gradient
     thetas = np.array([density.parameters(x) for x in points])
-    quadratics = fit_quadratics(layout, density.likelihood_gradient, thetas, n_curved)
+    quadratics = fit_quadratics(layout, gradient, thetas, n_curved)
+    linear = blocks(layout.nodes, quadratics, density.likelihood.cases)
+    warps = fit_warps(layout, linear, gradient, thetas, rng) if rng else {}
     unknown = thetas[:, layout.first_unknown :]
     scale = unknown.std(axis=0) + 1e-9 if len(points) > 1 else np.ones(layout.n_unknown)
-    return Density(density.likelihood, quadratics, (unknown.mean(axis=0), scale))
+    return Density(density.likelihood, quadratics, (unknown.mean(axis=0), scale), warps)
