@@ -60,7 +60,8 @@ def test_log_likelihood_and_answers_of_a_maximum_likelihood_reference(case, name
 @pytest.mark.parametrize("name", ["3_gaussian_mixed_sleepstudy", "4_ordered_mixed_wine"])
 def test_answers_of_a_mixed_model(case, name):
     _, description, data = case(name)
-    assert_matches(sound_fit(network_of(description), data), description)
+    # The exact posterior uses 0.8 of the wine's tolerance, which leaves little for Monte Carlo.
+    assert_matches(sound_fit(network_of(description), data, draws=8000), description)
 
 
 def test_heart_data_against_jags_and_against_complete_pooling(case):

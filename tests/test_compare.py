@@ -46,12 +46,13 @@ def test_loo_agrees_with_exact_refits_when_values_are_missing():
     data = pd.DataFrame({"a": a, "x": x, "b": rng.random(n) < expit(x - 0.7)}).astype(object)
     data = data.mask(rng.random(data.shape) < [0.3, 0.3, 0])
     network = bbn.Network("[a][x|a][b|x]", continuous={"x": (0.7, 1.2)})
-    loo = sound_fit(network, data).loo()
+    fit = sound_fit(network, data, draws=2000)
+    loo, weights = fit.loo(), np.exp(-fit.log_likelihood().to_numpy())
     for row in np.flatnonzero(data.isna().any(axis=1)):
         refit = quick_fit(network, data.drop(row), draws=1500, tune=300, random_seed=int(row))
         density = np.exp(refit.log_likelihood(data.loc[[row]]).to_numpy()[..., 0])
-        # PSIS has about the refit's Monte Carlo error, and the integral adds 0.002.
-        error = 2**0.5 * az.mcse(density) / density.mean()
+        # Each side is the log of a mean over draws, and the integral adds 0.002.
+        error = np.hypot(*(az.mcse(x) / x.mean() for x in (density, weights[..., row])))
         assert loo.elpd_i[row] == pytest.approx(np.log(density.mean()), abs=4 * error + 0.002)
 
 
