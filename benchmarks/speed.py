@@ -12,6 +12,7 @@ import time
 import timeit
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
@@ -23,7 +24,7 @@ from workloads import WORK, alarm, gaussian
 import bayesbn as bbn
 from bayesbn.arrays import all_codes
 from bayesbn.compiler.likelihood import Likelihood
-from bayesbn.compiler.warmup import plain_density, refit
+from bayesbn.compiler.warmup import plain_density, refit, warm_up
 from bayesbn.posterior.fitting import prepare
 
 # Enough for a minute or two of JAGS on each.
@@ -162,10 +163,7 @@ def gradient_of(network, data):
 
 
 def _first_draw():
-    network, data = alarm()
-    return timed(short_fit, network, data, 1, draws=1, tune=1, chains=1, cores=2)[1], best_time(
-        gradient_of(network, data)
-    )
+    return timed(short_fit, *alarm(), 1, draws=1, tune=1, chains=1, cores=2)[1]
 
 
 def _plain_pymc(folder):
@@ -177,24 +175,27 @@ def _plain_pymc(folder):
         example("asia").network, example("asia").simulate(500, missing=0.2, random_seed=1)
     )
     function, seconds = timed(compiled_gradient, *alarm())
-    return seconds, best_time(function)
+    density = warm_up(Likelihood(*prepare(*alarm())), np.random.default_rng(1), 2)[0]
+    # The two gradients take turns, so that both meet the machine at its best.
+    both = partial(density.function(), density.start), function
+    return seconds, *np.min([list(map(best_time, both)) for _ in range(10)], axis=0)
 
 
 def pymc():
     with tempfile.TemporaryDirectory() as folder:
-        ours, theirs = alone(_first_draw), alone(_plain_pymc, folder)
+        first_draw, (compiling, ours, theirs) = alone(_first_draw), alone(_plain_pymc, folder)
     row(
         "One gradient, times faster than batched elimination",
-        f"{1e6 * ours[1]:.0f} µs",
-        f"{1e6 * theirs[1]:,.0f} µs",
-        theirs[1] / ours[1],
+        f"{1e6 * ours:.0f} µs",
+        f"{1e6 * theirs:,.0f} µs",
+        theirs / ours,
         ("at least", 50),
     )
     row(
         "Call to first draw on a new network, over that one's compile",
-        f"{ours[0]:.1f} s",
-        f"{theirs[0]:.0f} s",
-        ours[0] / theirs[0],
+        f"{first_draw:.1f} s",
+        f"{compiling:.0f} s",
+        first_draw / compiling,
         ("at most", 1 / 30),
     )
 
