@@ -175,22 +175,23 @@ def _plain_pymc(folder):
         example("asia").network, example("asia").simulate(500, missing=0.2, random_seed=1)
     )
     function, seconds = timed(compiled_gradient, *alarm())
-    density = warm_up(Likelihood(*prepare(*alarm())), np.random.default_rng(1), 2)[0]
-    # The two gradients take turns, so that both meet the machine at its best.
-    both = partial(density.function(), density.start), function
-    return seconds, *np.min([list(map(best_time, both)) for _ in range(10)], axis=0)
+    likelihood = Likelihood(*prepare(*alarm()))
+    densities = plain_density(likelihood), warm_up(likelihood, np.random.default_rng(1), 2)[0]
+    # The gradients take turns, so that each meets the machine at its best.
+    gradients = [function, *(partial(d.function(), d.start) for d in densities)]
+    return seconds, *np.min([list(map(best_time, gradients)) for _ in range(10)], axis=0)
 
 
 def pymc():
     with tempfile.TemporaryDirectory() as folder:
-        first_draw, (compiling, ours, theirs) = alone(_first_draw), alone(_plain_pymc, folder)
-    row(
+        first_draw, (compiling, theirs, *ours) = alone(_first_draw), alone(_plain_pymc, folder)
+    measures = (
         "One gradient, times faster than batched elimination",
-        f"{1e6 * ours:.0f} µs",
-        f"{1e6 * theirs:,.0f} µs",
-        theirs / ours,
-        ("at least", 50),
+        "The same with our change of coordinates",
     )
+    for measure, seconds in zip(measures, ours, strict=True):
+        times = (f"{1e6 * t:,.0f} µs" for t in (seconds, theirs))
+        row(measure, *times, theirs / seconds, ("at least", 50))
     row(
         "Call to first draw on a new network, over that one's compile",
         f"{first_draw:.1f} s",

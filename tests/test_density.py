@@ -10,6 +10,7 @@ from scipy import stats
 from test_likelihood import finite_differences
 
 import bayesbn as bbn
+from bayesbn.compiler import curvature
 from bayesbn.compiler.likelihood import Likelihood
 from bayesbn.compiler.warmup import plain_density, refit, warm_up
 from bayesbn.data.encode import encode
@@ -112,3 +113,9 @@ def test_sparse_tables_are_warped_exactly_and_towards_normal(pooling):
         [f(z)[0] + z @ z / 2 for z in scores] for f in (warped.function(), linear.function())
     ]
     assert np.std(misfits[0]) < np.std(misfits[1]) / 2
+
+
+def test_table_without_a_measured_curvature_keeps_its_linear_map(monkeypatch):
+    monkeypatch.setattr(curvature, "_MOST_ENTRIES", 0)
+    data, rng = pd.DataFrame({"a": list("pqr" * 9), "b": list("stt" * 9)}), np.random.default_rng(0)
+    assert_density(warm_up(Likelihood(*prepare(bbn.Network("[a][b|a]"), data)), rng, 1)[0], rng)

@@ -61,15 +61,16 @@ def _unbent(block: Block) -> Warp | None:
     node = block.node
     if not is_table(node):
         return None
-    rows = node.design.rows(all_codes(node.design.sizes))
-    if np.linalg.cond(rows) > 1e6:
+    rows, root = node.design.rows(all_codes(node.design.sizes)), block.static_root()
+    # The curvature of very many groups is not measured, and a user's design may be singular.
+    if root.ndim < 2 or np.linalg.cond(rows) > 1e6:
         return None
     readout = np.vstack([np.zeros(node.n_predictors), node.family.readout(node.n_states)])
     logits = np.einsum("sk,rc->rskc", readout, rows).reshape(len(rows), node.n_states, -1)
     likeliest = (logits @ block.centre).argmax(axis=1)
     odds = logits - logits[np.arange(len(rows)), likeliest][:, None]
     odds = odds[np.arange(node.n_states) != likeliest[:, None]]
-    sd, root = _standardise(odds @ block.static_root())
+    sd, root = _standardise(odds @ root)
     if sd.max() < _LEAST_SD:
         return None
     return Warp(block.centre, np.linalg.inv(odds) * sd, 0 * sd, root)
