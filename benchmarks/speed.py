@@ -1,7 +1,7 @@
 """Time bayesbn beside JAGS, pyAgrum and plain PyMC, and print the table of ratios.
 
 Each measurement runs alone in a new process, with the compile cache warm. Needs ``jags`` on
-PATH, Linux, and an idle machine; takes about 20 minutes on two cores.
+PATH, Linux, and an idle machine; takes about 15 minutes on two cores.
 """
 
 import argparse
@@ -148,7 +148,7 @@ def jags():
 def dirichlet():
     from peer_jags import sample
 
-    # The least ESS of 752 entries varies threefold between runs, so each side gets five.
+    # The least ESS of 752 entries varies between runs, so each side gets five.
     ours = [alone(_table_ess, seed) for seed in range(1, 6)]
     theirs = [sample(*alarm(), 3000, dirichlet=True, seed=seed) for seed in range(1, 6)]
     measure = "The same of table entries, over JAGS with Dirichlet tables"
