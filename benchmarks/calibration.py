@@ -147,7 +147,7 @@ def main():
     print("|---|---|---|---|---|---|---|")
     results, as_expected = {}, True
     for name in [*NETWORKS, *FAULTS]:
-        seeds = range(2 if options.quick else options.replications)
+        seeds = range(10 if options.quick else options.replications)
         runs = run_cells(
             "calibration", replicate, [{"name": name, "seed": s} for s in seeds], options
         )

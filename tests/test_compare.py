@@ -167,16 +167,19 @@ def test_target_loo_is_the_regressions_own(clinic):
 def test_high_pareto_k_is_reported_and_mended_by_a_refit():
     x, y = np.append(np.linspace(-1, 1, 12), 15), np.append(np.zeros(12), 6)
     network = bbn.Network("[x][y|x]", continuous=dict.fromkeys("xy", (0, 1)), priors=KNOWN_SD)
-    fit = sound_fit(network, pd.DataFrame({"x": x, "y": y}))
+    # The last row's k is 0.91, and its estimate has an sd of 0.14 with the default draws.
+    fit = sound_fit(network, pd.DataFrame({"x": x, "y": y}), draws=40_000)
     assert (
         "Pareto k is above 0.70 in 1 of 13 rows (12)" in bbn.compare({"m": fit}, target="y").verdict
     )
     mended = bbn.reloo(fit, target="y", random_seed=0, progressbar=False)
     expected = normal_predictive(y, [12], 2.5**2 * (1 + np.outer(x, x)) + np.eye(13))
-    # The held-out density has a relative variance of 6 over draws: 0.055 with 2,000 of them.
-    assert mended.elpd_i[12] == pytest.approx(expected[0], abs=4 * 0.055)
+    # The held-out density has a relative variance of 6 over draws, of which half are effective.
+    assert mended.elpd_i[12] == pytest.approx(expected[0], abs=4 * np.sqrt(6 / 80_000))
     assert not mended.warning
-    assert not bbn.compare({"m": fit}, target="y", refit=True, progressbar=False).cautions
+    assert not bbn.compare(
+        {"m": fit}, target="y", refit=True, random_seed=0, progressbar=False
+    ).cautions
 
 
 @pytest.fixture(scope="module")

@@ -97,7 +97,10 @@ def test_summary_is_in_the_users_labels_and_units():
     labels = ["Intercept", "age", "sex[m]", "sex[x]", "age:sex[m]", "age:sex[x]", "sigma"]
     estimate, squares = np.linalg.lstsq(matrix, data.pay)[:2]
     assert summary.index.tolist() == labels
-    errors = (summary["mean"] - [*estimate, (squares[0] / 3994) ** 0.5]) / summary["sd"]
+    grid = np.linspace(130, 170, 401)
+    log_prior = stats.lognorm.logpdf(grid / data.pay.std(), 1, scale=np.exp(-0.5))
+    sigma = grid @ softmax(log_prior - 3994 * np.log(grid) - squares[0] / (2 * grid**2))
+    errors = (summary["mean"] - [*estimate, sigma]) / summary["sd"]
     assert (abs(errors) < 4 / np.sqrt(summary["ess_bulk"])).all()
 
 
