@@ -24,7 +24,8 @@ from workloads import WORK, alarm, gaussian
 import bayesbn as bbn
 from bayesbn.arrays import all_codes
 from bayesbn.compiler.likelihood import Likelihood
-from bayesbn.compiler.warmup import plain_density, refit, warm_up
+from bayesbn.compiler.modes import plain_density
+from bayesbn.compiler.warmup import refit, warm_up
 from bayesbn.posterior.fitting import prepare
 
 # Enough for a minute or two of JAGS on each.

@@ -12,7 +12,8 @@ from test_likelihood import finite_differences
 import bayesbn as bbn
 from bayesbn.compiler import curvature
 from bayesbn.compiler.likelihood import Likelihood
-from bayesbn.compiler.warmup import plain_density, refit, warm_up
+from bayesbn.compiler.modes import plain_density
+from bayesbn.compiler.warmup import refit, warm_up
 from bayesbn.data.encode import encode
 from bayesbn.posterior.fitting import prepare
 

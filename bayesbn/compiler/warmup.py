@@ -1,55 +1,38 @@
 """Learning the coordinates in which to sample: first from a mode, then from a short pilot run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 
 from bayesbn.arrays import Array
-from bayesbn.compiler import positive
 from bayesbn.compiler.block import blocks
-from bayesbn.compiler.curvature import fit_quadratics, unknown_curvature
+from bayesbn.compiler.curvature import fit_quadratics
 from bayesbn.compiler.density import Density
 from bayesbn.compiler.likelihood import Likelihood
+from bayesbn.compiler.modes import climb, find_modes, plain_density
 from bayesbn.compiler.nuts import run_nuts
 from bayesbn.compiler.warp import fit_warps, is_table
 
-_LATENT_STARTS = 10
 _PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
 
 
-def plain_density(likelihood: Likelihood) -> Density:
-    """Give the non-centred density, which knows nothing of the data's curvature."""
-    layout = likelihood.layout
-    theta = np.zeros(layout.size)
-    for node, at in zip(layout.nodes, layout.positions, strict=True):
-        theta[at.coefficients] = node.coefficient_prior[0]
-        theta[at.group_sd] = positive.typical(positive.encode(node.priors.group_sd))
-        theta[at.interaction_sd] = positive.typical(positive.encode(node.priors.interaction_sd))
-        if node.n_extras:
-            theta[at.extras] = positive.typical(positive.encode(node.extra_prior))
-    unknown = np.zeros(layout.n_unknown), np.ones(layout.n_unknown)
-    return Density(likelihood, unknown_curvature(layout, theta), unknown, {})
-
-
 def warm_up(
-    likelihood: Likelihood, rng: np.random.Generator, cores: int
+    likelihood: Likelihood,
+    rng: np.random.Generator,
+    cores: int,
+    guides: Sequence[Likelihood | None] = (None,),
 ) -> tuple[Density, Callable[[int], Array]]:
-    """Give a well-scaled density, and a function from a seed to a chain's first point."""
+    """Give a well-scaled density, and a function from a seed to a chain's first point.
+
+    They suit the best mode that the guides lead to, where None is the way without a guide.
+    """
     density, layout = plain_density(likelihood), likelihood.layout
-    # Unknown values stay put: at the joint mode they would leave no residuals, and sd zero.
-    noise = rng.standard_normal(density.size) * density.is_unknown
-    free = ~density.is_scale & ~density.is_unknown
     latent = any(node.variable.latent for node in layout.nodes)
-    modes = [
-        _climb(density, density.start + noise + free * rng.normal(0, 0.5 * latent, len(free)), free)
-        for _ in range(_LATENT_STARTS if latent else 1)
-    ]
-    x = max(modes, key=lambda mode: mode[0])[1]
+    x = find_modes(density, rng, latent, guides)[0]
     for _ in range(2):
         density = refit(density, x[None], 1)
-        x = _climb(density, density.start, ~density.is_unknown)[1]
+        x = climb(density, density.start, ~density.is_unknown)[1]
     draws = x[None]
     # Warps find their own way from the mode, so a network of tables needs no pilot.
     if latent or not all(map(is_table, layout.nodes)):
@@ -74,22 +57,6 @@ def _pilot(density: Density, rng: np.random.Generator, cores: int) -> Array:
         return density.start + np.random.default_rng(seed).normal(0, 0.3, density.size)
 
     return run_nuts(density, near_mode, seed=int(rng.integers(2**63)), cores=cores, **_PILOT).draws
-
-
-def _climb(density: Density, start: Array, free: Array) -> tuple[float, Array]:
-    """Move some coordinates towards a mode."""
-    function, x = density.function(), start.copy()
-
-    def loss(values: Array) -> tuple[float, Array]:
-        x[free] = values
-        value, grad = function(x)
-        fine = np.isfinite(value) and np.isfinite(grad).all()
-        return (-value, -grad[free]) if fine else (1e100, 0 * values)
-
-    options = {"maxiter": 150, "gtol": 1e-2, "ftol": 1e-12}
-    result = minimize(loss, start[free], jac=True, method="L-BFGS-B", options=options)
-    x[free] = result.x
-    return -result.fun, x
 
 
 def refit(

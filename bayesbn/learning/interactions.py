@@ -175,6 +175,7 @@ def _score(schema: Schema, table: Table, settings: dict[str, Any]) -> tuple[Arra
         f"{high} high Pareto k": high,
         f"{fit.verdict.divergences} divergences": fit.verdict.divergences,
         f"R-hat {fit.verdict.r_hat:.2f}": fit.verdict.r_hat > _UNMIXED_R_HAT,
+        "states not told apart": fit.verdict.ambiguous,
     }
     return loo.elpd, ", ".join(text for text, found in troubles.items() if found)
 

@@ -20,6 +20,7 @@ from bayesbn.errors import ConvergenceWarning, DataError, LimitError, ModelError
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.fit import Fit
 from bayesbn.posterior.labelled import to_dataset
+from bayesbn.posterior.labelling import Labellings, describe
 from bayesbn.posterior.mixing import diagnose
 from bayesbn.posterior.model import Seed, make_rng
 from bayesbn.posterior.relabel import relabel
@@ -61,8 +62,8 @@ def fit(
         The acceptance rate that the step size is tuned to. By default 0.85.
     retry
         Whether to run again, at most twice, if the checks fail: with smaller steps after
-        divergences, unless ``target_accept`` is given, and with longer, thinned chains after
-        slow mixing.
+        divergences, unless ``target_accept`` is given, with longer, thinned chains after slow
+        mixing, and from a better labelling of a node that is seldom observed.
     random_seed
         Makes the draws repeat, whatever ``cores`` is.
     progressbar
@@ -76,7 +77,8 @@ def fit(
     Warns
     -----
     ConvergenceWarning
-        If there are divergences, an R-hat above 1.01 or an effective sample size under 400.
+        If there are divergences, an R-hat above 1.01 or an effective sample size under 400, or
+        if a node is observed too seldom to tell its states apart.
     """
     result = fit_rows(
         *prepare(network, data),
@@ -151,8 +153,11 @@ def fit_rows(
         advance("Preparing")
         likelihood = Likelihood(nodes, table)
         check_size(likelihood, chains * (draws + tune))
-        density, start = warm_up(likelihood, rng, cores)
+        labellings = Labellings(likelihood, table, rng)
+        guides = [None, *labellings.first_guess()]
         for attempt in range(3 if retry else 1):
+            if guides:
+                density, start = warm_up(likelihood, rng, cores, guides)
             settings |= {"target_accept": targets[0], "seed": int(rng.integers(2**63))}
             stage = "Sampling again" if attempt else "Sampling"
             run = run_nuts(density, start, cores=cores, report=advance(stage), **settings)
@@ -165,8 +170,13 @@ def fit_rows(
             coords = {dim: posterior[dim] for dim in ("chain", "draw")}
             sample_stats, diagnostics = xr.Dataset(statistics, coords), diagnose(posterior, cores)
             result = Fit(nodes, posterior, sample_stats, table, dict(settings), diagnostics)
-            verdict = result.verdict
-            if verdict.divergences and len(targets) > 1:
+            verdict, guides = result.verdict, []
+            if rivals := labellings.rivals(result.joint):
+                diagnostics = diagnostics.assign_attrs(labelling=describe(rivals))
+                result = Fit(nodes, posterior, sample_stats, table, dict(settings), diagnostics)
+            if any(rival.better for rival in rivals):
+                guides = [labellings.guide(rivals, result.joint), *labellings.first_guess()]
+            elif verdict.divergences and len(targets) > 1:
                 targets.pop(0)
             elif (
                 len(verdict.problems) > bool(verdict.divergences)

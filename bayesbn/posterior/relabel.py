@@ -19,11 +19,10 @@ from bayesbn.families.base import contrasts
 def relabel(nodes: Sequence[Regression], draws: Sequence[Parameters]) -> None:
     """Relabel, in place, every latent node whose states the model treats alike."""
     for latent in (node for node in nodes if node.variable.latent and node.family.symmetric):
-        children = [node for node in nodes if latent.node in node.design.discrete]
-        if not all(_treats_alike(node, latent) for node in (latent, *children)):
+        children = children_of(nodes, latent)
+        if not treats_alike(latent, children):
             continue
-        # Groups that share nothing label their states independently.
-        apart = all(node.pooling == "none" for node in (latent, *children))
+        apart = labelled_apart(latent, children)
         sets = [slice(g, g + 1) for g in range(latent.n_groups)] if apart else [slice(None)]
         orders, means = [], []
         for groups in sets:
@@ -37,6 +36,21 @@ def relabel(nodes: Sequence[Regression], draws: Sequence[Parameters]) -> None:
         typical[:, 0] *= 1e-3
         for groups, order, across in zip(sets, orders, _match(typical).T, strict=True):
             _permute(latent, children, draws, groups, order[across])
+
+
+def children_of(nodes: Sequence[Regression], parent: Regression) -> list[Regression]:
+    """Give the children of a discrete node."""
+    return [node for node in nodes if parent.node in node.design.discrete]
+
+
+def labelled_apart(parent: Regression, children: Sequence[Regression]) -> bool:
+    """Tell whether groups share nothing, and so label a node's states independently."""
+    return all(node.pooling == "none" for node in (parent, *children))
+
+
+def treats_alike(parent: Regression, children: Sequence[Regression]) -> bool:
+    """Tell whether no prior mean or design matrix singles out any of a node's states."""
+    return all(_treats_alike(node, parent) for node in (parent, *children))
 
 
 def _treats_alike(node: Regression, latent: Regression) -> bool:

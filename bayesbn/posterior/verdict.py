@@ -28,11 +28,14 @@ class Verdict:
         The number of divergent transitions after tuning.
     problems
         What is wrong, at which nodes, and what to do next. Empty for a sound fit.
+    ambiguous
+        Whether some node is observed too seldom to tell its states apart.
     """
 
     by_node: pd.DataFrame
     divergences: int
     problems: tuple[str, ...]
+    ambiguous: bool
 
     @property
     def ok(self) -> bool:
@@ -74,7 +77,8 @@ def judge(
                 displaced[node.name] = max(_displacement(posterior[n], diverging) for n in names)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=STATISTICS).rename_axis("node")
 
-    problems = []
+    ambiguous = "labelling" in diagnostics.attrs
+    problems = [diagnostics.attrs["labelling"]] if ambiguous else []
     if count:
         suspects = sorted(displaced, key=lambda name: -displaced[name])
         suspects = [name for name in suspects[:3] if displaced[name] > 0.8 * displaced[suspects[0]]]
@@ -95,7 +99,7 @@ def judge(
             f"The effective sample size is only {least.min():,.0f} (under {LEAST_ESS}) at "
             f"{listing(thin)}. Take more draws."
         )
-    return Verdict(table, count, tuple(problems))
+    return Verdict(table, count, tuple(problems), ambiguous)
 
 
 def _displacement(variable: xr.DataArray, diverging: Array) -> float:
