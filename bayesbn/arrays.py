@@ -93,6 +93,11 @@ def chunks(length: int, size: float) -> Iterator[slice]:
         yield slice(start, min(start + step, length))
 
 
+def evenly(length: int, most: int) -> Array:
+    """Pick at most ``most`` distinct positions in ``range(length)``, evenly spaced."""
+    return np.linspace(0, length - 1, min(length, most)).astype(int)
+
+
 def choose(log_weights: Array, rng: np.random.Generator, axis: int = 0) -> Array:
     """Draw an index along an axis, in proportion to ``exp(log_weights)``."""
     return np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=axis)

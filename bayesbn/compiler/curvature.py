@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbn.arrays import Array
+from bayesbn.arrays import Array, evenly
 from bayesbn.compiler import positive
 from bayesbn.compiler.layout import Layout, Parameters
 from bayesbn.data.regression import Regression
@@ -68,7 +68,7 @@ def fit_quadratics(
     gradients. Counting expected rows instead would overstate what a column with gaps can tell.
     """
     gradients = np.array([gradient(point) for point in points])
-    curved = np.unique(np.linspace(0, len(points) - 1, n_curved).astype(int))
+    curved = evenly(len(points), n_curved)
     fitted, typical = [], layout.unpack(_typical(layout, points, curved))
     for node, at in zip(layout.nodes, layout.positions, strict=True):
         positions, raw, slope = _to_raw(node, at, points)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesbn import limits
-from bayesbn.arrays import Array, choose, chunks, complete, distinct, members_of
+from bayesbn.arrays import Array, choose, chunks, complete, distinct, evenly, members_of
 from bayesbn.errors import LimitError
 from bayesbn.integration.cases import Cases
 from bayesbn.integration.cells import find_cells
@@ -66,7 +66,7 @@ class Marginal:
         self._variant_rest, self._size = find_cells(rest), len(cases) + len(variants) + len(pieces)
         self._part_sum = _summing(self._case_of, len(cases))
 
-        pilot = joint.take(np.unique(np.linspace(0, joint.n_draws - 1, _PILOT_DRAWS).astype(int)))
+        pilot = joint.take(evenly(joint.n_draws, _PILOT_DRAWS))
         patterns = np.packbits(np.hstack([pieces.active, pieces.hidden | pieces.unknown]), axis=1)
         pattern, errors = distinct(patterns.T, len(pieces))[1], np.zeros(len(variants))
         for members in members_of(pattern):

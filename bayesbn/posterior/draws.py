@@ -36,6 +36,15 @@ def group_effects(
     return coefficients
 
 
+def joint_of(nodes: Sequence[Regression], parameters: Sequence[Parameters]) -> Joint:
+    """Give the joint distribution under draws of each node's parameters."""
+    conditionals = tuple(
+        Regressed(node, draws.coefficients, draws.extras)
+        for node, draws in zip(nodes, parameters, strict=True)
+    )
+    return Joint(Structure.of(nodes[0].schema), conditionals, parameters[0].coefficients.shape[-1])
+
+
 class Draws(Model):
     """A network with labelled draws of its parameters.
 
@@ -56,12 +65,8 @@ class Draws(Model):
         )
         # Always from the labelled form, so that a saved and loaded fit agrees to the last digit.
         self.parameters = [from_dataset(node, labelled) for node in regressions]
-        conditionals = tuple(
-            Regressed(node, draws.coefficients, draws.extras)
-            for node, draws in zip(regressions, self.parameters, strict=True)
-        )
         chains, draws = labelled.sizes["chain"], labelled.sizes["draw"]
-        joint = Joint(Structure.of(schema), conditionals, chains * draws)
+        joint = joint_of(regressions, self.parameters)
         firsts = np.concatenate(
             [np.zeros(0), *(p.coefficients[..., 0].ravel() for p in self.parameters)]
         )

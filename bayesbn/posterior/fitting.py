@@ -154,10 +154,9 @@ def fit_rows(
         likelihood = Likelihood(nodes, table)
         check_size(likelihood, chains * (draws + tune))
         labellings = Labellings(likelihood, table, rng)
-        guides = [None, *labellings.first_guess()]
-        for attempt in range(3 if retry else 1):
-            if guides:
-                density, start = warm_up(likelihood, rng, cores, guides)
+        density, start = warm_up(likelihood, rng, cores, [None, *labellings.first_guess()])
+        retries = 2 if retry else 0
+        for attempt in range(retries + 1):
             settings |= {"target_accept": targets[0], "seed": int(rng.integers(2**63))}
             stage = "Sampling again" if attempt else "Sampling"
             run = run_nuts(density, start, cores=cores, report=advance(stage), **settings)
@@ -170,12 +169,15 @@ def fit_rows(
             coords = {dim: posterior[dim] for dim in ("chain", "draw")}
             sample_stats, diagnostics = xr.Dataset(statistics, coords), diagnose(posterior, cores)
             result = Fit(nodes, posterior, sample_stats, table, dict(settings), diagnostics)
-            verdict, guides = result.verdict, []
+            verdict = result.verdict
             if rivals := labellings.rivals(result.joint):
                 diagnostics = diagnostics.assign_attrs(labelling=describe(rivals))
                 result = Fit(nodes, posterior, sample_stats, table, dict(settings), diagnostics)
+            if attempt == retries:
+                break
             if any(rival.better for rival in rivals):
                 guides = [labellings.guide(rivals, result.joint), *labellings.first_guess()]
+                density, start = warm_up(likelihood, rng, cores, guides)
             elif verdict.divergences and len(targets) > 1:
                 targets.pop(0)
             elif (

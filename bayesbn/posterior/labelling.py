@@ -14,15 +14,16 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, logsumexp, softmax
 
-from bayesbn.arrays import Array, chunks, members_of
+from bayesbn.arrays import Array, chunks, evenly, members_of
 from bayesbn.compiler.likelihood import Likelihood
 from bayesbn.compiler.modes import find_modes, mode_heights, plain_density
 from bayesbn.data.regression import Regression
 from bayesbn.data.schema import Table
 from bayesbn.errors import LimitError, listing
 from bayesbn.integration.cases import Cases
-from bayesbn.integration.joint import Joint, Regressed
+from bayesbn.integration.joint import Joint
 from bayesbn.integration.marginal import Marginal
+from bayesbn.posterior.draws import joint_of
 from bayesbn.posterior.relabel import children_of, labelled_apart, treats_alike
 from bayesbn.posterior.sampling import complete_rows
 
@@ -63,18 +64,12 @@ class Rival:
 
 
 class Labellings:
-    """The search for rivals in one data set.
-
-    Attributes
-    ----------
-    scarce
-        The nodes that are summed out more often than they are observed.
-    """
+    """The search for rivals of the nodes that are summed out more often than they are observed."""
 
     def __init__(self, likelihood: Likelihood, table: Table, rng: np.random.Generator) -> None:
         self._likelihood, self._table, self._rng = likelihood, table, rng
         self._nodes = nodes = likelihood.layout.nodes
-        hidden, self.scarce = Cases.of(likelihood.cases.structure, table).hidden, list[Scarce]()
+        hidden, self._scarce = Cases.of(likelihood.cases.structure, table).hidden, list[Scarce]()
         for node in nodes:
             if node.variable.latent or not hidden[:, node.node].any():
                 continue
@@ -83,7 +78,7 @@ class Labellings:
                 observed = rows[~np.isnan(table.values[rows, node.node])]
                 if len(rest := rows[hidden[rows, node.node]]) > len(observed):
                     group = int(table.group[rows[0]]) if apart else None
-                    self.scarce.append(Scarce(node, observed, rest, group))
+                    self._scarce.append(Scarce(node, observed, rest, group))
 
     def first_guess(self) -> list[Likelihood]:
         """Give a guide, if any is needed: classes found without the labels, and then named by them.
@@ -92,17 +87,17 @@ class Labellings:
         """
         # Rows too tangled to score can still be fitted, without this help.
         with contextlib.suppress(LimitError):
-            if self.scarce:
+            if self._scarce:
                 return [self._named(self._blind_modes())]
         return []
 
     def rivals(self, joint: Joint) -> list[Rival]:
         """Give each scarce node's strongest rival, if it deserves more draws than it has."""
         found: list[Rival] = []
-        for where in self.scarce:
+        for where in self._scarce:
             if treats_alike(where.node, children_of(self._nodes, where.node)):
                 with contextlib.suppress(LimitError):
-                    found += self._strongest(where, joint.take(_spread(joint.n_draws, _DRAWS)))
+                    found += self._strongest(where, joint.take(evenly(joint.n_draws, _DRAWS)))
         return found
 
     def guide(self, rivals: Sequence[Rival], joint: Joint) -> Likelihood:
@@ -112,17 +107,15 @@ class Labellings:
     def _blind_modes(self) -> Joint:
         """Give modes of the rows without their labels, as draws."""
         values = self._table.values.copy()
-        for where in self.scarce:
+        for where in self._scarce:
             values[where.observed, where.node.node] = np.nan
         blind = plain_density(Likelihood(self._nodes, replace(self._table, values=values)))
         thetas = np.array([blind.parameters(x) for x in find_modes(blind, self._rng, True, [None])])
-        parts = zip(self._nodes, blind.layout.unpack(thetas.T), strict=True)
-        conditionals = tuple(Regressed(node, p.coefficients, p.extras) for node, p in parts)
-        return Joint(self._likelihood.cases.structure, conditionals, len(thetas))
+        return joint_of(self._nodes, blind.layout.unpack(thetas.T))
 
     def _named(self, modes: Joint) -> Likelihood:
         drawn, imputed, orders = self._table.values.copy(), dict[int, Array](), {}
-        for where in self.scarce:
+        for where in self._scarce:
             best = 0
             if where.group is not None:
                 # No one start is likely to be the best in every group.
@@ -157,16 +150,12 @@ class Labellings:
 
     def _filled(self, drawn: Array, orders: Mapping[Scarce, Array]) -> Likelihood:
         values = self._table.values.copy()
-        for where in self.scarce:
+        for where in self._scarce:
             values[where.hidden, where.node.node] = drawn[where.hidden, where.node.node]
         for where, order in orders.items():
             cells = where.hidden, where.node.node
             values[cells] = np.argsort(order)[values[cells].astype(int)]
         return Likelihood(self._nodes, replace(self._table, values=values))
-
-
-def _spread(n: int, most: int) -> Array:
-    return np.linspace(0, n - 1, min(n, most)).astype(int)
 
 
 def _unvisited(where: Scarce, joint: Joint, table: Table) -> Iterator[Rival]:
@@ -201,7 +190,7 @@ def _best_order(fits: Array) -> Array:
 
 
 def _hidden_by_state(where: Scarce, joint: Joint, table: Table) -> Array:
-    sample = where.hidden[_spread(len(where.hidden), _HIDDEN_ROWS)]
+    sample = where.hidden[evenly(len(where.hidden), _HIDDEN_ROWS)]
     return _by_state(where.node, joint, table.take(sample))
 
 
