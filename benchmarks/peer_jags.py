@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import all_codes
-from bayesbn.compiler.preparation import prepare
+from bayesbn.engine.preparation import prepare
 from bayesbn.families.base import contrasts
 
 
@@ -64,7 +64,7 @@ def _link(node, data, at):
     if node.family.name == "nominal":
         data[f"Q{v}"] = contrasts(n)
         return [], [f"for (s in 1:{n}) {{ {p}s] <- exp(inprod(Q{v}[s, ], {eta}])) }}"]
-    above, prior = np.tri(n - 1, n - 2, k=-1), node.extra_prior
+    above, prior = np.tri(n - 1, n - 2, k=-1), node.aux_prior
     data[f"A{v}"] = above - above.mean(axis=0)
     return [
         f"for (s in 1:{n - 2}) {{ gap{v}[s] ~ dgamma({prior.alpha}, {prior.beta}) }}",

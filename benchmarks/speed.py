@@ -23,10 +23,10 @@ from workloads import WORK, alarm, gaussian
 
 import bayesbn as bbn
 from bayesbn.arrays import all_codes
-from bayesbn.compiler.likelihood import Likelihood
-from bayesbn.compiler.modes import plain_density
-from bayesbn.compiler.preparation import prepare
-from bayesbn.compiler.warmup import refit, warm_up
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.modes import plain_density
+from bayesbn.engine.preparation import prepare
+from bayesbn.engine.warmup import refit, warm_up
 
 # Enough for a minute or two of JAGS on each.
 JAGS_ITERATIONS = {
@@ -72,7 +72,7 @@ def best_time(function, seconds=1.0):
 
 def checked_fit(network, data, seed=1, **settings):
     # As for the peers, the clock starts once the libraries are imported.
-    for module in ("nutpie", "bayesbn.posterior.fitting"):
+    for module in ("nutpie", "bayesbn.fitting.sampling"):
         import_module(module)
     fit, seconds = timed(
         lambda: bbn.fit(network, data, random_seed=seed, progressbar=False, **settings)
@@ -87,8 +87,8 @@ def tables(fit):
     found = {}
     for node, conditional in zip(fit.regressions, fit.joint.conditionals, strict=True):
         codes = all_codes(node.design.sizes)
-        slopes, extras = conditional.at(np.zeros(len(codes), int), codes)
-        table = np.exp(node.family.log_prob(slopes[0], extras, None)).swapaxes(0, 1)
+        slopes, aux = conditional.at(np.zeros(len(codes), int), codes)
+        table = np.exp(node.family.log_prob(slopes[0], aux, None)).swapaxes(0, 1)
         found[node.name] = table.reshape(*node.design.sizes, node.n_states, -1)
     return found
 

@@ -102,3 +102,9 @@ class Oracle:
     def row(self, row, filled=None):
         given = {k: v for k, v in row.items() if k in self.variables and not pd.isna(v)}
         return np.log(self.probability(given | (filled or {}), row.get(self.network.group)))
+
+
+def finite_differences(function, x, step=1e-5):
+    return np.array([function(x + step * e) - function(x - step * e) for e in np.eye(len(x))]) / (
+        2 * step
+    )

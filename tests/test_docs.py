@@ -13,7 +13,8 @@ from bayesbn import limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = "spec datasets families data circuit integration compiler posterior comparison learning"
+LAYERS = """spec datasets families data terms model inference engine pymc io posterior criticism
+fitting comparison learning"""
 
 
 def blocks(page, language):

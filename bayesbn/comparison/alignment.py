@@ -7,7 +7,7 @@ import numpy as np
 from bayesbn.arrays import Array, distinct
 from bayesbn.data.schema import Schema
 from bayesbn.errors import DataError, listing
-from bayesbn.posterior.fit import Fit
+from bayesbn.fitting.fit import Fit
 from bayesbn.spec.labels import Lookup
 
 _ADVICE = "Predictive scores only compare on the same cells."

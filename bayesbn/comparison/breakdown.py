@@ -13,11 +13,11 @@ from scipy.special import logsumexp
 
 from bayesbn.arrays import Array, chunks, members_of
 from bayesbn.data.schema import Table
-from bayesbn.integration.cases import cases_of
-from bayesbn.integration.joint import Joint
-from bayesbn.posterior import elpd
-from bayesbn.posterior.fit import Fit
-from bayesbn.posterior.rows import CHUNK, first_rows, log_likelihood
+from bayesbn.fitting.fit import Fit
+from bayesbn.fitting.loo import elpd
+from bayesbn.inference.cases import cases_of
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.rows import CHUNK, first_rows, log_likelihood
 
 _DRAWS = 1000
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from bayesbn.comparison import refits
 from bayesbn.comparison.alignment import check_same_nodes
 from bayesbn.comparison.ranking import check_criterion
-from bayesbn.compiler.likelihood import Likelihood
-from bayesbn.compiler.preparation import check_size, count_iterations, prepare
 from bayesbn.data.source import Data
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.preparation import check_size, count_iterations, prepare
 from bayesbn.errors import BayesBNError, require_count
-from bayesbn.posterior.rows import scored_node
+from bayesbn.inference.rows import scored_node
 from bayesbn.spec.network import Network
 
 

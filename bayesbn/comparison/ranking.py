@@ -16,12 +16,12 @@ from bayesbn.comparison.alignment import align
 from bayesbn.comparison.breakdown import loo_by_node
 from bayesbn.data.source import Data
 from bayesbn.errors import ModelError, require_choice
-from bayesbn.posterior import elpd
+from bayesbn.fitting.fit import Fit
+from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.refitting import THOROUGH, Refits
 from bayesbn.posterior.answer import Answer, with_index
 from bayesbn.posterior.evidence import Settings, read_targets, state_index
-from bayesbn.posterior.fit import Fit
-from bayesbn.posterior.model import Seed, make_rng
-from bayesbn.posterior.refitting import THOROUGH, Refits
+from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.labels import Lookup
 
 CRITERIA = {"loo": "LOO", "waic": "WAIC", "kfold": "K-fold", "logo": "leave-one-group-out"}

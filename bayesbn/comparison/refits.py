@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from bayesbn.arrays import Array, members_of
+from bayesbn.comparison.held_out import HeldOut, score_held_out
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError, listing, require_count
+from bayesbn.fitting.fit import Fit
+from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.refitting import THOROUGH, Refits, failures, refit, warn_of
+from bayesbn.inference.rows import log_predictive
 from bayesbn.parallel import one_blas_thread, run_all
-from bayesbn.posterior import elpd
-from bayesbn.posterior.fit import Fit
-from bayesbn.posterior.held_out import HeldOut, score_held_out
-from bayesbn.posterior.model import Seed, make_rng
-from bayesbn.posterior.refitting import THOROUGH, Refits, failures, refit, warn_of
-from bayesbn.posterior.rows import log_predictive
+from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.network import Network
 
 

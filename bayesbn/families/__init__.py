@@ -15,24 +15,22 @@ SPARE_ROWS = 2
 
 
 @inner
-def forward(code: int, eta: Array, extra: Array, value: Array, cells: Array, kept: Array) -> None:
+def forward(code: int, eta: Array, aux: Array, value: Array, cells: Array, kept: Array) -> None:
     """Compute the cells of a family, and keep what its gradient needs."""
     if code == _NOMINAL:
         nominal.forward(eta, cells, kept)
     elif code == _ORDINAL:
-        ordinal.forward(eta, extra, cells, kept)
+        ordinal.forward(eta, aux, cells, kept)
     else:
-        gaussian.forward(eta, extra[0], value, cells, kept)
+        gaussian.forward(eta, aux[0], value, cells, kept)
 
 
 @inner
-def backward(
-    code: int, counts: Array, extra: Array, kept: Array, d_eta: Array, d_extra: Array
-) -> None:
-    """Set the gradient in a family's predictors, and add that in its extras."""
+def backward(code: int, counts: Array, aux: Array, kept: Array, d_eta: Array, d_aux: Array) -> None:
+    """Set the gradient in a family's predictors, and add that in its auxiliaries."""
     if code == _NOMINAL:
         nominal.backward(counts, kept, d_eta)
     elif code == _ORDINAL:
-        ordinal.backward(counts, extra, kept, d_eta, d_extra)
+        ordinal.backward(counts, aux, kept, d_eta, d_aux)
     else:
-        gaussian.backward(counts, extra[0], kept, d_eta, d_extra)
+        gaussian.backward(counts, aux[0], kept, d_eta, d_aux)

@@ -60,9 +60,9 @@ def differences(n_states: int) -> Array:
 
 
 class Family:
-    """A node's distribution, given its linear predictors and its positive extra parameters.
+    """A node's distribution, given its linear predictors and its positive auxiliary parameters.
 
-    Predictors, extras and states run along the first axis of every array; the other axes
+    Predictors, auxiliaries and states run along the first axis of every array; the other axes
     broadcast. Each family's module also holds the compiled ``forward`` and ``backward`` pair
     that gives the sampler this density's gradient.
 
@@ -77,39 +77,37 @@ class Family:
     symmetric
         Whether reordering the states leaves the model as it is.
     extra_prior
-        The entry of `Priors` for the extra parameters.
+        The entry of `Priors` for the auxiliary parameters.
     extra_name
-        What the extra parameters are called in a posterior.
+        What the auxiliary parameters are called in a posterior.
     """
 
     name: str
     code: int
     discrete = True
     symmetric = False
-    extra_prior = ""
-    extra_name = ""
+    aux_prior = ""
+    aux_name = ""
 
     def n_predictors(self, n_states: int) -> int:
         """Count the linear predictors."""
         raise NotImplementedError
 
-    def n_extras(self, n_states: int) -> int:
-        """Count the extra parameters of one distribution."""
+    def n_aux(self, n_states: int) -> int:
+        """Count the auxiliary parameters of one distribution."""
         return 0
 
-    def log_prob(self, eta: Tensor, extra: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
+    def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
         """Give the log-probability of every state or, as one entry, the density of ``value``."""
         raise NotImplementedError
 
-    def draw(self, eta: Array, extra: Array, rng: np.random.Generator) -> Array:
+    def draw(self, eta: Array, aux: Array, rng: np.random.Generator) -> Array:
         """Draw one value for each predictor."""
-        return choose(self.log_prob(eta, extra, None), rng)
+        return choose(self.log_prob(eta, aux, None), rng)
 
-    def observe(
-        self, pm: Any, name: str, eta: Tensor, extra: Tensor, maths: Maths, **kw: Any
-    ) -> Any:
+    def observe(self, pm: Any, name: str, eta: Tensor, aux: Tensor, maths: Maths, **kw: Any) -> Any:
         """Add the node to a PyMC model as an observed variable."""
-        return pm.Categorical(name, logit_p=self.log_prob(eta, extra, None, maths).T, **kw)
+        return pm.Categorical(name, logit_p=self.log_prob(eta, aux, None, maths).T, **kw)
 
     def readout(self, n_states: int) -> Array:
         """Give the matrix that turns the linear predictors into those that a user reads."""
@@ -119,14 +117,14 @@ class Family:
         """Name the predictors that a user reads, or return None if there is just the one."""
         return None
 
-    def show_extras(self, extra: Array, intercept: Array) -> Array:
-        """Turn extras into what a user reads."""
-        return extra
+    def show_aux(self, aux: Array, intercept: Array) -> Array:
+        """Turn auxiliaries into what a user reads."""
+        return aux
 
-    def read_extras(self, shown: Array) -> Array:
+    def read_aux(self, shown: Array) -> Array:
         """Invert `show_extras`."""
         return shown
 
-    def extra_labels(self, states: Sequence[Label]) -> list[str]:
+    def aux_labels(self, states: Sequence[Label]) -> list[str]:
         """Name the entries that `show_extras` gives."""
         return []

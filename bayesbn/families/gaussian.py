@@ -1,4 +1,4 @@
-"""Linear regression. The one extra parameter is the residual standard deviation."""
+"""Linear regression. The one auxiliary parameter is the residual standard deviation."""
 
 from math import log, pi
 from typing import Any
@@ -15,29 +15,27 @@ HALF_LOG_2PI = 0.5 * log(2 * pi)
 class Gaussian(Family):
     """A continuous node."""
 
-    name, code, discrete, extra_prior, extra_name = "gaussian", 2, False, "sigma", "sigma"
+    name, code, discrete, aux_prior, aux_name = "gaussian", 2, False, "sigma", "sigma"
 
     def n_predictors(self, n_states: int) -> int:
         """Count the mean."""
         return 1
 
-    def n_extras(self, n_states: int) -> int:
+    def n_aux(self, n_states: int) -> int:
         """Count the residual standard deviation."""
         return 1
 
-    def log_prob(self, eta: Tensor, extra: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
+    def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
         """Give the normal log-density."""
-        return -0.5 * ((value - eta) / extra) ** 2 - (maths.xp.log(extra) + HALF_LOG_2PI)
+        return -0.5 * ((value - eta) / aux) ** 2 - (maths.xp.log(aux) + HALF_LOG_2PI)
 
-    def draw(self, eta: Array, extra: Array, rng: np.random.Generator) -> Array:
+    def draw(self, eta: Array, aux: Array, rng: np.random.Generator) -> Array:
         """Draw normal values."""
-        return rng.normal(eta, extra)[0]
+        return rng.normal(eta, aux)[0]
 
-    def observe(
-        self, pm: Any, name: str, eta: Tensor, extra: Tensor, maths: Maths, **kw: Any
-    ) -> Any:
+    def observe(self, pm: Any, name: str, eta: Tensor, aux: Tensor, maths: Maths, **kw: Any) -> Any:
         """Add a normal variable."""
-        return pm.Normal(name, eta[0], extra[0], **kw)
+        return pm.Normal(name, eta[0], aux[0], **kw)
 
 
 @inner

@@ -19,7 +19,7 @@ class Nominal(Family):
         """Count one predictor for each contrast between states."""
         return n_states - 1
 
-    def log_prob(self, eta: Tensor, extra: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
+    def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
         """Give the log-softmax of the logits."""
         n_states = 1 + length(eta)
         return maths.log_softmax(maths.xp.tensordot(contrasts(n_states), eta, axes=1))

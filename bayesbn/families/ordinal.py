@@ -1,6 +1,6 @@
 """The cumulative logit with shared slopes: P(y <= k) = sigmoid(cutpoint[k] - eta).
 
-The extras are the gaps between cutpoints. Cutpoints are centred on zero and the intercept
+The auxiliaries are the gaps between cutpoints. Cutpoints are centred on zero and the intercept
 carries their location, so they are ordered by construction and reversing the levels only
 flips signs.
 """
@@ -27,35 +27,35 @@ def _cutpoints(gaps: Tensor, maths: Maths = NUMPY) -> Tensor:
 class Ordinal(Family):
     """An ordered node."""
 
-    name, code, extra_prior, extra_name = "ordinal", 1, "gaps", "cutpoint"
+    name, code, aux_prior, aux_name = "ordinal", 1, "gaps", "cutpoint"
 
     def n_predictors(self, n_states: int) -> int:
         """Count the one shared predictor."""
         return 1
 
-    def n_extras(self, n_states: int) -> int:
+    def n_aux(self, n_states: int) -> int:
         """Count the gaps between cutpoints."""
         return n_states - 2
 
-    def log_prob(self, eta: Tensor, extra: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
+    def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
         """Give the log of the differences between cumulative probabilities."""
         # sigmoid(hi) - sigmoid(lo) = sigmoid(hi) * sigmoid(-lo) * (1 - exp(lo - hi)). The left
         # side rounds to zero in either tail; the right does not.
-        xp, excess = maths.xp, eta - _cutpoints(extra, maths)
+        xp, excess = maths.xp, eta - _cutpoints(aux, maths)
         at_most = -maths.softplus(excess)
         over = excess + at_most
-        middle = at_most[1:] + over[:-1] + xp.log(-xp.expm1(-extra))
+        middle = at_most[1:] + over[:-1] + xp.log(-xp.expm1(-aux))
         return xp.concatenate([at_most[:1], middle, over[-1:]], axis=0)
 
-    def show_extras(self, extra: Array, intercept: Array) -> Array:
+    def show_aux(self, aux: Array, intercept: Array) -> Array:
         """Show cutpoints that have absorbed the intercept, as R's ``polr`` does."""
-        return _cutpoints(extra) - intercept
+        return _cutpoints(aux) - intercept
 
-    def read_extras(self, shown: Array) -> Array:
+    def read_aux(self, shown: Array) -> Array:
         """Recover the gaps."""
         return np.diff(shown, axis=0)
 
-    def extra_labels(self, states: Sequence[Label]) -> list[str]:
+    def aux_labels(self, states: Sequence[Label]) -> list[str]:
         """Name each cutpoint after the levels on either side."""
         return [f"{low}|{high}" for low, high in pairwise(states)]
 
@@ -90,13 +90,13 @@ def backward(counts: Array, gaps: Array, kept: Array, d_eta: Array, d_gaps: Arra
     for i in range(n):
         d_eta[0, i] = 0.0
     for k in range(n_cuts - 1, -1, -1):
-        pull, count = 0.0, 0.0
+        derivative, count = 0.0, 0.0
         for i in range(n):
             d_excess = counts[k + 1, i] - (counts[k, i] + counts[k + 1, i]) * kept[k, i]
             d_eta[0, i] += d_excess
-            pull += d_excess
+            derivative += d_excess
             count += counts[k, i]
-        total += pull
+        total += derivative
         if k > 0:
             d_gaps[k - 1] += count / expm1(gaps[k - 1]) - total
     for k in range(n_cuts - 1):

@@ -26,8 +26,8 @@ from bayesbn.learning.problem import Problem, read_problem
 from bayesbn.learning.scores import Graph, Scorer
 from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU
 from bayesbn.parallel import one_blas_thread, run_all
-from bayesbn.posterior.model import Seed, make_rng
 from bayesbn.progress import progress_bar
+from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.network import Network
 
 _MOST_EXACT, _MOST_TABLE_ENTRIES, _MOST_SCORES = 11, 50_000_000, 1_000_000

@@ -12,12 +12,12 @@ import numpy as np
 
 from bayesbn.arrays import Array, choose, members_of
 from bayesbn.errors import LimitError
+from bayesbn.inference.simulation import complete_rows
 from bayesbn.learning.climbing import to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.problem import Problem
 from bayesbn.learning.scores import Graph, Models, Scorer
 from bayesbn.parallel import one_blas_thread
-from bayesbn.posterior.sampling import complete_rows
 
 _ROUNDS = 12
 

@@ -33,24 +33,24 @@ def expand(
     design, group, counts
         For each distinct point, its row of the design, its group and its count of each state.
     theta
-        Shape (group, parameter): coefficients, predictor fastest, and then the log extras.
+        Shape (group, parameter): coefficients, predictor fastest, and then the log auxiliaries.
     """
     (n_groups, size), n_states, k = theta.shape, counts.shape[1], n_predictors
     n_linear = design.shape[1] * k
-    n_local, extras = k + size - n_linear, np.exp(theta[:, n_linear:])
+    n_local, aux = k + size - n_linear, np.exp(theta[:, n_linear:])
     total, gradient, information = 0.0, np.zeros(theta.shape), np.zeros((n_groups, size, size))
-    eta, d_eta, d_extra = np.empty((k, 1)), np.empty((k, 1)), np.empty(size - n_linear)
+    eta, d_eta, d_aux = np.empty((k, 1)), np.empty((k, 1)), np.empty(size - n_linear)
     cells, kept = np.empty((n_states, 1)), np.empty((n_states + SPARE_ROWS, 1))
     state, slope, local = np.zeros((n_states, 1)), np.empty(n_local), np.empty((n_local, n_local))
-    pull, factor, source = np.empty(n_local), np.ones(size), np.empty(size, np.int64)
+    score, factor, source = np.empty(n_local), np.ones(size), np.empty(size, np.int64)
     spread = np.empty((n_local, size))
     for i in range(size):
         source[i] = i % k if i < n_linear else k + i - n_linear
     for point in range(len(design)):
         g, n_rows = group[point], 0.0
-        extra = extras[g]
+        aux = aux[g]
         for a in range(n_local):
-            pull[a] = 0.0
+            score[a] = 0.0
             for b in range(n_local):
                 local[a, b] = 0.0
         for p in range(k):
@@ -58,21 +58,21 @@ def expand(
             for column in range(design.shape[1]):
                 factor[column * k + p] = design[point, column]
                 eta[p, 0] += design[point, column] * theta[g, column * k + p]
-        forward(code, eta, extra, slope, cells, kept)
+        forward(code, eta, aux, slope, cells, kept)
         for s in range(n_states):
             # The family's gradient for a single count is that state's score.
-            for e in range(len(extra)):
-                d_extra[e] = 0.0
+            for e in range(len(aux)):
+                d_aux[e] = 0.0
             state[s, 0] = 1.0
-            backward(code, state, extra, kept, d_eta, d_extra)
+            backward(code, state, aux, kept, d_eta, d_aux)
             state[s, 0] = 0.0
             for a in range(n_local):
-                slope[a] = d_eta[a, 0] if a < k else d_extra[a - k] * extra[a - k]
+                slope[a] = d_eta[a, 0] if a < k else d_aux[a - k] * aux[a - k]
             count, probability = counts[point, s], exp(cells[s, 0])
             total += count * cells[s, 0]
             n_rows += count
             for a in range(n_local):
-                pull[a] += count * slope[a]
+                score[a] += count * slope[a]
                 for b in range(n_local):
                     local[a, b] += probability * slope[a] * slope[b]
         for a in range(n_local):
@@ -81,7 +81,7 @@ def expand(
         for i in range(size):
             weight, a = factor[i], source[i]
             if weight != 0:
-                gradient[g, i] += weight * pull[a]
+                gradient[g, i] += weight * score[a]
                 for j in range(i + 1):
                     information[g, i, j] += weight * spread[a, j]
     for g in range(n_groups):

@@ -6,9 +6,10 @@ import numpy as np
 
 from bayesbn.data.encode import encode
 from bayesbn.errors import ModelError, listing, require_count
+from bayesbn.inference.rows import log_predictive
 from bayesbn.learning.structure import LearnedStructure
-from bayesbn.posterior.model import Model, Seed
-from bayesbn.posterior.rows import log_predictive
+from bayesbn.posterior.model import Model
+from bayesbn.seeds import Seed
 
 
 class Divergence(NamedTuple):

@@ -19,19 +19,19 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.comparison.ranking import distinguishable
-from bayesbn.compiler.preparation import prepare
 from bayesbn.data.encode import learn
-from bayesbn.data.regression import Regression, regressions
 from bayesbn.data.schema import Schema, Table
 from bayesbn.data.source import Data
 from bayesbn.display import html_table
+from bayesbn.engine.preparation import prepare
 from bayesbn.errors import LimitError, require_choice, require_count
-from bayesbn.integration.cases import Cases, Structure
+from bayesbn.fitting.loo.elpd import good_k
+from bayesbn.fitting.refitting import Refits
+from bayesbn.fitting.sampling import fit_rows
+from bayesbn.inference.cases import Cases, Structure
+from bayesbn.model.regression import Regression, regressions
 from bayesbn.parallel import run_all
-from bayesbn.posterior.elpd import good_k
-from bayesbn.posterior.fitting import fit_rows
-from bayesbn.posterior.model import Seed, make_rng
-from bayesbn.posterior.refitting import Refits
+from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import Node
 

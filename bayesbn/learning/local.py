@@ -9,10 +9,10 @@ from scipy.linalg.lapack import dposv
 from scipy.special import betaln, logsumexp
 
 from bayesbn.arrays import Array
-from bayesbn.compiler import positive
-from bayesbn.data.regression import Regression
+from bayesbn.engine import positive
 from bayesbn.learning.blocks import expand
 from bayesbn.learning.scales import LOG_2PI, Scales, fit_scales, log_positive
+from bayesbn.model.regression import Regression
 from bayesbn.spec.priors import Prior
 
 # The precision that stands in for no prior, so that a separated logit has a maximum.
@@ -27,13 +27,13 @@ _NO_COUNTS = np.zeros(0)
 class Estimate:
     """A node's score, and its parameters at the mode with the log-likelihood there.
 
-    Coefficients are shaped (group, predictor, column), and extras (unit, variant, extra).
+    Coefficients are shaped (group, predictor, column), and auxiliaries (unit, stratum, aux).
     """
 
     score: float
     log_likelihood: float
     coefficients: Array
-    extras: Array
+    aux: Array
 
 
 @cache
@@ -62,7 +62,7 @@ class LocalModel:
     def __init__(self, regression: Regression, bayes: bool, n_rows: int) -> None:
         self.regression = node = regression
         self.n_linear = node.n_predictors * node.design.width
-        self.size = self.n_linear + node.n_extras * node.family.discrete
+        self.size = self.n_linear + node.n_aux * node.family.discrete
         mean, precision = np.zeros(self.size), np.full(self.size, _FLAT)
         slots = np.full((node.n_random, node.n_random), -1)
         np.fill_diagonal(slots, node.design.term_of[: node.n_random])
@@ -91,18 +91,18 @@ class LocalModel:
             slots,
             node.design.offsets[node.design.term_of[: node.n_random]],
             shapes,
-            _encode(node.extra_prior) if node.n_extras else np.zeros(6),
+            _encode(node.aux_prior) if node.n_aux else np.zeros(6),
             _encode(node.priors.group_sd),
         )
 
     def fit_gaussian(self, products: Array) -> Estimate | None:
-        """Fit to the (group, variant, column + 1, column + 1) cross-products of ``[X, y]``.
+        """Fit to the (group, stratum, column + 1, column + 1) cross-products of ``[X, y]``.
 
         Returns None under BIC if some residual sd has too few rows for a maximum.
         """
         node, counts = self.regression, products[:, :, 0, 0]
-        by_unit = counts.reshape(node.n_units, -1, node.n_variants).sum(axis=1)
-        needed = node.design.width / node.n_variants + 0.99
+        by_unit = counts.reshape(node.n_units, -1, node.n_strata).sum(axis=1)
+        needed = node.design.width / node.n_strata + 0.99
         if not self._scales.bayes and ((by_unit > 0) & (by_unit < needed)).any():
             return None
         products[:, :, -1, -1] += _LEAST_VARIANCE * counts
@@ -152,7 +152,7 @@ class LocalModel:
             )
             height = log_likelihood
             for i in range(self.n_linear, self.size * scales.bayes):
-                density, slope, curvature = log_positive(theta[0, i], scales.extra_prior)
+                density, slope, curvature = log_positive(theta[0, i], scales.aux_prior)
                 height += density
                 gradient[0, i] += slope
                 information[0, i, i] += curvature

@@ -12,14 +12,14 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.errors import LimitError
-from bayesbn.integration.cases import Cases
-from bayesbn.integration.joint import Joint
-from bayesbn.integration.marginal import Marginal
+from bayesbn.inference.cases import Cases
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.marginal import Marginal
+from bayesbn.inference.simulation import complete_rows
 from bayesbn.learning.climbing import Climber, legal_moves, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.problem import Problem
 from bayesbn.learning.scores import Graph, Scorer
-from bayesbn.posterior.sampling import complete_rows
 from bayesbn.progress import Report
 
 _MOST_ROUNDS, _STABLE_ROUNDS, _SETTLING_STEPS = 15, 3, 4

@@ -107,9 +107,9 @@ def integrate(
     Parameters
     ----------
     blocks
-        Shape (variant, coefficient + 1, coefficient + 1, group).
+        Shape (stratum, coefficient + 1, coefficient + 1, group).
     weights
-        What multiplies each variant's blocks: its residual precision.
+        What multiplies each stratum's blocks: its residual precision.
     prior
         The block of the shared coefficients' prior.
 
@@ -118,15 +118,15 @@ def integrate(
     value
         The log of the integral, without normalising constants of prior and residuals.
     squares
-        Each variant's expected ``r' S r``: minus twice the derivative in its weight.
+        Each stratum's expected ``r' S r``: minus twice the derivative in its weight.
     d_loading
         The derivative in the loading.
     coefficients
         The (coefficient, group) mode.
     """
-    n_variants, n, _, n_groups = blocks.shape
+    n_strata, n, _, n_groups = blocks.shape
     q, across = len(loading), loading.T.copy()
-    total = _left(weights.reshape(1, -1), blocks.reshape(n_variants, n * n, n_groups))
+    total = _left(weights.reshape(1, -1), blocks.reshape(n_strata, n * n, n_groups))
     total = total.reshape(n, n, n_groups)
     cross = _left(across, total)
     spread = _left(across, _flip(cross, q))
@@ -152,16 +152,16 @@ def integrate(
             moments[i, j] = r[i] * r[j] + (top[i, j] if bayes and max(i, j) < n - 1 else 0.0)
     gain_flipped = _flip(gain, n)
     r_u = _left(moments, gain_flipped)
-    pull, d_loading = _each(rest[:q], r_u, False), np.zeros((q, q))
+    derivative, d_loading = _each(rest[:q], r_u, False), np.zeros((q, q))
     for i in range(q):
         for j in range(q):
             for g in range(n_groups):
-                d_loading[i, j] += pull[i, j, g] - gain[j, i, g]
+                d_loading[i, j] += derivative[i, j, g] - gain[j, i, g]
 
     effect_r = _left(loading, _flip(r_u, q))
     effect_effect = _left(loading, _flip(_left(loading, _each(gain, r_u, False) + spread), q))
-    squares = np.zeros(n_variants)
-    for v in range(n_variants):
+    squares = np.zeros(n_strata)
+    for v in range(n_strata):
         entry = 0.0
         for i in range(n):
             for j in range(n):

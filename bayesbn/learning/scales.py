@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.compiler import correlation
 from bayesbn.jit import kernel
 from bayesbn.learning.quadratic import integrate
+from bayesbn.terms import correlation
 
 LOG_2PI = log(2 * pi)
 _GAIN_LEFT, _MOST_STEPS, _LONGEST_STEP, _NUDGE = 1e-6, 500, 1.5, 1e-4
@@ -35,7 +35,7 @@ class Scales(NamedTuple):
     first, shapes
         If there are partial correlations: each column's term's first column, and their priors.
     extra_prior, group_prior
-        As `bayesbn.compiler.positive.encode` gives them, and then the log normaliser.
+        As `bayesbn.engine.positive.encode` gives them, and then the log normaliser.
     """
 
     bayes: bool
@@ -44,7 +44,7 @@ class Scales(NamedTuple):
     slots: Array
     first: Array
     shapes: Array
-    extra_prior: Array
+    aux_prior: Array
     group_prior: Array
 
 
@@ -86,16 +86,16 @@ def _evaluate(x: Array, blocks: Array, counts: Array, s: Scales) -> tuple[float,
         gradient[v] = weights[v] * squares[v] - counts[v]
     for i in range(q):
         for j in range(i + 1):
-            pull = 0.0
+            derivative = 0.0
             for p in range(k):
-                pull += d_loading[i * k + p, j * k + p]
+                derivative += d_loading[i * k + p, j * k + p]
             if s.bayes:
-                d_factor[i * q + j] = pull * exp(x[n_sds + s.slots[i, i]])
+                d_factor[i * q + j] = derivative * exp(x[n_sds + s.slots[i, i]])
                 gradient[n_sds + s.slots[i, i]] += d_factor[i * q + j] * factor[i, j]
             elif s.slots[i, j] >= 0:
-                gradient[n_sds + s.slots[i, j]] += pull
+                gradient[n_sds + s.slots[i, j]] += derivative
     for i in range(first_pair * s.bayes):
-        density, slope, _ = log_positive(x[i], s.extra_prior if i < n_sds else s.group_prior)
+        density, slope, _ = log_positive(x[i], s.aux_prior if i < n_sds else s.group_prior)
         value += density
         gradient[i] += slope
     if len(partial):
@@ -119,9 +119,9 @@ def _start(blocks: Array, counts: Array, s: Scales) -> tuple[Array, Array]:
         squares = integrate(blocks, np.ones(n_sds), np.zeros((0, 0)), s.prior, False)[1]
         usual = sqrt((abs(squares.sum()) + 1e-12) / (counts.sum() + 1e-12))
         for v in range(n_sds):
-            # A variant that fits its few rows exactly must not start at zero.
-            extra = 1.0 if s.bayes or not counts[v] else 0.0
-            x[v] = 0.5 * log((abs(squares[v]) + extra * usual**2) / (counts[v] + extra))
+            # A stratum that fits its few rows exactly must not start at zero.
+            aux = 1.0 if s.bayes or not counts[v] else 0.0
+            x[v] = 0.5 * log((abs(squares[v]) + aux * usual**2) / (counts[v] + aux))
             inverse[v, v] = 0.5 / (counts[v] + 1)
         usual *= 0.5
     for i in range(q):
@@ -159,7 +159,7 @@ def fit_scales(blocks: Array, counts: Array, s: Scales) -> tuple[float, Array, A
         The maximised log-likelihood or, but for the normalisers of the priors of coefficients
         and correlations, the log marginal likelihood.
     sds
-        Each variant's residual standard deviation.
+        Each stratum's residual standard deviation.
     coefficients
         Shape (coefficient, group).
     """

@@ -9,15 +9,15 @@ import numpy as np
 from scipy.special import xlogy
 
 from bayesbn.arrays import Array, distinct
-from bayesbn.data.design import Design
-from bayesbn.data.regression import Regression
 from bayesbn.data.schema import Schema
 from bayesbn.errors import LimitError
-from bayesbn.integration.cases import Structure
-from bayesbn.integration.joint import Joint, Regressed
+from bayesbn.inference.cases import Structure
+from bayesbn.inference.joint import Joint, Regressed
 from bayesbn.learning.blocks import cross_products
 from bayesbn.learning.local import Estimate, LocalModel
+from bayesbn.model.regression import Regression
 from bayesbn.spec.network import Network
+from bayesbn.terms.design import Design
 
 # Each node's parents, ascending.
 type Graph = tuple[tuple[int, ...], ...]
@@ -83,7 +83,7 @@ class Models:
             node = Regression(Schema(network, variables, self.schema.groups), len(names) - 1)
         except LimitError:
             return None
-        entries = node.n_groups * node.n_variants * node.n_free**2
+        entries = node.n_groups * node.n_strata * node.n_free**2
         if node.n_free > MOST_PARAMETERS or entries > _MOST_ENTRIES:
             return None
         return LocalModel(node, bayes, self.n_rows)
@@ -160,9 +160,7 @@ class Scorer:
             fit = self._fit(node, parents, poolings[node], True)
             assert fit is not None
             conditionals.append(
-                Regressed(
-                    Regression(schema, node), fit.coefficients[..., None], fit.extras[..., None]
-                )
+                Regressed(Regression(schema, node), fit.coefficients[..., None], fit.aux[..., None])
             )
             total += fit.log_likelihood
         return schema, Joint(Structure.of(schema), tuple(conditionals), 1), total
@@ -208,9 +206,9 @@ class Scorer:
             products = self._all_products[:, None, picked[:, None], picked]
             return products.sum(axis=0, keepdims=True) if regression.n_groups == 1 else products
         rows = np.column_stack([self._design(design, parents, slice(None)), self._values[:, node]])
-        variant = regression.variant(self._codes[[parents[p] for p in design.discrete]].T)
-        block = self._group * (regression.n_groups > 1) * regression.n_variants + variant
-        products = cross_products(rows, block, regression.n_groups * regression.n_variants)
+        stratum = regression.stratum(self._codes[[parents[p] for p in design.discrete]].T)
+        block = self._group * (regression.n_groups > 1) * regression.n_strata + stratum
+        products = cross_products(rows, block, regression.n_groups * regression.n_strata)
         return self._weight * products.reshape(regression.n_groups, -1, *products.shape[1:])
 
     @cached_property

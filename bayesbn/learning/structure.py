@@ -20,8 +20,9 @@ from bayesbn.learning.missing import Imputer, prune, structural_em
 from bayesbn.learning.problem import Kinds, Problem, read_problem
 from bayesbn.learning.scores import Graph, Scorer
 from bayesbn.parallel import one_blas_thread
-from bayesbn.posterior.model import Model, Seed, make_rng
+from bayesbn.posterior.model import Model
 from bayesbn.progress import progress_bar
+from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.missing import MissingLike
 from bayesbn.spec.network import Network
 from bayesbn.spec.priors import Priors

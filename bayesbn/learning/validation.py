@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from bayesbn.arrays import Array
+from bayesbn.comparison.held_out import score_held_out
 from bayesbn.comparison.refits import assign_folds
-from bayesbn.compiler.preparation import count_iterations
-from bayesbn.data.regression import regressions
 from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
+from bayesbn.engine.preparation import count_iterations
 from bayesbn.errors import ConvergenceWarning, DataWarning, ModelError
+from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.refitting import failures
+from bayesbn.fitting.sampling import fit_rows
+from bayesbn.inference.rows import log_predictive
 from bayesbn.learning.climbing import Climber
 from bayesbn.learning.problem import Problem, read_problem
 from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU, check_effort, search
+from bayesbn.model.regression import regressions
 from bayesbn.parallel import one_blas_thread, run_all
-from bayesbn.posterior import elpd
-from bayesbn.posterior.fitting import fit_rows
-from bayesbn.posterior.held_out import score_held_out
-from bayesbn.posterior.model import Seed, make_rng
-from bayesbn.posterior.refitting import failures
-from bayesbn.posterior.rows import log_predictive
+from bayesbn.seeds import Seed, make_rng
 
 
 def cross_validate_structure(

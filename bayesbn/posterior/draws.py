@@ -9,29 +9,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesbn.compiler.layout import Parameters
-from bayesbn.data.regression import Regression
 from bayesbn.errors import require_count
-from bayesbn.integration.cases import Structure
-from bayesbn.integration.joint import Joint, Regressed
-from bayesbn.posterior.inference import Scope
-from bayesbn.posterior.labelled import from_dataset
+from bayesbn.inference.joint import Regressed, joint_of
+from bayesbn.inference.new_group import Population
+from bayesbn.inference.question import Scope
+from bayesbn.model.labelled import from_dataset
+from bayesbn.model.regression import Regression
 from bayesbn.posterior.model import Model
-from bayesbn.posterior.new_group import Population
 from bayesbn.posterior.summary import CI_PROB, summarise
 
 _COEFFICIENTS = ("coefficient", "cutpoint", "sigma", "interaction_sd")
 _GROUP_SCALES = ("group_sd", "correlation")
 _MOST_IN_PLACE = 30
-
-
-def joint_of(nodes: Sequence[Regression], parameters: Sequence[Parameters]) -> Joint:
-    """Give the joint distribution under draws of each node's parameters."""
-    conditionals = tuple(
-        Regressed(node, draws.coefficients, draws.extras)
-        for node, draws in zip(nodes, parameters, strict=True)
-    )
-    return Joint(Structure.of(nodes[0].schema), conditionals, parameters[0].coefficients.shape[-1])
 
 
 class Draws(Model):
@@ -175,7 +164,7 @@ class Draws(Model):
             drawn = effects.coefficients(rng.standard_normal((count, *effects.z.shape)))
             own = self.parameters[node]
             coefficients = np.concatenate([own.coefficients, drawn[..., population.kept]])
-            conditionals[node] = Regressed(effects.regression, coefficients, own.extras)
+            conditionals[node] = Regressed(effects.regression, coefficients, own.aux)
         sizes = np.append(self.schema.group_sizes, [self.schema.withheld[1] / count] * count)
         return Scope(replace(self.joint, conditionals=tuple(conditionals)), sizes / sizes.sum())
 

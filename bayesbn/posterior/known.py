@@ -9,14 +9,14 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.data.encode import declared_schema
-from bayesbn.data.regression import Regression
 from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing, suggestion
 from bayesbn.families.base import Family
-from bayesbn.integration.cases import Structure
-from bayesbn.integration.joint import Conditional, Joint, Regressed, Tabled
+from bayesbn.inference.cases import Structure
+from bayesbn.inference.joint import Conditional, Joint, Regressed, Tabled
+from bayesbn.model.labelled import from_shown, parts
+from bayesbn.model.regression import Regression
 from bayesbn.posterior.by_states import by_states, finite_numbers
-from bayesbn.posterior.labelled import from_shown, parts
 from bayesbn.posterior.model import Model
 from bayesbn.spec.network import Network
 
@@ -113,12 +113,12 @@ class _ByGroup:
         return self.members[0].monomials
 
     def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
-        slopes, extras = zip(*(member.at(group, codes) for member in self.members), strict=True)
-        shape = (len(extras[0]), *slopes[0].shape[-2:])
+        slopes, aux = zip(*(member.at(group, codes) for member in self.members), strict=True)
+        shape = (len(aux[0]), *slopes[0].shape[-2:])
         rows = np.arange(len(codes))
         return (
             np.stack(slopes, axis=-3)[..., group, rows, :],
-            np.stack([np.broadcast_to(extra, shape) for extra in extras], axis=-3)[:, group, rows],
+            np.stack([np.broadcast_to(aux, shape) for aux in aux], axis=-3)[:, group, rows],
         )
 
     def take(self, draws: Array | slice) -> "_ByGroup":
@@ -171,17 +171,17 @@ def _regressed(node: Regression, given: Mapping[str, Any]) -> Regressed:
         if kind == "coefficient":
             shown[kind] = _coefficients(node, layout[kind].axes["term"] or (), given.get(key, {}))
             continue
-        values, (_, n_variants, n) = given.get(key), layout[kind].shape
-        values = [values] * n_variants if np.isscalar(values) else values
-        if n_variants > 1:
+        values, (_, n_strata, n) = given.get(key), layout[kind].shape
+        values = [values] * n_strata if np.isscalar(values) else values
+        if n_strata > 1:
             axes = [node.schema.variables[parent] for parent in node.design.discrete]
             values = by_states(node.name, key, values, axes).ravel()
-        numbers = finite_numbers(node.name, key, values, [n_variants * n])
-        shown[kind] = numbers.reshape(1, n_variants, n, 1)
+        numbers = finite_numbers(node.name, key, values, [n_strata * n])
+        shown[kind] = numbers.reshape(1, n_strata, n, 1)
     draws = from_shown(node, shown, 1)
-    if (draws.extras <= 0).any():
+    if (draws.aux <= 0).any():
         raise ModelError(f"Node {node.name!r} needs ascending cutpoints, or a positive sigma.")
-    return Regressed(node, draws.coefficients, draws.extras)
+    return Regressed(node, draws.coefficients, draws.aux)
 
 
 def _coefficients(node: Regression, labels: Sequence[Any], given: Any) -> Array:

@@ -16,10 +16,12 @@ from bayesbn.data.schema import Schema, Table
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, listing, require_count
 from bayesbn.files import PathLike
-from bayesbn.integration.joint import Joint
-from bayesbn.posterior import rows as row_likelihood
+from bayesbn.inference import rows as row_likelihood
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.question import Question, Scope
+from bayesbn.inference.simulation import complete_rows, fill_forwards
+from bayesbn.io.networks.writing import write_bif, write_xmlbif
 from bayesbn.posterior.answer import Answer, with_index
-from bayesbn.posterior.bif_writer import write_bif, write_xmlbif
 from bayesbn.posterior.evidence import (
     Settings,
     missing_rates,
@@ -28,13 +30,10 @@ from bayesbn.posterior.evidence import (
     state_index,
 )
 from bayesbn.posterior.imputation import fill_column
-from bayesbn.posterior.inference import Question, Scope
 from bayesbn.posterior.interventions import check_intervention
-from bayesbn.posterior.sampling import complete_rows, fill_forwards
 from bayesbn.posterior.summary import CI_PROB, describe_draws
+from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.network import Network
-
-type Seed = int | np.random.Generator | None
 
 
 class _Group(enum.Enum):
@@ -46,13 +45,6 @@ class _Group(enum.Enum):
 
 NEW_GROUP = _Group.NEW
 """Stands for a data set that was not fitted, with effects drawn from the population."""
-
-
-def make_rng(seed: Seed) -> np.random.Generator:
-    """Start a random generator from a user's seed."""
-    if not isinstance(seed, np.random.Generator | None):
-        require_count("random_seed", seed, least=0)
-    return np.random.default_rng(seed)
 
 
 class Model:

@@ -7,17 +7,17 @@ import numpy as np
 import xarray as xr
 
 from bayesbn import limits
-from bayesbn.compiler import correlation
-from bayesbn.compiler.layout import Parameters
 from bayesbn.data.encode import declared_schema, learn
-from bayesbn.data.regression import Regression, regressions
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, require_count
+from bayesbn.inference.new_group import effects_of
+from bayesbn.model.labelled import to_dataset
+from bayesbn.model.parameters import Parameters
+from bayesbn.model.regression import Regression, regressions
 from bayesbn.posterior.draws import Draws
-from bayesbn.posterior.labelled import to_dataset
-from bayesbn.posterior.model import Seed, make_rng
-from bayesbn.posterior.new_group import effects_of
+from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.network import Network
+from bayesbn.terms import correlation
 
 
 class PriorDraws(Draws):
@@ -78,8 +78,8 @@ def _draw(node: Regression, n: int, rng: np.random.Generator) -> Parameters:
     draws = Parameters(*(np.zeros((*shape, n)) for shape in Parameters.shapes(node)))
     draws.group_sd[:] = node.priors.group_sd.draw(rng, draws.group_sd.shape)
     draws.interaction_sd[:] = node.priors.interaction_sd.draw(rng, draws.interaction_sd.shape)
-    if node.n_extras:
-        draws.extras[:] = node.extra_prior.draw(rng, draws.extras.shape)
+    if node.n_aux:
+        draws.aux[:] = node.aux_prior.draw(rng, draws.aux.shape)
     mean, sd = node.coefficient_prior
     learned = np.concatenate([draws.interaction_sd, np.ones((node.n_units, 1, n))], axis=1)
     spread = (sd[:, None] * learned[:, node.order_of])[:, None]

@@ -8,11 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from bayesbn.arrays import Array
-from bayesbn.data.regression import Regression
+from bayesbn.engine.mixing import STATISTICS
 from bayesbn.errors import ModelError
-from bayesbn.posterior.coding import centred_parents
-from bayesbn.posterior.labelled import Part, parts
-from bayesbn.posterior.mixing import STATISTICS
+from bayesbn.model.coding import centred_parents
+from bayesbn.model.labelled import Part, parts
+from bayesbn.model.regression import Regression
 
 CI_PROB = 0.89
 

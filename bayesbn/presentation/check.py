@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import Array
-from bayesbn.compiler.cost import Cost
-from bayesbn.compiler.likelihood import Likelihood
-from bayesbn.compiler.preparation import check_size, count_iterations, prepare
-from bayesbn.data.regression import Regression
 from bayesbn.data.schema import Derivation
 from bayesbn.data.source import Data
 from bayesbn.display import html_table
+from bayesbn.engine.cost import Cost
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.preparation import check_size, count_iterations, prepare
+from bayesbn.model.regression import Regression
 from bayesbn.spec.network import Network
 
 _MOST_SHOWN = 30

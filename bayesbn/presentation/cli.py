@@ -141,7 +141,7 @@ def _compare(
     scoring: Mapping[str, Any],
 ) -> None:
     from bayesbn.comparison.preflight import check_comparison
-    from bayesbn.compiler.preparation import count_iterations
+    from bayesbn.engine.preparation import count_iterations
 
     length = {key: sampler[key] for key in ("draws", "chains", "tune") if key in sampler}
     check_comparison(networks, data, iterations=count_iterations(**length), **scoring)
@@ -241,7 +241,7 @@ def learn(
 
 
 def _open(path: Path) -> Any:
-    from bayesbn.posterior.interchange.formats import is_network_file
+    from bayesbn.io.networks.formats import is_network_file
 
     return bbn.read_network(path) if is_network_file(path) else bbn.load(path)
 

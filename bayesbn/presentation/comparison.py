@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from bayesbn.comparison.ranking import CRITERIA, Ranking
 from bayesbn.display import html_table
 from bayesbn.files import PathLike
-from bayesbn.posterior.fit import Fit
-from bayesbn.posterior.model import Seed
-from bayesbn.posterior.refitting import Refits
+from bayesbn.fitting.fit import Fit
+from bayesbn.fitting.refitting import Refits
+from bayesbn.seeds import Seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,15 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesbn.arrays import Array
+from bayesbn.criticism import rows
 from bayesbn.data.schema import Table, Variable
 from bayesbn.errors import ModelError, require_count
-from bayesbn.posterior import criticism_rows as rows
 from bayesbn.posterior.draws import Draws
-from bayesbn.posterior.model import Model, Seed, make_rng
+from bayesbn.posterior.model import Model
 from bayesbn.posterior.prior import PriorDraws, draw_prior
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation import figures
 from bayesbn.presentation.figures import BLUE, INK
+from bayesbn.seeds import Seed, make_rng
 
 _ROWS_WITHOUT_DATA, _COMPLETIONS, _CURVES, _MOST_PANELS = 500, 10, 30, 100
 _BAR = "#cbd2d9"

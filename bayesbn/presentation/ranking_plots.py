@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from bayesbn.comparison.ranking import CRITERIA, Ranking
 from bayesbn.errors import ModelError
-from bayesbn.posterior.elpd import good_k
+from bayesbn.fitting.loo.elpd import good_k
 from bayesbn.presentation import figures
 from bayesbn.presentation.figures import BLUE, GREY, INK, RED
 

@@ -16,15 +16,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesbn.comparison.ranking import CRITERIA, Ranking
+from bayesbn.criticism.checks import check_nodes
+from bayesbn.criticism.sensitivity import THRESHOLD, prior_sensitivity
 from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.errors import BayesBNError, ModelError
 from bayesbn.files import PathLike, check_writable, write_bytes
-from bayesbn.posterior.criticism import check_nodes
-from bayesbn.posterior.elpd import good_k
-from bayesbn.posterior.fit import Fit
-from bayesbn.posterior.sensitivity import THRESHOLD, prior_sensitivity
-from bayesbn.posterior.sharing import redact, refuse_identifiers, small_groups
-from bayesbn.posterior.verdict import LEAST_ESS, MOST_R_HAT
+from bayesbn.fitting.fit import Fit
+from bayesbn.fitting.loo.elpd import good_k
+from bayesbn.fitting.verdict import LEAST_ESS, MOST_R_HAT
+from bayesbn.io.sharing import redact, refuse_identifiers, small_groups
 from bayesbn.presentation.graph_plots import plot_graph
 from bayesbn.presentation.predictive_plots import plot_predictive
 from bayesbn.presentation.ranking_plots import plot_by_node, plot_pareto_k, plot_ranking

@@ -9,15 +9,15 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 from bayesbn.arrays import Array
-from bayesbn.data.regression import Regression
+from bayesbn.criticism import rows
 from bayesbn.errors import ModelError, suggestion
-from bayesbn.posterior import criticism_rows as rows
-from bayesbn.posterior.coding import term_units
+from bayesbn.model.coding import term_units
+from bayesbn.model.regression import Regression
 from bayesbn.posterior.draws import Draws
-from bayesbn.posterior.model import Seed, make_rng
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation import figures
 from bayesbn.presentation.figures import GREY, RED
+from bayesbn.seeds import Seed, make_rng
 
 _MOST_PANELS, _COMPLETIONS, _STEP = 24, 10, 1e-5
 
@@ -139,7 +139,7 @@ def _readable(node: Regression, coefficients: Array) -> Array:
 def _own_estimates(fit: Draws, node: Regression, rng: np.random.Generator) -> Array:
     """Give each group's (group, predictor, column, 1) coefficients from its own rows, or NaN."""
     draws = fit.parameters[node.node]
-    means, extras = draws.coefficients.mean(axis=-1), draws.extras.mean(axis=-1)
+    means, aux = draws.coefficients.mean(axis=-1), draws.aux.mean(axis=-1)
     result = np.full_like(means, np.nan)
     try:
         table = fit.rows
@@ -151,12 +151,12 @@ def _own_estimates(fit: Draws, node: Regression, rng: np.random.Generator) -> Ar
         part.values[:] = fit.schema.standardise(part.values)
         copies = _COMPLETIONS if np.isnan(part.values).any() else 1
         values = np.concatenate(rows.completed(fit, part, rows.spaced_draws(fit, copies), rng))
-        own_extras = rows.row_extras(node, extras, values, np.full(len(values), code))
-        result[code] = _mode(node, means[code], own_extras, values, 1 / copies)
+        own_aux = rows.row_aux(node, aux, values, np.full(len(values), code))
+        result[code] = _mode(node, means[code], own_aux, values, 1 / copies)
     return result[..., None]
 
 
-def _mode(node: Regression, start: Array, extras: Array, values: Array, weight: float) -> Array:
+def _mode(node: Regression, start: Array, aux: Array, values: Array, weight: float) -> Array:
     """Maximise the posterior of (predictor, column) coefficients over the random columns."""
     design, value, n = rows.design_matrix(node, values), values[:, node.node], node.n_random
     offset, free = start[:, n:] @ design[:, n:].T, design[:, :n]
@@ -165,7 +165,7 @@ def _mode(node: Regression, start: Array, extras: Array, values: Array, weight: 
     steps = _STEP * np.eye(node.n_predictors)[:, :, None]
 
     def log_prob(eta: Array) -> Array:
-        return weight * node.family.log_prob(eta, extras, value)[state]
+        return weight * node.family.log_prob(eta, aux, value)[state]
 
     def cost(flat: Array) -> tuple[float, Array]:
         coefficients = flat.reshape(mean.shape)

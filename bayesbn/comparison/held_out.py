@@ -1,0 +1,156 @@
+"""The log predictive density of rows that a fit has not seen, with its Monte Carlo error.
+
+Averaging a whole row's probability over the draws fails as nodes are added, since few draws suit
+all of them at once. So each part of a row that no missing value ties to the rest is averaged on
+its own. That is exact where the fitted rows leave the parts' posteriors independent, and each pair
+that their gaps link gets a correction.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from bayesbn.arrays import Array, chunks, log_mean, members_of
+from bayesbn.data.schema import Table
+from bayesbn.fitting.fit import Fit
+from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.loo.matching import LEAST_SHARE, Matched, Matcher
+from bayesbn.inference.cases import Cases, cases_of
+from bayesbn.inference.joint import joint_of
+from bayesbn.inference.new_group import Population
+from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack, target_factors, without
+from bayesbn.model.parameters import Parameters
+
+MOST_MATCHES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Rows' scores, the Monte Carlo error of their sum, and the rows that stayed out of reach."""
+
+    scores: Array
+    error: float
+    unreached: Array
+
+
+def score_held_out(fit: Fit, table: Table, target: int | None = None) -> HeldOut:
+    """Score rows, or a target given the rest of each.
+
+    A row whose group has no fitted rows is scored as the first row of a new group.
+    """
+    table, which = distinct_rows(table)
+    counts, scorer = np.bincount(which), _Scorer(fit)
+    cases = cases_of(fit.schema, table)
+    sides = [(1, cases)]
+    if target is not None:
+        tied = target_factors(fit.schema, table, target) & ~np.isnan(table.values[:, [target]])
+        both = (1, cases), (-1, cases_of(fit.schema, without(table, target)))
+        sides = [(sign, replace(own, active=own.active & tied)) for sign, own in both]
+    seen = np.isin(table.group, fit.rows.group[fit.counted()])
+    scores, unreached = np.zeros(len(table)), np.zeros(len(table), bool)
+    for sign, own in sides:
+        for members in members_of(seen):
+            for some in chunks(len(members), 4 * CHUNK / fit.joint.n_draws / len(fit.regressions)):
+                rows = members[some]
+                found, lost = scorer.score(own.take(rows), sign * counts[rows], not seen[rows[0]])
+                scores[rows] += sign * found
+                unreached[rows] |= lost
+    return HeldOut(scores[which], scorer.error, unreached[which])
+
+
+def _mean_error(values: Array) -> float:
+    """Give the Monte Carlo error of the mean of (chain, draw) values."""
+    from arviz_stats.base import array_stats
+
+    if np.ptp(values) < 1e-12 or values.shape[1] < 4:
+        return float(values.std() / np.sqrt(values.size))
+    return float(array_stats.mcse(values, chain_axis=0, draw_axis=1, method="mean"))
+
+
+class _Scorer:
+    """Scores cases, and adds up how much each draw sways their weighted sum."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit, self._links = fit, cases_of(fit.schema, fit.rows).links().astype(np.float32)
+        self._matches_left = MOST_MATCHES
+        self._sways: dict[Matched | None, Array] = {None: np.zeros(fit.joint.n_draws)}
+
+    @property
+    def error(self) -> float:
+        chains = self._fit.settings["chains"]
+        errors = [
+            _mean_error(s.reshape(1 if key else chains, -1)) for key, s in self._sways.items()
+        ]
+        return float(np.linalg.norm(errors))
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self._fit.regressions, self._fit.parameters, self._fit.rows)
+
+    def score(self, cases: Cases, weights: Array, new: bool) -> tuple[Array, Array]:
+        parts, owner = cases.parts()
+        scores = np.zeros(len(cases))
+        if not len(parts):
+            return scores, scores > 0
+        log_prob = self._log_prob(parts, new, self._fit.parameters)
+        means, poor = log_mean(log_prob), ~(elpd.effective_share(log_prob) >= LEAST_SHARE)
+        ratios = np.exp(log_prob - means[:, None])
+        self._sways[None] += weights[owner[~poor]] @ ratios[~poor]
+        for members in members_of(owner) if np.triu(self._links, 1).any() else ():
+            row, members = owner[members[0]], members[~poor[members]]
+            scores[row] = self._dependence(parts.active[members], ratios[members], weights[row])
+        self._reach(parts, new, weights[owner], means, poor, np.ptp(log_prob, axis=1))
+        self._sways[None] += weights[owner[poor]] @ ratios[poor]
+        scores += np.bincount(owner, means, len(cases))
+        return scores, np.bincount(owner, poor, len(cases)) > 0
+
+    def _log_prob(self, cases: Cases, new: bool, draws: Sequence[Parameters]) -> Array:
+        fit = self._fit
+        joint = joint_of(fit.regressions, draws)
+        if new:
+            population = Population.of(joint, fit.regressions, draws, fit.settings["seed"])
+            joint, cases = population.integrated(cases)
+        return stack(log_cases(fit.schema, joint, cases))
+
+    def _dependence(self, active: Array, ratios: Array, weight: float) -> float:
+        """Give the log of how much linked pairs of one row's parts rise and fall together."""
+        first, second = np.nonzero(np.triu(active @ self._links @ active.T, 1))
+        together = ratios[first] * ratios[second]
+        means = together.mean(axis=1)
+        sway = together / means[:, None] - ratios[first] - ratios[second]
+        self._sways[None] += weight * sway.sum(axis=0)
+        return float(np.log(means).sum())
+
+    def _reach(
+        self, parts: Cases, new: bool, weights: Array, means: Array, poor: Array, depth: Array
+    ) -> None:
+        """Mend ``poor`` means in place, by draws that are moved towards the worst of them."""
+        tried, ready = ~poor, [key for key in self._sways if key]
+        while poor.any():
+            if not ready:
+                if not self._matches_left or tried[poor].all():
+                    return
+                worst = np.argmax(np.where(poor & ~tried, depth, -np.inf))
+                one, tried[worst] = parts.take(np.array([worst])), True
+                self._matches_left -= 1
+                matched = self._matcher.match(
+                    partial(self._log_one, one, new),
+                    np.flatnonzero(one.active[0]).tolist(),
+                    one.group[0],
+                )
+                if matched is None:
+                    continue
+                self._sways[matched], ready = np.zeros(len(matched.log_weights)), [matched]
+            # Rows that are far out for the same reason, such as their group, share those draws.
+            matched, rows = ready.pop(), np.flatnonzero(poor)
+            terms = self._log_prob(parts.take(rows), new, matched.draws) + matched.log_weights
+            good = elpd.effective_share(terms) >= LEAST_SHARE
+            means[rows] = np.maximum(means[rows], log_mean(terms))
+            rows, terms = rows[good], terms[good]
+            means[rows], poor[rows] = log_mean(terms), False
+            self._sways[matched] += weights[rows] @ np.exp(terms - means[rows, None])
+
+    def _log_one(self, case: Cases, new: bool, draws: Sequence[Parameters]) -> Array:
+        return self._log_prob(case, new, draws)[0]

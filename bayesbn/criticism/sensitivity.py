@@ -1,0 +1,104 @@
+"""How much the posterior owes to the priors, by power scaling (Kallioinen and others, 2024)."""
+
+from collections.abc import Sequence
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from bayesbn.arrays import Array
+from bayesbn.criticism.rows import require_draws
+from bayesbn.errors import ModelError
+from bayesbn.inference.rows import distinct_rows, log_likelihood_chunks
+from bayesbn.model.labelled import parts
+from bayesbn.model.prior import log_prior
+from bayesbn.parallel import one_blas_thread
+from bayesbn.posterior.draws import Draws
+
+THRESHOLD = 0.05
+CONFLICT, STRONG_PRIOR = "possible prior-data conflict", "strong prior, weak likelihood"
+_POWERS, _LEAST_DRAWS = (0.99, 1.01), 100
+
+
+def total_log_likelihood(fit: Draws) -> Array:
+    """Give the log-likelihood of all the fitted rows for each draw."""
+    table, which = distinct_rows(fit.rows)
+    counts, total = np.bincount(which), np.zeros(fit.joint.n_draws)
+    for rows, log_prob in log_likelihood_chunks(fit.schema, fit.joint, table):
+        total += counts[rows] @ log_prob
+    return total
+
+
+def prior_sensitivity(
+    fit: Draws, nodes: str | Sequence[str] | None = None, *, threshold: float = THRESHOLD
+) -> pd.DataFrame:
+    """Measure how far each parameter's posterior moves as the prior or the likelihood is scaled.
+
+    A node's parameters are tested against that node's own top-level priors. The distribution of
+    group effects is part of the model, and is not scaled.
+
+    Parameters
+    ----------
+    fit
+        A fit that has its rows.
+    nodes
+        The nodes to show. By default, all.
+    threshold
+        The sensitivity from which a parameter is flagged.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed like ``fit.summary()``, with ArviZ's ``prior`` and ``likelihood`` sensitivities.
+        A row is ``flagged`` if the first reaches the threshold. Its ``diagnosis`` is then a
+        possible conflict if the second does too, and otherwise a strong prior.
+    """
+    require_draws(fit, "Prior sensitivity")
+    if not (isinstance(threshold, Real) and threshold > 0):
+        raise ModelError(f"threshold must be a positive number, not {threshold!r}.")
+    if fit.joint.n_draws < _LEAST_DRAWS:
+        raise ModelError(f"Prior sensitivity needs at least {_LEAST_DRAWS} draws.")
+    index, posterior = fit.summary(nodes).index, fit._labelled_draws
+    results = [np.zeros((0, 2))]
+    with one_blas_thread():
+        likelihood = _weights(total_log_likelihood(fit))
+        for name in index.unique("node"):
+            node = fit.regressions[fit.schema.node(name)]
+            shown = [part.name for kind, part in parts(node).items() if kind != "group_effect"]
+            draws = np.hstack(
+                [posterior[v].to_numpy().reshape(fit.joint.n_draws, -1) for v in shown]
+            )
+            prior = _weights(log_prior(node, fit.parameters[node.node]))
+            results.append(np.array([[_sense(x, prior), _sense(x, likelihood)] for x in draws.T]))
+    table = pd.DataFrame(np.concatenate(results), index, ["prior", "likelihood"])
+    table["flagged"] = table["prior"] >= threshold
+    diagnosis = np.where(table["likelihood"] >= threshold, CONFLICT, STRONG_PRIOR)
+    table["diagnosis"] = np.where(table["flagged"], diagnosis, "")
+    return table
+
+
+def _weights(log_density: Array) -> list[Array]:
+    """Give the draws' smoothed weights under a slightly lower and a slightly higher power."""
+    from arviz_stats.base import array_stats
+
+    weights = []
+    for power in _POWERS:
+        try:
+            with np.errstate(all="ignore"):
+                log_weights = array_stats.power_scale_lw(log_density - log_density.mean(), power)
+        except ValueError:
+            log_weights = np.full(len(log_density), np.nan)
+        # A stuck chain leaves a tail of ties that cannot be smoothed; so near 1, it need not be.
+        if not np.isfinite(log_weights).all():
+            log_weights = (power - 1) * log_density
+        weights.append(np.exp(log_weights - log_weights.max()))
+    return weights
+
+
+def _sense(draws: Array, weights: list[Array]) -> float:
+    from arviz_stats.base import array_stats
+
+    if not np.ptp(draws):
+        return np.nan
+    lower, upper = (w[None] for w in weights)
+    return float(array_stats.power_scale_sense(draws[None], lower, upper, *_POWERS))

@@ -1,0 +1,1 @@
+"""A program's log-density and gradient, compiled, and NUTS on it."""

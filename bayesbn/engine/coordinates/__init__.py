@@ -1,0 +1,1 @@
+"""Changes of variables for NUTS. A poor one costs speed, never correctness."""

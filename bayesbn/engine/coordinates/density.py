@@ -1,0 +1,273 @@
+"""The posterior density in coordinates that make it close to standard normal."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.engine import positive
+from bayesbn.engine.coordinates import density_kernel
+from bayesbn.engine.coordinates.block import Block, blocks
+from bayesbn.engine.coordinates.curvature import Quadratic
+from bayesbn.engine.coordinates.hierarchy_kernel import HIERARCHY
+from bayesbn.engine.coordinates.warp import Warp, Warps
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.pools import Pools
+from bayesbn.model.parameters import Parameters
+from bayesbn.spec.priors import Prior
+
+
+class Density:
+    """A change of variables, built from quadratics for the likelihood, and the density in it.
+
+    Parameters
+    ----------
+    likelihood
+        The data.
+    quadratics
+        Each node's quadratic.
+    unknown
+        The centres and the scales of the unknown continuous values.
+    warps
+        What replaces the quadratics of sparse tables.
+
+    Attributes
+    ----------
+    size
+        The number of coordinates.
+    start
+        The coordinates of the quadratics' centre.
+    is_scale, is_correlation, is_unknown
+        Which coordinates are learned scales or correlations, just the latter, and unknown values.
+    log_volume
+        The constant part of the log-Jacobian, which the density leaves out. With it, densities
+        in different coordinates have the same integral. It does not cover warps.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        quadratics: Sequence[Quadratic],
+        unknown: tuple[Array, Array],
+        warps: Warps,
+    ) -> None:
+        self.likelihood, self.layout = likelihood, likelihood.layout
+        self._pools = pools = Pools(density_kernel.ROOT)
+        self._scales: dict[int, float] = {}
+        self._correlations: list[int] = []
+        self._blocks: list[Block] = []
+        self._unknown, self.log_volume = unknown, float(np.log(unknown[1]).sum())
+        self.size, statics, hierarchies = 0, [], []
+        for block in blocks(self.layout.nodes, quadratics, likelihood.cases):
+            self._blocks.append(block)
+            statics.append(self._static(block, warps.get((block.node.node, block.unit))))
+            if block.n_leading:
+                hierarchies.append(self._hierarchy(block, statics[-1]["shift"]))
+        anchors = [self._anchor(*anchor) for anchor in self._anchors()]
+        self.is_unknown = np.arange(self.size + self.layout.n_unknown) >= self.size
+        self.size += self.layout.n_unknown
+        self.start, self.is_scale = np.zeros(self.size), np.zeros(self.size, bool)
+        self.start[list(self._scales)] = list(self._scales.values())
+        self.is_scale[list(self._scales)] = True
+        self.is_correlation = np.isin(np.arange(self.size), self._correlations)
+        self.ints, self.floats = pools.finish(
+            statics=pools.records(density_kernel.STATIC, statics),
+            hierarchies=pools.records(HIERARCHY, hierarchies),
+            anchors=pools.records(density_kernel.ANCHOR, anchors),
+            unknown_centre=pools.floats(unknown[0]),
+            unknown_scale=pools.floats(unknown[1]),
+            n_statics=len(statics),
+            n_hierarchies=len(hierarchies),
+            n_anchors=len(anchors),
+            n_unknown=self.layout.n_unknown,
+            n_theta=self.layout.size,
+            n_work=pools.n_work,
+        )
+        self.n_work = 2 * self.layout.size + 2 * pools.n_work + likelihood.n_work
+        self._work = np.zeros(self.n_work)
+        del self._pools
+
+    def function(self) -> Callable[[Array], tuple[float, Array]]:
+        """Give the log-density with its gradient, as a function with scratch space of its own."""
+        data = self.likelihood
+        arguments = self.ints, self.floats, np.zeros(self.n_work), data.ints, data.floats
+
+        def evaluate(x: Array) -> tuple[float, Array]:
+            grad = np.empty(len(x))
+            return density_kernel.log_density(x, grad, *arguments), grad
+
+        return evaluate
+
+    def parameters(self, x: Array) -> Array:
+        """Give the packed parameters at some coordinates, with anchored values as residuals."""
+        theta, unused = np.empty(self.layout.size), np.empty(self.size)
+        density_kernel.unwhiten(x, self.ints, self.floats, theta, self._work, unused)
+        return theta
+
+    def values(self, x: Array) -> Array:
+        """Give the packed parameters at some coordinates, as the likelihood takes them."""
+        theta = self.parameters(x)
+        if self.layout.n_unknown:
+            self.likelihood_gradient(theta, in_place=True)
+        return theta
+
+    def plain_coordinates(self, theta: Array) -> Array:
+        """Invert `values` for a density with flat quadratics. Correlations are set to zero."""
+        parts, parameters = [], self.layout.unpack(theta)
+        for block in self._blocks:
+            node, unit, p = block.node, block.unit, block.n_leading
+            own, (mean, sd) = parameters[node.node], node.coefficient_prior
+            top = own.shared[0] if node.n_random else own.coefficients[unit]
+            raw = np.append(top, _raw(own.aux[unit], node.aux_prior) if node.n_aux else ())
+            parts.append((raw - block.centre)[block.static] / block.static_root())
+            if p:
+                learned = np.append(own.interaction_sd[unit], 1.0)[node.order_of]
+                effects = (own.coefficients - top)[:, :, : node.n_random]
+                effects /= own.group_sd[node.design.term_of[: node.n_random]]
+                parts += [
+                    _raw_scales(block, own),
+                    ((top - mean) / (sd * learned))[:, :p].ravel(),
+                    np.moveaxis(effects, 0, -1).ravel(),
+                ]
+        residuals = theta.copy()
+        for at, sigma, coefficients, row in self._anchors():
+            residuals[at] = (theta[at] - row @ theta[coefficients]) / theta[sigma]
+        centre, scale = self._unknown
+        return np.concatenate([*parts, (residuals[self.layout.first_unknown :] - centre) / scale])
+
+    def likelihood_gradient(self, theta: Array, in_place: bool = False) -> Array:
+        """Give the likelihood's gradient in the vector that `parameters` returns.
+
+        With ``in_place``, the vector's residuals are left turned into values.
+        """
+        theta = theta if in_place else theta.copy()
+        grad, data = np.empty(len(theta)), self.likelihood
+        density_kernel.anchored_likelihood(
+            theta, self.ints, self.floats, self._work, grad, data.ints, data.floats
+        )
+        return grad
+
+    def _static(self, block: Block, warp: Warp | None) -> dict[str, Any]:
+        node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
+        positions = np.append(at.coefficients[block.unit], at.aux[block.unit])[block.static]
+        n_coefficients = len(positions) - at.aux[0].size
+        root = warp.root if warp else block.static_root()
+        self.size += len(positions)
+        self.log_volume += float(np.log(np.abs(np.diag(root) if root.ndim == 2 else root)).sum())
+        return {
+            "x": self.size - len(positions),
+            "n": len(positions),
+            "n_coefficients": n_coefficients,
+            "at": pools.ints(positions),
+            "copies": node.n_groups + 1 if node.n_random else 1,
+            "stride": at.coefficients[0].size,
+            "centre": pools.floats(warp.centre if warp else block.centre[block.static]),
+            "root": pools.floats(root),
+            "dense": root.ndim == 2,
+            "mean": pools.floats(block.prior_mean[block.static]),
+            "precision": pools.floats(block.prior_sd[block.static] ** -2),
+            "prior": pools.floats(positive.encode(node.aux_prior) if node.n_aux else ()),
+            "shift": pools.work(len(positions)),
+            "slopes": pools.work(len(positions)),
+            "warped": warp is not None,
+            "basis": pools.floats(warp.basis if warp else ()),
+            "skew": pools.floats(warp.skew if warp else ()),
+            "spare": pools.work(len(positions) if warp else 0),
+        }
+
+    def _hierarchy(self, block: Block, shift: int) -> dict[str, Any]:
+        node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
+        k, p, r, g = node.n_predictors, block.n_leading, node.n_random, block.n_groups
+        priors = [
+            positive.encode(node.priors.group_sd),
+            positive.encode(node.priors.interaction_sd),
+        ]
+        raw = _raw_scales(block, block.typical)
+        x, self.size = self.size, self.size + len(raw) + k * (p + r * g)
+        self._scales.update(enumerate(raw, x))
+        self._correlations += range(x + len(raw) - len(node.partial_pairs), x + len(raw))
+        scales = np.append(at.group_sd, at.interaction_sd[block.unit])
+        rotation, parts, cross = block.leading_quadratic()
+        return {
+            **{"n_predictors": k, "n_columns": p, "n_random": r, "n_groups": g, "x": x},
+            "width": node.design.width,
+            "n_terms": node.n_random_terms,
+            "n_orders": len(node.orders),
+            "n_pairs": len(node.partial_pairs),
+            "n_static": len(cross),
+            "coefficients": at.coefficients[block.unit, 0, 0],
+            "scales": scales[0] if len(scales) else 0,
+            "factor": at.factor.flat[0] if node.correlated else 0,
+            "n_parts": len(parts),
+            "n_weighted": len(block.weighted),
+            "sigmas": pools.ints(at.aux[block.unit].ravel()[block.weighted]),
+            "usual_sigmas": pools.floats(block.typical.aux[block.unit].ravel()[block.weighted]),
+            "term_of": pools.ints(node.design.term_of),
+            "order_of": pools.ints(node.order_of),
+            "first": pools.ints(node.term_starts),
+            "shapes": pools.floats(node.partial_shapes),
+            "priors": pools.floats(priors),
+            "mean": pools.floats(node.coefficient_prior[0][:, :p]),
+            "sd": pools.floats(node.coefficient_prior[1]),
+            "rotation": pools.floats(rotation),
+            "parts": pools.floats(parts),
+            "cross": pools.floats(cross),
+            "shift": shift,
+            "slopes": pools.work(len(scales)),
+            "partial": pools.work(len(node.partial_pairs)),
+            "scratch": pools.work(3 * r * r * node.correlated),
+            "loading": pools.work(p * (r + p)),
+            "quadratic": pools.work(parts[0].size),
+            "systems": pools.work(k * (r + p + 1) * (r + p) * g),
+            "tops": pools.work(k * (p + 1) * p),
+            "solutions": pools.work(k * (r + p) * g),
+            "top_solutions": pools.work(k * p),
+            "deviations": pools.work(k * p * (g + 1)),
+        }
+
+    def _anchor(self, at: int, sigma: int, coefficients: Array, row: Array) -> dict[str, Any]:
+        return {
+            "at": at,
+            "sigma": sigma,
+            "coefficients": coefficients[0],
+            "width": len(row),
+            "row": self._pools.floats(row),
+            "residual": self._pools.work(1),
+        }
+
+    def _anchors(self) -> Iterator[tuple[int, int, Array, Array]]:
+        """Anchor the values of a column where most are unknown, and its parameters would follow.
+
+        Yields the positions of a value, of its sd and of its coefficients, and its design row.
+        """
+        cases = self.likelihood.cases
+        rows, columns = np.nonzero(cases.unknown)
+        for index in np.unique(columns):
+            node, at = self.layout.nodes[index], self.layout.positions[index]
+            group = cases.group * (node.n_groups > 1)
+            unknown, known = cases.unknown[:, index], ~np.isnan(cases.values[:, index])
+            loose = np.bincount(group, unknown) > 2 * np.bincount(group, known)
+            slots = np.flatnonzero((columns == index) & loose[group[rows]])
+            matrix, strata = node.design_rows(np.nan_to_num(cases.values[rows[slots]]))
+            for slot, g, stratum, row in zip(
+                slots, group[rows[slots]], strata, matrix, strict=True
+            ):
+                sigma = at.aux[g * (node.n_units > 1), stratum, 0]
+                yield self.layout.first_unknown + int(slot), sigma, at.coefficients[g, 0], row
+
+
+def _raw(values: Array, prior: Prior) -> Array:
+    return positive.unconstrain(values, positive.encode(prior))
+
+
+def _raw_scales(block: Block, parameters: Parameters) -> Array:
+    """Give the coordinates of a block's learned scales, then zeros for its correlations."""
+    node = block.node
+    return np.concatenate(
+        [
+            _raw(parameters.group_sd, node.priors.group_sd),
+            _raw(parameters.interaction_sd[block.unit], node.priors.interaction_sd),
+            np.zeros(len(node.partial_pairs)),
+        ]
+    )

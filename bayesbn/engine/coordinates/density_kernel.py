@@ -1,0 +1,202 @@
+"""The log-posterior in the sampler's coordinates, and its gradient, for any network.
+
+Three steps lead from the coordinates to the packed parameters. Static blocks are a fixed
+map, linear except for sparse tables. Hierarchies depend on learned scales. Anchored values are
+unknown continuous values that are sampled as residuals, so that they follow their node's
+coefficients.
+"""
+
+from math import log
+from typing import Any
+
+import numpy as np
+from numba import carray, types
+
+from bayesbn.arrays import Array
+from bayesbn.engine.coordinates import hierarchy_kernel, warp_kernel
+from bayesbn.engine.coordinates.hierarchy_kernel import HIERARCHY
+from bayesbn.engine.likelihood_kernel import log_likelihood
+from bayesbn.engine.pools import record
+from bayesbn.engine.positive import constrain
+from bayesbn.engine.products import add_dots, add_rows
+from bayesbn.jit import at_address, callback, headers, inner, kernel, view
+
+ROOT = record(
+    *("statics", "n_statics", "hierarchies", "n_hierarchies", "anchors", "n_anchors"),
+    *("n_unknown", "unknown_centre", "unknown_scale", "n_theta", "n_work"),
+)
+STATIC = record(
+    *("x", "n", "n_coefficients"),  # the coefficients come first, then the auxiliaries
+    *("at", "copies", "stride"),  # a shared coefficient is copied to every group
+    *("centre", "root", "dense", "mean", "precision", "prior", "shift", "slopes"),
+    *("warped", "basis", "skew", "spare"),
+)
+ANCHOR = record("at", "sigma", "coefficients", "width", "row", "residual")
+
+
+@inner
+def _static_forward(
+    b: Any, ints: Array, floats: Array, x: Array, theta: Array, work: Array, back: Array
+) -> float:
+    n, n_coefficients, total = b.n, b.n_coefficients, 0.0
+    z, shift, derivative = view(x, b.x, n), view(work, b.shift, n), view(back, b.shift, n)
+    at, centre, root = view(ints, b.at, n), view(floats, b.centre, n), view(floats, b.root, n * n)
+    mean, precision = view(floats, b.mean, n), view(floats, b.precision, n)
+    if b.dense:
+        for i in range(n):
+            shift[i] = 0.0
+        add_dots(root, n, z, shift, True)
+    else:
+        for i in range(n):
+            shift[i] = root[i] * z[i]
+    if b.warped:
+        total += warp_kernel.forward(b, floats, work, back)
+    for i in range(n_coefficients):
+        excess = centre[i] + shift[i] - mean[i]
+        derivative[i] = -excess * precision[i]
+        total += 0.5 * excess * derivative[i]
+    for copy in range(b.copies):
+        own = view(theta, copy * b.stride, len(theta) - copy * b.stride)
+        for i in range(n_coefficients):
+            own[np.uint32(at[i])] = centre[i] + shift[i]
+    for i in range(n_coefficients, n):
+        found = constrain(centre[i] + shift[i], view(floats, b.prior, 5))
+        theta[at[i]], work[b.slopes + i], log_density, derivative[i] = found
+        total += log_density
+    return total
+
+
+@inner
+def _static_backward(
+    b: Any, ints: Array, floats: Array, work: Array, back: Array, d_theta: Array, grad: Array
+) -> None:
+    n, n_coefficients = b.n, b.n_coefficients
+    d_z, derivative = view(grad, b.x, n), view(back, b.shift, n)
+    at, root = view(ints, b.at, n), view(floats, b.root, n * n)
+    for copy in range(b.copies):
+        own = view(d_theta, copy * b.stride, len(d_theta) - copy * b.stride)
+        for i in range(n_coefficients):
+            derivative[i] += own[np.uint32(at[i])]
+    for i in range(n_coefficients, n):
+        derivative[i] += d_theta[at[i]] * work[b.slopes + i]
+    if b.warped:
+        warp_kernel.backward(b, floats, work, back)
+    if b.dense:
+        for i in range(n):
+            d_z[i] = 0.0
+        add_rows(root, n, derivative, d_z, True)
+    else:
+        for i in range(n):
+            d_z[i] = root[i] * derivative[i]
+
+
+@kernel
+def unwhiten(x: Array, ints: Array, floats: Array, theta: Array, work: Array, grad: Array) -> float:
+    """Set ``theta``, anchored values still as residuals, and return the log-prior of ``x``."""
+    root, total = headers(ints, 0, 1, ROOT)[0], 0.0
+    statics = headers(ints, root.statics, root.n_statics, STATIC)
+    hierarchies = headers(ints, root.hierarchies, root.n_hierarchies, HIERARCHY)
+    back = view(work, root.n_work, root.n_work)
+    for b in range(len(statics)):
+        total += _static_forward(statics[b], ints, floats, x, theta, work, back)
+    for b in range(len(hierarchies)):
+        total += hierarchy_kernel.forward(hierarchies[b], ints, floats, x, theta, work, grad)
+    for i in range(root.n_unknown):
+        shift = floats[root.unknown_scale + i] * x[len(x) - root.n_unknown + i]
+        theta[root.n_theta - root.n_unknown + i] = floats[root.unknown_centre + i] + shift
+    return total
+
+
+@kernel
+def anchored_likelihood(
+    theta: Array,
+    ints: Array,
+    floats: Array,
+    work: Array,
+    d_theta: Array,
+    data_ints: Array,
+    data_floats: Array,
+) -> float:
+    """Turn residuals in ``theta`` into values, and return the likelihood with that Jacobian."""
+    root, total = headers(ints, 0, 1, ROOT)[0], 0.0
+    anchors = headers(ints, root.anchors, root.n_anchors, ANCHOR)
+    for i in range(len(anchors)):
+        a = anchors[i]
+        work[a.residual] = theta[a.at]
+        theta[a.at] *= theta[a.sigma]
+        total += log(theta[a.sigma])
+        for j in range(a.width):
+            theta[a.at] += floats[a.row + j] * theta[a.coefficients + j]
+    total += log_likelihood(theta, data_ints, data_floats, work[2 * root.n_work :], d_theta)
+    for i in range(len(anchors)):
+        a = anchors[i]
+        for j in range(a.width):
+            d_theta[a.coefficients + j] += floats[a.row + j] * d_theta[a.at]
+        d_theta[a.sigma] += work[a.residual] * d_theta[a.at] + 1.0 / theta[a.sigma]
+        d_theta[a.at] *= theta[a.sigma]
+    return total
+
+
+@kernel
+def log_density(
+    x: Array,
+    grad: Array,
+    ints: Array,
+    floats: Array,
+    work: Array,
+    data_ints: Array,
+    data_floats: Array,
+) -> float:
+    """Return the log-posterior, up to a constant, and write its gradient to ``grad``.
+
+    ``work`` holds the parameters, their gradient, the blocks' scratch and its adjoint, and
+    last the likelihood's scratch.
+    """
+    root = headers(ints, 0, 1, ROOT)[0]
+    theta, d_theta = view(work, 0, root.n_theta), view(work, root.n_theta, root.n_theta)
+    work = view(work, 2 * root.n_theta, len(work) - 2 * root.n_theta)
+    total = unwhiten(x, ints, floats, theta, work, grad)
+    total += anchored_likelihood(theta, ints, floats, work, d_theta, data_ints, data_floats)
+
+    back = view(work, root.n_work, root.n_work)
+    hierarchies = headers(ints, root.hierarchies, root.n_hierarchies, HIERARCHY)
+    for b in range(len(hierarchies)):
+        hierarchy_kernel.backward(hierarchies[b], ints, floats, theta, work, back, d_theta, grad)
+    statics = headers(ints, root.statics, root.n_statics, STATIC)
+    for b in range(len(statics)):
+        _static_backward(statics[b], ints, floats, work, back, d_theta, grad)
+    for i in range(root.n_unknown):
+        derivative = d_theta[root.n_theta - root.n_unknown + i]
+        grad[len(x) - root.n_unknown + i] = floats[root.unknown_scale + i] * derivative
+    return total if np.isfinite(total) else -np.inf
+
+
+_DOUBLES = types.CPointer(types.double)
+
+
+@callback(types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr))
+def log_density_callback(size: int, x: Any, grad: Any, value: Any, data: Any) -> int:
+    """Serve `log_density` to nutpie. ``data`` holds the scratch size, then addresses and sizes."""
+    table, gradient = carray(data, 9, np.int64), carray(grad, size)
+    value[0] = log_density(
+        carray(x, size),
+        gradient,
+        carray(at_address(table[1]), table[2], np.int32),
+        carray(at_address(table[3]), table[4], np.float64),
+        np.empty(table[0]),
+        carray(at_address(table[5]), table[6], np.int32),
+        carray(at_address(table[7]), table[8], np.float64),
+    )
+    finite = np.isfinite(value[0])
+    for i in range(len(gradient)):
+        finite &= np.isfinite(gradient[i])
+    # A positive code makes nutpie reject the point and go on.
+    return 0 if finite else 4
+
+
+@callback(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
+def keep_callback(size: int, n_kept: int, x: Any, kept: Any, data: Any) -> int:
+    """Tell nutpie to keep each draw's coordinates as they are."""
+    for i in range(size):
+        kept[i] = x[i]
+    return 0

@@ -1,0 +1,1 @@
+"""The modes of a posterior with latent nodes: finding, labelling and weighing them."""

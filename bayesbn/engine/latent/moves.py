@@ -1,0 +1,184 @@
+"""Jumps between a latent model's modes, made by giving states the behaviour of other states."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import combinations, permutations
+from math import prod
+
+import numpy as np
+
+from bayesbn.arrays import Array, all_codes
+from bayesbn.engine.latent.ordering import reorder_levels
+from bayesbn.engine.latent.relabel import children_of, label_sets, profile, sizes, treats_alike
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.modes import latent_nodes
+from bayesbn.families.base import contrasts
+from bayesbn.model.regression import Regression
+
+type Move = Callable[[Array], Array]
+
+# The fewest moves in a round, and the most of each kind.
+_FEWEST, _MOST = 8, 48
+_COMBINATIONS = 1000
+
+
+class Moves:
+    """The moves of a network. Each takes packed parameters, and returns a changed copy."""
+
+    def __init__(self, likelihood: Likelihood, rng: np.random.Generator) -> None:
+        self._layout, self._rng = likelihood.layout, rng
+        self._latents, self._nodes = latent_nodes(likelihood), likelihood.layout.nodes
+        self._designs: dict[int, tuple[Array, Array]] = {}
+        self._overall: list[Move] = []
+        self._by_group: list[Move] = []
+        for latent in self._latents:
+            self._add(latent)
+        if any(node.n_random for node in self._nodes):
+            self._overall.append(self._pool)
+
+    def round(self) -> Iterator[Move]:
+        """Yield every move, or a sample where there are many, in random order."""
+        moves = []
+        for kind in (self._overall * -(-_FEWEST // len(self._overall)), self._by_group):
+            moves += [kind[i] for i in self._rng.permutation(len(kind))[:_MOST]]
+        return (moves[i] for i in self._rng.permutation(len(moves)))
+
+    def _add(self, latent: Regression) -> None:
+        children, states = children_of(self._nodes, latent), np.arange(latent.n_states)
+        # One state gives up its rows, and takes half of another's.
+        splits = [np.where(states == a, b, states) for a, b in permutations(states, 2)]
+        swaps = [
+            states + (b - a) * (1 * (states == a) - (states == b))
+            for a, b in combinations(states, 2)
+        ]
+        overall = splits + [0 * states] * (len(self._latents) > 1)
+        if not treats_alike(latent, children):
+            overall += [*swaps, states[::-1]]
+        elif not latent.family.symmetric and latent.design.width > 1:
+            overall += swaps
+        self._overall += [partial(self.remap, latent, source) for source in overall]
+        local = splits * any(child.n_units > 1 for child in children)
+        if len(label_sets(latent, children)) == 1:
+            local += swaps * any(child.n_units > 1 or child.n_random > 1 for child in children)
+        self._by_group += [
+            partial(self.remap, latent, source, groups=slice(g, g + 1))
+            for g in range(len(latent.schema.groups))
+            for source in local
+        ]
+
+    def remap(
+        self, latent: Regression, source: Array, theta: Array, groups: slice = slice(None)
+    ) -> Array:
+        """Make state ``s`` behave as state ``source[s]`` did, and part the copies at random."""
+        parameters = self._layout.unpack(theta[:, None])
+        spread = np.exp(self._rng.uniform(-1.2, 1.2)) * (len(set(source)) < len(source))
+        moved = theta.copy()
+        for child in children_of(self._nodes, latent):
+            if child.n_groups > 1 or groups.start is None:
+                codes = self._design(child)[0].copy()
+                column = child.design.discrete.index(latent.node)
+                codes[:, column] = source[codes[:, column]]
+                self._recode(child, codes, moved, groups, spread)
+        own = parameters[latent.node]
+        if latent.n_groups > 1 or groups.start is None:
+            if not latent.family.symmetric:
+                reorder_levels(latent, own, groups, source[:, None])
+            else:
+                basis = contrasts(latent.n_states)
+                for table in (*own.coefficients[groups], *own.shared[: groups.start is None]):
+                    table[:] = np.tensordot(2 * basis.T @ basis[source], table, axes=1)
+        for at, values in zip(
+            vars(self._layout.positions[latent.node]).values(), vars(own).values(), strict=True
+        ):
+            moved[at] = values[..., 0]
+        return moved
+
+    def sort_twins(self, theta: Array) -> Array | None:
+        """Exchange two latent nodes that the model cannot tell apart, if the weaker is first."""
+        parameters = self._layout.unpack(theta[:, None])
+
+        def strength(latent: Regression) -> float:
+            shares = sizes(latent, parameters[latent.node])[:, 0]
+            each = [
+                profile(child, latent, parameters[child.node], slice(None))[..., 0]
+                for child in children_of(self._nodes, latent)
+            ]
+            return float(shares @ ((np.hstack(each) - shares @ np.hstack(each)) ** 2).sum(axis=1))
+
+        for a, b in combinations(sorted(self._latents, key=lambda node: node.node), 2):
+            if self._are_twins(a, b) and strength(a) < strength(b):
+                return self._exchange(a, b, theta)
+        return None
+
+    def _are_twins(self, a: Regression, b: Regression) -> bool:
+        schema, children = a.schema, children_of(self._nodes, a)
+        swap = {a.node: b.node, b.node: a.node}
+
+        def has_both(child: Regression) -> bool:
+            terms = {frozenset(term.parents) for term in child.design.terms}
+            return not child.priors.terms and terms == {
+                frozenset(swap.get(parent, parent) for parent in term) for term in terms
+            }
+
+        return (
+            (a.n_states, a.design.labels) == (b.n_states, b.design.labels)
+            and schema.resolved.settings(a.name) == schema.resolved.settings(b.name)
+            and children == children_of(self._nodes, b)
+            and treats_alike(a, children)
+            and treats_alike(b, children)
+            and all(map(has_both, children))
+        )
+
+    def _exchange(self, a: Regression, b: Regression, theta: Array) -> Array:
+        moved, positions = theta.copy(), self._layout.positions
+        for child in children_of(self._nodes, a):
+            codes = self._design(child)[0].copy()
+            columns = [child.design.discrete.index(node.node) for node in (a, b)]
+            codes[:, columns] = codes[:, columns[::-1]]
+            self._recode(child, codes, moved, slice(None), 0.0)
+        for first, second in zip(
+            vars(positions[a.node]).values(), vars(positions[b.node]).values(), strict=True
+        ):
+            moved[first], moved[second] = theta[second], theta[first]
+        return moved
+
+    def _pool(self, theta: Array) -> Array:
+        """Start every partially pooled group again from the population."""
+        moved = theta.copy()
+        for node, at in zip(self._nodes, self._layout.positions, strict=True):
+            if node.n_random:
+                moved[at.coefficients] = theta[at.shared]
+        return moved
+
+    def _design(self, child: Regression) -> tuple[Array, Array]:
+        """Give combinations of a node's discrete parents, and the inverse of their design."""
+        if child.node not in self._designs:
+            design, most = child.design, max(_COMBINATIONS, 3 * child.design.width)
+            if prod(design.sizes.tolist()) <= most:
+                codes = all_codes(design.sizes)
+            else:
+                codes = self._rng.integers(design.sizes, size=(most, len(design.sizes)))
+            rows = design.rows(codes)
+            inverse = np.empty(rows.T.shape)
+            for monomial in range(len(design.monomials)):
+                columns = design.monomial_of == monomial
+                inverse[columns] = np.linalg.pinv(rows[:, columns])
+            self._designs[child.node] = codes, inverse
+        return self._designs[child.node]
+
+    def _recode(
+        self, child: Regression, codes: Array, theta: Array, groups: slice, spread: float
+    ) -> None:
+        """Give each of `_design`'s combinations the predictors of another, as far as can be."""
+        at, design = self._layout.positions[child.node], child.design
+        before, inverse = self._design(child)
+        matrix = inverse @ design.rows(codes) * (design.monomial_of[:, None] == design.monomial_of)
+        unit = 1.0 if child.family.discrete else np.median(theta[at.aux])
+        noise = self._rng.normal(0, spread * unit, at.coefficients.shape[1:])
+        # The noise that survives this difference lies only in the combinations that changed.
+        for table in (at.coefficients[groups], at.shared[: groups.start is None]):
+            theta[table] = (theta[table] - noise) @ matrix.T + noise
+        if child.n_strata > 1 and (child.n_units > 1 or groups.start is None):
+            aux, old, new = at.aux[groups], child.stratum(before), child.stratum(codes)
+            factor = np.exp(self._rng.normal(0, 0.4 * min(spread, 2), len(old)) * (old != new))
+            theta[aux[:, old]] = theta[aux[:, new]] * factor[:, None]

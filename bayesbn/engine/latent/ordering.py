@@ -1,0 +1,200 @@
+"""Putting the levels of an ordinal latent node in order.
+
+Its children take it as a factor, so they fit equally well under any order of its levels. The
+model is therefore held to the order in which the levels lie along the first principal axis of
+the children's distributions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import logit, softmax
+
+from bayesbn.arrays import Array, distinct, members_of
+from bayesbn.engine.latent.relabel import (
+    children_of,
+    label_sets,
+    permute_children,
+    profile,
+    relabel,
+    sizes,
+)
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.modes import latent_nodes
+from bayesbn.model.parameters import Parameters
+from bayesbn.model.prior import log_prior
+from bayesbn.model.regression import Regression
+
+# The share of the differences between levels that an axis explains if they lie along a line.
+_LINE = 0.8
+# A child has a say in the direction if its loading is at least this share of the largest.
+_CLEAR = 1 / 3
+_TIE = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The direction along which a mode's levels differ most.
+
+    Attributes
+    ----------
+    weights
+        What turns the children's profiles into a score.
+    scores
+        Each level's score.
+    straight
+        Whether the levels lie close to this line.
+    """
+
+    weights: Array
+    scores: Array
+    straight: bool
+
+    @property
+    def rises(self) -> bool:
+        """Whether the scores rise with the level, on the whole."""
+        levels = np.arange(len(self.scores))
+        return bool((levels - levels.mean()) @ self.scores >= 0)
+
+    @property
+    def order(self) -> Array:
+        """The levels by score, in the direction that they now run. Near ties stay as they are."""
+        scores = self.scores if self.rises else -self.scores
+        return np.argsort(scores + (_TIE * np.ptp(scores) + _TIE) * np.arange(len(scores)))
+
+
+def _profiles(
+    latent: Regression, children: Sequence[Regression], draws: Sequence[Parameters], groups: slice
+) -> list[Array]:
+    return [profile(child, latent, draws[child.node], groups) for child in children]
+
+
+def principal_axis(
+    latent: Regression, children: Sequence[Regression], draws: Sequence[Parameters], groups: slice
+) -> Axis:
+    """Give the axis of the first draw, pointing so that most children rise along it."""
+    shares = sizes(latent, draws[latent.node], groups)[:, 0]
+    each = [p[..., 0] for p in _profiles(latent, children, draws, groups)]
+    scalings = [_scaling(child, shares @ p) for child, p in zip(children, each, strict=True)]
+    scaling = block_diag(*scalings)
+    features = (np.hstack(each) - shares @ np.hstack(each)) @ scaling
+    _, lengths, axes = np.linalg.svd(features * np.sqrt(shares)[:, None], full_matrices=False)
+    axis, firsts = axes[0], np.cumsum([0, *(s.shape[1] for s in scalings[:-1])])
+    clear = np.abs(axis) >= _CLEAR * np.abs(axis).max()
+    voters = [
+        i for i, child in zip(firsts, children, strict=True) if _has_order(child) and clear[i]
+    ]
+    # A tie goes to the first voter. Without one, the first state that clearly changes falls.
+    votes = np.sign(axis[voters]) if voters else -np.sign(axis[clear][:1])
+    axis = axis * np.sign(votes.sum() + votes[0] / 2)
+    straight = bool(lengths[0] ** 2 >= _LINE * np.sum(lengths**2))
+    return Axis(scaling @ axis, features @ axis, straight)
+
+
+def _has_order(child: Regression) -> bool:
+    return not child.family.symmetric or child.n_states == 2
+
+
+def _scaling(child: Regression, mean: Array) -> Array:
+    """Give the matrix that turns a profile into features in sds of the child, its score first."""
+    chances = np.maximum(mean[: child.n_states], 1e-6)
+    if not child.family.discrete:
+        own = np.diag([2.0, 1.0])
+    elif _has_order(child):
+        scores = np.arange(child.n_states) - chances @ np.arange(child.n_states)
+        own = scores[:, None] / np.sqrt(chances @ scores**2)
+    else:
+        own = np.diag(chances**-0.5)
+    return block_diag(own, np.eye(len(mean) - len(own)))
+
+
+def reorder_levels(latent: Regression, own: Parameters, groups: slice, order: Array) -> Array:
+    """Give level ``s`` the size of level ``order[s]`` in place, and return the log-Jacobian.
+
+    Sizes are those at the centre of the parents. The parents' effects stay, but change sign where
+    the new order runs mostly backwards. A reversal therefore changes no probability.
+    """
+    levels, log_jacobian = np.arange(latent.n_states), np.zeros(order.shape[-1])
+    sign = np.where((levels - levels.mean()) @ order < 0, -1, 1)
+    if latent.n_random and groups.start is not None:
+        own.coefficients[groups] *= sign
+        return log_jacobian
+    tops = own.shared if latent.n_random else own.coefficients[groups]
+    for top, aux in zip(tops, own.aux[groups], strict=True):
+        old = np.exp(latent.family.log_prob(top[:, 0], aux[0], None))
+        new = np.maximum(np.take_along_axis(old, order, axis=0), 1e-12)
+        below = [
+            np.clip(np.cumsum(p / p.sum(axis=0), axis=0)[:-1], 1e-15, 1 - 1e-15) for p in (old, new)
+        ]
+        log_jacobian += np.subtract(*(np.log(f * (1 - f)).sum(axis=0) for f in below))
+        cutpoints = logit(below[1])
+        shift = -cutpoints.mean(axis=0) - sign * top[0, 0]
+        aux[0] = np.maximum(np.diff(cutpoints, axis=0), 1e-12)
+        for table in (*own.coefficients, top) if latent.n_random else [top]:
+            table *= sign
+            table[0, 0] += shift
+    return log_jacobian
+
+
+def put_in_order(likelihood: Likelihood, thetas: Array) -> tuple[Array, Array]:
+    """Give (draw, position) parameters in the order of the first, a mode, and their weights.
+
+    Neither the prior nor the parents' effects are the same under another order of the levels.
+    So a draw that had to be moved is weighed by the posterior density where it lands over that
+    where it was, which makes it an importance sample of the ordered posterior.
+    """
+    layout, nodes = likelihood.layout, likelihood.layout.nodes
+    ordinal = [
+        latent
+        for latent in latent_nodes(likelihood)
+        if not latent.family.symmetric
+        and all(t.table is None for c in children_of(nodes, latent) for t in c.design.terms)
+    ]
+    if not ordinal:
+        return thetas, np.ones(len(thetas))
+    draws, orders, log_weights = layout.unpack(thetas.T), [], np.zeros(len(thetas))
+    relabel(nodes, draws)
+    log_weights -= _log_prior(nodes, draws)
+    for latent in ordinal:
+        children = children_of(nodes, latent)
+        for groups in label_sets(latent, children):
+            orders.append(order := _orders(latent, children, draws, groups))
+            permute_children(latent, children, draws, groups, order)
+            log_weights += reorder_levels(latent, draws[latent.node], groups, order)
+    log_weights += _log_prior(nodes, draws)
+    ordered = thetas.copy()
+    for at, values in zip(layout.positions, draws, strict=True):
+        for positions, part in zip(vars(at).values(), vars(values).values(), strict=True):
+            ordered.T[positions] = part
+    weights, regions = np.ones(len(thetas)), distinct(np.vstack(orders), len(thetas))[1]
+    for members in members_of(regions)[1:]:
+        change = [likelihood(ordered[i])[0] - likelihood(thetas[i])[0] for i in members]
+        shares = softmax(np.nan_to_num(log_weights[members] + change, nan=-1e300))
+        # The draws in each order are a sample of their own, which counts by its effective size.
+        weights[members] = shares / np.sum(shares**2)
+    return ordered, weights
+
+
+def _log_prior(nodes: Sequence[Regression], draws: Sequence[Parameters]) -> Array:
+    """Give the part of the log-prior that the order of the levels can change."""
+    # Correlations are only rotated, and their factor is then no longer triangular.
+    plain = (replace(own, factor=np.ones_like(own.factor)) for own in draws)
+    return np.sum([log_prior(*pair) for pair in zip(nodes, plain, strict=True)], axis=0)
+
+
+def _orders(
+    latent: Regression, children: Sequence[Regression], draws: Sequence[Parameters], groups: slice
+) -> Array:
+    """Give each draw's levels by rising score, along an axis that leaves the first as it is."""
+    profiles = np.concatenate(_profiles(latent, children, draws, groups), axis=1)
+    axis, levels = principal_axis(latent, children, draws, groups), np.arange(latent.n_states)
+    weights = axis.weights if axis.rises else -axis.weights
+    if (axis.order != levels).any():
+        # The node's parents gave the mode another order.
+        centred = profiles[..., 0] - profiles[..., 0].mean(axis=0)
+        weights = np.linalg.lstsq(centred, levels - levels.mean())[0]
+    order = np.argsort(weights @ profiles, axis=0)
+    order[:, 0] = levels
+    return order

@@ -1,0 +1,65 @@
+"""Learning scales while climbing.
+
+At the joint mode of non-centred effects, a scale grows until the groups share almost nothing, and
+each then has modes of its own. Integrating the effects out would cost ``log(1 + c sd²) / 2`` for
+each, where ``c`` is what the data tell of it. Charging that gives scales near their posterior's.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import expit
+
+from bayesbn.arrays import Array
+from bayesbn.engine import positive
+from bayesbn.engine.coordinates.curvature import Quadratic, fit_quadratics
+from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.modes import Function
+from bayesbn.model.regression import Regression
+from bayesbn.spec.priors import Prior
+
+# What a row tells of an effect, where the curvature is too large to measure.
+_USUAL_INFORMATION = 0.05
+
+
+def with_scales_charged(density: Density, x: Array) -> Function:
+    """Give a plain density less that charge, with the information measured at ``x``."""
+    function, at = density.function(), np.flatnonzero(density.is_scale & ~density.is_correlation)
+    if not len(at):
+        return function
+    layout, rows = density.layout, len(density.likelihood.cases)
+    quadratics = fit_quadratics(layout, density.likelihood_gradient, density.parameters(x)[None], 1)
+    scales = [
+        s for pair in zip(layout.nodes, quadratics, strict=True) for s in _scales(*pair, rows)
+    ]
+    is_log = np.array([positive.encode(prior)[3] > 0 for prior, _ in scales])
+    # Effects of one group and term are averaged, so that the charge does not depend on labels.
+    owner = np.repeat(np.arange(len(at)), [len(c) for _, c in scales])
+    counts = np.concatenate([np.full(len(c), c[0].size) for _, c in scales])
+    information = np.concatenate([c.mean(axis=(1, 2)) for _, c in scales])
+
+    def charged(x: Array) -> tuple[float, Array]:
+        value, gradient = function(x)
+        raw = np.clip(x[at], -100, 100)
+        sd = np.where(is_log, np.exp(raw), np.logaddexp(0, raw))
+        inflation = 1 + information * sd[owner] ** 2
+        derivative = np.bincount(owner, counts * information / inflation)
+        gradient[at] -= derivative * sd * np.where(is_log, sd, expit(raw))
+        return value - counts @ np.log(inflation) / 2, gradient
+
+    return charged
+
+
+def _scales(node: Regression, quadratic: Quadratic, rows: int) -> Iterator[tuple[Prior, Array]]:
+    """Yield each scale's prior, and the (group, predictor, column) information on its effects."""
+    shape = node.n_groups, node.n_predictors, node.design.width
+    information = np.full(shape, _USUAL_INFORMATION * rows / node.n_groups)
+    if quadratic.curvature is not None:
+        diagonal = np.diagonal(quadratic.curvature, axis1=1, axis2=2)
+        information = diagonal[:, : information[0].size].reshape(shape)
+    for term in range(node.n_random_terms):
+        yield node.priors.group_sd, information[:, :, node.design.columns(term)]
+    for unit in np.split(information, node.n_units):
+        for order in range(len(node.orders)):
+            own = unit[:, :, node.order_of == order]
+            yield node.priors.interaction_sd, own.sum(axis=0, keepdims=True)

@@ -1,0 +1,221 @@
+"""Laying out a network's cells and circuit for the likelihood kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesbn import limits
+from bayesbn.arrays import Array, distinct, run_edges, runs, starts
+from bayesbn.data.schema import Table
+from bayesbn.engine import likelihood_kernel
+from bayesbn.engine.pools import Pools
+from bayesbn.errors import LimitError
+from bayesbn.families import SPARE_ROWS
+from bayesbn.inference.cases import cases_of
+from bayesbn.inference.cells import Points, find_cells
+from bayesbn.model.parameters import Layout
+from bayesbn.model.regression import Regression
+
+
+@dataclass(frozen=True, eq=False)
+class _Segment:
+    """Points that share their auxiliaries, sorted by configuration.
+
+    ``features`` is shaped (point, monomial + 1) and ``weights`` (state, point).
+    """
+
+    config: Array
+    features: Array
+    slots: Array
+    weights: Array
+
+
+class Likelihood:
+    """The log-likelihood of standardised rows, as a function of the packed parameters.
+
+    Parameters
+    ----------
+    nodes, table
+        The model and its rows.
+
+    Attributes
+    ----------
+    cases
+        The distinct rows. Their unknown values end the packed vector, in row order.
+    ints, floats
+        What the kernel reads.
+    """
+
+    def __init__(self, nodes: Sequence[Regression], table: Table) -> None:
+        schema = nodes[0].schema
+        cases = cases_of(schema, table)
+        # Equal rows share their terms, unless they have unknown values of their own.
+        own = np.where(cases.unknown.any(axis=1), np.arange(len(cases)), -1)
+        first, which = distinct([own, cases.group, *cases.values.T], len(cases))
+        self.cases, repeats = cases.take(first), np.bincount(which, table.weights).astype(float)
+        self.layout = Layout(nodes, int(self.cases.unknown.sum()))
+        cells = find_cells(self.cases)
+        circuit, self.n_terms = cells.circuit, len(cells.circuit.out)
+
+        self._pools, self._headers = Pools(likelihood_kernel.ROOT), list[dict[str, Any]]()
+        self._weights, self.n_cells = [np.zeros(0)], 0
+        weights, in_sums = repeats @ circuit.row_cells, np.zeros(cells.start[-1], bool)
+        in_sums[circuit.leaves] = True
+        moved = np.zeros(cells.start[-1], np.int64)
+        _check_design_size(nodes, cells.points)
+        for node, points in cells.points.items():
+            span, shape = slice(*cells.start[node : node + 2]), (-1, len(points))
+            moved[span] = self._add_node(
+                nodes[node], points, weights[span].reshape(shape), in_sums[span].reshape(shape)
+            ).ravel()
+
+        pools = self._pools
+        root = {
+            "segments": pools.records(likelihood_kernel.SEGMENT, self._headers),
+            "n_segments": len(self._headers),
+            "weights": pools.floats(np.concatenate(self._weights)),
+            "leaves": pools.ints(moved[circuit.leaves]),
+            "root_weights": pools.floats(repeats @ circuit.row_roots),
+            **{k: pools.ints(getattr(circuit, k)) for k in ("leaf_start", "left", "right", "out")},
+            **{k: pools.work(self.n_cells) for k in ("cells", "counts")},
+            **{k: pools.work(circuit.n_values) for k in ("value", "adjoint")},
+        }
+        self.ints, self.floats = pools.finish(
+            **root,
+            roots=pools.ints(circuit.roots),
+            runs=pools.ints(circuit.runs),
+            n_runs=len(circuit.runs),
+            n_cells=self.n_cells,
+            n_leaves=len(circuit.leaves),
+            n_factors=len(nodes),
+            n_terms=self.n_terms,
+            n_roots=len(circuit.roots),
+            n_values=circuit.n_values,
+            n_work=pools.n_work,
+        )
+        self.n_work = pools.n_work
+        del self._pools, self._weights, self._headers
+
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        """Return the log-likelihood and its gradient."""
+        return likelihood_kernel.evaluate(np.ascontiguousarray(theta), self.ints, self.floats)
+
+    def _add_node(self, node: Regression, points: Points, weights: Array, in_sums: Array) -> Array:
+        """Store a node's segments, and return where its (state, point) cells went."""
+        n_numeric = len(node.design.continuous)
+        values, slots = np.where(points.slots >= 0, 1.0, points.values), points.slots
+        if node.family.discrete:
+            values = np.column_stack([values, np.zeros(len(points))])
+            slots = np.column_stack([slots, np.full(len(points), -1)])
+        features = np.column_stack([node.design.features(values[:, :n_numeric]), values[:, -1]])
+        slots = np.where(slots >= 0, slots + self.layout.first_unknown, -1)
+        plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & (not node.family.discrete)
+
+        unit = points.group * (node.n_units > 1) * (node.n_aux > 0)
+        aux = (unit * node.n_strata + node.stratum(points.codes))[points.config]
+        order = np.lexsort((points.config, points.group[points.config], aux))
+        moved = np.zeros(weights.shape, np.int64)
+        for members in np.split(order, np.flatnonzero(np.diff(aux[order])) + 1):
+            segment = _Segment(
+                points.config[members], features[members], slots[members], weights[:, members]
+            )
+            segment, position = _condense(segment, plain[members])
+            rows = len(segment.config) * np.arange(len(weights))[:, None]
+            moved[:, members] = self.n_cells + rows + position
+            self._add_segment(node, points, segment, int(aux[members[0]]))
+        return moved
+
+    def _add_segment(self, node: Regression, points: Points, segment: _Segment, aux: int) -> None:
+        pools, design, at = self._pools, node.design, self.layout.positions[node.node]
+        (n_states, n_points), n_monomials = segment.weights.shape, len(design.monomials)
+        first = run_edges(segment.config)
+        configs = segment.config[first[:-1]]
+        blocks = _blocks(node, at.coefficients, points.group[configs])
+        opened = np.flatnonzero((segment.slots >= 0).any(axis=1))
+        within = np.searchsorted(first, opened, side="right") - 1
+        members = [[p in m for p in design.continuous] + [False] for m in design.monomials]
+        members.append([False] * len(design.continuous) + [True])
+        n_slopes = n_monomials * node.n_predictors * len(configs)
+        self._headers.append(
+            {
+                "family": node.family.code,
+                "n_states": n_states,
+                "n_predictors": node.n_predictors,
+                "width": design.width,
+                "n_monomials": n_monomials,
+                "n_configs": len(configs),
+                "n_points": n_points,
+                "n_blocks": len(blocks),
+                "n_open": len(opened),
+                "n_numeric": len(design.continuous),
+                "n_aux": node.n_aux,
+                "aux": at.aux.flat[aux * node.n_aux] if node.n_aux else 0,
+                "cells": self.n_cells,
+                "blocks": pools.ints(blocks),
+                "design": pools.floats(design.rows(points.codes[configs]).T),
+                "first": pools.ints(first),
+                "features": pools.floats(segment.features.T),
+                "open": pools.ints(np.column_stack([opened, within, segment.slots[opened]])),
+                "members": pools.ints(members),
+                "filled": pools.work(segment.features.size * bool(len(opened))),
+                "slopes": pools.work(n_slopes),
+                "d_slopes": pools.work(n_slopes),
+                "eta": pools.work(node.n_predictors * n_points),
+                "kept": pools.work((n_states + SPARE_ROWS) * n_points),
+            }
+        )
+        self._weights.append(segment.weights.ravel())
+        self.n_cells += segment.weights.size
+
+
+def _blocks(node: Regression, coefficients: Array, group: Array) -> Array:
+    """Cut the design of configurations, sorted by ``group``, into the kernel's blocks."""
+    if not node.n_predictors:
+        return np.zeros((0, 5), np.int64)
+    monomial = np.asarray(node.design.monomial_of)
+    (low, n), (column, width) = runs(group)[:, :, None], runs(monomial)
+    fields = np.broadcast_arrays(
+        coefficients[group[low] * (node.n_groups > 1), 0, column],
+        width,
+        column * len(group) + low,
+        monomial[column] * node.n_predictors * len(group) + low,
+        n,
+    )
+    return np.stack(fields, axis=-1).reshape(-1, 5)
+
+
+def _condense(segment: _Segment, plain: Array) -> tuple[_Segment, Array]:
+    """Replace many fully observed Gaussian points by a few with the same sufficient statistics.
+
+    The rows of R, from the QR decomposition of [features, value], have the same residual sum of
+    squares for any coefficients, without the cancellation that cross-products suffer. Returns
+    also the new position of each point that was kept.
+    """
+    width = segment.features.shape[1]
+    if plain.sum() <= width:
+        return segment, np.arange(len(plain))
+    edges = run_edges(segment.config)
+    keep, features, weights = np.ones(len(plain), bool), segment.features, segment.weights
+    for c in np.flatnonzero(np.diff(starts(plain)[edges]) > width):
+        rows = edges[c] + np.flatnonzero(plain[edges[c] : edges[c + 1]])
+        share = weights[0, rows].sum() / width
+        scaled = features[rows] * np.sqrt(weights[0, rows] / share)[:, None]
+        features[rows[:width]], weights[0, rows[:width]] = np.linalg.qr(scaled, mode="r"), share
+        keep[rows[width:]] = False
+    condensed = _Segment(
+        segment.config[keep], features[keep], segment.slots[keep], weights[:, keep]
+    )
+    return condensed, np.cumsum(keep) - 1
+
+
+def _check_design_size(nodes: Sequence[Regression], points: dict[int, Points]) -> None:
+    sizes = {node: len(points[node].group) * nodes[node].design.width for node in points}
+    if sum(sizes.values()) > limits.DESIGN_ENTRIES:
+        largest = nodes[max(sizes, key=lambda node: sizes[node])]
+        raise LimitError(
+            f"The design matrices would have {sum(sizes.values()):,} entries, most of all for "
+            f"{largest.name!r}; the limit is {limits.DESIGN_ENTRIES:,}. Lower its interaction "
+            "order, or give it fewer parents."
+        )

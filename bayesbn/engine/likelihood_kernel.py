@@ -1,0 +1,210 @@
+"""The log-likelihood of the packed parameters, and its gradient, for any network.
+
+Cells are computed segment by segment. A segment is the points of one node that share their
+auxiliary parameters, sorted by configuration: a group and the discrete parents' states.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from bayesbn import families
+from bayesbn.arrays import Array
+from bayesbn.engine.pools import record
+from bayesbn.engine.products import add_dots, add_rows
+from bayesbn.families import SPARE_ROWS
+from bayesbn.inference.circuit.gradient import sweep
+from bayesbn.jit import headers, inline, inner, kernel, view
+
+ROOT = record(
+    *("segments", "n_segments", "n_work", "n_cells", "cells", "counts", "weights"),
+    *("leaves", "n_leaves", "leaf_start", "n_factors", "left", "right", "out", "n_terms"),
+    *("runs", "n_runs"),
+    *("roots", "root_weights", "n_roots", "value", "adjoint", "n_values"),
+)
+SEGMENT = record(
+    *("family", "n_states", "n_predictors", "width", "n_monomials", "n_configs", "n_points"),
+    *("n_blocks", "n_open", "n_numeric", "n_aux", "aux", "cells"),
+    "blocks",  # (block, 5): one group's configurations, by neighbouring columns of one monomial
+    "design",  # (column, configuration)
+    "first",  # (configuration + 1,): where each one's points begin
+    "features",  # (monomial + 1, point): products of known values, and last the node's own
+    "open",  # (open point, 3 + n_numeric): point, configuration, where its unknown values are
+    "members",  # (monomial + 1, n_numeric + 1): which values each row of features multiplies
+    *("filled", "slopes", "d_slopes", "eta", "kept"),  # scratch
+)
+
+
+@kernel
+def log_likelihood(theta: Array, ints: Array, floats: Array, work: Array, grad: Array) -> float:
+    """Return the log-likelihood, and write its gradient to ``grad``."""
+    root = headers(ints, 0, 1, ROOT)[0]
+    segments = headers(ints, root.segments, root.n_segments, SEGMENT)
+    cells, counts = view(work, root.cells, root.n_cells), view(work, root.counts, root.n_cells)
+    for i in range(len(grad)):
+        grad[i] = 0.0
+    for s in range(len(segments)):
+        _forward(segments[s], theta, ints, floats, work, cells)
+    total, weights = 0.0, view(floats, root.weights, root.n_cells)
+    for i in range(len(cells)):
+        counts[i] = weights[i]
+        total += weights[i] * cells[i]
+    total += sweep(
+        cells,
+        view(ints, root.leaves, root.n_leaves),
+        view(ints, root.leaf_start, root.n_factors + 1),
+        view(ints, root.left, root.n_terms),
+        view(ints, root.right, root.n_terms),
+        view(ints, root.out, root.n_terms),
+        view(ints, root.runs, (root.n_runs, 2)),
+        view(ints, root.roots, root.n_roots),
+        view(floats, root.root_weights, root.n_roots),
+        view(work, root.value, root.n_values),
+        view(work, root.adjoint, root.n_values),
+        counts,
+    )
+    for s in range(len(segments)):
+        _backward(segments[s], theta, ints, floats, work, counts, grad)
+    return total
+
+
+@kernel
+def evaluate(theta: Array, ints: Array, floats: Array) -> tuple[float, Array]:
+    """Return the log-likelihood and its gradient, in fresh memory."""
+    grad = np.empty(len(theta))
+    work = np.empty(headers(ints, 0, 1, ROOT)[0].n_work)
+    return log_likelihood(theta, ints, floats, work, grad), grad
+
+
+@inline
+def _features(s: Any, floats: Array, work: Array) -> Array:
+    shape = (s.n_monomials + 1, s.n_points)
+    return view(work, s.filled, shape) if s.n_open else view(floats, s.features, shape)
+
+
+@inline
+def _block(blocks: Array, b: int) -> tuple[int, int, int, int, int]:
+    """Give a block's coefficients and their count, its design, and its slopes and their count."""
+    return blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3], blocks[b, 4]
+
+
+@inner
+def _one_point_each(s: Any) -> bool:
+    """Tell whether the slopes on the empty monomial are the predictors themselves."""
+    return s.n_numeric == 0 and s.n_points == s.n_configs and s.n_states > 1
+
+
+@inner
+def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cells: Array) -> None:
+    n_slopes = s.n_monomials * s.n_predictors * s.n_configs
+    flat = view(work, s.slopes, n_slopes)
+    for i in range(n_slopes):
+        flat[i] = 0.0
+    blocks = view(ints, s.blocks, (s.n_blocks, 5))
+    for b in range(s.n_blocks):
+        at, width, design, slopes, n = _block(blocks, b)
+        matrix = view(floats, s.design + design, width * s.n_configs)
+        for k in range(s.n_predictors):
+            coefficients = view(theta, at + k * s.width, width)
+            slope = view(flat, slopes + k * s.n_configs, n)
+            add_rows(matrix, s.n_configs, coefficients, slope, False)
+
+    if s.n_open:
+        _fill(s, theta, ints, floats, work)
+    features = _features(s, floats, work)
+    eta = view(work, s.slopes if _one_point_each(s) else s.eta, (s.n_predictors, s.n_points))
+    if not _one_point_each(s):
+        slopes = view(flat, 0, (s.n_monomials, s.n_predictors, s.n_configs))
+        first = view(ints, s.first, s.n_configs + 1)
+        for k in range(s.n_predictors):
+            for c in range(s.n_configs):
+                low, high = np.uint32(first[c]), np.uint32(first[c + 1])
+                constant = slopes[0, k, c]
+                for i in range(low, high):
+                    eta[k, i] = constant * features[0, i]
+                for m in range(1, s.n_monomials):
+                    constant = slopes[m, k, c]
+                    for i in range(low, high):
+                        eta[k, i] += constant * features[m, i]
+    families.forward(
+        s.family,
+        eta,
+        view(theta, s.aux, s.n_aux),
+        features[s.n_monomials],
+        view(cells, s.cells, (s.n_states, s.n_points)),
+        view(work, s.kept, (s.n_states + SPARE_ROWS, s.n_points)),
+    )
+
+
+@inner
+def _fill(s: Any, theta: Array, ints: Array, floats: Array, work: Array) -> None:
+    """Multiply the unknown values into a copy of the features."""
+    size = (s.n_monomials + 1) * s.n_points
+    known, filled = view(floats, s.features, size), view(work, s.filled, size)
+    for i in range(size):
+        filled[i] = known[i]
+    points = view(ints, s.open, (s.n_open, s.n_numeric + 3))
+    members = view(ints, s.members, (s.n_monomials + 1, s.n_numeric + 1))
+    for o in range(s.n_open):
+        for v in range(s.n_numeric + 1):
+            if points[o, 2 + v] >= 0:
+                for m in range(1, s.n_monomials + 1):
+                    if members[m, v]:
+                        filled[m * s.n_points + points[o, 0]] *= theta[points[o, 2 + v]]
+
+
+@inner
+def _backward(
+    s: Any, theta: Array, ints: Array, floats: Array, work: Array, counts: Array, grad: Array
+) -> None:
+    d_eta = view(work, s.d_slopes if _one_point_each(s) else s.eta, (s.n_predictors, s.n_points))
+    families.backward(
+        s.family,
+        view(counts, s.cells, (s.n_states, s.n_points)),
+        view(theta, s.aux, s.n_aux),
+        view(work, s.kept, (s.n_states + SPARE_ROWS, s.n_points)),
+        d_eta,
+        view(grad, s.aux, s.n_aux),
+    )
+    if s.n_open:
+        _fill_backward(s, theta, ints, floats, work, d_eta, grad)
+    if not _one_point_each(s):
+        d_slopes = view(work, s.d_slopes, (s.n_monomials, s.n_predictors, s.n_configs))
+        features, first = _features(s, floats, work), view(ints, s.first, s.n_configs + 1)
+        for k in range(s.n_predictors):
+            for c in range(s.n_configs):
+                for m in range(s.n_monomials):
+                    total = 0.0
+                    for i in range(np.uint32(first[c]), np.uint32(first[c + 1])):
+                        total += d_eta[k, i] * features[m, i]
+                    d_slopes[m, k, c] = total
+
+    blocks = view(ints, s.blocks, (s.n_blocks, 5))
+    for b in range(s.n_blocks):
+        at, width, design, slopes, n = _block(blocks, b)
+        matrix = view(floats, s.design + design, width * s.n_configs)
+        for k in range(s.n_predictors):
+            d_slope = view(work, s.d_slopes + slopes + k * s.n_configs, n)
+            add_dots(matrix, s.n_configs, d_slope, view(grad, at + k * s.width, width), False)
+
+
+@inner
+def _fill_backward(
+    s: Any, theta: Array, ints: Array, floats: Array, work: Array, d_eta: Array, grad: Array
+) -> None:
+    slopes = view(work, s.slopes, (s.n_monomials, s.n_predictors, s.n_configs))
+    points = view(ints, s.open, (s.n_open, s.n_numeric + 3))
+    members = view(ints, s.members, (s.n_monomials + 1, s.n_numeric + 1))
+    for o in range(s.n_open):
+        i, config, own = points[o, 0], points[o, 1], points[o, 2 + s.n_numeric]
+        if own >= 0:
+            grad[own] -= d_eta[0, i]
+        for v in range(s.n_numeric):
+            for m in range(1, s.n_monomials if points[o, 2 + v] >= 0 else 1):
+                if members[m, v]:
+                    others = floats[s.features + m * s.n_points + i]
+                    for u in range(s.n_numeric):
+                        if u != v and members[m, u] and points[o, 2 + u] >= 0:
+                            others *= theta[points[o, 2 + u]]
+                    for k in range(s.n_predictors):
+                        grad[points[o, 2 + v]] += d_eta[k, i] * slopes[m, k, config] * others

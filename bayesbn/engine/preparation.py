@@ -1,0 +1,47 @@
+"""Reading data for a network, and refusing what cannot be fitted before any work is done."""
+
+from collections.abc import Sequence
+
+from bayesbn.data.derived import with_derivations
+from bayesbn.data.encode import learn
+from bayesbn.data.schema import Table
+from bayesbn.data.source import Data
+from bayesbn.engine.cost import Cost, affordable_cost
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.errors import DataError, require_count
+from bayesbn.model.regression import Regression, regressions
+from bayesbn.model.soundness import check_soundness
+from bayesbn.spec.network import Network
+
+
+def prepare(
+    network: Network, data: Data, for_fit: bool = True
+) -> tuple[Sequence[Regression], Table]:
+    """Read data, resolve the network's nodes, and refuse what has no sound posterior.
+
+    With ``for_fit``, also find the derived columns, and refuse a model that no run of bayesbn's
+    own sampler could afford.
+    """
+    schema, table = learn(network, data)
+    nodes = regressions(with_derivations(schema, table) if for_fit else schema)
+    if for_fit:
+        affordable_cost(nodes, len(table), iterations=0)
+    check_soundness(nodes, table)
+    return nodes, table
+
+
+def check_size(likelihood: Likelihood, iterations: int) -> Cost:
+    """Give the cost of a run, or refuse it if that is too high or there is nothing to sample."""
+    nodes = likelihood.layout.nodes
+    if not any(node.n_parameters for node in nodes):
+        raise DataError("Every node has one state, so there is nothing to fit. Declare the others.")
+    if not likelihood.cases.active.any():
+        raise DataError("Every cell of the data is missing, so there is nothing to fit.")
+    return affordable_cost(nodes, len(likelihood.cases), iterations, likelihood)
+
+
+def count_iterations(draws: int = 1000, chains: int = 4, tune: int = 300) -> int:
+    """Check the length of a run, which is that of `fit` by default, and count its iterations."""
+    for name, value in (("draws", draws), ("chains", chains), ("tune", tune)):
+        require_count(name, value)
+    return int(chains) * (int(draws) + int(tune))

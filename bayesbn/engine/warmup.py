@@ -1,0 +1,77 @@
+"""Learning the coordinates in which to sample: first from a mode, then from a short pilot run."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.engine.coordinates.block import blocks
+from bayesbn.engine.coordinates.curvature import fit_quadratics
+from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.coordinates.warp import fit_warps, is_table
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.modes import climb, find_modes, latent_nodes, plain_density
+from bayesbn.engine.nuts import run_nuts
+
+_PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
+
+# A well-scaled density, and a function from a seed to a chain's first point.
+type Launch = tuple[Density, Callable[[int], Array]]
+
+
+def warm_up(
+    likelihood: Likelihood,
+    rng: np.random.Generator,
+    cores: int,
+    guides: Sequence[Likelihood | None] = (None,),
+) -> Launch:
+    """Prepare to sample the best mode that the guides lead to; None is the way without a guide."""
+    density = plain_density(likelihood)
+    return warm_up_at(density, find_modes(density, rng, False, guides)[0], rng, cores)
+
+
+def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int) -> Launch:
+    """Prepare to sample around a mode of a plain density."""
+    layout, latent = density.layout, bool(latent_nodes(density.likelihood))
+    for _ in range(2):
+        density = refit(density, x[None], 1)
+        x = climb(density, density.start, ~density.is_unknown)[1]
+    draws = x[None]
+    # Warps find their own way from the mode, so a network of tables needs no pilot.
+    if latent or not all(map(is_table, layout.nodes)):
+        density = refit(density, draws, 1)
+        pilot = _pilot(density, rng, cores)
+        # Chains may label latent states differently, and no one quadratic suits both.
+        draws = pilot[0] if latent else pilot.reshape(-1, density.size)
+    # A warp that suits one labelling would trap a chain that finds another.
+    final = refit(density, draws, 6, None if latent else rng)
+
+    def dispersed(seed: int) -> Array:
+        chain_rng = np.random.default_rng(seed)
+        x = chain_rng.uniform(-2, 2, final.size)
+        x[final.is_scale] = 0.5 * x[final.is_scale] + chain_rng.choice(draws)[final.is_scale]
+        return x
+
+    return final, dispersed
+
+
+def _pilot(density: Density, rng: np.random.Generator, cores: int) -> Array:
+    def near_mode(seed: int) -> Array:
+        return density.start + np.random.default_rng(seed).normal(0, 0.3, density.size)
+
+    return run_nuts(density, near_mode, seed=int(rng.integers(2**63)), cores=cores, **_PILOT).draws
+
+
+def refit(
+    density: Density, points: Array, n_curved: int, rng: np.random.Generator | None = None
+) -> Density:
+    """Give a density whose coordinates suit some points of another; with ``rng``, warps too."""
+    layout, gradient = density.layout, density.likelihood_gradient
+    thetas = np.array([density.parameters(x) for x in points])
+    quadratics = fit_quadratics(layout, gradient, thetas, n_curved)
+    linear = blocks(layout.nodes, quadratics, density.likelihood.cases)
+    warps = fit_warps(layout, linear, gradient, thetas, rng) if rng else {}
+    unknown = thetas[:, layout.first_unknown :]
+    scale = unknown.std(axis=0) + 1e-9 if len(points) > 1 else np.ones(layout.n_unknown)
+    return Density(density.likelihood, quadratics, (unknown.mean(axis=0), scale), warps)

@@ -1,0 +1,1 @@
+"""Fitting a network, and the fit that results."""

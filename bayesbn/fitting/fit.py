@@ -1,0 +1,275 @@
+"""A fitted network."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesbn.arrays import Array
+from bayesbn.criticism import checks as criticism
+from bayesbn.criticism import sensitivity
+from bayesbn.data.schema import Table
+from bayesbn.display import html_table
+from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
+from bayesbn.files import PathLike
+from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.loo import repair as loo
+from bayesbn.fitting.refitting import Refits, warn_of
+from bayesbn.fitting.verdict import Verdict, judge
+from bayesbn.inference.rows import (
+    distinct_rows,
+    first_rows,
+    scored_node,
+    scored_rows,
+    target_chunks,
+)
+from bayesbn.io import fit_file as storage
+from bayesbn.io.sharing import for_sharing
+from bayesbn.model.regression import Regression, regressions
+from bayesbn.parallel import one_blas_thread
+from bayesbn.posterior.draws import Draws
+
+# The largest log-likelihood that `idata` holds: 400 MB.
+_STORED_VALUES = 50_000_000
+
+
+class Fit(Draws):
+    """A network's posterior. `fit` and `load` make one.
+
+    Attributes
+    ----------
+    verdict
+        The convergence checks, as a `Verdict`.
+    settings
+        How the sampler was run.
+    """
+
+    _diagnostics: xr.Dataset
+    check_nodes = criticism.check_nodes
+    prior_sensitivity = sensitivity.prior_sensitivity
+
+    def __init__(
+        self,
+        nodes: Sequence[Regression],
+        posterior: xr.Dataset,
+        sample_stats: xr.Dataset,
+        rows: Table | None,
+        settings: dict[str, Any],
+        diagnostics: xr.Dataset,
+    ) -> None:
+        super().__init__(nodes, posterior, settings["seed"])
+        self._sample_stats, self._rows, self.settings = sample_stats, rows, settings
+        self._diagnostics = diagnostics
+        diverging = sample_stats["diverging"].to_numpy()
+        self.verdict: Verdict = judge(nodes, posterior, self._diagnostics, diverging)
+        self._pointwise: dict[tuple[str, int | None], elpd.Pointwise] = {}
+        self._repaired: dict[int | None, tuple[elpd.Pointwise, list[str]]] = {}
+
+    @property
+    def rows(self) -> Table:
+        """The coded rows that were fitted."""
+        if self._rows is None:
+            raise ModelError(
+                "This fit was saved without its rows (data=False), so it can only work on data "
+                "that you pass. Comparing it needs a copy saved with them."
+            )
+        return self._rows
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The fitted rows, as they were understood."""
+        return self.schema.to_frame(self.rows)
+
+    def counted(self, target: int | None = None) -> Array:
+        """Tell which rows have anything to score: any observed cell, or else the target's."""
+        return scored_rows(self.rows, target)
+
+    def target_node(self, target: str | None) -> int | None:
+        """Give the position of a node to be scored."""
+        return scored_node(self.schema, self.rows, target)
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws for ArviZ, under the user's labels and units.
+
+        Its ``log_likelihood`` group leaves out rows with nothing observed, and is itself left
+        out past 50 million numbers.
+        """
+        tree = storage.to_tree(self._contents())
+        if self._rows is not None and len(self._rows) * self.joint.n_draws <= _STORED_VALUES:
+            try:
+                values = self.log_likelihood()
+            except LimitError as error:
+                warnings.warn(f"idata has no log-likelihood. {error}", stacklevel=3)
+                return tree
+            varies = elpd.varies(values.to_numpy().reshape(self.joint.n_draws, -1).T)
+            tree["log_likelihood"] = values.isel(row=varies).to_dataset(name="observed")
+        return tree
+
+    def loo(
+        self, target: str | None = None, *, repair: bool = True, progressbar: bool = True
+    ) -> Any:
+        """Estimate how well each row is predicted from the others, by PSIS-LOO.
+
+        A row with a high Pareto k is scored again by moment matching, or else by refits, within
+        a budget. The result is the same every time, also after loading.
+
+        Parameters
+        ----------
+        target
+            Score this node given the rest of its row, in place of the whole row.
+        repair
+            Pass False for plain PSIS, as `arviz.loo` gives it.
+        progressbar
+            Whether to show the progress of repairs.
+
+        Returns
+        -------
+        arviz.ELPDData
+            Pointwise, in input order. A row with nothing to score counts 0, with Pareto k 0.
+            ``influence_pareto_k`` holds each row's k before any repair.
+
+        Warns
+        -----
+        AccuracyWarning
+            If some rows could not be repaired.
+        """
+        node, n_draws = self.target_node(target), self.joint.n_draws
+        if repair:
+            rows, problems = self.repaired_loo(node, Refits(progressbar=progressbar))
+            warn_of(problems, elpd.unrepaired(rows, n_draws))
+        else:
+            rows = self.pointwise("loo", node)
+        return elpd.to_arviz("loo", rows, self.counted(node), n_draws)
+
+    def waic(self, target: str | None = None) -> Any:
+        """Compute WAIC on the scale of elpd, where higher is better.
+
+        Parameters
+        ----------
+        target
+            As for `loo`.
+
+        Returns
+        -------
+        arviz.ELPDData
+            Pointwise, in input order.
+        """
+        node = self.target_node(target)
+        rows = self.pointwise("waic", node)
+        return elpd.to_arviz("waic", rows, self.counted(node), self.joint.n_draws)
+
+    def repaired_loo(self, target: int | None, refits: Refits) -> tuple[elpd.Pointwise, list[str]]:
+        """Give each row's LOO after repairs, and what went wrong in any refit."""
+        first, which = first_rows(self.rows)
+        # With the usual budget the fit's own seed serves, so that every caller gets one answer.
+        usual = refits.effort == 1 and refits.may_refit
+        if usual or refits.random_seed is None:
+            refits = replace(refits, random_seed=self.settings["seed"])
+        found = self._repaired if usual else {}
+        if target not in found:
+            raw = self.pointwise("loo", target).take(first)
+            with one_blas_thread():
+                found[target] = loo.repair(self, first, raw, target, refits)
+        rows, problems = found[target]
+        return rows.take(which), problems
+
+    def pointwise(self, criterion: str, target: int | None = None) -> elpd.Pointwise:
+        """Give each row's ``"waic"``, or its ``"loo"`` without repairs, as plain arrays."""
+        table, which = distinct_rows(self.rows)
+        if (criterion, target) not in self._pointwise:
+            chunks = target_chunks(self.schema, self.joint, table, target)
+            with one_blas_thread():
+                if criterion == "loo":
+                    result = elpd.psis(chunks, len(table), self.relative_ess)
+                else:
+                    result = elpd.waic(chunks, len(table))
+            self._pointwise[criterion, target] = result
+        return self._pointwise[criterion, target].take(which)
+
+    @cached_property
+    def relative_ess(self) -> float:
+        """The parameters' mean effective sample size per draw, as `arviz.loo` takes it."""
+        from arviz_stats.base import array_stats
+
+        if self._chains == 1:
+            return 1.0
+        variables = (variable.to_numpy() for variable in self._labelled_draws.values())
+        sizes = [array_stats.ess(v, chain_axis=0, draw_axis=1, method="mean") for v in variables]
+        return float(np.hstack([np.ravel(size) for size in sizes]).mean()) / self.joint.n_draws
+
+    def save(self, path: PathLike, *, data: bool = True) -> None:
+        """Write the fit to one NetCDF file. A failure leaves any earlier file as it was.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        data
+            Whether to include the fitted rows, which LOO and comparisons need. Pass False for
+            a file to share, which also leaves out every group of under 5 rows.
+        """
+        storage.write(path, self._contents() if data else for_sharing(self._contents()))
+
+    def _contents(self) -> storage.Contents:
+        return storage.Contents(
+            self.schema,
+            self._labelled_draws,
+            self._sample_stats,
+            self._rows,
+            self.settings,
+            self._diagnostics,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_contents, (self._contents(),)
+
+    def _heading(self) -> str:
+        rows = "" if self._rows is None else f" to {len(self._rows):,} rows"
+        groups = f" in {len(self.groups)} groups" if self.network.group else ""
+        if withheld := self.schema.withheld[0]:
+            groups += f" (and {withheld:,} too small to share)"
+        draws = f"{self._chains} chains of {self.joint.n_draws // self._chains:,} draws"
+        return f"Fit of {len(self.regressions)} nodes{rows}{groups}, with {draws}"
+
+    def __repr__(self) -> str:
+        return f"{self._heading()}.\n{self.verdict}"
+
+    def _repr_html_(self) -> str:
+        return html_table(self._heading(), self.summary(), str(self.verdict), most=60)
+
+
+def _from_contents(c: storage.Contents) -> Fit:
+    return Fit(
+        regressions(c.schema), c.posterior, c.sample_stats, c.rows, c.settings, c.diagnostics
+    )
+
+
+def load(path: PathLike) -> Fit:
+    """Open a fit that `Fit.save` wrote. No code in the file is run, and no model is compiled.
+
+    Parameters
+    ----------
+    path
+        The file.
+
+    Returns
+    -------
+    Fit
+        It gives the same answers as the fit that was saved.
+    """
+    contents = storage.read(path)
+    try:
+        fit = _from_contents(contents)
+    except (KeyError, ValueError, TypeError, IndexError) as error:
+        raise FileError(
+            f"{path} is damaged: its draws do not match its network ({error})."
+        ) from None
+    if not fit.verdict.ok:
+        warnings.warn(str(fit.verdict), ConvergenceWarning, stacklevel=2)
+    return fit

@@ -1,0 +1,1 @@
+"""LOO and WAIC, and the repair of influential rows."""

@@ -1,0 +1,72 @@
+"""Fitting a model again to other rows, as it was fitted the first time."""
+
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from bayesbn.data.schema import Schema, Table
+from bayesbn.errors import AccuracyWarning, ConvergenceWarning
+from bayesbn.model.regression import regressions
+from bayesbn.seeds import Seed
+
+if TYPE_CHECKING:
+    from bayesbn.fitting.fit import Fit
+
+# The acceptance rates that a fit tries in turn, unless it is given one.
+TARGETS = (0.85, 0.95, 0.99)
+MOST_MATCHES, MOST_REFITS = 100, 40
+# What the budget grows by when the user asks for refits.
+THOROUGH = 10
+
+
+@dataclass(frozen=True)
+class Refits:
+    """How to run refits, and LOO's budget. The same seed gives the same results on any executor."""
+
+    executor: Executor | None = None
+    random_seed: Seed = None
+    progressbar: bool = False
+    effort: int = 1
+    may_refit: bool = True
+
+    @property
+    def most_matches(self) -> int:
+        """The most rows, or parts of rows, that get moment matching."""
+        return MOST_MATCHES * self.effort
+
+    @property
+    def most_refits(self) -> int:
+        """The most refits for one LOO."""
+        return MOST_REFITS * self.effort * self.may_refit
+
+    def settings(self, fit: "Fit") -> dict[str, Any]:
+        """Give the sampler's settings for a refit."""
+        settings = {key: fit.settings[key] for key in ("draws", "chains", "tune", "target_accept")}
+        if settings["target_accept"] == TARGETS[0]:
+            # Left unset, it starts there too, and rises after divergences.
+            del settings["target_accept"]
+        return settings | {"cores": None if self.executor is None else 1}
+
+
+def refit(schema: Schema, table: Table, **settings: Any) -> "Fit":
+    """Fit rows under another fit's states, groups, centres and scales."""
+    # A fit makes refits, and fitting makes fits, so one of them must be imported late.
+    from bayesbn.fitting.sampling import fit_rows
+
+    return fit_rows(regressions(schema), table, **settings)
+
+
+def failures(problems: Sequence[Sequence[str]]) -> list[str]:
+    """Sum up the problems of some refits in at most one sentence."""
+    if bad := [own for own in problems if own]:
+        return [f"{len(bad)} of {len(problems)} refits failed their checks. {bad[0][0]}"]
+    return []
+
+
+def warn_of(failed: Sequence[str], inaccurate: Sequence[str]) -> None:
+    """Warn the caller's caller of refits that failed, and of scores that stayed inaccurate."""
+    for problems, kind in ((failed, ConvergenceWarning), (inaccurate, AccuracyWarning)):
+        for problem in problems:
+            warnings.warn(problem, kind, stacklevel=3)

@@ -1,0 +1,205 @@
+"""Fitting a network to data."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbn import limits
+from bayesbn.data.schema import Table
+from bayesbn.data.source import Data
+from bayesbn.engine.latent.labelling import Labellings, describe
+from bayesbn.engine.latent.mixture import Mixture, Sample
+from bayesbn.engine.latent.weighing import Sampler
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.mixing import diagnose
+from bayesbn.engine.modes import latent_nodes
+from bayesbn.engine.nuts import Run, available_cores, run_nuts
+from bayesbn.engine.preparation import check_size, count_iterations, prepare
+from bayesbn.engine.warmup import Launch, warm_up
+from bayesbn.errors import ConvergenceWarning, ModelError, require_count
+from bayesbn.fitting.fit import Fit
+from bayesbn.fitting.refitting import TARGETS
+from bayesbn.fitting.verdict import LEAST_ESS, MOST_R_HAT
+from bayesbn.model.labelled import to_dataset
+from bayesbn.model.regression import Regression
+from bayesbn.parallel import one_blas_thread
+from bayesbn.progress import Advance, progress_bar
+from bayesbn.seeds import Seed, make_rng
+from bayesbn.spec.network import Network
+
+_THINNING = 3
+# A longer run is not tried where few draws were asked for, or the chains are far apart.
+_ENOUGH_DRAWS, _HOPELESS_R_HAT = 2000, 1.2
+
+
+def fit(
+    network: Network,
+    data: Data,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    tune: int = 300,
+    cores: int | None = None,
+    target_accept: float | None = None,
+    retry: bool = True,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Fit:
+    """Sample a network's posterior with NUTS.
+
+    Parameters
+    ----------
+    network
+        The model.
+    data
+        A DataFrame, the path of a file, or a dictionary with one of these for each group.
+    draws, chains, tune
+        The draws to keep from each chain, the number of chains, and the tuning steps before.
+    cores
+        How many chains run at once. By default, as many as there are cores.
+    target_accept
+        The acceptance rate that the step size is tuned to. By default 0.85.
+    retry
+        Whether to run again, at most twice, if the checks fail: with smaller steps after
+        divergences, unless ``target_accept`` is given, with longer, thinned chains after slow
+        mixing, and from a better labelling of a node that is seldom observed.
+    random_seed
+        Makes the draws repeat, whatever ``cores`` is.
+    progressbar
+        Whether to show progress, on standard error.
+
+    Returns
+    -------
+    Fit
+        The posterior.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If there are divergences, an R-hat above 1.01 or an effective sample size under 400, if
+        a node is observed too seldom to tell its states apart, or if the modes of a latent node
+        could not all be found and weighed.
+    """
+    result = fit_rows(
+        *prepare(network, data),
+        draws=draws,
+        chains=chains,
+        tune=tune,
+        cores=cores,
+        target_accept=target_accept,
+        retry=retry,
+        random_seed=random_seed,
+        progressbar=progressbar,
+    )
+    if not result.verdict.ok:
+        warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def fit_rows(
+    nodes: Sequence[Regression],
+    table: Table,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    tune: int = 300,
+    cores: int | None = None,
+    target_accept: float | None = None,
+    retry: bool = True,
+    random_seed: Seed = None,
+    progressbar: bool = False,
+) -> Fit:
+    """Do what `fit` does for rows that are already coded, without its warning."""
+    cores = available_cores() if cores is None else cores
+    iterations = count_iterations(draws, chains, tune)
+    require_count("cores", cores)
+    if target_accept is not None and not (
+        isinstance(target_accept, float) and 0 < target_accept < 1
+    ):
+        raise ModelError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+    rng, targets = make_rng(random_seed), [target_accept] if target_accept else list(TARGETS)
+    settings: dict[str, Any] = {
+        "draws": int(draws),
+        "chains": int(chains),
+        "tune": int(tune),
+        "thin": 1,
+    }
+    with one_blas_thread(), progress_bar(progressbar) as advance:
+        advance("Preparing")
+        likelihood = Likelihood(nodes, table)
+        check_size(likelihood, iterations)
+        labellings = Labellings(likelihood, table, rng)
+
+        def sampler(launch: Launch) -> Run:
+            # Each run needs a seed of its own, and the first takes the one on record.
+            own: dict[str, Any] = {"seed": seeds.pop() if seeds else int(rng.integers(2**63))}
+            return run_nuts(*launch, cores=cores, report=advance(stage), **settings | own)
+
+        def get_ready(guides: Sequence[Likelihood | None]) -> Callable[[], Sample]:
+            if latent_nodes(likelihood):
+                mixture = Mixture(likelihood, table, guides, chains * draws, rng, cores, advance)
+                return partial(mixture.sample, sampler)
+            return partial(
+                _one_run, warm_up(likelihood, rng, cores, guides), sampler, cores, advance
+            )
+
+        values = chains * draws * (sum(n.n_parameters for n in nodes) + likelihood.layout.n_unknown)
+        sample, retries = get_ready([None, *labellings.first_guess()]), 2 if retry else 0
+        for attempt in range(retries + 1):
+            settings |= {"target_accept": targets[0], "seed": int(rng.integers(2**63))}
+            seeds, stage = [settings["seed"]], "Sampling again" if attempt else "Sampling"
+            posterior, statistics, diagnostics = sample()
+            coords = {dim: posterior[dim] for dim in ("chain", "draw")}
+            sample_stats = xr.Dataset(
+                {k: (tuple(coords), v) for k, v in statistics.items()}, coords
+            )
+            result = Fit(nodes, posterior, sample_stats, table, dict(settings), diagnostics)
+            verdict = result.verdict
+            if rivals := labellings.rivals(result.joint):
+                diagnostics = diagnostics.assign_attrs(labelling=describe(rivals))
+                result = Fit(nodes, posterior, sample_stats, table, dict(settings), diagnostics)
+            if attempt == retries:
+                break
+            if any(rival.better for rival in rivals):
+                guide = labellings.guide(rivals, result.joint)
+                sample = get_ready([guide, *labellings.first_guess()])
+            elif verdict.divergences and len(targets) > 1:
+                targets.pop(0)
+            elif (
+                _longer_may_help(result, retries - attempt)
+                and values * settings["thin"] * _THINNING <= limits.DRAW_VALUES
+            ):
+                settings["thin"] *= _THINNING
+            else:
+                break
+    return result
+
+
+def _longer_may_help(result: Fit, retries: int) -> bool:
+    verdict = result.verdict
+    return (
+        not (verdict.r_hat <= MOST_R_HAT and verdict.ess >= LEAST_ESS)
+        and result.joint.n_draws >= _ENOUGH_DRAWS
+        and verdict.r_hat < _HOPELESS_R_HAT
+        # Several modes would each need the longer run, so it must stand a chance.
+        and (verdict.modes == 1 or verdict.ess * _THINNING**retries > LEAST_ESS)
+    )
+
+
+def _one_run(launch: Launch, sampler: Sampler, cores: int, advance: Advance) -> Sample:
+    density, run = launch[0], sampler(launch)
+    advance("Checking")
+    (chains, draws, _), statistics, layout = run.draws.shape, run.statistics, density.layout
+    points = map(density.parameters, run.draws.reshape(-1, density.size))
+    packed = np.fromiter(points, (float, layout.size), chains * draws)
+    # With many groups each form of the draws takes gigabytes, so only two are held at a time.
+    del run, points
+    parameters = layout.unpack(packed.T)
+    del packed
+    posterior = to_dataset(layout.nodes, parameters, chains)
+    del parameters
+    return posterior, statistics, diagnose(posterior, cores)

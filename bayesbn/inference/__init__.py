@@ -1,0 +1,1 @@
+"""What a network's parameters imply for rows: gaps summed or integrated out, and drawn."""

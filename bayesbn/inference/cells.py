@@ -1,0 +1,122 @@
+"""The cells that a set of cases touches, and the circuit over them.
+
+A point is one node's group and parent values; for a continuous node, its own value too. A cell
+is the log-probability of one state at one point, or the log-density there. Only points that
+the cases can reach are listed, so a node with 40 parents needs no table.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesbn import limits
+from bayesbn.arrays import Array, complete, distinct, starts
+from bayesbn.errors import LimitError
+from bayesbn.inference.cases import Cases
+from bayesbn.inference.circuit.build import Circuit, build
+from bayesbn.inference.circuit.plan import Plan, plan
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """One node's points. The cell of state ``k`` at point ``i`` is ``k * len(points) + i``.
+
+    Attributes
+    ----------
+    group, codes
+        The distinct combinations of a group and the discrete parents' states.
+    config
+        Each point's combination.
+    values
+        Shape (point, continuous parent), with a continuous node's own value as a last column.
+    slots
+        Like ``values``: the number of an unknown value, or -1 for a known one.
+    """
+
+    group: Array
+    codes: Array
+    config: Array
+    values: Array
+    slots: Array
+
+    def __len__(self) -> int:
+        return len(self.config)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The points of every node that has any, where each node's cells start, and the circuit."""
+
+    points: dict[int, Points]
+    start: Array
+    circuit: Circuit
+
+
+def plan_cases(cases: Cases) -> Plan:
+    """Plan the sums over hidden values, and refuse any that are too large."""
+    structure = cases.structure
+    scopes = [structure.scope(node) for node in range(len(structure.names))]
+    result = plan(scopes, structure.sizes, cases.hidden, cases.active)
+    if result.terms.max(initial=0) > limits.ROW_TERMS:
+        raise _too_large(cases, result.terms, result.terms.max(), limits.ROW_TERMS, "products")
+    if result.terms.sum() > limits.CIRCUIT_TERMS:
+        raise _too_large(cases, result.terms, result.terms.sum(), limits.CIRCUIT_TERMS, "products")
+    return result
+
+
+def _too_large(cases: Cases, costs: Array, total: float, limit: int, unit: str) -> LimitError:
+    worst = int(costs.argmax())
+    return LimitError(
+        f"Summing out the missing values exactly would take {total:.2g} {unit}; the limit is "
+        f"{limit:.2g}. The costliest is {cases.describe(worst, cases.hidden[worst])}. Supply "
+        "some of those values, or give their children fewer parents."
+    )
+
+
+def find_cells(cases: Cases) -> Cells:
+    """List the points that the cases touch, and build their circuit.
+
+    Unknown continuous values are numbered in the order of ``cases.unknown.nonzero()``.
+    """
+    elimination, sizes = plan_cases(cases), cases.structure.sizes
+    slots = np.full(cases.values.shape, -1, np.int32)
+    slots[cases.unknown] = np.arange(cases.unknown.sum())
+    start, counts = np.full(cases.active.shape, -1), np.zeros(len(sizes), np.int64)
+    points, entries, n_entries = {}, [np.zeros(0, np.int64)], 0
+    for node in map(int, np.flatnonzero(cases.active.any(axis=0))):
+        rows = np.flatnonzero(cases.active[:, node])
+        points[node], tables, table_start = _points(cases, node, rows, slots, int(counts.sum()))
+        start[rows, node] = n_entries + table_start
+        entries.append(tables + counts.sum())
+        n_entries += len(tables)
+        counts[node] = len(points[node]) * max(1, sizes[node])
+    circuit = build(elimination, start, np.concatenate(entries), counts.tolist())
+    return Cells(points, starts(counts), circuit)
+
+
+def _points(
+    cases: Cases, node: int, rows: Array, slots: Array, cells_so_far: int
+) -> tuple[Points, Array, Array]:
+    """Return a node's points, the cells of its distinct tables, and each row's table."""
+    structure = cases.structure
+    scope, n_parents = structure.scope(node), len(structure.discrete[node])
+    numeric = structure.continuous[node] + [node] * (not structure.sizes[node])
+    group = cases.group[rows] * structure.grouped[node]
+    values, slots = cases.values[:, numeric][rows], slots[:, numeric][rows]
+    context = distinct([group, *values.T, *slots.T], len(rows))[1] if numeric else group
+    codes = cases.codes(rows, scope)
+    first, table = distinct([context, *codes.T], len(rows))
+
+    lengths = np.where(codes[first] < 0, structure.sizes[scope], 1.0).prod(axis=1)
+    total = max(cells_so_far + lengths.sum(), lengths.sum() * len(scope) / 10)
+    if total > limits.CELLS:
+        raise _too_large(cases.take(rows[first]), lengths, total, limits.CELLS, "cells")
+    filled, source, offsets = complete(codes[first], structure.sizes[scope])
+    source, above = first[source], filled[:, :n_parents]
+    chosen, point = distinct([context[source], *above.T], len(source))
+    source, above = source[chosen], above[chosen]
+    same, config = distinct([group[source], *above.T], len(source))
+    if len(scope) > n_parents:
+        point = point + filled[:, -1].astype(np.int64) * len(chosen)
+    points = Points(group[source][same], above[same], config, values[source], slots[source])
+    return points, point, offsets[table]

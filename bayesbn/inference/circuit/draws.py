@@ -1,0 +1,118 @@
+"""Many sets of cells through a circuit at once, and sampling from it."""
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.inference.circuit.build import Circuit
+from bayesbn.inference.circuit.gradient import FLOOR, forward_logs
+from bayesbn.jit import kernel
+
+_DRAWS_AT_ONCE = 32
+
+
+def log_rows(circuit: Circuit, cells: Array) -> Array:
+    """Turn (cell, draw) log-probabilities into (row, draw) log-probabilities."""
+    total = circuit.row_cells @ cells
+    if len(circuit.roots):
+        total += circuit.row_roots @ _log_roots(circuit, cells[circuit.leaves])
+    return total
+
+
+def _log_roots(circuit: Circuit, leaves: Array) -> Array:
+    terms = circuit.left, circuit.right, circuit.out
+    roots, headroom = np.empty((len(circuit.roots), leaves.shape[1])), np.zeros(1)
+    if leaves.max() > 0:
+        firsts = np.unique(circuit.leaf_start[circuit.leaf_start < len(leaves)])
+        headroom = np.maximum(np.maximum.reduceat(leaves, firsts), 0).sum(axis=0)
+    at_once = min(_DRAWS_AT_ONCE, leaves.shape[1], max(1, 2**24 // circuit.n_values))
+    with np.errstate(all="ignore"):
+        _linear(np.exp(leaves), *terms, circuit.roots, np.empty((circuit.n_values, at_once)), roots)
+        np.log(roots, out=roots)
+    unsafe = np.flatnonzero(~(roots.min(axis=0) > FLOOR + headroom) | (headroom > -FLOOR))
+    if len(unsafe):
+        _logs(leaves, *terms, circuit.roots, unsafe, np.empty(circuit.n_values), roots)
+    return roots
+
+
+@kernel
+def _linear(
+    leaves: Array, left: Array, right: Array, out: Array, roots: Array, value: Array, result: Array
+) -> None:
+    n_leaves, n_draws = leaves.shape
+    for first in range(0, n_draws, value.shape[1]):
+        n = min(value.shape[1], n_draws - first)
+        for i in range(len(value)):
+            if i < n_leaves:
+                source = leaves[i, first : first + n]
+                for d in range(n):
+                    value[i, d] = source[d]
+            else:
+                for d in range(n):
+                    value[i, d] = i == n_leaves
+        for t in range(len(out)):
+            a, b, c = left[t], right[t], out[t]
+            for d in range(n):
+                value[c, d] += value[a, d] * value[b, d]
+        for r in range(len(roots)):
+            target = result[r, first : first + n]
+            for d in range(n):
+                target[d] = value[roots[r], d]
+
+
+@kernel
+def _logs(
+    leaves: Array,
+    left: Array,
+    right: Array,
+    out: Array,
+    roots: Array,
+    draws: Array,
+    value: Array,
+    result: Array,
+) -> None:
+    for d in draws:
+        for i in range(len(leaves)):
+            value[i] = leaves[i, d]
+        forward_logs(left, right, out, len(leaves), value)
+        for r in range(len(roots)):
+            result[r, d] = value[roots[r]]
+
+
+def sample_cells(
+    circuit: Circuit, cells: Array, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Draw one term of each row's sum, in proportion to its size, given (cell, draw) logs.
+
+    Returns
+    -------
+    draws, rows, cells
+        Triples of a draw, a row, and a cell that is a factor of the term drawn for them.
+    """
+    n_leaves, n_draws, n_terms = len(circuit.leaves), cells.shape[1], len(circuit.out)
+    value = np.empty((circuit.n_values, n_draws))
+    _logs(
+        cells[circuit.leaves],
+        *(circuit.left, circuit.right, circuit.out),
+        np.arange(circuit.n_values, dtype=circuit.roots.dtype),
+        *(np.arange(n_draws), np.empty(circuit.n_values), value),
+    )
+    with np.errstate(invalid="ignore"):
+        share = np.exp(value[circuit.left] + value[circuit.right] - value[circuit.out])
+    # The draws' terms lie end to end, so that one search serves them all.
+    edges = np.concatenate([[0], np.cumsum(np.nan_to_num(share.T))])
+    first = np.searchsorted(circuit.out, np.arange(circuit.n_values + 1))
+
+    rows, roots = np.tile(circuit.row_roots.nonzero(), n_draws)
+    draws = np.arange(n_draws).repeat(len(rows) // n_draws)
+    walk = np.array([draws, rows, circuit.roots[roots]])
+    found = [walk[:, :0]]
+    while walk.shape[1]:
+        low, high = walk[0] * n_terms + first[[walk[2], walk[2] + 1]]
+        term = np.searchsorted(edges, rng.uniform(edges[low], edges[high]), side="right") - 1
+        term = np.clip(term, low, high - 1) % n_terms
+        walk = np.tile(walk, 2)
+        walk[2] = np.concatenate([circuit.left[term], circuit.right[term]])
+        found.append(walk[:, walk[2] < n_leaves])
+        walk = walk[:, walk[2] > n_leaves]
+    draws, rows, leaves = np.concatenate(found, axis=1)
+    return draws, rows, circuit.leaves[leaves]

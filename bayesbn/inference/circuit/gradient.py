@@ -1,0 +1,198 @@
+"""One set of cells through a circuit: the weighted log-probability and its gradient.
+
+The gradient in the log of a cell is that cell's expected count.
+"""
+
+from math import inf, log1p
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.jit import inline, inner, kernel, view
+from bayesbn.vector_math import exp, log
+
+# Products are taken in linear space, which is several times faster than log space. What
+# underflows there is below exp(-708), and at most exp(headroom) times that in a root, so it is
+# negligible in a root above exp(FLOOR + headroom). Otherwise the sweep is redone with logs.
+FLOOR = -650.0
+
+
+@inner
+def add_logs(a: float, b: float) -> float:
+    """Give ``log(exp(a) + exp(b))``, also when both are minus infinity."""
+    top = max(a, b)
+    return top if top == -inf else top + log1p(exp(-abs(a - b)))
+
+
+@inner
+def forward_logs(left: Array, right: Array, out: Array, n_leaves: int, value: Array) -> None:
+    """Fill in the logs of the sums, after those of the leaves."""
+    value[n_leaves] = 0.0
+    for i in range(n_leaves + 1, len(value)):
+        value[i] = -inf
+    for t in range(len(out)):
+        value[out[t]] = add_logs(value[out[t]], value[left[t]] + value[right[t]])
+
+
+@inline
+def _sums(
+    lefts: Array, rights: Array, value: Array, adjoint: Array, at: int, forward: bool
+) -> None:
+    """Work out the sums of (sum, term) operands, or pass their adjoints back."""
+    n, length = lefts.shape
+    sums, d_sums = view(value, at, n), view(adjoint, at, n)
+    if forward:
+        for s in range(n):
+            total = 0.0
+            for t in range(length):
+                total += value[np.uint32(lefts[s, t])] * value[np.uint32(rights[s, t])]
+            sums[s] = total
+    else:
+        for s in range(n):
+            d_sum = d_sums[s]
+            for t in range(length):
+                a, b = np.uint32(lefts[s, t]), np.uint32(rights[s, t])
+                x, y = value[a], value[b]
+                adjoint[a] += d_sum * y
+                adjoint[b] += d_sum * x
+
+
+@inner
+def _sweep_run(
+    left: Array,
+    right: Array,
+    term: int,
+    length: int,
+    value: Array,
+    adjoint: Array,
+    at: int,
+    n: int,
+    forward: bool,
+) -> None:
+    # A constant length lets the compiler unroll the inner loop.
+    if length == 1:
+        _sums(view(left, term, (n, 1)), view(right, term, (n, 1)), value, adjoint, at, forward)
+    elif length == 2:
+        _sums(view(left, term, (n, 2)), view(right, term, (n, 2)), value, adjoint, at, forward)
+    elif length == 3:
+        _sums(view(left, term, (n, 3)), view(right, term, (n, 3)), value, adjoint, at, forward)
+    elif length == 4:
+        _sums(view(left, term, (n, 4)), view(right, term, (n, 4)), value, adjoint, at, forward)
+    else:
+        shape = n, length
+        _sums(view(left, term, shape), view(right, term, shape), value, adjoint, at, forward)
+
+
+@inner
+def sweep(
+    cells: Array,
+    leaves: Array,
+    leaf_start: Array,
+    left: Array,
+    right: Array,
+    out: Array,
+    runs: Array,
+    roots: Array,
+    weights: Array,
+    value: Array,
+    adjoint: Array,
+    counts: Array,
+) -> float:
+    """Return the weighted sum of the roots' logs, and add the expected counts to ``counts``."""
+    n_leaves, headroom = len(leaves), 0.0
+    for factor in range(len(leaf_start) - 1):
+        top = 0.0
+        for i in range(np.uint32(leaf_start[factor]), np.uint32(leaf_start[factor + 1])):
+            value[i] = cells[np.uint32(leaves[i])]
+            top = max(top, value[i])
+        headroom += top
+    for i in range(n_leaves):
+        value[i] = exp(value[i])
+    value[n_leaves], at, term = 1.0, n_leaves + 1, 0
+    for run in range(len(runs)):
+        n, length = runs[run, 0], runs[run, 1]
+        _sweep_run(left, right, term, length, value, adjoint, at, n, True)
+        at, term = at + n, term + n * length
+
+    total, floor, safe = 0.0, exp(FLOOR + headroom), headroom < -FLOOR
+    # Gathered first, so that the logarithms vectorise.
+    for r in range(len(roots)):
+        adjoint[r] = value[np.uint32(roots[r])]
+    for r in range(len(roots)):
+        safe &= adjoint[r] > floor
+        total += weights[r] * log(adjoint[r])
+    for i in range(len(adjoint)):
+        adjoint[i] = 0.0
+    if not safe:
+        return _sweep_logs(cells, leaves, left, right, out, roots, weights, value, adjoint, counts)
+
+    for r in range(len(roots)):
+        adjoint[np.uint32(roots[r])] = weights[r] / value[np.uint32(roots[r])]
+    for run in range(len(runs) - 1, -1, -1):
+        n, length = runs[run, 0], runs[run, 1]
+        at, term = at - n, term - n * length
+        _sweep_run(left, right, term, length, value, adjoint, at, n, False)
+    for i in range(n_leaves):
+        counts[np.uint32(leaves[i])] += adjoint[i] * value[i]
+    return total
+
+
+@inner
+def _sweep_logs(
+    cells: Array,
+    leaves: Array,
+    left: Array,
+    right: Array,
+    out: Array,
+    roots: Array,
+    weights: Array,
+    value: Array,
+    flow: Array,
+    counts: Array,
+) -> float:
+    for i in range(len(leaves)):
+        value[i] = cells[leaves[i]]
+    forward_logs(left, right, out, len(leaves), value)
+    total = 0.0
+    for r in range(len(roots)):
+        total += weights[r] * value[roots[r]]
+        flow[roots[r]] = weights[r]
+    _backward_logs(left, right, out, value, flow)
+    for i in range(len(leaves)):
+        counts[leaves[i]] += flow[i]
+    return total
+
+
+@inner
+def _backward_logs(left: Array, right: Array, out: Array, value: Array, flow: Array) -> None:
+    for t in range(len(out) - 1, -1, -1):
+        if value[out[t]] > -inf:
+            share = flow[out[t]] * exp(value[left[t]] + value[right[t]] - value[out[t]])
+            flow[left[t]] += share
+            flow[right[t]] += share
+
+
+@kernel
+def _value_logs(leaves: Array, terms: Array) -> Array:
+    value = np.empty(terms[2, -1] + 1)
+    for i in range(len(leaves)):
+        value[i] = leaves[i]
+    forward_logs(terms[0], terms[1], terms[2], len(leaves), value)
+    return value
+
+
+@kernel
+def root_logs(leaves: Array, terms: Array, roots: Array) -> Array:
+    """Give the roots' logs from the leaves'. ``terms`` stacks left, right and out."""
+    return _value_logs(leaves, terms)[roots]
+
+
+@kernel
+def root_logs_backward(leaves: Array, terms: Array, roots: Array, weights: Array) -> Array:
+    """Give the gradient of ``weights @ root_logs`` in the leaves."""
+    value = _value_logs(leaves, terms)
+    flow = np.zeros(len(value))
+    for r in range(len(roots)):
+        flow[roots[r]] = weights[r]
+    _backward_logs(terms[0], terms[1], terms[2], value, flow)
+    return flow[: len(leaves)].copy()

@@ -1,0 +1,159 @@
+"""The integral over one pattern of unknown continuous values.
+
+The Gaussian factors that hold unknown values are integrated in closed form. What remains is the
+expectation, under the normal distribution they define, of the other factors' circuit. It needs
+quadrature only over the *outer* variables, those with discrete children. Where an interaction
+multiplies unknown values, all but one are *pivots*: given them, the factors are linear again.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesbn.arrays import Array, chunks, complete, starts
+from bayesbn.inference.cases import Cases
+from bayesbn.inference.cells import plan_cases
+from bayesbn.inference.circuit.build import build
+from bayesbn.inference.circuit.draws import log_rows
+from bayesbn.inference.joint import BLOCK, Joint, predictor
+from bayesbn.inference.normal import NormalSystem, Residual
+
+type Local = dict[int, tuple[Array, Array]]
+
+
+class Integral:
+    """Cases that share their factors and their pattern of gaps.
+
+    No Gaussian factor that holds an unknown value may have a hidden discrete parent.
+    """
+
+    def __init__(self, joint: Joint, cases: Cases) -> None:
+        self.cases, self._conditionals, structure = cases, joint.conditionals, cases.structure
+        self._hidden, unknown = cases.hidden[0], set(np.flatnonzero(cases.unknown[0]).tolist())
+        factors = np.flatnonzero(cases.active[0]).tolist()
+        touches = {f: unknown.intersection([f, *structure.continuous[f]]) for f in factors}
+        self._linear = [f for f in factors if touches[f] and not structure.sizes[f]]
+        self._others = [f for f in factors if f not in self._linear]
+        self._pivots: list[int] = []
+        for factor in self._linear:
+            for monomial in joint.conditionals[factor].monomials:
+                self._pivots += [v for v in monomial if v in unknown and v not in self._pivots][1:]
+        outer = set().union(*(touches[f] for f in self._others)).difference(self._pivots)
+        inner = unknown.difference(outer, self._pivots)
+        # Children first, which keeps the elimination sparse.
+        self._free = [v for v in reversed(structure.order) if v in inner] + sorted(outer)
+        self.nodes, self.dimensions = self._free + self._pivots, self._pivots + sorted(outer)
+
+        lengths = np.zeros(len(structure.sizes), np.int64)
+        for factor in self._others:
+            scope = structure.scope(factor)
+            lengths[factor] = structure.sizes[scope][self._hidden[scope]].prod()
+        self._n_cells = int(lengths.sum())
+        self._breadth = max(joint.conditionals[factor].breadth for factor in factors)
+        if self._others:
+            first = cases.take(np.zeros(1, np.int64))
+            start = np.where(lengths > 0, starts(lengths)[:-1], -1)[None]
+            entries = np.arange(self._n_cells)
+            self._circuit = build(plan_cases(first), start, entries, lengths.tolist())
+
+    def blocks(self, members: Array, n_draws: int, n_points: int) -> Iterator[tuple[Array, slice]]:
+        """Cut cases and draws into blocks that are small enough to evaluate at once."""
+        room = BLOCK / (n_points * (self._n_cells + len(self.nodes)) * self._breadth)
+        for draws in chunks(n_draws, room):
+            for rows in chunks(len(members), room / (draws.stop - draws.start)):
+                yield members[rows], draws
+
+    def evaluate(
+        self, joint: Joint, members: Array, draws: slice, z: Mapping[int, Array]
+    ) -> tuple[Array, dict[int, Array]]:
+        """Evaluate the integrand at standard normal values of the variables.
+
+        Returns
+        -------
+        log_weights
+            Shape (point, case, draw). Their exponentials' expectation over ``z`` is the integral.
+        x
+            The unknown values there; those absent from ``z`` are conditional means.
+        """
+        cases = self.cases.take(members)
+        local = {f: self._parameters(joint, cases, f, draws) for f in self._linear + self._others}
+        structure = cases.structure
+        numeric = {
+            v for f in local for v in [f, *structure.continuous[f]] if not structure.sizes[v]
+        }
+        x = {v: cases.values[:, v, None] for v in numeric.difference(self.nodes)}
+        total: Any = 0.0
+        if self._pivots:
+            guess = NormalSystem(self.nodes, self._residuals(local, x))
+            point = guess.point({v: z[v] for v in self._pivots})
+            x |= {v: point[v] for v in self._pivots}
+            total = guess.log_volume(self._pivots) + sum(0.5 * z[v] ** 2 for v in self._pivots)
+        system = NormalSystem(self._free, self._residuals(local, x))
+        centre = x | system.point({})
+        total = total + system.log_volume(self._free)
+        total = total + sum(self._log_prob(f, local, centre)[0, 0] for f in self._linear)
+        x |= system.point(z) if z else centre
+        if self._others:
+            total = total + self._log_circuit(cases, local, x)
+        return total, {v: x[v] for v in self.nodes}
+
+    def _parameters(
+        self, joint: Joint, cases: Cases, factor: int, draws: slice
+    ) -> tuple[Array, Array]:
+        """Give slopes and auxiliaries whose last axes are (hidden states, 1, case, draw)."""
+        parents = cases.structure.discrete[factor]
+        codes, source, _ = complete(
+            cases.codes(slice(None), parents), cases.structure.sizes[parents]
+        )
+        slopes, aux = joint.conditionals[factor].take(draws).at(cases.group[source], codes)
+
+        def arrange(array: Array) -> Array:
+            n_cases = len(cases) if array.shape[-2] > 1 else 1
+            shape = (*array.shape[:-2], n_cases, 1, array.shape[-2] // n_cases, array.shape[-1])
+            return np.ascontiguousarray(array.reshape(shape).swapaxes(-2, -4))
+
+        return arrange(slopes), arrange(aux)
+
+    def _residuals(self, local: Local, x: Mapping[int, Array]) -> Iterator[Residual]:
+        for factor in self._linear:
+            slopes, aux = local[factor]
+            variance, constant = aux[0, 0] ** 2, x.get(factor, 0.0)
+            linear: dict[int, Any] = {} if factor in x else {factor: 1.0}
+            monomials: Sequence[tuple[int, ...]] = self._conditionals[factor].monomials
+            for slope, monomial in zip(slopes[:, 0, 0], monomials, strict=True):
+                slope = slope * math.prod(x[v] for v in monomial if v in x)
+                match [v for v in monomial if v not in x]:
+                    case []:
+                        constant = constant - slope
+                    case [v]:
+                        linear[v] = linear.get(v, 0.0) - slope
+                    case _:
+                        # Only in the guess for the pivots, which errs on the wide side.
+                        variance = variance + 4 * slope**2
+            if slopes.shape[1] > 1:
+                # Further predictors are loadings on noise, and have no slope in an unknown value.
+                loadings = sum(
+                    slope * math.prod(x[v] for v in monomial)
+                    for slope, monomial in zip(slopes[:, 1:], monomials, strict=True)
+                    if set(monomial).isdisjoint(self.nodes)
+                )
+                variance = variance + np.square(loadings).sum(axis=0)[0]
+            yield constant, linear, variance
+
+    def _log_prob(self, factor: int, local: Local, x: Mapping[int, Array]) -> Array:
+        conditional, (slopes, aux) = self._conditionals[factor], local[factor]
+        return conditional.family.log_prob(predictor(conditional, slopes, x), aux, x.get(factor))
+
+    def _log_circuit(self, cases: Cases, local: Local, x: Mapping[int, Array]) -> Array:
+        tables = []
+        for factor in self._others:
+            table = self._log_prob(factor, local, x)
+            if len(table) > 1 and not self._hidden[factor]:
+                own = cases.codes(slice(None), [factor]).reshape(1, 1, 1, -1, 1)
+                table = np.take_along_axis(table, own, axis=0)
+            tables.append(table.swapaxes(0, 1).reshape(-1, *table.shape[2:]))
+        shape = np.broadcast_shapes(*(table.shape[1:] for table in tables))
+        cells = np.concatenate([np.broadcast_to(t, (len(t), *shape)) for t in tables])
+        return log_rows(self._circuit, cells.reshape(len(cells), -1)).reshape(shape)

@@ -1,0 +1,208 @@
+"""A network's distribution under many draws of its parameters.
+
+This is all that code after sampling sees, whether the numbers came from a fit or from tables.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from bayesbn.arrays import Array, chunks
+from bayesbn.families.base import NUMPY, Family, Maths, Tensor
+from bayesbn.inference.cases import Structure
+from bayesbn.inference.cells import Cells
+from bayesbn.inference.circuit.draws import log_rows
+from bayesbn.model.parameters import Parameters
+from bayesbn.model.regression import Regression
+
+# Arrays of about this many numbers amortise Python's overhead and still fit in cache.
+BLOCK = 2**19
+
+
+class Conditional(Protocol):
+    """One node's distribution given its parents."""
+
+    @property
+    def family(self) -> Family:
+        """What turns predictors into probabilities."""
+
+    @property
+    def monomials(self) -> tuple[tuple[int, ...], ...]:
+        """The products of continuous parents in the predictors, the empty one first."""
+
+    @property
+    def breadth(self) -> int:
+        """How many times the usual memory one cell takes to compute."""
+
+    def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
+        """Give the parameters for some combinations of a group and discrete parents' states.
+
+        Returns
+        -------
+        slopes
+            Shape (monomial, predictor, combination, draw).
+        aux
+            Shape (aux, combination or 1, draw).
+        """
+
+    def take(self, draws: Array | slice) -> "Conditional":
+        """Select draws."""
+
+
+@dataclass(frozen=True, eq=False)
+class Regressed:
+    """A regression, with (group, predictor, column, draw) coefficients.
+
+    Its auxiliaries are shaped (unit, stratum, aux, draw).
+    """
+
+    regression: Regression
+    coefficients: Array
+    aux: Array
+    breadth = 1
+
+    @property
+    def family(self) -> Family:
+        """The regression's family."""
+        return self.regression.family
+
+    @property
+    def monomials(self) -> tuple[tuple[int, ...], ...]:
+        """The design's monomials."""
+        return self.regression.design.monomials
+
+    def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
+        """Multiply design rows by each group's coefficients."""
+        design, (n_groups, n_predictors, _, n_draws) = (
+            self.regression.design,
+            self.coefficients.shape,
+        )
+        rows, group = design.rows(codes), group * (n_groups > 1)
+        slopes = np.empty((len(self.monomials), n_predictors, len(rows), n_draws))
+        for index, monomial in enumerate(slopes):
+            columns = np.flatnonzero(design.monomial_of == index)
+            for g in np.unique(group):
+                members = np.flatnonzero(group == g)
+                monomial[:, members] = rows[members][:, columns] @ self.coefficients[g][:, columns]
+        return slopes, self.aux_at(group, codes)
+
+    def aux_at(self, group: Array, codes: Array) -> Array:
+        """Give the auxiliaries alone."""
+        if self.aux.shape[:2] == (1, 1):
+            return self.aux[0, 0][:, None]
+        aux = self.aux[group * (len(self.aux) > 1), self.regression.stratum(codes)]
+        return aux.swapaxes(0, 1)
+
+    def take(self, draws: Array | slice) -> "Regressed":
+        """Select draws."""
+        return Regressed(self.regression, self.coefficients[..., draws], self.aux[..., draws])
+
+
+class _Given(Family):
+    """The predictors are the log-probabilities themselves."""
+
+    def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
+        return eta
+
+
+@dataclass(frozen=True, eq=False)
+class Tabled:
+    """A fixed table of log-probabilities, with an axis for each parent and last the node's own."""
+
+    log_table: Array
+    n_draws: int = 1
+    family = _Given()
+    monomials = ((),)
+    breadth = 1
+
+    def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
+        """Look up rows of the table."""
+        shape = (1, self.log_table.shape[-1], len(codes), self.n_draws)
+        rows = self.log_table[tuple(codes.T)].reshape(-1, shape[1])
+        return np.broadcast_to(rows.T[:, :, None], shape), np.zeros((0, 1, 1))
+
+    def take(self, draws: Array | slice) -> "Tabled":
+        """Select draws, which are all alike."""
+        return Tabled(self.log_table, len(np.arange(self.n_draws)[draws]))
+
+
+def predictor(conditional: Conditional, slopes: Array, values: Mapping[int, Array]) -> Array:
+    """Sum slopes times monomials, given the continuous parents' values by node."""
+    eta = slopes[0]
+    for slope, monomial in zip(slopes[1:], conditional.monomials[1:], strict=True):
+        eta = eta + slope * math.prod(values[parent] for parent in monomial)
+    return eta
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """The product of all nodes' conditionals. Draws run along the last axis of every result."""
+
+    structure: Structure
+    conditionals: tuple[Conditional, ...]
+    n_draws: int
+
+    def take(self, draws: Array | slice) -> "Joint":
+        """Select draws."""
+        taken = tuple(conditional.take(draws) for conditional in self.conditionals)
+        return Joint(self.structure, taken, len(np.arange(self.n_draws)[draws]))
+
+    def with_child(self, parent: int, likelihood: Array) -> "Joint":
+        """Add a last node whose state 0 has the given probability in each of a node's states."""
+        old = self.structure
+        with np.errstate(divide="ignore"):
+            child = Tabled(np.log(np.column_stack([likelihood, 1 - likelihood])), self.n_draws)
+        structure = Structure(
+            (*old.names, f"evidence on {old.names[parent]}"),
+            np.append(old.sizes, 2),
+            (*old.parents, (parent,)),
+            (*old.order, len(old.order)),
+            (*old.grouped, False),
+        )
+        return replace(self, structure=structure, conditionals=(*self.conditionals, child))
+
+    def log_cells(
+        self, cells: Cells, draws: slice = slice(None), unknown: Array | None = None
+    ) -> Array:
+        """Give the (cell, draw) log-probabilities, with any ``unknown`` values by (slot, draw)."""
+        result = np.empty((cells.start[-1], len(range(self.n_draws)[draws])))
+        for node, points in cells.points.items():
+            conditional = self.conditionals[node].take(draws)
+            slopes, aux = conditional.at(points.group, points.codes)
+            if len(points) > len(points.group):
+                slopes = slopes[:, :, points.config]
+                aux = aux[:, points.config] if aux.shape[1] > 1 else aux
+            numeric = [*self.structure.continuous[node], node]
+            numbers = points.values.T[:, :, None]
+            if unknown is not None and (slots := points.slots.T).max(initial=-1) >= 0:
+                numbers = np.where(slots[:, :, None] < 0, numbers, unknown[:, draws][slots])
+            values = dict(zip(numeric, numbers, strict=False))
+            eta = predictor(conditional, slopes, values)
+            log_prob = conditional.family.log_prob(eta, aux, values.get(node))
+            result[cells.start[node] : cells.start[node + 1]] = log_prob.reshape(-1, eta.shape[-1])
+        return result
+
+    def log_rows(self, cells: Cells) -> Array:
+        """Give the (case, draw) log-probabilities of cases with no unknown continuous value."""
+        result = np.empty((cells.circuit.row_cells.shape[0], self.n_draws))
+        for draws in self.blocks(cells, len(cells.circuit.roots)):
+            result[:, draws] = log_rows(cells.circuit, self.log_cells(cells, draws))
+        return result
+
+    def blocks(self, cells: Cells, others: int) -> Iterator[slice]:
+        """Cut the draws into blocks for which the cells, or some other numbers, fit in cache."""
+        breadths = [conditional.breadth for conditional in self.conditionals]
+        size = max(int(np.diff(cells.start) @ breadths), others, 1)
+        return chunks(self.n_draws, max(BLOCK / size, min(64, 32 * BLOCK / size)))
+
+
+def joint_of(nodes: Sequence[Regression], parameters: Sequence[Parameters]) -> Joint:
+    """Give the joint distribution under draws of each node's parameters."""
+    conditionals = tuple(
+        Regressed(node, draws.coefficients, draws.aux)
+        for node, draws in zip(nodes, parameters, strict=True)
+    )
+    return Joint(Structure.of(nodes[0].schema), conditionals, parameters[0].coefficients.shape[-1])

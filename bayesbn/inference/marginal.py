@@ -1,0 +1,237 @@
+"""The probability of cases, with everything that is missing summed or integrated out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bayesbn import limits
+from bayesbn.arrays import Array, choose, chunks, complete, distinct, evenly, members_of
+from bayesbn.errors import LimitError
+from bayesbn.inference.cases import Cases
+from bayesbn.inference.cells import find_cells
+from bayesbn.inference.integral import Integral
+from bayesbn.inference.joint import BLOCK, Joint
+from bayesbn.inference.rules import n_levels, rule
+
+_PILOT_DRAWS = 12
+_SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
+PROPOSALS, _MOST_PROPOSALS = 256, 8192
+
+
+class Marginal:
+    """Cases prepared for evaluation under the draws of a joint distribution.
+
+    A case is a product of *parts* that share no missing value. A part is a mixture of
+    *components*, one for each state of the hidden discrete parents of its Gaussian factors. A
+    component is a product of *pieces*, each one `Integral`.
+
+    Parameters
+    ----------
+    joint, cases
+        What to evaluate.
+    tolerance
+        Each piece gets the first rule that the next one confirms this closely on a sample
+        of the draws, in the log of the integral and in the target's standardised mean.
+    target
+        A continuous node whose mean is wanted.
+    relative
+        Tighten the tolerance to a small share of each piece's spread over the draws.
+    whole
+        What ``joint`` is a selection of. Rules are chosen for it, so the selection agrees with it.
+
+    Attributes
+    ----------
+    error
+        For each case, the estimated error of integration; 0 where the result is exact.
+    """
+
+    def __init__(
+        self,
+        joint: Joint,
+        cases: Cases,
+        tolerance: float = 2e-3,
+        target: int | None = None,
+        relative: bool = False,
+        whole: Joint | None = None,
+    ) -> None:
+        self._relative = relative
+        self._joint, self._target, self._n_cases = joint, target, len(cases)
+        rest, self._parts, self._case_of = cases.split()
+        self._rest, self.error = find_cells(rest), np.zeros(len(cases))
+        self._integrals: list[tuple[Integral, Array, Array]] = []
+        self._size = len(cases)
+        if not len(self._parts):
+            return
+        components, self._part_of, self._first = _mixture(self._parts)
+        rest, pieces, self._component_of = components.split()
+        self._component_rest, self._size = (
+            find_cells(rest),
+            len(cases) + len(components) + len(pieces),
+        )
+        self._part_sum = _summing(self._case_of, len(cases))
+
+        whole = whole or joint
+        pilot = whole.take(evenly(whole.n_draws, _PILOT_DRAWS))
+        patterns = np.packbits(np.hstack([pieces.active, pieces.hidden | pieces.unknown]), axis=1)
+        pattern, errors = distinct(patterns.T, len(pieces))[1], np.zeros(len(components))
+        for members in members_of(pattern):
+            integral = Integral(joint, pieces.take(members))
+            levels, error = self._choose_levels(integral, pilot, tolerance)
+            self._integrals.append((integral, self._component_of[members], levels))
+            errors[self._component_of[members]] += error
+        if errors.any():
+            shares = self._mix(self._components(pilot)[0])[1].max(axis=1)
+            by_part = np.add.reduceat(errors * shares, self._first[:-1])
+            self.error = self._part_sum @ np.minimum(by_part, errors.max())
+
+    def log_prob(self) -> Array:
+        """Give the (case, draw) log-probability, on the standardised scale."""
+        return self.log_prob_and_mean()[0]
+
+    def log_prob_and_mean(self) -> tuple[Array, Array]:
+        """Give the log-probability, and the target's mean in cases where it is unknown."""
+        log_prob = self._joint.log_rows(self._rest)
+        mean = np.zeros(log_prob.shape if self._target is not None else 0)
+        for draws, joint in self._draw_blocks():
+            components, means = self._components(joint)
+            parts, shares = self._mix(components)
+            log_prob[:, draws] += self._part_sum @ parts
+            if self._target is not None:
+                mean[:, draws] = self._part_sum @ np.add.reduceat(shares * means, self._first[:-1])
+        return log_prob, mean
+
+    def sample(self, rng: np.random.Generator, proposals: int = PROPOSALS) -> dict[int, Array]:
+        """Draw the unknown continuous values jointly: by node, (case, draw), NaN where known.
+
+        The draws are exact unless an unknown value has a discrete child or multiplies another.
+        Those are resampled from at least some number of ``proposals``.
+        """
+        nodes = np.flatnonzero(self._parts.unknown.any(axis=0)).tolist()
+        values = {node: np.full((self._n_cases, self._joint.n_draws), np.nan) for node in nodes}
+        for draws, joint in self._draw_blocks():
+            scores = self._components(joint)[0]
+            scores += rng.gumbel(size=scores.shape)
+            picked = scores == np.maximum.reduceat(scores, self._first[:-1])[self._part_of]
+            for integral, component, levels in self._integrals:
+                case = self._case_of[self._part_of[component]]
+                wanted = np.flatnonzero(picked[component].any(axis=1))
+                dimensions = len(integral.dimensions)
+                # A rule that needs many points marks an integrand that needs many proposals.
+                n_points = proposals * max(1, len(rule(dimensions, levels.max())[1]) / 32)
+                n_points = int(min(n_points, _MOST_PROPOSALS)) if dimensions else 1
+                for members, some in integral.blocks(wanted, joint.n_draws, n_points):
+                    shape = (n_points, len(members), some.stop - some.start)
+                    z = {node: rng.standard_normal(shape) for node in integral.nodes}
+                    log_weights, x = integral.evaluate(joint, members, some, z)
+                    point = choose(np.broadcast_to(log_weights, shape), rng)
+                    i, d = np.nonzero(picked[component[members], some])
+                    for node, value in x.items():
+                        where = case[members[i]], draws.start + some.start + d
+                        values[node][where] = value[point[i, d], i, d]
+        return values
+
+    def _draw_blocks(self) -> Iterator[tuple[slice, Joint]]:
+        if self._integrals:
+            for draws in chunks(self._joint.n_draws, 32 * BLOCK / self._size):
+                yield draws, self._joint.take(draws)
+
+    def _components(self, joint: Joint) -> tuple[Array, Array]:
+        """Give each component's log-probability, and the target's mean in it."""
+        log_prob = joint.log_rows(self._component_rest)
+        mean = np.zeros(log_prob.shape if self._target is not None else 0)
+        for integral, component, levels in self._integrals:
+            for level in np.unique(levels):
+                members = np.flatnonzero(levels == level)
+                result = self._integrate(integral, joint, members, level)
+                log_prob[component[members]] += result[0]
+                if self._target in integral.nodes:
+                    mean[component[members]] = result[1]
+        return log_prob, mean
+
+    def _mix(self, components: Array) -> tuple[Array, Array]:
+        """Give each part's log-probability, and each component's share of its part."""
+        if len(components) == len(self._parts):
+            return components, np.ones_like(components)
+        top = np.nan_to_num(np.maximum.reduceat(components, self._first[:-1]), neginf=0)
+        weights = np.exp(components - top[self._part_of])
+        total = np.add.reduceat(weights, self._first[:-1])
+        with np.errstate(divide="ignore"):
+            return top + np.log(total), weights / np.maximum(total, 1)[self._part_of]
+
+    def _integrate(self, integral: Integral, joint: Joint, members: Array, level: int) -> Array:
+        """Give the integral's log and, if it has the target, its mean: (1 or 2, case, draw)."""
+        nodes, log_weights = rule(len(integral.dimensions), level)
+        z = dict(zip(integral.dimensions, nodes[:, :, None, None], strict=True))
+        result = np.empty((1 + (self._target in integral.nodes), len(members), joint.n_draws))
+        for rows, draws in integral.blocks(
+            np.arange(len(members)), joint.n_draws, len(log_weights)
+        ):
+            terms, x = integral.evaluate(joint, members[rows], draws, z)
+            terms = terms + log_weights[:, None, None]
+            top = np.maximum(terms.max(axis=0), -1e300)
+            weights = np.exp(terms - top)
+            total = weights.sum(axis=0)
+            with np.errstate(divide="ignore"):
+                result[0, rows, draws] = top + np.log(total)
+            if self._target in x:
+                result[1, rows, draws] = (weights * x[self._target]).sum(0) / np.maximum(total, 1)
+        return result
+
+    def _choose_levels(
+        self, integral: Integral, pilot: Joint, tolerance: float
+    ) -> tuple[Array, Array]:
+        n_cases, count = len(integral.cases), n_levels(len(integral.dimensions))
+        levels, error, pending = np.zeros(n_cases, int), np.zeros(n_cases), np.arange(n_cases)
+        if count == 1:
+            return levels, error
+        # With few draws the pilot has seen little, and the finer rule of a pair costs little.
+        cautious = pilot.n_draws < _PILOT_DRAWS
+        coarse, calm = self._integrate(integral, pilot, pending, 0), np.full(n_cases, not cautious)
+        for level in range(1, count):
+            fine = self._integrate(integral, pilot, pending, level)
+            with np.errstate(invalid="ignore"):
+                gap = np.where(fine == coarse, 0, np.abs(fine - coarse)).max(axis=(0, 2))
+                spread = np.nan_to_num(fine.std(axis=2)).max(axis=0) if self._relative else np.inf
+            close = gap < np.clip(_SHARE_OF_SPREAD * spread, _FINEST, tolerance)
+            error[pending], levels[pending] = gap, level - (close & (not cautious))
+            done = close & calm
+            calm = (close | (not cautious))[~done]
+            pending, coarse = pending[~done], fine[:, ~done]
+            if not len(pending):
+                break
+        return levels, error
+
+
+def _summing(owner: Array, n_owners: int) -> csr_array:
+    return csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))), (n_owners, len(owner)))
+
+
+def _mixture(parts: Cases) -> tuple[Cases, Array, Array]:
+    """Expand parts into components; give also the part of each, and each part's first."""
+    structure, switch = parts.structure, np.zeros_like(parts.active)
+    for node in np.flatnonzero(structure.sizes == 0).tolist():
+        touched = parts.active[:, node] & parts.unknown[:, [node, *structure.continuous[node]]].any(
+            1
+        )
+        switch[:, structure.discrete[node]] |= touched[:, None]
+    switch &= parts.hidden
+    counts = np.where(switch, structure.sizes, 1.0).prod(axis=1)
+    if (
+        counts.max() > limits.MIXTURE_COMPONENTS
+        or counts.sum() * len(switch.T) > limits.TABLE_CELLS
+    ):
+        worst = int(counts.argmax())
+        raise LimitError(
+            f"Missing continuous values with missing discrete parents form mixtures of up to "
+            f"{counts.max():,.0f} normal distributions, {counts.sum():,.0f} in all, which is too "
+            f"many. The largest is in {parts.describe(worst, switch[worst])}. Supply some of those."
+        )
+    filled, source, first = complete(-switch.astype(np.int16), structure.sizes)
+    components = parts.take(source)
+    return (
+        replace(components, values=np.where(switch[source], filled, components.values)),
+        source,
+        first,
+    )

@@ -1,0 +1,186 @@
+"""The distribution of one row from a new group, with that group's effects integrated out.
+
+Given the parameters, nodes have independent effects, and a row reads each node's only once. So
+that row's distribution is again a network on the same graph, whatever is missing from it, and
+each node's effects are integrated on their own.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from bayesbn.arrays import Array, log_mean
+from bayesbn.families.base import NUMPY, Family, Maths, Tensor
+from bayesbn.families.gaussian import Gaussian
+from bayesbn.inference.joint import Regressed
+from bayesbn.model.regression import Regression
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """A partially pooled node's population of groups and one new group, for each draw.
+
+    Attributes
+    ----------
+    shared, aux
+        The population's coefficients, and the auxiliaries, each as in `Regressed`.
+    sd
+        Shape (random column, draw).
+    factor
+        The Cholesky factor of the columns' correlations, if they have any.
+    z
+        Shape (predictor, random column, draw): the new group's standard normal scores.
+    strides
+        Like ``z``: random whole numbers, which set the lattice of `candidates`.
+    """
+
+    regression: Regression
+    shared: Array
+    aux: Array
+    sd: Array
+    factor: Array
+    z: Array
+    strides: Array
+
+    def take(self, draws: Array | slice) -> "Effects":
+        """Select draws."""
+        arrays = (self.shared, self.aux, self.sd, self.factor, self.z, self.strides)
+        return Effects(self.regression, *(array[..., draws] for array in arrays))
+
+    def coefficients(self, z: Array) -> Array:
+        """Turn (group, predictor, random column, draw) scores into those groups' coefficients."""
+        if self.regression.correlated:
+            z = np.einsum("ijd,gkjd->gkid", self.factor, z)
+        coefficients = np.repeat(self.shared, len(z), axis=0)
+        coefficients[:, :, : len(self.sd)] += z * self.sd
+        return coefficients
+
+    def conditional(self, z: Array) -> Regressed:
+        """Give the node's distribution in the groups that have some scores."""
+        return Regressed(self.regression, self.coefficients(z), self.aux)
+
+    def candidates(self, count: int) -> Array:
+        """Give the scores of a prime number of groups, spread evenly, with ``z`` first.
+
+        They are a shifted lattice: each is standard normal, and any could have been the first.
+        """
+        steps = np.multiply.outer(np.arange(count), 1 + self.strides % (count - 1)) % count
+        scores = ndtri(np.clip((ndtr(self.z) + steps / count) % 1, 1e-16, 1 - 1e-16))
+        scores[0] = self.z
+        return scores
+
+    def on_unknown(self, unknown: Array) -> Array:
+        """Mark the (row, random column) pairs that multiply one of some (row, node) unknowns."""
+        design = self.regression.design
+        marked = np.column_stack([unknown[:, list(m)].any(axis=1) for m in design.monomials])
+        return marked[:, design.monomial_of[: len(self.sd)]]
+
+    def free(self, z: Array, held: Array) -> Array:
+        """Give the part of (any, random column, draw) scores that the ``held`` effects ignore."""
+        if not (self.regression.correlated and held.any()):
+            return z * ~held[:, None]
+        basis = np.linalg.qr(self.factor[held].T)[0]
+        return z - np.einsum("dih,ghd->gid", basis, np.einsum("dih,gid->ghd", basis, z))
+
+    def loadings(self, x: Array, held: Array) -> Array:
+        """Give a predictor's slopes in the free scores, for (any, random column, draw) designs."""
+        slopes = x * self.sd
+        if self.regression.correlated:
+            slopes = np.einsum("ijd,gid->gjd", self.factor, slopes)
+        return self.free(slopes, held)
+
+
+@dataclass(frozen=True)
+class _Mixture(Family):
+    """An equal mixture of a discrete family, whose predictors come one component after another."""
+
+    family: Family
+    count: int
+
+    def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
+        eta = eta.reshape(self.count, -1, *eta.shape[1:]).swapaxes(0, 1)
+        return log_mean(self.family.log_prob(eta, aux[:, None], value), axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Averaged:
+    """A discrete node, averaged over candidate groups. Over the draws that is unbiased."""
+
+    effects: Effects
+    count: int
+
+    @property
+    def family(self) -> Family:
+        """The mixture over the candidates."""
+        return _Mixture(self.effects.regression.family, self.count)
+
+    @property
+    def monomials(self) -> tuple[tuple[int, ...], ...]:
+        """The design's monomials."""
+        return self.effects.regression.design.monomials
+
+    @property
+    def breadth(self) -> int:
+        """The candidates."""
+        return self.count
+
+    def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
+        """Give every candidate's slopes."""
+        groups = self.effects.conditional(self.effects.candidates(self.count))
+        stacked = groups.coefficients.reshape(1, -1, *groups.coefficients.shape[2:])
+        return replace(groups, coefficients=stacked).at(group, codes)
+
+    def take(self, draws: Array | slice) -> "Averaged":
+        """Select draws."""
+        return Averaged(self.effects.take(draws), self.count)
+
+
+class _Loaded(Gaussian):
+    """A normal whose predictors are its mean and then its slopes in standard normal noise."""
+
+    def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
+        return super().log_prob(eta[:1], np.sqrt(aux**2 + (eta[1:] ** 2).sum(axis=0)), value)
+
+
+@dataclass(frozen=True, eq=False)
+class Widened:
+    """A Gaussian node with its effects integrated in closed form.
+
+    A slope on an unknown value would make the variance depend on that value. Such effects are
+    ``held`` at the new group's, which is unbiased over the draws and keeps the node linear.
+    ``held`` is shaped (pattern of gaps, random column), and a row's group code is its pattern.
+    """
+
+    effects: Effects
+    held: Array
+    family = _Loaded()
+
+    @property
+    def monomials(self) -> tuple[tuple[int, ...], ...]:
+        """The design's monomials."""
+        return self.effects.regression.design.monomials
+
+    @property
+    def breadth(self) -> int:
+        """The mean and the loadings."""
+        return 1 + len(self.effects.sd)
+
+    def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
+        """Give the slopes of the mean and of the loadings."""
+        effects, design, width = self.effects, self.effects.regression.design, self.breadth - 1
+        slopes = np.empty((len(self.monomials), 1 + width, len(codes), effects.z.shape[-1]))
+        kinds, kind_of = np.unique(self.held[group], axis=0, return_inverse=True)
+        for kind, held in enumerate(kinds):
+            members = np.flatnonzero(kind_of == kind)
+            centre = effects.conditional((effects.z - effects.free(effects.z, held))[None])
+            slopes[:, :1, members] = centre.at(group[members], codes[members])[0]
+            rows = design.rows(codes[members])[:, :width, None]
+            for index, monomial in enumerate(slopes):
+                own = rows * (design.monomial_of[:width, None] == index)
+                monomial[1:, members] = effects.loadings(own, held).swapaxes(0, 1)
+        return slopes, centre.aux_at(group, codes)
+
+    def take(self, draws: Array | slice) -> "Widened":
+        """Select draws."""
+        return Widened(self.effects.take(draws), self.held)

@@ -1,0 +1,154 @@
+"""The distribution of some nodes given the rest of each row, for every draw."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesbn import limits
+from bayesbn.arrays import Array, all_codes, choose
+from bayesbn.data.schema import Table
+from bayesbn.errors import LimitError, ModelError, listing
+from bayesbn.inference.cases import Cases, require_possible
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.marginal import Marginal
+from bayesbn.inference.new_group import Population
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """The groups that a question is about.
+
+    Attributes
+    ----------
+    joint
+        The distribution, with any new group's effects.
+    shares
+        The groups' probabilities, if they are to be mixed; otherwise each row names its own.
+    barred
+        The nodes that have no distribution in this group.
+    population
+        For a new group, what it was drawn from.
+    """
+
+    joint: Joint
+    shares: Array | None = None
+    barred: tuple[int, ...] = ()
+    population: Population | None = None
+
+    @property
+    def breadth(self) -> int:
+        """The groups, or a new group's coefficients, that each row of a question needs."""
+        if self.population is not None:
+            return max(self.population.breadth // 4, 1)
+        return 1 if self.shares is None else len(self.shares)
+
+    def with_child(self, parent: int, likelihood: Array) -> "Scope":
+        """Add a node that carries soft evidence."""
+        population = self.population
+        if population is not None:
+            population = replace(population, joint=population.joint.with_child(parent, likelihood))
+        return replace(self, joint=self.joint.with_child(parent, likelihood), population=population)
+
+    def refuse_barred(self, needed: Array) -> None:
+        """Refuse a question that needs, by the mask ``needed``, a node with no distribution."""
+        if names := [self.joint.structure.names[node] for node in self.barred if needed[node]]:
+            raise ModelError(
+                f"A new group has no distribution for {listing(names)}, where groups share "
+                "nothing (pooling='none'). Name a fitted group, or fit with partial pooling."
+            )
+
+
+class Question:
+    """Targets to infer from standardised rows: several discrete nodes, or one continuous one.
+
+    Parameters
+    ----------
+    scope, table, targets
+        The distribution, the evidence and the targets. The targets' own cells are ignored.
+    cut
+        The nodes whose values were set by intervention.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        table: Table,
+        targets: Sequence[int],
+        cut: Collection[int] = (),
+    ) -> None:
+        structure, targets = scope.joint.structure, list(targets)
+        values = table.values.copy()
+        values[:, targets] = np.nan
+        table = replace(table, values=values)
+        cases = Cases.of(structure, table, cut, keep=targets)
+        if scope.barred or scope.population:
+            # What is not tied to a target cancels, so it does not matter that it is unknown.
+            cases = replace(cases, active=cases.tied_to(targets))
+            scope.refuse_barred(cases.active.any(axis=0))
+        mixed = scope.shares is not None and cases.active[:, list(structure.grouped)].any()
+        self._log_shares = (
+            np.log(scope.shares) if mixed and scope.shares is not None else np.zeros(1)
+        )
+
+        sizes = structure.sizes[targets].tolist()
+        self._target = targets[0] if not sizes[0] else None
+        if (n_states := math.prod(sizes) or 1) > limits.ANSWER_STATES:
+            raise LimitError(
+                f"The joint target has {n_states:,} states; the limit is {limits.ANSWER_STATES:,}. "
+                "Ask about fewer nodes at once."
+            )
+        self._shape = (len(table), len(self._log_shares), n_states, scope.joint.n_draws)
+        if math.prod(self._shape) > limits.DRAW_VALUES:
+            raise LimitError(
+                f"The answer needs {math.prod(self._shape):,} numbers; the limit is "
+                f"{limits.DRAW_VALUES:,}. Ask about fewer nodes at once, or about one group."
+            )
+        joint, whole, self._picks = scope.joint, None, None
+        if scope.population is not None:
+            whole = scope.population.joint
+            telling = cases.active & Cases.of(structure, table, cut).active
+            telling &= telling[:, list(scope.population.effects)].any(axis=1, keepdims=True)
+            if telling.any():
+                whole, picks = scope.population.given(replace(cases, active=telling))
+                used, self._picks = np.unique(picks, return_inverse=True)
+                joint = whole.take(used)
+                cases = replace(cases, group=np.arange(len(cases)))
+                self._shape = (*self._shape[:3], joint.n_draws)
+        row, group, state = np.indices(self._shape[:3]).reshape(3, -1)
+        cases = cases.take(row)
+        if self._target is None:
+            cases.values[:, targets] = all_codes(sizes)[state]
+        self._cases = replace(cases, group=group if mixed else cases.group)
+        self._marginal = Marginal(
+            joint, self._cases, 1e-3, self._target, relative=True, whole=whole
+        )
+
+    def answer(self) -> tuple[Array, float]:
+        """Give (row, state, draw) probabilities or (row, 1, draw) means, and their error."""
+        log_prob, mean = self._marginal.log_prob_and_mean()
+        weights = self._weights(log_prob)
+        errors = self._marginal.error.reshape(self._shape[:3]) * weights.mean(axis=-1)
+        if self._target is not None:
+            weights *= mean.reshape(self._shape)
+        return self._picked(weights.sum(axis=1)), float(errors.sum(axis=(1, 2)).max())
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        """Draw a continuous target once for each (row, draw)."""
+        with np.errstate(divide="ignore"):
+            group = choose(np.log(self._weights(self._marginal.log_prob())), rng, axis=1)
+        values = self._marginal.sample(rng)[int(self._target or 0)].reshape(self._shape)
+        return self._picked(np.take_along_axis(values, group[:, None], axis=1)[:, 0])
+
+    def _picked(self, result: Array) -> Array:
+        if self._picks is None:
+            return result
+        return np.take_along_axis(result, self._picks[:, None], axis=2)
+
+    def _weights(self, log_prob: Array) -> Array:
+        log_prob = log_prob.reshape(self._shape) + self._log_shares[:, None, None]
+        top = log_prob.max(axis=(1, 2), keepdims=True)
+        require_possible(top.min(axis=(1, 2, 3)), self._cases.names)
+        weights = np.exp(log_prob - top)
+        return weights / weights.sum(axis=(1, 2), keepdims=True)

@@ -1,0 +1,125 @@
+"""The log-likelihood of each row, under each draw."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bayesbn.arrays import Array, chunks, distinct, log_mean
+from bayesbn.data.schema import Schema, Table
+from bayesbn.errors import AccuracyWarning, ModelError
+from bayesbn.inference.cases import Cases, cases_of
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.marginal import Marginal
+
+# Numbers in one chunk of rows by draws: 32 MB.
+CHUNK = 2**22
+_PROMISED_ERROR = 0.01
+
+
+def first_rows(table: Table) -> tuple[Array, Array]:
+    """Give where each distinct row first occurs, and each row's position among those."""
+    return distinct([table.group, *table.values.T], len(table))
+
+
+def distinct_rows(table: Table) -> tuple[Table, Array]:
+    """Give a table's distinct rows, and each row's position among them."""
+    first, which = first_rows(table)
+    return table.take(first), which
+
+
+def log_likelihood_chunks(
+    schema: Schema, joint: Joint, table: Table
+) -> Iterator[tuple[slice, Array]]:
+    """Yield the (row, draw) log-probabilities of the observed cells, in the user's units."""
+    return log_cases(schema, joint, cases_of(schema, table))
+
+
+def log_factors(
+    schema: Schema, joint: Joint, table: Table, factors: Array
+) -> Iterator[tuple[slice, Array]]:
+    """Yield the same for some factors, which no missing value may tie to the others."""
+    cases = cases_of(schema, table)
+    return log_cases(schema, joint, replace(cases, active=cases.active & factors))
+
+
+def log_cases(schema: Schema, joint: Joint, cases: Cases) -> Iterator[tuple[slice, Array]]:
+    """Yield the (case, draw) log-probabilities of the active factors, in the user's units."""
+    worst = 0.0
+    for rows in chunks(len(cases), min(CHUNK / joint.n_draws, 5000)):
+        part = cases.take(rows)
+        marginal = Marginal(joint, part)
+        worst = max(worst, marginal.error.max())
+        log_prob = marginal.log_prob()
+        log_prob -= ((part.active & ~np.isnan(part.values)) @ np.log(schema.scales))[:, None]
+        yield rows, log_prob
+    if worst > _PROMISED_ERROR:
+        warnings.warn(
+            f"Integrating out missing continuous values left an error of about {worst:.2g} in the "
+            "log-likelihood of some row.",
+            AccuracyWarning,
+            stacklevel=4,
+        )
+
+
+def stack(log_probs: Iterable[tuple[slice, Array]]) -> Array:
+    """Join chunks of rows into one (row, draw) array."""
+    return np.vstack([part for _, part in log_probs])
+
+
+def log_likelihood(schema: Schema, joint: Joint, table: Table) -> Array:
+    """Give the whole (row, draw) array."""
+    table, which = distinct_rows(table)
+    result = np.empty((len(table), joint.n_draws))
+    for rows, log_prob in log_likelihood_chunks(schema, joint, table):
+        result[rows] = log_prob
+    return result if len(table) == len(which) else result[which]
+
+
+def scored_rows(table: Table, target: int | None) -> Array:
+    """Tell which rows have anything to score: any observed cell, or else the target's."""
+    return ~np.isnan(table.values[:, slice(None) if target is None else [target]]).all(axis=1)
+
+
+def scored_node(schema: Schema, table: Table, target: str | None) -> int | None:
+    """Give the position of a node whose predictions are to be scored."""
+    node = None if target is None else schema.node(target)
+    if not scored_rows(table, node).any():
+        what = "Nothing is" if target is None else f"{target!r} is never"
+        raise ModelError(f"{what} observed in these rows, so no prediction can be scored.")
+    return node
+
+
+def target_chunks(
+    schema: Schema, joint: Joint, table: Table, target: int | None
+) -> Iterator[tuple[slice, Array]]:
+    """Yield the log-probabilities of whole rows or, given a target, of it given the rest."""
+    for rows, log_prob in log_likelihood_chunks(schema, joint, table):
+        if target is not None:
+            seen = np.flatnonzero(~np.isnan(table.values[rows, target]))
+            given = np.zeros_like(log_prob)
+            if len(seen):
+                rest = without(table.take(rows).take(seen), target)
+                given[seen] = log_prob[seen] - log_likelihood(schema, joint, rest)
+            log_prob = given
+        yield rows, log_prob
+
+
+def without(table: Table, node: int) -> Table:
+    """Blank one node's column."""
+    return replace(
+        table, values=np.where(np.arange(table.values.shape[1]) == node, np.nan, table.values)
+    )
+
+
+def target_factors(schema: Schema, table: Table, target: int) -> Array:
+    """Mark the (row, factor) pairs that do not cancel from P(target | rest) = P(row) / P(rest)."""
+    return cases_of(schema, without(table, target), [target]).tied_to([target])
+
+
+def log_predictive(schema: Schema, joint: Joint, table: Table, target: int | None = None) -> Array:
+    """Give each row's log posterior predictive density, or its target's given the rest."""
+    table, which = distinct_rows(table)
+    parts = [log_mean(part) for _, part in target_chunks(schema, joint, table, target)]
+    return np.concatenate(parts)[which]

@@ -1,0 +1,75 @@
+"""Drawing values of nodes: forwards for new rows, and given the rest of an incomplete row."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from bayesbn.arrays import Array, distinct
+from bayesbn.data.schema import Table
+from bayesbn.inference.cases import Cases, require_possible
+from bayesbn.inference.cells import find_cells
+from bayesbn.inference.circuit.draws import log_rows, sample_cells
+from bayesbn.inference.joint import Joint, predictor
+from bayesbn.inference.marginal import PROPOSALS, Marginal
+
+
+def draw_node(
+    joint: Joint, node: int, values: Array, group: Array, rng: np.random.Generator
+) -> Array:
+    """Draw a node for each (row, draw), given standardised values of all its parents."""
+    structure, conditional = joint.structure, joint.conditionals[node]
+    codes, group = values[:, structure.discrete[node]].astype(int), group * structure.grouped[node]
+    first, which = distinct([group, *codes.T], len(values))
+    slopes, aux = conditional.at(group[first], codes[first])
+    eta = predictor(conditional, slopes[:, :, which], dict(enumerate(values.T[:, :, None])))
+    return conditional.family.draw(eta, aux[:, which] if aux.shape[1] > 1 else aux, rng)
+
+
+def fill_forwards(
+    joint: Joint, values: Array, group: Array, rng: np.random.Generator, skip: Collection[int] = ()
+) -> None:
+    """Fill, in place and under one draw, missing values that have no observed descendant."""
+    for node in joint.structure.order:
+        if node not in skip and len(rows := np.flatnonzero(np.isnan(values[:, node]))):
+            values[rows, node] = draw_node(joint, node, values[rows], group[rows], rng)[:, 0]
+
+
+def complete_rows(joint: Joint, table: Table, rng: np.random.Generator) -> Array:
+    """Draw all missing values of standardised rows jointly, once for each draw.
+
+    Returns
+    -------
+    numpy.ndarray
+        Shape (draw, row, node).
+    """
+    completed = complete_cases(joint, Cases.of(joint.structure, table), rng)
+    for draw, values in enumerate(completed):
+        fill_forwards(joint.take(slice(draw, draw + 1)), values, table.group, rng)
+    return completed
+
+
+def complete_cases(
+    joint: Joint,
+    cases: Cases,
+    rng: np.random.Generator,
+    marginal: Marginal | None = None,
+    proposals: int = PROPOSALS,
+) -> Array:
+    """Draw the missing values that the cases' factors hold, as `complete_rows` gives them."""
+    completed, unknown = np.tile(cases.values, (joint.n_draws, 1, 1)), None
+    if cases.unknown.any():
+        for node, drawn in (marginal or Marginal(joint, cases)).sample(rng, proposals).items():
+            np.copyto(completed[..., node], drawn.T, where=cases.unknown[:, node])
+        unknown = completed[:, cases.unknown].T
+    cells = find_cells(cases)
+    circuit = cells.circuit
+    for block in joint.blocks(cells, 4 * max(len(circuit.out), cases.hidden.sum())):
+        log_cells = joint.log_cells(cells, block, unknown)
+        require_possible(log_rows(circuit, log_cells).min(axis=1), cases.names)
+        draws, rows, picked = sample_cells(circuit, log_cells, rng)
+        owner = np.searchsorted(cells.start, picked, side="right") - 1
+        own = np.flatnonzero(cases.hidden[rows, owner])
+        n_points = np.diff(cells.start) // np.maximum(joint.structure.sizes, 1)
+        states = (picked[own] - cells.start[owner[own]]) // n_points[owner[own]]
+        completed[block][draws[own], rows[own], owner[own]] = states
+    return completed

@@ -1,1 +1,0 @@
-"""The probability of incomplete rows: discrete gaps summed out, continuous ones integrated."""

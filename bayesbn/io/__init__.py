@@ -1,0 +1,1 @@
+"""Fit files, and the network files of other programs."""

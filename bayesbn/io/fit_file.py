@@ -1,0 +1,119 @@
+"""The fit file: NetCDF with one JSON attribute and no code. ``docs/files.md`` describes it."""
+
+import io
+import json
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesbn.data.derived import with_derivations
+from bayesbn.data.schema import Schema, Table
+from bayesbn.errors import FileError
+from bayesbn.files import PathLike, read_bytes, write_bytes
+from bayesbn.model.labelled import coordinate
+from bayesbn.spec.labels import safe_name
+
+FORMAT = 1
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """All that a fit is made from."""
+
+    schema: Schema
+    posterior: xr.Dataset
+    sample_stats: xr.Dataset
+    rows: Table | None
+    settings: dict[str, Any]
+    diagnostics: xr.Dataset
+
+
+def _column_name(node: str) -> str:
+    return f"{safe_name(node)}.observed"
+
+
+def to_tree(contents: Contents) -> xr.DataTree:
+    """Arrange a fit as ArviZ does."""
+    groups = {
+        "posterior": contents.posterior,
+        "sample_stats": contents.sample_stats,
+        "diagnostics": contents.diagnostics,
+    }
+    if contents.rows is not None:
+        row, columns, states = {"row": np.arange(len(contents.rows))}, {}, {}
+        for values, variable in zip(contents.rows.values.T, contents.schema.variables, strict=True):
+            if not variable.latent:
+                columns[_column_name(variable.name)] = ("row", values)
+            if variable.discrete:
+                states[f"{safe_name(variable.name)}.states"] = coordinate(variable.states)
+        groups["observed_data"] = xr.Dataset(columns, row | states)
+        groups["constant_data"] = xr.Dataset({"group_code": ("row", contents.rows.group)}, row)
+    description = {"schema": contents.schema.to_dict(), "settings": contents.settings}
+    tree = xr.DataTree.from_dict(groups)
+    tree.attrs = {
+        "bayesbn_format": FORMAT,
+        "bayesbn_version": version("bayesbn"),
+        "bayesbn": json.dumps(description),
+    }
+    return tree
+
+
+def write(path: PathLike, contents: Contents) -> None:
+    """Write a fit file."""
+    tree = to_tree(contents)
+    checksums = {
+        group.path: {name: {"fletcher32": True} for name in group.data_vars}
+        for group in tree.children.values()
+    }
+    # Made in memory, because HDF5 does not recover from a disk that fills under it.
+    tree.to_netcdf(buffer := io.BytesIO(), engine="h5netcdf", encoding=checksums)
+    write_bytes(path, buffer.getvalue())
+
+
+def read(path: PathLike) -> Contents:
+    """Read a fit file."""
+    raw = read_bytes(path)
+    if not raw.startswith(_HDF5):
+        raise FileError(f"{path} is not a fit: it is not a NetCDF-4 file.")
+    try:
+        tree = xr.load_datatree(io.BytesIO(raw), engine="h5netcdf")
+    except Exception as error:  # HDF5 and xarray raise many kinds for a damaged file.
+        raise FileError(f"{path} is cut short or damaged: {error}") from None
+    found = tree.attrs.get("bayesbn_format")
+    if found is None:
+        raise FileError(f"{path} is a NetCDF file, but not a fit that bayesbn saved.")
+    if not np.array_equal(found, FORMAT):
+        raise FileError(
+            f"{path} has format {found}, from bayesbn {tree.attrs.get('bayesbn_version')}. "
+            f"This version reads up to format {FORMAT}. Upgrade bayesbn."
+        )
+    try:
+        description = json.loads(tree.attrs["bayesbn"])
+        schema = Schema.from_dict(description["schema"])
+        rows = _rows(schema, tree) if "observed_data" in tree else None
+        if schema.derivations is None and rows is not None:
+            schema = with_derivations(schema, rows)
+        return Contents(
+            schema,
+            tree["posterior"].to_dataset(),
+            tree["sample_stats"].to_dataset(),
+            rows,
+            description["settings"],
+            tree["diagnostics"].to_dataset(),
+        )
+    except (KeyError, ValueError, TypeError) as error:
+        raise FileError(f"{path} is damaged: a part is missing or wrong ({error}).") from None
+
+
+def _rows(schema: Schema, tree: xr.DataTree) -> Table:
+    group = tree["constant_data"]["group_code"].to_numpy()
+    values = np.full((len(group), len(schema.variables)), np.nan)
+    for node, variable in enumerate(schema.variables):
+        if not variable.latent:
+            values[:, node] = tree["observed_data"][_column_name(variable.name)]
+    return Table(values, group, pd.RangeIndex(len(group), name="row"))

@@ -1,0 +1,1 @@
+"""The one description of a model, which everything else reads."""

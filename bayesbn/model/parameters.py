@@ -1,0 +1,85 @@
+"""Where each parameter lies in the packed vector."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.model.regression import Regression
+
+
+@dataclass(eq=False)
+class Parameters:
+    """One node's parameters on the standardised scale. Draws, if any, are a last axis.
+
+    Attributes
+    ----------
+    coefficients
+        Shape (group, predictor, column): what the likelihood sees.
+    shared
+        Shape (1 or 0, predictor, column): the population's coefficients under partial pooling.
+    aux
+        Shape (unit, stratum, aux): gaps between cutpoints, or residual standard deviations.
+    group_sd
+        Shape (term,).
+    interaction_sd
+        Shape (unit, order).
+    factor
+        The Cholesky factor of the correlations between random columns, if they are correlated.
+    """
+
+    coefficients: Array
+    shared: Array
+    aux: Array
+    group_sd: Array
+    interaction_sd: Array
+    factor: Array
+
+    @staticmethod
+    def shapes(node: Regression) -> list[tuple[int, ...]]:
+        """Give the attributes' shapes for one draw."""
+        table = (node.n_predictors, node.design.width)
+        return [
+            (node.n_groups, *table),
+            (int(node.pooling == "partial"), *table),
+            (node.n_units, node.n_strata, node.n_aux),
+            (node.n_random_terms,),
+            (node.n_units, len(node.orders)),
+            (node.n_random * node.correlated,) * 2,
+        ]
+
+    def draws(self, picks: Array | slice) -> "Parameters":
+        """Select draws."""
+        return Parameters(*(getattr(self, item.name)[..., picks] for item in fields(self)))
+
+    def take(self, positions: Array) -> "Parameters":
+        """Use the attributes as positions in the first axis of an array."""
+        return Parameters(*(positions[getattr(self, item.name)] for item in fields(self)))
+
+
+class Layout:
+    """The packed vector: every node's `Parameters`, then the unknown continuous values.
+
+    Attributes
+    ----------
+    positions
+        For each node, the positions of its parameters.
+    first_unknown
+        Where the unknown values begin.
+    """
+
+    def __init__(self, nodes: Sequence[Regression], n_unknown: int = 0) -> None:
+        self.nodes, self.positions, size = nodes, [], 0
+        for node in nodes:
+            parts = []
+            for shape in Parameters.shapes(node):
+                parts.append(size + np.arange(math.prod(shape)).reshape(shape))
+                size += parts[-1].size
+            self.positions.append(Parameters(*parts))
+        self.first_unknown, self.n_unknown, self.size = size, n_unknown, size + n_unknown
+
+    def unpack(self, packed: Array) -> list[Parameters]:
+        """Split a packed (position, ...) array by node."""
+        return [positions.take(packed) for positions in self.positions]

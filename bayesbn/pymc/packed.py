@@ -1,0 +1,102 @@
+"""The PyMC model with all nodes packed into a few vectors."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from bayesbn.arrays import Array
+from bayesbn.data.schema import Table
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.model.parameters import Layout
+from bayesbn.model.regression import Regression
+from bayesbn.pymc.ops import CorrelationFactors, LogLikelihood
+from bayesbn.spec.priors import Prior
+
+
+def _shared(values: Any, dtype: type = np.int64) -> Any:
+    """Enter an array as data. A constant would make the compile cache miss for each network."""
+    parts = [np.ravel(part) for part in values] if isinstance(values, list) else [np.ravel(values)]
+    return pytensor.shared(np.concatenate(parts).astype(dtype))
+
+
+def add_packed(nodes: Sequence[Regression], table: Table) -> None:
+    """Add the parameters and the likelihood to the current model."""
+    likelihood = Likelihood(nodes, table)
+    layout = likelihood.layout
+    # The last entry is the constant 1, for whatever has no scale or no correlation.
+    theta = pt.zeros(pytensor.shared(np.int64(layout.size + 1)))[-1].set(1.0)
+    theta = _set_positives(theta, layout)
+    if any(node.correlated for node in nodes):
+        theta = _set_correlations(theta, layout)
+    theta = _set_coefficients(theta, layout)
+    if layout.n_unknown:
+        where = _shared(np.arange(layout.first_unknown, layout.size))
+        theta = theta[where].set(pm.Flat("missing", shape=where.shape[0]))
+    data = _shared(likelihood.ints, np.int32), _shared(likelihood.floats, float)
+    jacobian = pytensor.shared(-(~np.isnan(table.values) @ np.log(nodes[0].schema.scales)).sum())
+    pm.Potential("likelihood", LogLikelihood()(theta, *data)[0] + jacobian)
+
+
+def _set_positives(theta: Any, layout: Layout) -> Any:
+    """Add one vector for each kind of positive parameter and form of prior."""
+    entries: dict[tuple[str, str], list[tuple[Array, Prior]]] = defaultdict(list)
+    for node, at in zip(layout.nodes, layout.positions, strict=True):
+        slots = {node.family.aux_prior: at.aux, "group_sd": at.group_sd}
+        for slot, where in (slots | {"interaction_sd": at.interaction_sd}).items():
+            if where.size:
+                prior = getattr(node.priors, slot)
+                entries[slot, type(prior).__name__].append((where, prior))
+    for (slot, form), members in sorted(entries.items()):
+        arguments = {
+            key: _shared([np.full(where.size, vars(prior)[key]) for where, prior in members], float)
+            for key in vars(members[0][1])
+        }
+        name = slot if sum(slot == other for other, _ in entries) == 1 else f"{slot}_{form}"
+        where = _shared([where for where, _ in members])
+        theta = theta[where].set(getattr(pm, form)(name, **arguments))
+    return theta
+
+
+def _set_correlations(theta: Any, layout: Layout) -> Any:
+    nodes = [node for node in layout.nodes if node.correlated]
+    shapes = _shared([node.partial_shapes for node in nodes], float)
+    partial = 2 * pm.Beta("partial_correlation", shapes, shapes) - 1
+    where = _shared([layout.positions[node.node].factor for node in nodes])
+    first = _shared([node.term_starts for node in nodes])
+    return theta[where].set(CorrelationFactors()(partial, first, pt.zeros(where.shape[0])))
+
+
+def _set_coefficients(theta: Any, layout: Layout) -> Any:
+    """Add ``coefficient * learned scale`` and ``group sd * correlation factor * z`` in place."""
+    one, n_fixed, n_z = layout.size, 0, 0
+    means, sds, fixed, random = [], [], [], []
+    for node, at in zip(layout.nodes, layout.positions, strict=True):
+        shape = (node.n_units, *at.coefficients.shape[1:])
+        mean, sd = (np.broadcast_to(array, shape) for array in node.coefficient_prior)
+        means.append(mean)
+        sds.append(sd)
+        scale = np.column_stack([at.interaction_sd, np.full(node.n_units, one)])[:, node.order_of]
+        source = n_fixed + np.arange(mean.size).reshape(shape)
+        fixed.append(np.broadcast_arrays(at.coefficients, source, scale[:, None]))
+        n_fixed += mean.size
+        if node.n_random:
+            shape = (node.n_groups, node.n_predictors, node.n_random)
+            z = n_z + np.arange(np.prod(shape)).reshape(shape)
+            i, j = np.nonzero((np.tri if node.correlated else np.eye)(node.n_random))
+            factor = at.factor[i, j] if node.correlated else one
+            scale = at.group_sd[node.design.term_of[i]]
+            random.append(np.broadcast_arrays(at.coefficients[..., i], z[..., j], scale, factor))
+            n_z += z.size
+    coefficient = pm.Normal("coefficient", _shared(means, float), _shared(sds, float))
+    where, source, scale = (_shared(list(arrays)) for arrays in zip(*fixed, strict=True))
+    result = theta[where].set(coefficient[source] * theta[scale])
+    if random:
+        z = pm.Normal("group_z", shape=pytensor.shared(np.int64(n_z)))
+        where, source, scale, factor = (_shared(list(a)) for a in zip(*random, strict=True))
+        result = result[where].inc(z[source] * theta[scale] * theta[factor])
+    return result

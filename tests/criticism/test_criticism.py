@@ -1,0 +1,276 @@
+"""Model criticism. Run as a script, with a number of data sets, to measure its error rates."""
+
+import sys
+import warnings
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+from scipy.special import expit
+
+import bayesbn as bbn
+from bayesbn.criticism import rows as criticism_rows
+from bayesbn.criticism import sensitivity
+from bayesbn.criticism import shape as criticism_shape
+from bayesbn.criticism.checks import check_nodes
+from bayesbn.criticism.scores import Scores
+from bayesbn.criticism.sensitivity import prior_sensitivity
+from bayesbn.families import FAMILIES
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
+
+MIXED = bbn.Network(
+    "[a][x][y|a:x][o|a:x][c|a:y]",
+    nominal=["a", "c"],
+    ordinal={"o": [0, 1, 2, 3]},
+    continuous=["x", "y"],
+    group="site",
+    pooling="complete",
+)
+LATENT = bbn.Network("[k][u|k][v|k][w|k]", latent={"k": 2}, continuous=["u", "v"], nominal=["w"])
+PLANTED = {
+    "two humps": ("y", "two humps", ""),
+    "skew": ("y", "skew", ""),
+    "tails": ("y", "tails", ""),
+    "spread": ("y", "spread", "a"),
+    "proportional odds": ("o", "proportional odds", "a"),
+    "interaction": ("c", "interaction", "a:y"),
+    "curvature": ("y", "curvature", "x"),
+    "groups": ("y", "groups", ""),
+}
+
+
+def quick_fit(network, data, seed=1, draws=100):
+    return bbn.fit(
+        network,
+        data,
+        draws=draws,
+        tune=150,
+        chains=2,
+        cores=1,
+        retry=False,
+        random_seed=seed,
+        progressbar=False,
+    )
+
+
+def mixed_rows(rng, fault=None, n=500, gaps=True):
+    a, x, site = rng.integers(2, size=n), rng.normal(size=n), rng.integers(4, size=n)
+    noise = {
+        "two humps": rng.normal(size=n) * 0.4 + rng.choice([-1, 1], n),
+        "skew": rng.exponential(size=n),
+        "tails": rng.standard_t(3, n),
+        "spread": rng.normal(size=n) * (1 + 0.7 * a),
+    }.get(fault, rng.normal(size=n))
+    y = a + 0.8 * x + noise + 0.3 * x**2 * (fault == "curvature")
+    y += 0.8 * (site == 0) * (fault == "groups")
+    cuts = np.array([-1.5, 0, 1.5]) * (1 - 0.6 * a[:, None] * (fault == "proportional odds"))
+    o = ((0.5 * a + x + rng.logistic(size=n))[:, None] > cuts).sum(axis=1)
+    c = rng.random(n) < expit(-0.5 * a + y * (0.7 - 1.2 * a * (fault == "interaction")))
+    frame = pd.DataFrame({"a": a, "x": x, "y": y, "o": o, "c": c.astype(int), "site": site})
+    if gaps:
+        # Missingness follows children, so complete cases are a biased sample of each regression.
+        frame["y"] = frame["y"].mask(rng.random(n) < 0.3 * c)
+        frame["a"] = frame["a"].mask(rng.random(n) < 0.3 * (o == 1))
+    return frame
+
+
+def latent_rows(rng, n=400):
+    k = rng.random(n) < 0.4
+    frame = pd.DataFrame({"u": 5 * k + rng.normal(size=n), "v": k + rng.normal(size=n)})
+    frame["w"] = (rng.random(n) < 0.2 + 0.6 * k).astype(int)
+    return frame.mask(rng.random(frame.shape) < 0.15)
+
+
+@cache
+def mixed_fit(fault=None):
+    return quick_fit(MIXED, mixed_rows(np.random.default_rng(1), fault, n=1000))
+
+
+def flags(table):
+    return list(table.index[table["flagged"]])
+
+
+def test_sound_data_with_gaps_raise_no_flag():
+    table = check_nodes(mixed_fit())
+    assert set(PLANTED.values()) <= set(table.index)
+    assert table["p_value"].notna().all()
+    assert flags(table) == []
+    assert set(table["advice"]) == {""}
+
+
+@pytest.mark.parametrize(
+    ("fault", "way_out"),
+    [
+        ("two humps", "latent parent"),
+        ("skew", "logarithm"),
+        ("tails", "mistaken values"),
+        ("spread", "variance='by_parents'"),
+        ("proportional odds", "family='nominal'"),
+        ("interaction", "'a:y'"),
+        ("curvature", "Transform that parent"),
+        ("groups", "pooling='partial'"),
+    ],
+)
+def test_a_planted_misfit_is_flagged_with_its_way_out(fault, way_out):
+    table = check_nodes(mixed_fit(fault))
+    assert PLANTED[fault] in flags(table)
+    assert way_out in table.loc[PLANTED[fault], "advice"]
+    assert "x" not in [node for node, _, _ in flags(table)]
+
+
+def test_a_latent_parent_explains_two_humps():
+    data = latent_rows(np.random.default_rng(2))
+    without = check_nodes(quick_fit(bbn.Network("[u]", continuous=["u"]), data))
+    assert ("u", "two humps", "") in flags(without)
+    assert flags(check_nodes(quick_fit(LATENT, data))) == []
+
+
+def test_gaps_that_follow_a_child_do_not_look_like_humps():
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=1500)
+    data = pd.DataFrame({"x": x, "y": x + 0.3 * rng.normal(size=1500)})
+    data["x"] = data["x"].mask((data["y"].abs() < 0.5) & (rng.random(1500) < 0.8))
+    assert criticism_shape.humps(data["x"].dropna().to_numpy())[0] < 1e-6
+    assert flags(check_nodes(quick_fit(bbn.Network("[x][y|x]"), data))) == []
+
+
+def test_rounding_does_not_look_like_humps():
+    data = pd.DataFrame({"u": np.rint(np.random.default_rng(4).normal(50, 2, 2000))})
+    assert criticism_shape.humps(data["u"].to_numpy())[0] < 1e-6
+    assert flags(check_nodes(quick_fit(bbn.Network("[u]", continuous=["u"]), data))) == []
+
+
+@pytest.mark.parametrize("test", [criticism_shape.humps, criticism_shape.skew])
+def test_shape_tests_hold_their_level(test):
+    samples = np.random.default_rng(5).normal(size=(600, 300))
+    alarms = sum(test(z)[0] < 0.05 for z in samples)
+    assert alarms <= stats.binom.ppf(0.999, 600, 0.05)
+
+
+def test_score_test_equals_raos_for_a_logistic_regression():
+    rng = np.random.default_rng(6)
+    x, aux = rng.normal(size=(2, 4000))
+    design, y = np.column_stack([np.ones(4000), x]), rng.random(4000) < expit(x + 0.1 * aux)
+    p = expit(x)
+    weights = p * (1 - p)
+    explained = np.linalg.solve(design.T * weights @ design, design.T * weights @ aux)
+    rest = aux - design @ explained
+    # The 1 is the damping that guards against rare events.
+    expected = stats.chi2.sf((rest @ (y - p)) ** 2 / (weights @ rest**2 + 1), 1)
+    scores = Scores(FAMILIES["nominal"], x[None], np.zeros((0, 4000)), y.astype(float), design)
+    assert scores.test(aux[:, None], False) == pytest.approx(expected, rel=1e-3)
+
+
+def test_too_few_rows_are_reported_as_untested():
+    table = check_nodes(quick_fit(MIXED, mixed_rows(np.random.default_rng(7), n=12, gaps=False)))
+    assert len(table)
+    assert table["p_value"].isna().all()
+    assert flags(table) == []
+
+
+def test_a_node_without_assumptions_gives_an_empty_table():
+    table = check_nodes(quick_fit(bbn.Network("[a]"), pd.DataFrame({"a": ["p", "q"] * 20})))
+    assert flags(table) == []
+    assert list(table.columns) == ["p_value", "flagged", "finding", "advice"]
+
+
+def test_checks_repeat_and_can_be_limited_to_nodes_and_rows(monkeypatch):
+    fit = mixed_fit("skew")
+    whole = check_nodes(fit, "y")
+    pd.testing.assert_frame_equal(whole, check_nodes(fit, ["y"]))
+    assert list(whole.index.unique("node")) == ["y"]
+    monkeypatch.setattr(criticism_rows, "MOST_ROWS", 200)
+    key = PLANTED["skew"]
+    assert check_nodes(fit, "y").loc[key, "p_value"] > whole.loc[key, "p_value"]
+
+
+def test_log_prior_is_that_of_the_top_level_alone():
+    priors = {"sigma": "Gamma(3, 2)", "group_sd": "LogNormal(0, 2)", "correlation": "LKJ(3)"}
+    network = bbn.Network(
+        "[x][y|x]", continuous=["x", "y"], group="g", random="correlated", priors=priors
+    )
+    draws = bbn.prior(network, groups=["p", "q", "r"], draws=50, random_seed=1)
+    own, usual = draws.parameters[1], network.settings("y").priors
+    expected = (
+        stats.norm.logpdf(own.shared[0, 0, 0], 0, usual.intercept.sigma)
+        + stats.norm.logpdf(own.shared[0, 0, 1], 0, usual.slopes.sigma)
+        + stats.gamma.logpdf(own.aux.ravel(), 3, scale=1 / 2)
+        + stats.lognorm.logpdf(own.group_sd, 2).sum(axis=0)
+        + stats.beta.logpdf((own.factor[1, 0] + 1) / 2, 3, 3)
+    )
+    assert np.ptp(sensitivity.log_prior(draws.regressions[1], own) - expected) < 1e-9
+
+
+def test_total_log_likelihood_counts_repeated_rows():
+    fit = quick_fit(bbn.Network("[a]"), pd.DataFrame({"a": ["p"] * 30 + ["q"] * 10}))
+    p = fit.query("a")["p"].draws.to_numpy().ravel()
+    expected = 30 * np.log(p) + 10 * np.log1p(-p)
+    np.testing.assert_allclose(sensitivity.total_log_likelihood(fit), expected)
+
+
+@pytest.mark.parametrize(
+    ("prior", "diagnosis"),
+    [("Normal(0, 2.5)", ""), ("Normal(0, 0.1)", sensitivity.CONFLICT)],
+)
+def test_sensitivity_finds_a_prior_at_odds_with_the_data_as_arviz_does(prior, diagnosis):
+    import arviz_stats
+
+    rng = np.random.default_rng(8)
+    x = rng.normal(size=100)
+    data = pd.DataFrame({"x": x, "y": x + rng.normal(size=100)})
+    fit = quick_fit(bbn.Network("[x][y|x]", priors={"slopes": prior}), data, draws=500)
+    table = prior_sensitivity(fit)
+    assert table.index.equals(fit.summary().index)
+    assert table.loc[("y", "x"), "diagnosis"] == diagnosis
+    assert not table.loc["x", "flagged"].any()
+
+    tree = fit.idata.copy()
+    log_prior = sensitivity.log_prior(fit.regressions[1], fit.parameters[1]).reshape(2, -1)
+    tree["log_prior"] = xr.Dataset({"y": (("chain", "draw"), log_prior)})
+    for group in ("prior", "likelihood"):
+        expected = arviz_stats.psense(tree, var_names=["y.coefficient"], group=group)
+        found = table.loc["y", group][["Intercept", "x"]]
+        np.testing.assert_allclose(found, expected["y.coefficient"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("function", [check_nodes, prior_sensitivity])
+def test_bad_input_is_refused_by_name(function, tmp_path):
+    with pytest.raises(bbn.BayesBNError, match="needs a fit, not a Network"):
+        function(MIXED)
+    with pytest.raises(bbn.BayesBNError, match="no node 'z'"):
+        function(mixed_fit(), "z")
+    setting = "level" if function is check_nodes else "threshold"
+    with pytest.raises(bbn.BayesBNError, match=setting):
+        function(mixed_fit(), **{setting: -1})
+    mixed_fit().save(tmp_path / "fit.nc", data=False)
+    with pytest.raises(bbn.BayesBNError, match="without its rows"):
+        function(bbn.load(tmp_path / "fit.nc"))
+
+
+def measure(count, only=()):
+    """Print how often sound data get any flag, and how often each planted misfit gets its own."""
+    warnings.simplefilter("ignore", bbn.ConvergenceWarning)
+    pooled = MIXED.replace(pooling="partial", random="intercept")
+    cases = {
+        "sound, 500 rows with gaps": (MIXED, mixed_rows),
+        "sound, 60 complete rows": (MIXED, lambda rng: mixed_rows(rng, n=60, gaps=False)),
+        "sound, latent parent": (LATENT, latent_rows),
+        "sound, partially pooled": (pooled, lambda rng: mixed_rows(rng, "groups", n=300)),
+    }
+    cases |= {fault: (MIXED, lambda rng, f=fault: mixed_rows(rng, f)) for fault in PLANTED}
+    for name in only or cases:
+        network, simulate = cases[name]
+        hits, runs = 0, count // 5 if name in PLANTED else count
+        for seed in range(runs):
+            data = simulate(np.random.default_rng([seed, 99]))
+            found = flags(check_nodes(quick_fit(network, data, seed)))
+            hits += PLANTED[name] in found if name in PLANTED else bool(found)
+        print(f"{name}: {hits} of {runs}", flush=True)
+
+
+if __name__ == "__main__":
+    measure(int(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,122 @@
+"""The sampler's change of variables keeps the posterior exactly as the priors define it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from examples import random_problem
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracle import finite_differences
+from scipy import stats
+
+import bayesbn as bbn
+from bayesbn.data.encode import encode
+from bayesbn.engine.coordinates import curvature
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.modes import plain_density
+from bayesbn.engine.preparation import prepare
+from bayesbn.engine.warmup import refit, warm_up
+
+SCIPY = {
+    "HalfNormal": lambda p: stats.halfnorm(scale=p.sigma),
+    "LogNormal": lambda p: stats.lognorm(p.sigma, scale=np.exp(p.mu)),
+    "Exponential": lambda p: stats.expon(scale=1 / p.lam),
+    "Gamma": lambda p: stats.gamma(p.alpha, scale=1 / p.beta),
+}
+
+
+def curved_density(seed):
+    """Give a density whose coordinates lean on the data, and a random generator."""
+    model, data = random_problem(seed, n_rows=20)
+    rng = np.random.default_rng(seed)
+    for name in list(model.network.continuous)[:1]:
+        data.loc[4:, name] = np.nan
+    table = encode(model.schema, data, bool(model.groups))
+    density = plain_density(Likelihood(model.regressions, table))
+    return refit(density, density.start + rng.normal(0, 0.3, (3, density.size)), 2, rng), rng
+
+
+def natural(density, x):
+    """Give the free parameters as the manual states their priors, and their log-posterior."""
+    theta, free, total = density.parameters(x), [], 0.0
+    density.likelihood_gradient(theta, in_place=True)
+    for node, p in zip(density.layout.nodes, density.layout.unpack(theta), strict=True):
+        slots = {"group_sd": p.group_sd, "interaction_sd": p.interaction_sd}
+        for slot, values in (slots | {node.family.aux_prior: p.aux}).items():
+            if values.size:
+                prior = getattr(node.priors, slot)
+                total += SCIPY[type(prior).__name__](prior).logpdf(values).sum()
+                free.append(values)
+        fixed, (mean, sd) = p.shared if node.n_random else p.coefficients, node.coefficient_prior
+        learned = np.column_stack([p.interaction_sd, np.ones(node.n_units)])[:, node.order_of]
+        total += stats.norm.logpdf(fixed, mean, (sd * learned)[:, None]).sum()
+        free.append(fixed)
+        if n := node.n_random:
+            correlation = p.factor @ p.factor.T if node.correlated else np.eye(n)
+            term = node.design.term_of[:n]
+            np.testing.assert_allclose(correlation * (term == term[:, None]), np.eye(n), atol=1e-12)
+            effects = (p.coefficients - p.shared)[..., :n]
+            covariance = correlation * np.outer(p.group_sd[term], p.group_sd[term])
+            total += stats.multivariate_normal.logpdf(effects.reshape(-1, n), cov=covariance).sum()
+            total += (node.priors.correlation.eta - 1) * np.linalg.slogdet(correlation)[1]
+            free += [effects, correlation[(term[:, None] > term) & node.correlated]]
+    free.append(theta[density.layout.first_unknown :])
+    return np.concatenate([np.ravel(part) for part in free]), total + density.likelihood(theta)[0]
+
+
+def assert_gradient(density, rng):
+    function, x = density.function(), density.start + rng.normal(0, 0.5, density.size)
+    expected = finite_differences(lambda x: function(x)[0], x, 1e-6)
+    np.testing.assert_allclose(function(x)[1], expected, rtol=1e-5, atol=1e-6)
+
+
+def assert_density(density, rng):
+    constants = []
+    for x in density.start + rng.normal(0, 0.4, (2, density.size)):
+        jacobian = finite_differences(lambda x: natural(density, x)[0], x)
+        expected = natural(density, x)[1] + np.linalg.slogdet(jacobian)[1]
+        constants.append(density.function()(x)[0] - expected)
+    assert constants[0] == pytest.approx(constants[1], abs=1e-6)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32))
+def test_gradient_equals_finite_differences(seed):
+    assert_gradient(*curved_density(seed))
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 2**32))
+def test_density_is_prior_times_likelihood_times_jacobian(seed):
+    density, rng = curved_density(seed)
+    if density.size > 150:
+        density, rng = curved_density(0)
+    assert_density(density, rng)
+
+
+@pytest.mark.parametrize("pooling", ["complete", "none"])
+def test_sparse_tables_are_warped_exactly_and_towards_normal(pooling):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(3, size=300), rng.integers(2, size=300)
+    data = pd.DataFrame({"a": a, "b": b, "c": (a + b) % 3, "d": a == 1})
+    data = data.mask(rng.random(data.shape) < 0.1).assign(g=np.arange(300) % 2)
+    network = bbn.Network(
+        "[a][b][c|a:b][d|a]", nominal=["a", "b", "c"], ordinal={"d": [False, True]}, group="g"
+    ).replace(interactions="saturated", pooling=pooling)
+    warped = warm_up(Likelihood(*prepare(network, data)), rng, 1)[0]
+    assert_gradient(warped, rng)
+    assert_density(warped, rng)
+
+    # Against a standard normal, the log-density of a perfect map would be constant.
+    scores = rng.standard_normal((500, warped.size))
+    linear = refit(warped, scores, 50)
+    misfits = [
+        [f(z)[0] + z @ z / 2 for z in scores] for f in (warped.function(), linear.function())
+    ]
+    assert np.std(misfits[0]) < np.std(misfits[1]) / 2
+
+
+def test_table_without_a_measured_curvature_keeps_its_linear_map(monkeypatch):
+    monkeypatch.setattr(curvature, "_MOST_ENTRIES", 0)
+    data, rng = pd.DataFrame({"a": list("pqr" * 9), "b": list("stt" * 9)}), np.random.default_rng(0)
+    assert_density(warm_up(Likelihood(*prepare(bbn.Network("[a][b|a]"), data)), rng, 1)[0], rng)
