@@ -11,6 +11,8 @@ from .errors import FileError as FileError
 from .errors import ImpossibleEvidenceError as ImpossibleEvidenceError
 from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError
+from .families.family import Family as Family
+from .families.family import Parameter as Parameter
 from .fitting.fit import Fit as Fit
 from .fitting.fit import load as load
 from .fitting.sampling import fit as fit
@@ -46,15 +48,17 @@ from .presentation.ranking_plots import plot_by_node as plot_by_node
 from .presentation.ranking_plots import plot_pareto_k as plot_pareto_k
 from .presentation.ranking_plots import plot_ranking as plot_ranking
 from .presentation.shrinkage_plots import plot_shrinkage as plot_shrinkage
+from .priors import LKJ as LKJ
+from .priors import Exponential as Exponential
+from .priors import Gamma as Gamma
+from .priors import HalfNormal as HalfNormal
+from .priors import HalfStudentT as HalfStudentT
+from .priors import LogNormal as LogNormal
+from .priors import Normal as Normal
+from .priors import StudentT as StudentT
 from .pymc.model import to_pymc as to_pymc
 from .spec.network import Network as Network
 from .spec.node import Node as Node
-from .spec.priors import LKJ as LKJ
-from .spec.priors import Exponential as Exponential
-from .spec.priors import Gamma as Gamma
-from .spec.priors import HalfNormal as HalfNormal
-from .spec.priors import LogNormal as LogNormal
-from .spec.priors import Normal as Normal
 from .spec.priors import Priors as Priors
 
 __version__: str

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
@@ -19,6 +20,8 @@ _STAMPS: dict[str, str] = {}
 
 # Reordered sums let loops vectorise. Infinities and NaN keep their meaning.
 _FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
+# Without reference counts, taking a view of an array costs no atomic operation.
+_INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def source_stamp(module_name: str) -> str:
@@ -41,10 +44,10 @@ def source_stamp(module_name: str) -> str:
     return _STAMPS[module_name]
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
+def kernel(function: Callable[..., Any], version: str = "", **options: Any) -> Any:
     """Compile a function with Numba, without the GIL, and keep the result on disk if it can."""
     options = {"fastmath": _FASTMATH, **options}
-    stamp = source_stamp(function.__module__)
+    stamp = source_stamp(function.__module__) + version
     return lazy_function(function, stamp, nogil=True, error_model="numpy", **options)
 
 
@@ -68,8 +71,14 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Callable[[], int]
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a kernel that allocates nothing and that only other kernels call."""
-    # Without reference counts, taking a view of an array costs no atomic operation.
-    return kernel(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return kernel(function, **_INNER)
+
+
+def from_source(source: str, name: str, module: str, names: dict[str, Any]) -> Any:
+    """Compile, as `inner` does, a function that a module has written out, with those globals."""
+    scope = {"__name__": module, **names}
+    exec(compile(source, str(sys.modules[module].__file__), "exec"), scope)
+    return kernel(scope[name], hashlib.sha256(source.encode()).hexdigest()[:12], **_INNER)
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -118,3 +127,34 @@ def at_address(typing: Any, address: Any) -> Any:
     return types.voidptr(address), lambda _, builder, __, a: builder.inttoptr(
         a[0], cgutils.voidptr_t
     )
+
+
+def address_of(function: Any, arguments: tuple[Any, ...]) -> int:
+    """Compile a kernel that returns nothing for some types of argument, and give its address."""
+    function.compile(arguments)
+    compiled = function.overloads[arguments]
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def caller(arguments: tuple[Any, ...]) -> Any:
+    """Give kernels a way to call what `address_of` gave, with a tuple of such arguments."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.call_conv.get_function_type(types.none, arguments)
+        function = builder.inttoptr(values[0], kind.as_pointer())
+        given = cgutils.unpack_tuple(builder, values[1])
+        context.call_conv.call_function(builder, function, types.none, arguments, given)
+        return context.get_dummy_value()
+
+    return intrinsic(lambda typing, at, given: (types.none(at, types.Tuple(arguments)), emit))
+
+
+def shared_table(name: str, table: Any) -> Any:
+    """Give kernels a way to point at an array of integers, which a cached one finds by name."""
+    binding.add_symbol(name, table.ctypes.data)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        known = builder.module.globals
+        return known.get(name) or ir.GlobalVariable(builder.module, ir.IntType(64), name)
+
+    return intrinsic(lambda typing: (types.CPointer(types.int64)(), emit))

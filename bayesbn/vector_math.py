@@ -1,4 +1,4 @@
-"""``exp`` and ``log`` for kernels. Calls to the C library would stop a loop from vectorising."""
+"""Special functions for kernels. Calls to the C library would stop a loop from vectorising."""
 
 from math import factorial, inf, nan
 from typing import Any
@@ -8,6 +8,7 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from bayesbn.jit import kernel
+from bayesbn.priors import HALF_LOG_2PI
 
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 # Adding this rounds to an integer, which is then in the low bits.
@@ -16,6 +17,8 @@ _EXP_SERIES = tuple(1 / factorial(k) for k in range(13, -1, -1))
 _LOG_SERIES = tuple(2 / k for k in range(21, 0, -2))
 _SQRT_HALF_BITS = int(np.array(0.5**0.5).view(np.int64))
 _TINY = float(np.finfo(float).tiny)
+# From here up, the asymptotic series of the gamma function are exact to rounding.
+_ASYMPTOTIC = 10.0
 
 
 def _cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -69,3 +72,48 @@ def log(x: float) -> float:
     k = float(np.int32(exponent))
     result = k * _LN2_HIGH + (2.0 * f + (f * (high + low) + k * _LN2_LOW))
     return result if (x >= _TINY) & (x < inf) else x if x == inf else -inf if x >= 0.0 else nan
+
+
+@_scalar
+def log1p(x: float) -> float:
+    """Give ``log(1 + x)``, also for tiny ``x``."""
+    rounded = 1.0 + x
+    return x if (rounded == 1.0) | (x == inf) else log(rounded) * (x / (rounded - 1.0))
+
+
+@_scalar
+def add_logs(a: float, b: float) -> float:
+    """Give ``log(exp(a) + exp(b))``, also when both are minus infinity."""
+    top = max(a, b)
+    return top if top == -inf else top + log1p(exp(-abs(a - b)))
+
+
+@_scalar
+def _raised(x: float) -> tuple[float, float, float]:
+    """Step up to the series' range; give also the product of the values passed, and its slope."""
+    product, slope, low = 1.0, 0.0, min(x, _ASYMPTOTIC)
+    for k in range(int(_ASYMPTOTIC)):
+        product, slope = product * (low + k), slope * (low + k) + product
+    return (x + _ASYMPTOTIC, product, slope) if x < _ASYMPTOTIC else (x, 1.0, 0.0)
+
+
+@_scalar
+def gammaln(x: float) -> float:
+    """Give the log of the gamma function of a positive number, by Stirling's series."""
+    x, product, _ = _raised(x)
+    r = 1.0 / (x * x)
+    series = 1 / 12 - r * (
+        1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r * (1 / 1188 - r * 691 / 360360)))
+    )
+    return (x - 0.5) * log(x) - x + HALF_LOG_2PI + series / x - log(product)
+
+
+@_scalar
+def digamma(x: float) -> float:
+    """Give the derivative of `gammaln`."""
+    x, product, slope = _raised(x)
+    r = 1.0 / (x * x)
+    series = 1 / 12 - r * (
+        1 / 120 - r * (1 / 252 - r * (1 / 240 - r * (1 / 132 - r * 691 / 32760)))
+    )
+    return log(x) - 0.5 / x - r * series - slope / product

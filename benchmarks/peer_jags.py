@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayesbn.arrays import all_codes
 from bayesbn.engine.preparation import prepare
-from bayesbn.families.base import contrasts
+from bayesbn.families.response import contrasts
 
 
 def _indices(node):
@@ -49,7 +49,7 @@ def _coefficients(node, data):
     data[f"term{v}"] = node.design.term_of + 1
     return [
         *lines,
-        f"for (t in 1:{node.n_random_terms}) {{ tau{v}[t] ~ dnorm(0, 1) T(0,) }}",
+        f"for (t in 1:{len(node.hierarchy.terms)}) {{ tau{v}[t] ~ dnorm(0, 1) T(0,) }}",
         f"for (g in 1:{node.n_groups}) {{ {loop}",
         f"b{v}[g, k, j] ~ dnorm(beta{v}[k, j], pow(tau{v}[term{v}[j]], -2)) }} }} }}",
     ], [f"beta{v}", f"tau{v}", f"b{v}"]
@@ -64,7 +64,7 @@ def _link(node, data, at):
     if node.family.name == "nominal":
         data[f"Q{v}"] = contrasts(n)
         return [], [f"for (s in 1:{n}) {{ {p}s] <- exp(inprod(Q{v}[s, ], {eta}])) }}"]
-    above, prior = np.tri(n - 1, n - 2, k=-1), node.aux_prior
+    above, prior = np.tri(n - 1, n - 2, k=-1), node.aux_priors[0]
     data[f"A{v}"] = above - above.mean(axis=0)
     return [
         f"for (s in 1:{n - 2}) {{ gap{v}[s] ~ dgamma({prior.alpha}, {prior.beta}) }}",
@@ -82,7 +82,7 @@ def _regression(node, data):
     lines, monitors = _coefficients(node, data)
     data[f"X{v}"] = design.rows(all_codes(design.sizes)).reshape(1, *design.sizes, -1)
     group = "site[i]" if node.n_groups > 1 else "1"
-    if design.continuous or not node.family.discrete:
+    if design.continuous or not node.response.discrete:
         at, own, loops, ends = "i, ", "i, ", "for (i in 1:N) {", "}"
         eta = " + ".join(
             f"b{v}[{group}, k, {j + 1}]"
@@ -94,7 +94,7 @@ def _regression(node, data):
         at, own, eta = f"g, {cell}", f"{group}, {row}", f"inprod(X{v}[1, {cell}], b{v}[g, k, ])"
         loops, ends = f"for (g in 1:{node.n_groups}) {{ {loops}", f"{ends} }}"
     predictors = f"for (k in 1:{node.n_predictors}) {{ eta{v}[{at}k] <- {eta} }}"
-    if node.family.discrete:
+    if node.response.discrete:
         (outer, inner), observed = _link(node, data, at), f"dcat(p{v}[{own}])"
         monitors += [f"gap{v}"] * bool(outer)
     else:
@@ -117,7 +117,8 @@ def _dump(name, array):
 
 def sample(network, frame, iterations, dirichlet=False, glm=False, seed=1):
     """Run two chains at once, a fifth for burn-in. Give the seconds, least bulk ESS and R-hat."""
-    nodes, table = prepare(network, frame)
+    program = prepare(network, frame)
+    nodes, table = program.nodes, program.table
     schema, lines, monitors = nodes[0].schema, [], []
     values = schema.standardise(table.values) + (schema.sizes > 0)
     data = {"N": len(table), "site": table.group + 1} | {f"x{v}": x for v, x in enumerate(values.T)}

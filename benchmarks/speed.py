@@ -88,7 +88,7 @@ def tables(fit):
     for node, conditional in zip(fit.regressions, fit.joint.conditionals, strict=True):
         codes = all_codes(node.design.sizes)
         slopes, aux = conditional.at(np.zeros(len(codes), int), codes)
-        table = np.exp(node.family.log_prob(slopes[0], aux, None)).swapaxes(0, 1)
+        table = np.exp(node.response.log_prob(slopes[0], aux, None)).swapaxes(0, 1)
         found[node.name] = table.reshape(*node.design.sizes, node.n_states, -1)
     return found
 
@@ -157,7 +157,7 @@ def dirichlet():
 
 
 def gradient_of(network, data):
-    density = plain_density(Likelihood(*prepare(network, data)))
+    density = plain_density(Likelihood(prepare(network, data)))
     density = refit(density, density.start[None], 1)
     function = density.function()
     return lambda: function(density.start)
@@ -176,7 +176,7 @@ def _plain_pymc(folder):
         example("asia").network, example("asia").simulate(500, missing=0.2, random_seed=1)
     )
     function, seconds = timed(compiled_gradient, *alarm())
-    likelihood = Likelihood(*prepare(*alarm()))
+    likelihood = Likelihood(prepare(*alarm()))
     densities = plain_density(likelihood), warm_up(likelihood, np.random.default_rng(1), 2)[0]
     # The gradients take turns, so that each meets the machine at its best.
     gradients = [function, *(partial(d.function(), d.start) for d in densities)]
@@ -248,10 +248,10 @@ def _costs(settings):
     network, data = alarm(**settings)
     fit = short_fit(network, data, 1, draws=250, tune=50, cores=2)
     return {
-        "Building": cost(lambda: Likelihood(*prepare(network, data)), 3),
+        "Building": cost(lambda: Likelihood(prepare(network, data)), 3),
         "Gradient": (
             best_time(gradient_of(network, data)),
-            8 * plain_density(Likelihood(*prepare(network, data))).n_work,
+            8 * plain_density(Likelihood(prepare(network, data))).n_work,
         ),
         "LOO": cost(lambda: (fit._pointwise.clear(), fit.loo(repair=False)), 2),
     }

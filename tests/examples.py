@@ -1,14 +1,18 @@
 """Networks and data for the tests. Rows are simulated here, without the package."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 import bayesbn as bbn
+from bayesbn.families.family import find_family
 
 PAIN = ["none", "mild", "severe"]
+# A centre and a scale for each support.
+UNITS = {"counts": (2.5, 3.0), "positive": (30.0, 20.0), "unit": (0.4, 0.2)}
 
 
 def quick_fit(network, data, **settings):
@@ -79,8 +83,11 @@ def grouped_network(**settings):
     return bbn.Network("[x][y|x][b|x][o|x]", ordinal={"o": [0, 1, 2, 3]}, group="g", **settings)
 
 
-def random_problem(seed, n_draws=2, most_continuous=3, n_rows=7):
-    """Draw a small network of any kind, parameters for it, and rows with gaps."""
+def random_problem(seed, n_draws=2, most_continuous=3, n_rows=7, families=()):
+    """Draw a small network of any kind, parameters for it, and rows with gaps.
+
+    Numeric nodes take any of ``families``, and then some priors are Student-t too.
+    """
     rng = np.random.default_rng(seed)
     names = [f"n{i}" for i in range(rng.integers(2, 6))]
     arcs = [(a, b) for i, b in enumerate(names) for a in rng.permutation(names[:i]).tolist()]
@@ -111,6 +118,19 @@ def random_problem(seed, n_draws=2, most_continuous=3, n_rows=7):
     priors = dict.fromkeys(["intercept", "effects", "slopes"], "Normal(0.1, 0.6)")
     priors |= {"interactions": "Normal(0, 0.3)", "sigma": "LogNormal(-0.2, 0.15)"}
     priors |= {"group_sd": "HalfNormal(0.3)", "interaction_sd": "Exponential(4)"}
+    chosen = {name: pick(*families) for name in kinds["continuous"]} if families else {}
+    supports = {name: find_family(family).support for name, family in chosen.items()}
+    numeric = kinds["continuous"] | {n: UNITS[s] for n, s in supports.items() if s != "real"}
+    kinds["count"] = {name: numeric[name] for name in numeric if supports.get(name) == "counts"}
+    kinds["continuous"] = {name: numeric[name] for name in numeric if name not in kinds["count"]}
+    for name in names if families else ():
+        own = {
+            slot: "StudentT(7, 0.1, 0.3)"
+            for slot in ("intercept", "effects", "slopes")
+            if pick(0, 1)
+        }
+        own |= pick({}, {"interactions": "StudentT(5, 0, 0.2)", "group_sd": "HalfStudentT(6, 0.2)"})
+        nodes[name] = replace(nodes[name], family=chosen.get(name), priors=own)
     grouped = rng.random() < 0.7
     network = bbn.Network(
         [*rng.permutation(names).tolist(), *arcs],
@@ -126,7 +146,13 @@ def random_problem(seed, n_draws=2, most_continuous=3, n_rows=7):
         name: rng.choice(states, n_rows)
         for name, states in (kinds["nominal"] | kinds["ordinal"]).items()
     }
-    columns |= {name: rng.normal(*pair, n_rows) for name, pair in kinds["continuous"].items()}
+    for name, (centre, scale) in numeric.items():
+        columns[name] = {
+            "real": lambda *pair: rng.normal(*pair, n_rows),
+            "counts": lambda centre, _: rng.poisson(centre, n_rows),
+            "positive": lambda centre, _: rng.gamma(4, centre / 4, n_rows),
+            "unit": lambda *_: rng.beta(4, 6, n_rows),
+        }[supports.get(name, "real")](centre, scale)
     data = pd.DataFrame(columns)
     gaps = rng.random(data.shape) < 0.35
     gaps[:2] = False

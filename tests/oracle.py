@@ -3,12 +3,45 @@
 Nothing here calls the package's maths: it enumerates every state, and integrates on a grid.
 """
 
+import math
 from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from scipy.special import expit, softmax
-from scipy.stats import norm
+
+MOST_COUNTS = 120
+# Each numeric family's density, from its predictor and then its other parameters by name.
+DENSITIES = {
+    "gaussian": lambda y, eta, sigma: stats.norm.pdf(y, eta, sigma),
+    "student_t": lambda y, eta, sigma, nu: stats.t.pdf(y, nu, eta, sigma),
+    "poisson": lambda y, eta: stats.poisson.pmf(y, np.exp(np.minimum(eta, 50))),
+    "laplace": lambda y, eta, b: stats.laplace.pdf(y, eta, b),
+    "own gamma": lambda y, eta, shape: stats.gamma.pdf(
+        y, shape, scale=np.exp(np.clip(eta, -50, 50)) / shape
+    ),
+    "own beta": lambda y, eta, nu: stats.beta.pdf(
+        y, nu * expit(np.clip(eta, -30, 30)), nu * expit(-np.clip(eta, -30, 30))
+    ),
+    "own inflated": lambda y, eta, psi: psi * DENSITIES["poisson"](y, eta) + (1 - psi) * (y == 0),
+}
+
+
+def grid(variable, size):
+    """Give points that cover a numeric node's values, and their weights."""
+    z, step = np.linspace(-14, 14, size, retstep=True)
+    if variable.family.support == "counts":
+        return np.arange(MOST_COUNTS), np.ones(MOST_COUNTS)
+    if variable.family.support == "positive":
+        return (x := variable.centre * np.exp(z / 2)), x * step / 2
+    if variable.family.support == "unit":
+        return (x := expit(z)), x * (1 - x) * step
+    if variable.family.name == "gaussian":
+        return variable.centre + variable.scale * z, np.full(size, variable.scale * step)
+    return variable.centre + variable.scale * np.sinh(z / 3), variable.scale * np.cosh(
+        z / 3
+    ) * step / 3
 
 
 class Oracle:
@@ -46,15 +79,18 @@ class Oracle:
             if (found := self._parameter(name, kind, group)) is not None:
                 for j, label in enumerate(found[0][-1]):
                     eta = eta + np.multiply.outer(self._term(label, values), found[1][..., j])
-        if variable.family == "gaussian":
-            labels, sigma = self._parameter(name, "sigma", group)
-            if labels:
-                (sigma,) = [
-                    s for k, s in zip(labels[0], sigma, strict=True) if self._term(k, values)
-                ]
-            return norm.pdf(values[name], eta, sigma)
+        if not variable.states:
+            others = {}
+            for kind in list(variable.family.parameters)[1:]:
+                labels, value = self._parameter(name, kind, group)
+                if labels:
+                    (value,) = [
+                        s for k, s in zip(labels[0], value, strict=True) if self._term(k, values)
+                    ]
+                others[kind] = value
+            return DENSITIES[variable.family.name](values[name], eta, **others)
         own = variable.states.index(values[name])
-        if variable.family == "ordinal":
+        if variable.family.name == "ordinal":
             cuts = [-np.inf, *self._parameter(name, "cutpoint", group)[1], np.inf]
             return expit(cuts[own + 1] - eta) - expit(cuts[own] - eta)
         return softmax(np.concatenate([np.zeros_like(eta[..., :1]), eta], -1), -1)[..., own]
@@ -82,9 +118,9 @@ class Oracle:
         free = [name for name in names if name not in given]
         discrete = [name for name in free if self.variables[name].states]
         continuous = [self.variables[name] for name in free if name not in discrete]
-        z = np.linspace(-14, 14, 281 if len(continuous) < 3 else 113)
-        axes = np.meshgrid(*(v.centre + v.scale * z for v in continuous), sparse=True)
-        volume = np.prod([v.scale * (z[1] - z[0]) for v in continuous])
+        grids = [grid(v, 281 if len(continuous) < 3 else 113) for v in continuous]
+        axes = np.meshgrid(*(points for points, _ in grids), sparse=True)
+        volume = math.prod(np.meshgrid(*(weights for _, weights in grids), sparse=True))
         total = 0.0
         for states in product(*(self.variables[name].states for name in discrete)):
             values = given | do | dict(zip(discrete, states, strict=True))
@@ -92,7 +128,7 @@ class Oracle:
             term = weight(values) if weight else 1.0
             for name in names:
                 term = term * self.factor(name, values, group)
-            total += np.sum(term) * volume
+            total += np.sum(term * volume)
         return total
 
     def mixed(self, given, group=None, **options):

@@ -13,7 +13,7 @@ from bayesbn import limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = """spec datasets families data terms model inference engine pymc io posterior criticism
+LAYERS = """families spec datasets data terms model inference engine pymc io posterior criticism
 fitting comparison learning"""
 
 
@@ -32,7 +32,7 @@ def test_code_of_a_page_runs(page, tmp_path, monkeypatch):
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
 
 
-@pytest.mark.parametrize("module", ["spec.network", "posterior.known"])
+@pytest.mark.parametrize("module", ["spec.network", "posterior.known", "families.family"])
 def test_examples_in_docstrings(module):
     result = doctest.testmod(importlib.import_module(f"bayesbn.{module}"))
     assert (result.failed, result.attempted > 0) == (0, True)

@@ -87,7 +87,7 @@ class _Scorer:
 
     @cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(self._fit.regressions, self._fit.parameters, self._fit.rows)
+        return Matcher(self._fit.program, self._fit.parameters)
 
     def score(self, cases: Cases, weights: Array, new: bool) -> tuple[Array, Array]:
         parts, owner = cases.parts()

@@ -31,10 +31,10 @@ def check_comparison(
     schemas = {}
     for name, network in networks.items():
         try:
-            nodes, table = prepare(network, data)
-            schemas[name] = nodes[0].schema
-            check_size(Likelihood(nodes, table), iterations or count_iterations())
-            scored_node(schemas[name], table, target)
+            program = prepare(network, data)
+            schemas[name] = program.schema
+            check_size(Likelihood(program), iterations or count_iterations())
+            scored_node(schemas[name], program.table, target)
             if criterion == "logo":
                 refits.check_new_groups(network)
         except BayesBNError as error:

@@ -14,7 +14,7 @@ from bayesbn.criticism import rows, shape
 from bayesbn.criticism.scores import Scores, affordable
 from bayesbn.data.schema import Table
 from bayesbn.errors import ModelError, require_count
-from bayesbn.families.base import contrasts
+from bayesbn.families.response import contrasts
 from bayesbn.inference.cases import Cases
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
@@ -103,7 +103,7 @@ def _term_checks(node: Regression) -> Iterator[_Check]:
     parents = [parent for parent in schema.parents[node.node] if schema.sizes[parent] != 1]
     for parent in parents if node.n_aux else ():
         if not (node.by_parents and schema.sizes[parent]):
-            yield _Check("proportional odds" if node.family.discrete else "spread", (parent,))
+            yield _Check("proportional odds" if node.response.discrete else "spread", (parent,))
     present = {frozenset(term.parents) for term in node.design.terms}
     for pair in combinations(parents, 2):
         if frozenset(pair) not in present:
@@ -145,7 +145,7 @@ def _run(
     rng: np.random.Generator,
 ) -> Iterator[tuple[_Check, float, float]]:
     """Yield a node's checks under one draw, each with its p-value and the size of the misfit."""
-    n, checks, continuous = len(table), list(_term_checks(node)), not node.family.discrete
+    n, checks, continuous = len(table), list(_term_checks(node)), not node.response.discrete
     if n < shape.LEAST_ROWS or not affordable(n, node.n_states, node.n_predictors):
         untested = [*map(_Check, _SHAPES if continuous else ()), *checks]
         yield from ((check, np.nan, np.nan) for check in untested)
@@ -162,7 +162,7 @@ def _run(
         yield from ((_Check(kind), *test(z)) for kind, test in _SHAPES.items())
     scores = None
     if checks and affordable(n, node.n_states, node.n_predictors * node.design.width):
-        scores = Scores(node.family, eta, aux, value, design)
+        scores = Scores(node.response, eta, aux, value, design)
     for check in checks:
         if scores is not None and affordable(n, node.n_states, _width(node, check)):
             yield check, scores.test(_columns(node, check, table), check.of_aux), np.nan

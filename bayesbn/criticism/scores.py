@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesbn.arrays import Array
-from bayesbn.families.base import Family
+from bayesbn.families.response import Response
 
 _STEP = 1e-5
 # Information worth about one surprising row. Added to every variance, it keeps a few rare events
@@ -26,7 +26,7 @@ class Scores:
 
     Parameters
     ----------
-    family
+    response
         The node's family.
     eta, aux
         Shapes (predictor, row) and (aux, row).
@@ -36,9 +36,11 @@ class Scores:
         The (row, column) design, which is projected out of whatever is tested.
     """
 
-    def __init__(self, family: Family, eta: Array, aux: Array, value: Array, design: Array) -> None:
-        parts = _discrete if family.discrete else _continuous
-        self._root, self._residual = parts(family, eta, aux, value)
+    def __init__(
+        self, response: Response, eta: Array, aux: Array, value: Array, design: Array
+    ) -> None:
+        parts = _discrete if response.discrete else _continuous
+        self._root, self._residual = parts(response, eta, aux, value)
         self._n_predictors = len(eta)
         constant = np.ones((len(value), 1))
         self._fitted = np.hstack([self._spread(design, False), self._spread(constant, True)])
@@ -63,10 +65,10 @@ class Scores:
         )
 
 
-def _discrete(family: Family, eta: Array, aux: Array, value: Array) -> tuple[Array, Array]:
+def _discrete(response: Response, eta: Array, aux: Array, value: Array) -> tuple[Array, Array]:
     def log_prob(shift: Array) -> Array:
         moved = aux * np.exp(shift[len(eta) :, None])
-        return family.log_prob(eta + shift[: len(eta), None], moved, None).T
+        return response.log_prob(eta + shift[: len(eta), None], moved, None).T
 
     steps = _STEP * np.eye(len(eta) + len(aux))
     centre = log_prob(0 * steps[0])
@@ -76,7 +78,7 @@ def _discrete(family: Family, eta: Array, aux: Array, value: Array) -> tuple[Arr
     return root_p[..., None] * slopes, seen / root_p - root_p
 
 
-def _continuous(family: Family, eta: Array, aux: Array, value: Array) -> tuple[Array, Array]:
+def _continuous(response: Response, eta: Array, aux: Array, value: Array) -> tuple[Array, Array]:
     z = (value - eta[0]) / aux[0]
     # Koenker's correction: heavy tails alone must not look like a spread that varies.
     spread = np.sqrt(max(2.0, np.var(z**2)))

@@ -15,11 +15,13 @@ from bayesbn.data.codes import refuse_codes, with_extent, without_codes
 from bayesbn.data.column import Column
 from bayesbn.data.descriptions import refuse_descriptions
 from bayesbn.data.odd_states import refuse_odd_groups, refuse_odd_states
+from bayesbn.data.outside import refuse_outside
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.source import Data, open_sheet, skip_blank_rows
 from bayesbn.data.totals import refuse_totals
 from bayesbn.errors import DataError, DataWarning, LimitError, ModelError, listing, require_count
+from bayesbn.families.family import find_family
 from bayesbn.spec.columns import check_state_count
 from bayesbn.spec.labels import Label, declared_states, in_order
 from bayesbn.spec.network import Network
@@ -83,13 +85,13 @@ def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
     _require_network(network)
     variables = []
     for name in network.names:
-        family, states = network.family(name), network.states(name)
-        if family is None or (family != "gaussian" and states is None):
+        family, states = network.family_of(name), network.states(name)
+        if family is None or (family.finite and states is None):
             raise ModelError(
                 f"Without data, node {name!r} must be declared: nominal={{{name!r}: [states]}}, "
                 f"ordinal={{{name!r}: [levels]}} or continuous=[{name!r}]."
             )
-        centre, scale = network.continuous.get(name) or (0.0, 1.0)
+        centre, scale = network.centre_and_scale(name) or (0.0, 1.0)
         variables.append(
             Variable(name, family, states or (), centre, scale, name in network.latent)
         )
@@ -166,6 +168,7 @@ def encode_present(
     for node, variable in enumerate(schema.variables):
         if variable.name in columns and not variable.discrete:
             refuse_codes(columns[variable.name], schema.network, variable)
+            refuse_outside(columns[variable.name], variable.family)
             if variable.name in sheet.value_codes:
                 # So that imputed numbers do not land among labels.
                 sheet.frame[variable.name] = table.values[:, node]
@@ -195,35 +198,36 @@ def _fitted_column(schema: Schema, sheet: Sheet, name: str, states: Sequence[Lab
 
 
 def _variable(network: Network, name: str, column: Column | None, repeats: Array) -> Variable:
-    family, states = network.family(name), network.states(name)
+    family, states = network.family_of(name), network.states(name)
     if column is None:
-        return Variable(name, str(family), states or (), latent=True)
-    if not column.labels and states is None and network.continuous.get(name) is None:
+        return Variable(name, find_family(family), states or (), latent=True)
+    if not column.labels and states is None and network.centre_and_scale(name) is None:
         raise DataError(
             f"Column {name!r} has no values. Take the node out of the graph, declare its states, "
             "or declare it latent."
         )
-    family = family or column.family()
-    if name in network.nodes and network.nodes[name].variance and family != "gaussian":
-        raise ModelError(f"variance applies to Gaussian nodes, and {name!r} is {family}.")
-    if family != "gaussian":
+    family = family or find_family(column.family())
+    if name in network.nodes and network.nodes[name].variance and family.finite:
+        raise ModelError(f"variance applies to Gaussian nodes, and {name!r} is {family.name}.")
+    if family.finite:
         if states is None:
             check_state_count(name, len(column.labels))
-            states = column.states(ordered=family == "ordinal")
+            states = column.states(ordered=family.name == "ordinal")
             if not column.categorical:
                 refuse_odd_states(column, repeats)
-            if family == "ordinal" and (column.value_codes or not column.categorical):
+            if family.name == "ordinal" and (column.value_codes or not column.categorical):
                 refuse_codes(column, network)
                 states = without_codes(states, column, network)
         return Variable(name, family, states)
     values = np.repeat(column.measure(), repeats)
     values = values[~np.isnan(values)]
     refuse_codes(column, network)
-    if (declared := network.continuous.get(name)) and (len(values) < 2 or np.ptp(values) > 0):
+    refuse_outside(column, family)
+    if (declared := network.centre_and_scale(name)) and (len(values) < 2 or np.ptp(values) > 0):
         return with_extent(Variable(name, family, (), *declared), values)
     if not len(values) or np.ptp(values) <= 1e-14 * np.abs(values).max():
         raise DataError(
-            f"Continuous column {name!r} is always {listing(column.labels, 1)}, so it has no "
+            f"Numeric column {name!r} is always {listing(column.labels, 1)}, so it has no "
             "spread to model. Take the node out of the graph, or declare it nominal."
         )
     # Sorted, so that not even rounding depends on the order of the rows.

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError, listing, suggestion
+from bayesbn.families.family import Family, find_family
 from bayesbn.spec.labels import Label, Lookup
 from bayesbn.spec.network import Network
 
@@ -29,7 +30,7 @@ class Variable:
     """
 
     name: str
-    family: str
+    family: Family
     states: tuple[Label, ...] = ()
     centre: float = 0.0
     scale: float = 1.0
@@ -136,11 +137,15 @@ class Schema:
     def resolved(self) -> Network:
         """The network with every kind, state, centre and scale declared."""
         seen = [v for v in self.variables if not v.latent]
-        ordered = {v.name for v in seen if v.family == "ordinal" or v.name in self.network.ordinal}
+        ordered = {
+            v.name for v in seen if v.family.name == "ordinal" or v.name in self.network.ordinal
+        }
+        numeric = [v for v in seen if not v.discrete]
         return self.network.replace(
             ordinal={v.name: v.states for v in seen if v.name in ordered},
             nominal={v.name: v.states for v in seen if v.discrete and v.name not in ordered},
-            continuous={v.name: (v.centre, v.scale) for v in seen if not v.discrete},
+            continuous={v.name: (v.centre, v.scale) for v in numeric if not v.family.counts},
+            count={v.name: (v.centre, v.scale) for v in numeric if v.family.counts},
         )
 
     @cached_property
@@ -165,7 +170,7 @@ class Schema:
 
     @cached_property
     def sizes(self) -> Array:
-        """Each node's number of states; 0 if it is continuous."""
+        """Each node's number of states; 0 if it is numeric."""
         return np.array([len(variable.states) for variable in self.variables])
 
     @cached_property
@@ -178,9 +183,24 @@ class Schema:
         """Each node's scale; 1 if it is discrete."""
         return np.array([variable.scale for variable in self.variables])
 
+    @cached_property
+    def counts(self) -> Array:
+        """Whether each node holds counts."""
+        return np.array([variable.family.counts for variable in self.variables])
+
+    @cached_property
+    def log_units(self) -> Array:
+        """What standardising adds to each node's log-density. A probability has no unit."""
+        return np.where(self.counts, 0, np.log(self.scales))
+
     def standardise(self, values: Array) -> Array:
-        """Put the continuous columns of (row, node) values on the model's scale."""
+        """Put the numeric columns of (row, node) values on the model's scale."""
         return (values - self.centres) / self.scales
+
+    def in_units(self, values: Array) -> Array:
+        """Invert `standardise`, so that counts are whole again."""
+        values = values * self.scales + self.centres
+        return np.where(self.counts, np.rint(values) + 0.0, values)
 
     def group_code(self, label: object) -> int:
         """Give the position of a group."""
@@ -214,7 +234,7 @@ class Schema:
         """Return plain data for a file."""
         plain: dict[str, Any] = {
             "network": self.network.to_dict(),
-            "variables": [asdict(variable) for variable in self.variables],
+            "variables": [vars(v) | {"family": v.family.name} for v in self.variables],
             "groups": self.groups,
             "group_sizes": self.group_sizes,
         }
@@ -233,7 +253,10 @@ class Schema:
         )
         return cls(
             Network.from_dict(plain["network"]),
-            tuple(Variable(**{**v, "states": tuple(v["states"])}) for v in plain["variables"]),
+            tuple(
+                Variable(**v | {"family": find_family(v["family"]), "states": tuple(v["states"])})
+                for v in plain["variables"]
+            ),
             tuple(plain["groups"]),
             tuple(plain["group_sizes"]),
             tuple(derivations) if "derivations" in plain else None,

@@ -67,7 +67,7 @@ def _node_cost(node: Regression, n_rows: int, iterations: int) -> Cost:
     numbers = draws + 2 * (_CHAINS + 1) * systems + 2 * curvature
 
     static = (node.n_free - k * p) * is_measured(node)
-    group_systems = 0.35 * r * (r + p) ** 2 + 0.06 * r**4 * node.correlated
+    group_systems = 0.35 * r * (r + p) ** 2 + 0.06 * r**4 * node.hierarchy.correlated
     nanoseconds = (
         k * node.n_units * (2 * p**3 + groups * group_systems)
         + 0.3 * node.n_units * static * (static + 2 * k * p * groups)
@@ -122,7 +122,7 @@ def _blame(node: Regression) -> tuple[str, str]:
     cause = f"{node.name!r}, with {node.n_parameters:,} parameters in {node.design.width:,} columns"
     if node.orders:
         return cause, "replace its interactions='auto' by a fixed order, such as interactions=2"
-    if node.n_random_terms > 1:
+    if len(node.hierarchy.terms) > 1:
         return cause, "let less vary by group with random='intercept'"
     if node.n_groups > 1:
         return cause, "give nodes that need no group effects Node(pooling='complete')"

@@ -8,14 +8,14 @@ import numpy as np
 
 from bayesbn import limits
 from bayesbn.arrays import Array, distinct, run_edges, runs, starts
-from bayesbn.data.schema import Table
 from bayesbn.engine import likelihood_kernel
 from bayesbn.engine.pools import Pools
 from bayesbn.errors import LimitError
-from bayesbn.families import SPARE_ROWS
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.cells import Points, find_cells
+from bayesbn.inference.counts import cuts_from_rows, with_cuts
 from bayesbn.model.parameters import Layout
+from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 
 
@@ -37,7 +37,7 @@ class Likelihood:
 
     Parameters
     ----------
-    nodes, table
+    program
         The model and its rows.
 
     Attributes
@@ -48,9 +48,10 @@ class Likelihood:
         What the kernel reads.
     """
 
-    def __init__(self, nodes: Sequence[Regression], table: Table) -> None:
-        schema = nodes[0].schema
-        cases = cases_of(schema, table)
+    def __init__(self, program: Program) -> None:
+        self.program, nodes, table = program, program.nodes, program.table
+        cases = cases_of(program.schema, table)
+        cases = with_cuts(cases, cuts_from_rows(cases) | dict(program.cuts))
         # Equal rows share their terms, unless they have unknown values of their own.
         own = np.where(cases.unknown.any(axis=1), np.arange(len(cases)), -1)
         first, which = distinct([own, cases.group, *cases.values.T], len(cases))
@@ -106,12 +107,12 @@ class Likelihood:
         """Store a node's segments, and return where its (state, point) cells went."""
         n_numeric = len(node.design.continuous)
         values, slots = np.where(points.slots >= 0, 1.0, points.values), points.slots
-        if node.family.discrete:
+        if node.response.discrete:
             values = np.column_stack([values, np.zeros(len(points))])
             slots = np.column_stack([slots, np.full(len(points), -1)])
         features = np.column_stack([node.design.features(values[:, :n_numeric]), values[:, -1]])
         slots = np.where(slots >= 0, slots + self.layout.first_unknown, -1)
-        plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & (not node.family.discrete)
+        plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & node.response.linear
 
         unit = points.group * (node.n_units > 1) * (node.n_aux > 0)
         aux = (unit * node.n_strata + node.stratum(points.codes))[points.config]
@@ -140,7 +141,10 @@ class Likelihood:
         n_slopes = n_monomials * node.n_predictors * len(configs)
         self._headers.append(
             {
-                "family": node.family.code,
+                "family": node.response.kernel,
+                "constants": pools.floats(node.response.constants),
+                "n_constants": len(node.response.constants),
+                "n_kept": node.response.n_kept,
                 "n_states": n_states,
                 "n_predictors": node.n_predictors,
                 "width": design.width,
@@ -163,7 +167,7 @@ class Likelihood:
                 "slopes": pools.work(n_slopes),
                 "d_slopes": pools.work(n_slopes),
                 "eta": pools.work(node.n_predictors * n_points),
-                "kept": pools.work((n_states + SPARE_ROWS) * n_points),
+                "kept": pools.work(node.response.n_kept * n_points),
             }
         )
         self._weights.append(segment.weights.ravel())

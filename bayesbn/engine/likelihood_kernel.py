@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesbn import families
 from bayesbn.arrays import Array
 from bayesbn.engine.pools import record
 from bayesbn.engine.products import add_dots, add_rows
-from bayesbn.families import SPARE_ROWS
+from bayesbn.families import kernels
+from bayesbn.families.kernels import D_VALUE
 from bayesbn.inference.circuit.gradient import sweep
 from bayesbn.jit import headers, inline, inner, kernel, view
 
@@ -25,6 +25,7 @@ ROOT = record(
 SEGMENT = record(
     *("family", "n_states", "n_predictors", "width", "n_monomials", "n_configs", "n_points"),
     *("n_blocks", "n_open", "n_numeric", "n_aux", "aux", "cells"),
+    *("constants", "n_constants", "n_kept"),
     "blocks",  # (block, 5): one group's configurations, by neighbouring columns of one monomial
     "design",  # (column, configuration)
     "first",  # (configuration + 1,): where each one's points begin
@@ -126,13 +127,14 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
                     constant = slopes[m, k, c]
                     for i in range(low, high):
                         eta[k, i] += constant * features[m, i]
-    families.forward(
+    kernels.forward(
         s.family,
         eta,
         view(theta, s.aux, s.n_aux),
+        view(floats, s.constants, s.n_constants),
         features[s.n_monomials],
         view(cells, s.cells, (s.n_states, s.n_points)),
-        view(work, s.kept, (s.n_states + SPARE_ROWS, s.n_points)),
+        view(work, s.kept, (s.n_kept, s.n_points)),
     )
 
 
@@ -158,16 +160,16 @@ def _backward(
     s: Any, theta: Array, ints: Array, floats: Array, work: Array, counts: Array, grad: Array
 ) -> None:
     d_eta = view(work, s.d_slopes if _one_point_each(s) else s.eta, (s.n_predictors, s.n_points))
-    families.backward(
+    kernels.backward(
         s.family,
         view(counts, s.cells, (s.n_states, s.n_points)),
         view(theta, s.aux, s.n_aux),
-        view(work, s.kept, (s.n_states + SPARE_ROWS, s.n_points)),
+        view(work, s.kept, (s.n_kept, s.n_points)),
         d_eta,
         view(grad, s.aux, s.n_aux),
     )
     if s.n_open:
-        _fill_backward(s, theta, ints, floats, work, d_eta, grad)
+        _fill_backward(s, theta, ints, floats, work, counts, d_eta, grad)
     if not _one_point_each(s):
         d_slopes = view(work, s.d_slopes, (s.n_monomials, s.n_predictors, s.n_configs))
         features, first = _features(s, floats, work), view(ints, s.first, s.n_configs + 1)
@@ -190,7 +192,14 @@ def _backward(
 
 @inner
 def _fill_backward(
-    s: Any, theta: Array, ints: Array, floats: Array, work: Array, d_eta: Array, grad: Array
+    s: Any,
+    theta: Array,
+    ints: Array,
+    floats: Array,
+    work: Array,
+    counts: Array,
+    d_eta: Array,
+    grad: Array,
 ) -> None:
     slopes = view(work, s.slopes, (s.n_monomials, s.n_predictors, s.n_configs))
     points = view(ints, s.open, (s.n_open, s.n_numeric + 3))
@@ -198,7 +207,7 @@ def _fill_backward(
     for o in range(s.n_open):
         i, config, own = points[o, 0], points[o, 1], points[o, 2 + s.n_numeric]
         if own >= 0:
-            grad[own] -= d_eta[0, i]
+            grad[own] += counts[s.cells + i] * work[s.kept + D_VALUE * s.n_points + i]
         for v in range(s.n_numeric):
             for m in range(1, s.n_monomials if points[o, 2 + v] >= 0 else 1):
                 if members[m, v]:

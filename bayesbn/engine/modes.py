@@ -9,10 +9,10 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bayesbn.arrays import Array
-from bayesbn.engine import positive
 from bayesbn.engine.coordinates.curvature import unknown_curvature
 from bayesbn.engine.coordinates.density import Density
 from bayesbn.engine.likelihood import Likelihood
+from bayesbn.model.prior import positives
 from bayesbn.model.regression import Regression
 
 _SCATTERED_STARTS = 10
@@ -26,11 +26,9 @@ def plain_density(likelihood: Likelihood) -> Density:
     layout = likelihood.layout
     theta = np.zeros(layout.size)
     for node, at in zip(layout.nodes, layout.positions, strict=True):
-        theta[at.coefficients] = node.coefficient_prior[0]
-        theta[at.group_sd] = positive.typical(positive.encode(node.priors.group_sd))
-        theta[at.interaction_sd] = positive.typical(positive.encode(node.priors.interaction_sd))
-        if node.n_aux:
-            theta[at.aux] = positive.typical(positive.encode(node.aux_prior))
+        theta[at.coefficients] = theta[at.top] = node.coefficient_prior[0]
+        for _, prior, positions in positives(node, at):
+            theta[positions] = prior.typical
     unknown = np.zeros(layout.n_unknown), np.ones(layout.n_unknown)
     return Density(likelihood, unknown_curvature(layout, theta), unknown, {})
 

@@ -76,7 +76,9 @@ def _explain(density: Density, error: RuntimeError) -> BayesBNError:
         return BayesBNError(f"The sampler stopped. nutpie reports: {said}")
     layout = density.layout
     centre = zip(layout.nodes, layout.unpack(density.parameters(density.start)), strict=True)
-    if flat := [n.name for n, p in centre if not n.family.discrete and p.aux.min() < _NO_SPREAD]:
+    if flat := [
+        n.name for n, p in centre if n.response.scaled and p.aux[..., 0].min() < _NO_SPREAD
+    ]:
         return DataError(
             f"The sampler could not start, since the posterior is degenerate: the residual sd of "
             f"{listing(flat)} goes to zero, as when a continuous column has few distinct values "

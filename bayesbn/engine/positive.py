@@ -1,54 +1,51 @@
-"""Priors for positive parameters, and the unconstrained scale on which they are sampled."""
+"""The unconstrained scale on which positive parameters are sampled.
 
+That is the logarithm or, for a prior with a light tail, the inverse of softplus. On the log scale
+such a tail is so steep that it makes NUTS diverge.
+"""
+
+from collections.abc import Sequence
 from math import exp, log, log1p
 
 import numpy as np
 
+from bayesbn import priors
 from bayesbn.arrays import Array
 from bayesbn.jit import kernel
-from bayesbn.spec.priors import Exponential, Gamma, HalfNormal, LogNormal, Prior
+from bayesbn.priors import Form, Positive
+
+FORM_SIZE = len(Form._fields)
+
+log_positive = kernel(priors.log_positive)
 
 
-def encode(prior: Prior) -> Array:
-    """Give (a, b, c, d, m) with ``log p(v) = a log v - b v - c v^2 - d (log v - m)^2 + const``."""
-    match prior:
-        case HalfNormal(sigma):
-            return np.array([0, 0, 0.5 / sigma**2, 0, 0])
-        case LogNormal(mu, sigma):
-            return np.array([-1, 0, 0, 0.5 / sigma**2, mu])
-        case Exponential(lam):
-            return np.array([0, lam, 0, 0, 0])
-        case Gamma(alpha, beta):
-            return np.array([alpha - 1, beta, 0, 0, 0])
-    raise TypeError(f"{prior!r} is not a prior for a positive parameter.")
+def are_logged(chosen: Sequence[Positive]) -> Array:
+    """Tell which parameters are sampled as their logarithms."""
+    return np.array([_is_logged.py_func(prior.form) for prior in chosen], bool)
 
 
-def typical(prior: Array) -> float:
-    """Give a value from the bulk of a prior."""
-    a, b, c, d, m = prior
-    return float(np.exp(m) if d else (a + 1) / b if b else 0.5 / np.sqrt(2 * c))
-
-
-def unconstrain(value: Array | float, prior: Array) -> Array:
-    """Invert `constrain`."""
-    return np.log(value) if prior[3] else value + np.log(-np.expm1(-value))
+def unconstrain(values: Array, chosen: Sequence[Positive]) -> tuple[Array, Array]:
+    """Invert `constrain` for values whose last axis has some priors; give its derivative too."""
+    logged, bend = are_logged(chosen), -np.expm1(-values)
+    return np.where(logged, np.log(values), values + np.log(bend)), np.where(logged, values, bend)
 
 
 @kernel
-def constrain(raw: float, prior: Array) -> tuple[float, float, float, float]:
-    """Give the value, its derivative, the log-density of ``raw`` and that one's derivative.
+def _is_logged(form: Array) -> bool:
+    return form[2] == 0 and form[3] == 0
 
-    A log-normal is sampled as its logarithm. The others go through softplus, since on the log
-    scale their upper tails are so steep that they make NUTS diverge.
-    """
-    if prior[3] > 0:
+
+@kernel
+def constrain(raw: float, form: Array) -> tuple[float, float, float, float]:
+    """Give the value, its derivative, the log-density of ``raw`` and that one's derivative."""
+    if _is_logged(form):
         value = exp(raw)
-        return value, value, -prior[3] * (raw - prior[4]) ** 2, -2 * prior[3] * (raw - prior[4])
+        log_density, derivative, _ = log_positive(value, raw, form)
+        return value, value, log_density, derivative
     small = exp(-abs(raw))
     bend, slope = log1p(small), (1.0 if raw > 0 else small) / (1.0 + small)
     value = max(raw, 0.0) + bend
-    log_density = min(raw, 0.0) - bend - (prior[1] + prior[2] * value) * value
-    derivative = -prior[1] - 2 * prior[2] * value
-    if prior[0] != 0:
-        log_density, derivative = log_density + prior[0] * log(value), derivative + prior[0] / value
-    return value, slope, log_density, derivative * slope + 1.0 - slope
+    log_value = log(value)
+    log_density, derivative, _ = log_positive(value, log_value, form)
+    log_density += min(raw, 0.0) - bend - log_value
+    return value, slope, log_density, (derivative - 1.0) * slope / value + 1.0 - slope

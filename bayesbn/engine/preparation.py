@@ -1,33 +1,20 @@
 """Reading data for a network, and refusing what cannot be fitted before any work is done."""
 
-from collections.abc import Sequence
-
-from bayesbn.data.derived import with_derivations
-from bayesbn.data.encode import learn
-from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.engine.cost import Cost, affordable_cost
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.errors import DataError, require_count
-from bayesbn.model.regression import Regression, regressions
+from bayesbn.model.program import Program
 from bayesbn.model.soundness import check_soundness
 from bayesbn.spec.network import Network
 
 
-def prepare(
-    network: Network, data: Data, for_fit: bool = True
-) -> tuple[Sequence[Regression], Table]:
-    """Read data, resolve the network's nodes, and refuse what has no sound posterior.
-
-    With ``for_fit``, also find the derived columns, and refuse a model that no run of bayesbn's
-    own sampler could afford.
-    """
-    schema, table = learn(network, data)
-    nodes = regressions(with_derivations(schema, table) if for_fit else schema)
-    if for_fit:
-        affordable_cost(nodes, len(table), iterations=0)
-    check_soundness(nodes, table)
-    return nodes, table
+def prepare(network: Network, data: Data) -> Program:
+    """Read a program, and refuse one that no run could afford or that has no sound posterior."""
+    program = Program.read(network, data)
+    affordable_cost(program.nodes, len(program.table), iterations=0)
+    check_soundness(program)
+    return program
 
 
 def check_size(likelihood: Likelihood, iterations: int) -> Cost:

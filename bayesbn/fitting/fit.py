@@ -30,6 +30,7 @@ from bayesbn.inference.rows import (
 )
 from bayesbn.io import fit_file as storage
 from bayesbn.io.sharing import for_sharing
+from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
@@ -79,6 +80,11 @@ class Fit(Draws):
                 "that you pass. Comparing it needs a copy saved with them."
             )
         return self._rows
+
+    @property
+    def program(self) -> Program:
+        """The model and the rows that were fitted."""
+        return Program(self.regressions, self.rows)
 
     @property
     def data(self) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import AccuracyWarning, ConvergenceWarning
-from bayesbn.model.regression import regressions
+from bayesbn.model.program import Program
 from bayesbn.seeds import Seed
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def refit(schema: Schema, table: Table, **settings: Any) -> "Fit":
     # A fit makes refits, and fitting makes fits, so one of them must be imported late.
     from bayesbn.fitting.sampling import fit_rows
 
-    return fit_rows(regressions(schema), table, **settings)
+    return fit_rows(Program.of(schema, table), **settings)
 
 
 def failures(problems: Sequence[Sequence[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 import xarray as xr
 
 from bayesbn import limits
-from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.engine.latent.labelling import Labellings, describe
 from bayesbn.engine.latent.mixture import Mixture, Sample
@@ -24,9 +24,11 @@ from bayesbn.errors import ConvergenceWarning, ModelError, require_count
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.refitting import TARGETS
 from bayesbn.fitting.verdict import LEAST_ESS, MOST_R_HAT
+from bayesbn.inference.marginal import longer_cuts
 from bayesbn.model.labelled import to_dataset
-from bayesbn.model.regression import Regression
+from bayesbn.model.program import Program
 from bayesbn.parallel import one_blas_thread
+from bayesbn.posterior.draws import Draws
 from bayesbn.progress import Advance, progress_bar
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.network import Network
@@ -85,7 +87,7 @@ def fit(
         could not all be found and weighed.
     """
     result = fit_rows(
-        *prepare(network, data),
+        prepare(network, data),
         draws=draws,
         chains=chains,
         tune=tune,
@@ -101,8 +103,7 @@ def fit(
 
 
 def fit_rows(
-    nodes: Sequence[Regression],
-    table: Table,
+    program: Program,
     *,
     draws: int = 1000,
     chains: int = 4,
@@ -130,9 +131,9 @@ def fit_rows(
     }
     with one_blas_thread(), progress_bar(progressbar) as advance:
         advance("Preparing")
-        likelihood = Likelihood(nodes, table)
+        likelihood, nodes, table = Likelihood(program), program.nodes, program.table
         check_size(likelihood, iterations)
-        labellings = Labellings(likelihood, table, rng)
+        labellings = Labellings(likelihood, rng)
 
         def sampler(launch: Launch) -> Run:
             # Each run needs a seed of its own, and the first takes the one on record.
@@ -141,7 +142,7 @@ def fit_rows(
 
         def get_ready(guides: Sequence[Likelihood | None]) -> Callable[[], Sample]:
             if latent_nodes(likelihood):
-                mixture = Mixture(likelihood, table, guides, chains * draws, rng, cores, advance)
+                mixture = Mixture(likelihood, guides, chains * draws, rng, cores, advance)
                 return partial(mixture.sample, sampler)
             return partial(
                 _one_run, warm_up(likelihood, rng, cores, guides), sampler, cores, advance
@@ -153,6 +154,14 @@ def fit_rows(
             settings |= {"target_accept": targets[0], "seed": int(rng.integers(2**63))}
             seeds, stage = [settings["seed"]], "Sampling again" if attempt else "Sampling"
             posterior, statistics, diagnostics = sample()
+            # A sum over a missing count that stopped too soon gives a wrong posterior.
+            while likelihood.cases.summed_counts and (
+                cuts := longer_cuts(Draws(nodes, posterior, 0).joint, likelihood.cases)
+            ):
+                likelihood = Likelihood(replace(program, cuts=cuts))
+                check_size(likelihood, iterations)
+                sample, stage = get_ready([None, *labellings.first_guess()]), "Sampling again"
+                posterior, statistics, diagnostics = sample()
             coords = {dim: posterior[dim] for dim in ("chain", "draw")}
             sample_stats = xr.Dataset(
                 {k: (tuple(coords), v) for k, v in statistics.items()}, coords

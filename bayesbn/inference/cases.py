@@ -1,8 +1,9 @@
 """Rows, each with the set of factors that its probability needs."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,18 @@ from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ImpossibleEvidenceError, listing
 
 
+class Counts(NamedTuple):
+    """A count's centre and scale, and how many values from 0 up are summed; 0 if not yet chosen."""
+
+    centre: float
+    scale: float
+    cut: int = 0
+
+    def standardise(self, counts: Array) -> Array:
+        """Put counts on the model's scale."""
+        return (counts - self.centre) / self.scale
+
+
 @dataclass(frozen=True, eq=False)
 class Structure:
     """The shape of a network. Node ``v`` owns factor ``v``, its distribution given its parents.
@@ -21,11 +34,13 @@ class Structure:
     Attributes
     ----------
     sizes
-        Each node's number of states; 0 if it is continuous.
+        Each node's number of states; 0 if it is numeric.
     order
         The nodes with parents before children.
     grouped
         Whether each node's distribution depends on the group.
+    counts
+        The numeric nodes that hold counts.
     """
 
     names: tuple[str, ...]
@@ -33,13 +48,17 @@ class Structure:
     parents: tuple[tuple[int, ...], ...]
     order: tuple[int, ...]
     grouped: tuple[bool, ...]
+    counts: Mapping[int, Counts]
 
     @classmethod
     def of(cls, schema: Schema) -> "Structure":
         """Take the structure of a schema."""
         network = schema.network
         grouped = tuple(network.settings(name).pooling != "complete" for name in network.names)
-        return cls(network.names, schema.sizes, schema.parents, schema.order, grouped)
+        counts = {
+            n: Counts(v.centre, v.scale) for n, v in enumerate(schema.variables) if v.family.counts
+        }
+        return cls(network.names, schema.sizes, schema.parents, schema.order, grouped, counts)
 
     @cached_property
     def discrete(self) -> tuple[list[int], ...]:
@@ -48,12 +67,27 @@ class Structure:
 
     @cached_property
     def continuous(self) -> tuple[list[int], ...]:
-        """Each node's continuous parents."""
+        """Each node's numeric parents."""
         return tuple([p for p in above if not self.sizes[p]] for above in self.parents)
 
     def scope(self, node: int) -> list[int]:
         """Give the discrete variables of a factor, its own last."""
         return self.discrete[node] + [node] * bool(self.sizes[node])
+
+    def numeric(self, node: int) -> list[int]:
+        """Give the numeric variables of a factor, its own last."""
+        return self.continuous[node] + [node] * (not self.sizes[node])
+
+    def summed(self, node: int) -> list[int]:
+        """Give the variables of a factor that sums can run over: its counts, and its `scope`."""
+        return [v for v in self.numeric(node) if v in self.counts] + self.scope(node)
+
+    @cached_property
+    def ranges(self) -> Array:
+        """How many values a sum over each node has."""
+        ranges = self.sizes.copy()
+        ranges[list(self.counts)] = [own.cut for own in self.counts.values()]
+        return ranges
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,17 +135,27 @@ class Cases:
 
     @cached_property
     def hidden(self) -> Array:
-        """Shape (case, node): the discrete values to sum out."""
-        return np.isnan(self.values) & self.active & (self.structure.sizes > 0)
+        """Shape (case, node): the states, and the counts that children read, to sum out."""
+        structure = self.structure
+        summed = np.tile(structure.sizes > 0, (len(self), 1))
+        for child, parents in enumerate(structure.continuous):
+            for parent in structure.counts.keys() & parents:
+                summed[:, parent] |= self.active[:, child]
+        return np.isnan(self.values) & self.active & summed
+
+    @cached_property
+    def summed_counts(self) -> list[int]:
+        """The counts that are hidden in some case."""
+        return [node for node in self.structure.counts if self.hidden[:, node].any()]
 
     @cached_property
     def unknown(self) -> Array:
-        """Shape (case, node): the continuous values to integrate out."""
-        return np.isnan(self.values) & self.active & (self.structure.sizes == 0)
+        """Shape (case, node): the other missing values, to integrate out."""
+        return np.isnan(self.values) & self.active & ~self.hidden
 
     def codes(self, rows: Array | slice, nodes: list[int]) -> Array:
-        """Give the state codes of some discrete nodes, with -1 for missing."""
-        values = self.values[:, nodes][rows]
+        """Give the state codes of some nodes, with -1 for missing and 0 for a known count."""
+        values = self.values[:, nodes][rows] * (self.structure.sizes[nodes] > 0)
         return np.where(np.isnan(values), -1, values).astype(np.int16)
 
     def take(self, rows: Array | slice) -> "Cases":
@@ -171,8 +215,8 @@ class Cases:
         """Label the nodes so that those with different labels have independent posteriors."""
         return connected_components(self.links(), directed=False)[1]
 
-    def split(self) -> tuple["Cases", "Cases", Array]:
-        """Factorise each case into what is tied to unknown continuous values and the rest.
+    def split(self, target: int | None = None) -> tuple["Cases", "Cases", Array]:
+        """Factorise each case into what is tied to unknown values or a target, and the rest.
 
         Returns
         -------
@@ -183,12 +227,15 @@ class Cases:
         owner
             The case that each part came from.
         """
-        rows = np.flatnonzero(self.unknown.any(axis=1))
+        wanted = self.unknown.copy()
+        if target is not None:
+            wanted[:, target] |= self.hidden[:, target]
+        rows = np.flatnonzero(wanted.any(axis=1))
         if not len(rows):
             return self, self.take(rows), rows
         label = self._components(rows)
-        labels, first = np.unique(label[self.unknown[rows]], return_index=True)
-        within = np.nonzero(self.unknown[rows])[0][first]
+        labels, first = np.unique(label[wanted[rows]], return_index=True)
+        within = np.nonzero(wanted[rows])[0][first]
         rest = self.active.copy()
         rest[rows] &= ~np.isin(label, labels)
         parts = replace(self.take(rows[within]), active=label[within] == labels[:, None])

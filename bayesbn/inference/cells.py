@@ -55,8 +55,8 @@ class Cells:
 def plan_cases(cases: Cases) -> Plan:
     """Plan the sums over hidden values, and refuse any that are too large."""
     structure = cases.structure
-    scopes = [structure.scope(node) for node in range(len(structure.names))]
-    result = plan(scopes, structure.sizes, cases.hidden, cases.active)
+    scopes = [structure.summed(node) for node in range(len(structure.names))]
+    result = plan(scopes, structure.ranges, cases.hidden, cases.active)
     if result.terms.max(initial=0) > limits.ROW_TERMS:
         raise _too_large(cases, result.terms, result.terms.max(), limits.ROW_TERMS, "products")
     if result.terms.sum() > limits.CIRCUIT_TERMS:
@@ -99,24 +99,29 @@ def _points(
 ) -> tuple[Points, Array, Array]:
     """Return a node's points, the cells of its distinct tables, and each row's table."""
     structure = cases.structure
-    scope, n_parents = structure.scope(node), len(structure.discrete[node])
-    numeric = structure.continuous[node] + [node] * (not structure.sizes[node])
+    scope, numeric, own = structure.summed(node), structure.numeric(node), structure.sizes[node] > 0
+    counts = [v for v in numeric if v in structure.counts]
     group = cases.group[rows] * structure.grouped[node]
     values, slots = cases.values[:, numeric][rows], slots[:, numeric][rows]
     context = distinct([group, *values.T, *slots.T], len(rows))[1] if numeric else group
     codes = cases.codes(rows, scope)
     first, table = distinct([context, *codes.T], len(rows))
 
-    lengths = np.where(codes[first] < 0, structure.sizes[scope], 1.0).prod(axis=1)
+    lengths = np.where(codes[first] < 0, structure.ranges[scope], 1.0).prod(axis=1)
     total = max(cells_so_far + lengths.sum(), lengths.sum() * len(scope) / 10)
     if total > limits.CELLS:
         raise _too_large(cases.take(rows[first]), lengths, total, limits.CELLS, "cells")
-    filled, source, offsets = complete(codes[first], structure.sizes[scope])
-    source, above = first[source], filled[:, :n_parents]
+    filled, source, offsets = complete(codes[first], structure.ranges[scope])
+    source, above = first[source], filled[:, : len(scope) - own]
     chosen, point = distinct([context[source], *above.T], len(source))
     source, above = source[chosen], above[chosen]
+    values = values[source]
+    for count, tried in zip(counts, above.T, strict=False):
+        column = values[:, numeric.index(count)]
+        np.copyto(column, structure.counts[count].standardise(tried), where=np.isnan(column))
+    above = above[:, len(counts) :]
     same, config = distinct([group[source], *above.T], len(source))
-    if len(scope) > n_parents:
+    if own:
         point = point + filled[:, -1].astype(np.int64) * len(chosen)
-    points = Points(group[source][same], above[same], config, values[source], slots[source])
+    points = Points(group[source][same], above[same], config, values, slots[source])
     return points, point, offsets[table]

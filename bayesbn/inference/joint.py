@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from bayesbn.arrays import Array, chunks
-from bayesbn.families.base import NUMPY, Family, Maths, Tensor
+from bayesbn.families.response import NUMPY, Maths, Response, Tensor
 from bayesbn.inference.cases import Structure
 from bayesbn.inference.cells import Cells
 from bayesbn.inference.circuit.draws import log_rows
@@ -26,7 +26,7 @@ class Conditional(Protocol):
     """One node's distribution given its parents."""
 
     @property
-    def family(self) -> Family:
+    def response(self) -> Response:
         """What turns predictors into probabilities."""
 
     @property
@@ -65,9 +65,9 @@ class Regressed:
     breadth = 1
 
     @property
-    def family(self) -> Family:
-        """The regression's family."""
-        return self.regression.family
+    def response(self) -> Response:
+        """The regression's response."""
+        return self.regression.response
 
     @property
     def monomials(self) -> tuple[tuple[int, ...], ...]:
@@ -101,7 +101,7 @@ class Regressed:
         return Regressed(self.regression, self.coefficients[..., draws], self.aux[..., draws])
 
 
-class _Given(Family):
+class _Given(Response):
     """The predictors are the log-probabilities themselves."""
 
     def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
@@ -114,7 +114,7 @@ class Tabled:
 
     log_table: Array
     n_draws: int = 1
-    family = _Given()
+    response = _Given()
     monomials = ((),)
     breadth = 1
 
@@ -161,6 +161,7 @@ class Joint:
             (*old.parents, (parent,)),
             (*old.order, len(old.order)),
             (*old.grouped, False),
+            old.counts,
         )
         return replace(self, structure=structure, conditionals=(*self.conditionals, child))
 
@@ -175,13 +176,13 @@ class Joint:
             if len(points) > len(points.group):
                 slopes = slopes[:, :, points.config]
                 aux = aux[:, points.config] if aux.shape[1] > 1 else aux
-            numeric = [*self.structure.continuous[node], node]
+            numeric = self.structure.numeric(node)
             numbers = points.values.T[:, :, None]
             if unknown is not None and (slots := points.slots.T).max(initial=-1) >= 0:
                 numbers = np.where(slots[:, :, None] < 0, numbers, unknown[:, draws][slots])
-            values = dict(zip(numeric, numbers, strict=False))
+            values = dict(zip(numeric, numbers, strict=True))
             eta = predictor(conditional, slopes, values)
-            log_prob = conditional.family.log_prob(eta, aux, values.get(node))
+            log_prob = conditional.response.log_prob(eta, aux, values.get(node))
             result[cells.start[node] : cells.start[node + 1]] = log_prob.reshape(-1, eta.shape[-1])
         return result
 

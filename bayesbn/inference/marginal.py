@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,11 +12,12 @@ from bayesbn.arrays import Array, choose, chunks, complete, distinct, evenly, me
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import find_cells
+from bayesbn.inference.counts import cut_counts
 from bayesbn.inference.integral import Integral
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.rules import n_levels, rule
 
-_PILOT_DRAWS = 12
+_PILOT_DRAWS, _ROUGH, _TRACE = 12, 0.01, 1e-4
 _SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
 PROPOSALS, _MOST_PROPOSALS = 256, 8192
 
@@ -24,7 +26,8 @@ class Marginal:
     """Cases prepared for evaluation under the draws of a joint distribution.
 
     A case is a product of *parts* that share no missing value. A part is a mixture of
-    *components*, one for each state of the hidden discrete parents of its Gaussian factors. A
+    *components*, one for each state of the hidden discrete parents of its numeric factors, and
+    each value of its hidden counts. A
     component is a product of *pieces*, each one `Integral`.
 
     Parameters
@@ -35,7 +38,7 @@ class Marginal:
         Each piece gets the first rule that the next one confirms this closely on a sample
         of the draws, in the log of the integral and in the target's standardised mean.
     target
-        A continuous node whose mean is wanted.
+        A numeric node whose mean is wanted.
     relative
         Tighten the tolerance to a small share of each piece's spread over the draws.
     whole
@@ -43,6 +46,8 @@ class Marginal:
 
     Attributes
     ----------
+    cases
+        The cases, with cuts for the sums over their missing counts.
     error
         For each case, the estimated error of integration; 0 where the result is exact.
     """
@@ -58,13 +63,19 @@ class Marginal:
     ) -> None:
         self._relative = relative
         self._joint, self._target, self._n_cases = joint, target, len(cases)
-        rest, self._parts, self._case_of = cases.split()
+        whole = whole or joint
+        if any(not cases.structure.counts[node].cut for node in cases.summed_counts):
+            cases = cut_counts(whole, cases, partial(_pilot_results, whole, target))
+        self.cases = cases
+        rest, self._parts, self._case_of = cases.split(target)
+        self._hidden_target = self._parts.hidden & (np.arange(cases.values.shape[1]) == target)
         self._rest, self.error = find_cells(rest), np.zeros(len(cases))
         self._integrals: list[tuple[Integral, Array, Array]] = []
         self._size = len(cases)
         if not len(self._parts):
             return
         components, self._part_of, self._first = _mixture(self._parts)
+        self._filled = components
         rest, pieces, self._component_of = components.split()
         self._component_rest, self._size = (
             find_cells(rest),
@@ -72,7 +83,6 @@ class Marginal:
         )
         self._part_sum = _summing(self._case_of, len(cases))
 
-        whole = whole or joint
         pilot = whole.take(evenly(whole.n_draws, _PILOT_DRAWS))
         patterns = np.packbits(np.hstack([pieces.active, pieces.hidden | pieces.unknown]), axis=1)
         pattern, errors = distinct(patterns.T, len(pieces))[1], np.zeros(len(components))
@@ -108,12 +118,16 @@ class Marginal:
         The draws are exact unless an unknown value has a discrete child or multiplies another.
         Those are resampled from at least some number of ``proposals``.
         """
-        nodes = np.flatnonzero(self._parts.unknown.any(axis=0)).tolist()
+        nodes = np.flatnonzero((self._parts.unknown | self._hidden_target).any(axis=0)).tolist()
         values = {node: np.full((self._n_cases, self._joint.n_draws), np.nan) for node in nodes}
         for draws, joint in self._draw_blocks():
             scores = self._components(joint)[0]
             scores += rng.gumbel(size=scores.shape)
             picked = scores == np.maximum.reduceat(scores, self._first[:-1])[self._part_of]
+            for node in np.flatnonzero(self._hidden_target.any(axis=0)).tolist():
+                i, d = np.nonzero(picked & self._hidden_target[self._part_of, node, None])
+                where = self._case_of[self._part_of[i]], draws.start + d
+                values[node][where] = self._filled.values[i, node]
             for integral, component, levels in self._integrals:
                 case = self._case_of[self._part_of[component]]
                 wanted = np.flatnonzero(picked[component].any(axis=1))
@@ -124,7 +138,7 @@ class Marginal:
                 for members, some in integral.blocks(wanted, joint.n_draws, n_points):
                     shape = (n_points, len(members), some.stop - some.start)
                     z = {node: rng.standard_normal(shape) for node in integral.nodes}
-                    log_weights, x = integral.evaluate(joint, members, some, z)
+                    log_weights, x = integral.evaluate(joint, members, some, z, rng)
                     point = choose(np.broadcast_to(log_weights, shape), rng)
                     i, d = np.nonzero(picked[component[members], some])
                     for node, value in x.items():
@@ -133,7 +147,7 @@ class Marginal:
         return values
 
     def _draw_blocks(self) -> Iterator[tuple[slice, Joint]]:
-        if self._integrals:
+        if len(self._parts):
             for draws in chunks(self._joint.n_draws, 32 * BLOCK / self._size):
                 yield draws, self._joint.take(draws)
 
@@ -141,6 +155,9 @@ class Marginal:
         """Give each component's log-probability, and the target's mean in it."""
         log_prob = joint.log_rows(self._component_rest)
         mean = np.zeros(log_prob.shape if self._target is not None else 0)
+        if self._hidden_target.any():
+            summed = self._hidden_target.any(axis=1)[self._part_of]
+            mean[summed] = self._filled.values[summed, self._target, None]
         for integral, component, levels in self._integrals:
             for level in np.unique(levels):
                 members = np.flatnonzero(levels == level)
@@ -187,7 +204,8 @@ class Marginal:
         if count == 1:
             return levels, error
         # With few draws the pilot has seen little, and the finer rule of a pair costs little.
-        cautious = pilot.n_draws < _PILOT_DRAWS
+        # Other numeric families can have a second mode, which two coarse rules would both miss.
+        cautious = pilot.n_draws < _PILOT_DRAWS or not integral.is_plain
         coarse, calm = self._integrate(integral, pilot, pending, 0), np.full(n_cases, not cautious)
         for level in range(1, count):
             fine = self._integrate(integral, pilot, pending, level)
@@ -204,6 +222,23 @@ class Marginal:
         return levels, error
 
 
+def longer_cuts(joint: Joint, cases: Cases) -> dict[int, int]:
+    """Give longer cuts for the cases' missing counts, if theirs leave out more than a trace."""
+    cases = cases.take(cases.hidden[:, cases.summed_counts].any(axis=1))
+    results = partial(_pilot_results, joint, None)
+    chosen = cut_counts(joint, cases, results)
+    with np.errstate(invalid="ignore"):
+        if np.max(results(chosen) - results(cases)) < _TRACE:
+            return {}
+    ranges = np.maximum(chosen.structure.ranges, cases.structure.ranges)
+    return {node: int(1.25 * ranges[node]) for node in cases.summed_counts}
+
+
+def _pilot_results(joint: Joint, target: int | None, cases: Cases) -> Array:
+    pilot = joint.take(evenly(joint.n_draws, _PILOT_DRAWS))
+    return np.append(*Marginal(pilot, cases, _ROUGH, target).log_prob_and_mean())
+
+
 def _summing(owner: Array, n_owners: int) -> csr_array:
     return csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))), (n_owners, len(owner)))
 
@@ -212,23 +247,25 @@ def _mixture(parts: Cases) -> tuple[Cases, Array, Array]:
     """Expand parts into components; give also the part of each, and each part's first."""
     structure, switch = parts.structure, np.zeros_like(parts.active)
     for node in np.flatnonzero(structure.sizes == 0).tolist():
-        touched = parts.active[:, node] & parts.unknown[:, [node, *structure.continuous[node]]].any(
-            1
-        )
+        touched = parts.active[:, node] & parts.unknown[:, structure.numeric(node)].any(1)
         switch[:, structure.discrete[node]] |= touched[:, None]
+    switch[:, list(structure.counts)] = True
     switch &= parts.hidden
-    counts = np.where(switch, structure.sizes, 1.0).prod(axis=1)
+    counts = np.where(switch, structure.ranges, 1.0).prod(axis=1)
     if (
         counts.max() > limits.MIXTURE_COMPONENTS
         or counts.sum() * len(switch.T) > limits.TABLE_CELLS
     ):
         worst = int(counts.argmax())
         raise LimitError(
-            f"Missing continuous values with missing discrete parents form mixtures of up to "
-            f"{counts.max():,.0f} normal distributions, {counts.sum():,.0f} in all, which is too "
+            f"Missing numbers with missing discrete parents or counts form mixtures of up to "
+            f"{counts.max():,.0f} distributions, {counts.sum():,.0f} in all, which is too "
             f"many. The largest is in {parts.describe(worst, switch[worst])}. Supply some of those."
         )
-    filled, source, first = complete(-switch.astype(np.int16), structure.sizes)
+    filled, source, first = complete(-switch.astype(np.int16), structure.ranges)
+    filled = filled.astype(float)
+    for node, own in structure.counts.items():
+        filled[:, node] = own.standardise(filled[:, node])
     components = parts.take(source)
     return (
         replace(components, values=np.where(switch[source], filled, components.values)),

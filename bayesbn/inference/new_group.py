@@ -26,9 +26,8 @@ _LEAST_SHARE = 0.02
 
 def effects_of(node: Regression, draws: Parameters, z: Array) -> Effects:
     """Give a partially pooled node's population, and the new group that has some scores."""
-    sd = draws.group_sd[node.design.term_of[: node.n_random]]
     strides = np.random.default_rng(node.node).integers(2**30, size=z.shape, dtype=np.int32)
-    return Effects(node, draws.shared, draws.aux, sd, draws.factor, z, strides)
+    return Effects(node, draws.shared, draws.aux, draws.group_sd, draws.factor, z, strides)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +86,7 @@ class Population:
                     own.regression, own.coefficients[group], own.aux[group]
                 )
         for node, effects in self.effects.items():
-            if effects.regression.family.discrete:
+            if not effects.regression.response.linear:
                 conditionals[node] = Averaged(effects, candidates)
             else:
                 conditionals[node] = Widened(effects, effects.on_unknown(cases.unknown[first]))
@@ -120,7 +119,7 @@ class Population:
             if len(rows := np.flatnonzero(cases.active[:, node])):
                 rng, z = np.random.default_rng([self.seed, node]), effects.z[None]
                 z = np.repeat(z, len(cases), axis=0)
-                if effects.regression.family.discrete:
+                if not effects.regression.response.linear:
                     z[rows] = _choose_candidate(effects, values[rows], count, rng)
                 else:
                     held = effects.on_unknown(cases.unknown[rows])
@@ -144,9 +143,11 @@ def _condition_normal(
     design, (sigma,), value = _regression_rows(effects, values)
     mean = (design * effects.coefficients(effects.z[None])[0, 0]).sum(axis=1)
     miss = value - mean - sigma * rng.standard_normal(value.shape[1])
-    loadings = np.empty((len(value), *effects.sd.shape))
+    loadings = np.empty((len(value), *effects.z.shape[1:]))
     for rows in members_of(distinct(held.T, len(held))[1]):
-        loadings[rows] = effects.loadings(design[rows, : len(effects.sd)], held[rows[0]])
+        loadings[rows] = effects.loadings(
+            design[rows, : effects.regression.n_random], held[rows[0]]
+        )
     gain = miss / (sigma**2 + (loadings**2).sum(axis=1))
     return effects.z + (loadings * gain[:, None])[:, None]
 
@@ -154,12 +155,11 @@ def _condition_normal(
 def _choose_candidate(
     effects: Effects, values: Array, count: int, rng: np.random.Generator
 ) -> Array:
-    """Choose a candidate by the chance that it gives each row's state, the first if possible."""
+    """Choose a candidate by the chance that it gives each row's value, the first if possible."""
     design, aux, value = _regression_rows(effects, values)
     candidates, draws = effects.candidates(count), np.arange(value.shape[1])
     eta = np.einsum("mkcd,rcd->kmrd", effects.coefficients(candidates), design)
-    log_prob = effects.regression.family.log_prob(eta, aux[:, None], None)
-    weights = _relative(np.take_along_axis(log_prob, value[None, None].astype(int), 0)[0], axis=0)
+    weights = _relative(effects.regression.response.log_observed(eta, aux[:, None], value), axis=0)
     stay, share = rng.random((2, len(draws)))
     surplus = np.maximum(weights - 1, 0).cumsum(axis=0)
     chosen = np.where(stay < weights[0], 0, (surplus < share * surplus[-1]).sum(axis=0))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.families.gaussian import HALF_LOG_2PI
+from bayesbn.priors import HALF_LOG_2PI
 
 type Residual = tuple[Any, dict[int, Any], Array]
 

@@ -6,13 +6,15 @@ each node's effects are integrated on their own.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayesbn.arrays import Array, log_mean
-from bayesbn.families.base import NUMPY, Family, Maths, Tensor
-from bayesbn.families.gaussian import Gaussian
+from bayesbn.families.builtin.gaussian import GAUSSIAN
+from bayesbn.families.numeric import Numeric
+from bayesbn.families.response import NUMPY, Maths, Response, Tensor
 from bayesbn.inference.joint import Regressed
 from bayesbn.model.regression import Regression
 
@@ -25,10 +27,8 @@ class Effects:
     ----------
     shared, aux
         The population's coefficients, and the auxiliaries, each as in `Regressed`.
-    sd
-        Shape (random column, draw).
-    factor
-        The Cholesky factor of the columns' correlations, if they have any.
+    sd, factor
+        Each term's sd across groups, and the Cholesky factor of any correlations.
     z
         Shape (predictor, random column, draw): the new group's standard normal scores.
     strides
@@ -50,10 +50,8 @@ class Effects:
 
     def coefficients(self, z: Array) -> Array:
         """Turn (group, predictor, random column, draw) scores into those groups' coefficients."""
-        if self.regression.correlated:
-            z = np.einsum("ijd,gkjd->gkid", self.factor, z)
-        coefficients = np.repeat(self.shared, len(z), axis=0)
-        coefficients[:, :, : len(self.sd)] += z * self.sd
+        coefficients, hierarchy = np.repeat(self.shared, len(z), axis=0), self.regression.hierarchy
+        coefficients[:, :, : hierarchy.width] += hierarchy.effects(z, self.sd, self.factor)
         return coefficients
 
     def conditional(self, z: Array) -> Regressed:
@@ -74,46 +72,49 @@ class Effects:
         """Mark the (row, random column) pairs that multiply one of some (row, node) unknowns."""
         design = self.regression.design
         marked = np.column_stack([unknown[:, list(m)].any(axis=1) for m in design.monomials])
-        return marked[:, design.monomial_of[: len(self.sd)]]
+        return marked[:, design.monomial_of[: self.regression.n_random]]
 
     def free(self, z: Array, held: Array) -> Array:
         """Give the part of (any, random column, draw) scores that the ``held`` effects ignore."""
-        if not (self.regression.correlated and held.any()):
+        if not (self.regression.hierarchy.correlated and held.any()):
             return z * ~held[:, None]
         basis = np.linalg.qr(self.factor[held].T)[0]
         return z - np.einsum("dih,ghd->gid", basis, np.einsum("dih,gid->ghd", basis, z))
 
     def loadings(self, x: Array, held: Array) -> Array:
         """Give a predictor's slopes in the free scores, for (any, random column, draw) designs."""
-        slopes = x * self.sd
-        if self.regression.correlated:
-            slopes = np.einsum("ijd,gid->gjd", self.factor, slopes)
-        return self.free(slopes, held)
+        return self.free(self.regression.hierarchy.loadings(x, self.sd, self.factor), held)
 
 
-@dataclass(frozen=True)
-class _Mixture(Family):
-    """An equal mixture of a discrete family, whose predictors come one component after another."""
+class _Mixture(Response):
+    """An equal mixture of a response, whose predictors come one component after another."""
 
-    family: Family
-    count: int
+    def __init__(self, response: Any, count: int) -> None:
+        self._response, self._count, self.discrete = response, count, response.discrete
+        if not self.discrete:
+            self.from_line, self.to_line = response.from_line, response.to_line
+
+    def _split(self, eta: Array, aux: Array) -> tuple[Array, Array]:
+        return eta.reshape(self._count, -1, *eta.shape[1:]).swapaxes(0, 1), aux[:, None]
 
     def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
-        eta = eta.reshape(self.count, -1, *eta.shape[1:]).swapaxes(0, 1)
-        return log_mean(self.family.log_prob(eta, aux[:, None], value), axis=1)
+        return log_mean(self._response.log_prob(*self._split(eta, aux), value), axis=1)
+
+    def mean(self, eta: Array, aux: Array) -> Array:
+        return self._response.mean(*self._split(eta, aux)).mean(axis=0)
 
 
 @dataclass(frozen=True, eq=False)
 class Averaged:
-    """A discrete node, averaged over candidate groups. Over the draws that is unbiased."""
+    """A node that is not Gaussian, averaged over candidate groups: unbiased over the draws."""
 
     effects: Effects
     count: int
 
     @property
-    def family(self) -> Family:
+    def response(self) -> Response:
         """The mixture over the candidates."""
-        return _Mixture(self.effects.regression.family, self.count)
+        return _Mixture(self.effects.regression.response, self.count)
 
     @property
     def monomials(self) -> tuple[tuple[int, ...], ...]:
@@ -136,7 +137,7 @@ class Averaged:
         return Averaged(self.effects.take(draws), self.count)
 
 
-class _Loaded(Gaussian):
+class _Loaded(Numeric):
     """A normal whose predictors are its mean and then its slopes in standard normal noise."""
 
     def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
@@ -154,7 +155,7 @@ class Widened:
 
     effects: Effects
     held: Array
-    family = _Loaded()
+    response = _Loaded(GAUSSIAN)
 
     @property
     def monomials(self) -> tuple[tuple[int, ...], ...]:
@@ -164,7 +165,7 @@ class Widened:
     @property
     def breadth(self) -> int:
         """The mean and the loadings."""
-        return 1 + len(self.effects.sd)
+        return 1 + self.effects.regression.n_random
 
     def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
         """Give the slopes of the mean and of the loadings."""

@@ -94,6 +94,7 @@ class Question:
 
         sizes = structure.sizes[targets].tolist()
         self._target = targets[0] if not sizes[0] else None
+        self._curved = not (sizes[0] or scope.joint.conditionals[targets[0]].response.located)
         if (n_states := math.prod(sizes) or 1) > limits.ANSWER_STATES:
             raise LimitError(
                 f"The joint target has {n_states:,} states; the limit is {limits.ANSWER_STATES:,}. "
@@ -131,8 +132,22 @@ class Question:
         weights = self._weights(log_prob)
         errors = self._marginal.error.reshape(self._shape[:3]) * weights.mean(axis=-1)
         if self._target is not None:
-            weights *= mean.reshape(self._shape)
+            with np.errstate(invalid="ignore"):
+                weights = np.where(weights > 0, weights * mean.reshape(self._shape), 0)
+            self._require_mean(weights.sum(axis=(1, 2)), errors.sum(axis=(1, 2)))
         return self._picked(weights.sum(axis=1)), float(errors.sum(axis=(1, 2)).max())
+
+    def _require_mean(self, means: Array, errors: Array) -> None:
+        """Refuse a mean that quadrature finds no end to, as of a count with a Student-t parent."""
+        settled = np.isfinite(means).all(axis=1) & (errors < 1)
+        if self._curved and not settled.all():
+            case = int(settled.argmin()) * self._shape[1]
+            raise ModelError(
+                f"The mean of {self._cases.structure.names[self._target or 0]!r} is infinite, or "
+                "rests on the far tail of an unknown parent, for "
+                f"{self._cases.describe(case, self._cases.unknown[case])}. Give those parents "
+                "values, or ask with predictive=True and take the median."
+            )
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw a continuous target once for each (row, draw)."""

@@ -52,7 +52,7 @@ def log_cases(schema: Schema, joint: Joint, cases: Cases) -> Iterator[tuple[slic
         marginal = Marginal(joint, part)
         worst = max(worst, marginal.error.max())
         log_prob = marginal.log_prob()
-        log_prob -= ((part.active & ~np.isnan(part.values)) @ np.log(schema.scales))[:, None]
+        log_prob -= ((part.active & ~np.isnan(part.values)) @ schema.log_units)[:, None]
         yield rows, log_prob
     if worst > _PROMISED_ERROR:
         warnings.warn(

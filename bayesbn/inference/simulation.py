@@ -22,7 +22,7 @@ def draw_node(
     first, which = distinct([group, *codes.T], len(values))
     slopes, aux = conditional.at(group[first], codes[first])
     eta = predictor(conditional, slopes[:, :, which], dict(enumerate(values.T[:, :, None])))
-    return conditional.family.draw(eta, aux[:, which] if aux.shape[1] > 1 else aux, rng)
+    return conditional.response.draw(eta, aux[:, which] if aux.shape[1] > 1 else aux, rng)
 
 
 def fill_forwards(
@@ -57,8 +57,10 @@ def complete_cases(
 ) -> Array:
     """Draw the missing values that the cases' factors hold, as `complete_rows` gives them."""
     completed, unknown = np.tile(cases.values, (joint.n_draws, 1, 1)), None
-    if cases.unknown.any():
-        for node, drawn in (marginal or Marginal(joint, cases)).sample(rng, proposals).items():
+    if cases.unknown.any() or cases.summed_counts:
+        marginal = marginal or Marginal(joint, cases)
+        cases = marginal.cases
+        for node, drawn in marginal.sample(rng, proposals).items():
             np.copyto(completed[..., node], drawn.T, where=cases.unknown[:, node])
         unknown = completed[:, cases.unknown].T
     cells = find_cells(cases)
@@ -72,4 +74,8 @@ def complete_cases(
         n_points = np.diff(cells.start) // np.maximum(joint.structure.sizes, 1)
         states = (picked[own] - cells.start[owner[own]]) // n_points[owner[own]]
         completed[block][draws[own], rows[own], owner[own]] = states
+        for node in cases.summed_counts:
+            at = own[owner[own] == node]
+            counts = cells.points[node].values[picked[at] - cells.start[node], -1]
+            completed[block][draws[at], rows[at], node] = counts
     return completed

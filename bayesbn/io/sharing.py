@@ -32,7 +32,7 @@ def refuse_identifiers(schema: Schema, table: Table) -> None:
     """Refuse to share a node whose states, read from the data, name rows or a small group."""
     small = np.flatnonzero(small_groups(schema, table))
     for variable, values in zip(schema.variables, table.values.T, strict=True):
-        if variable.family != "nominal" or schema.network.states(variable.name):
+        if variable.family.name != "nominal" or schema.network.states(variable.name):
             continue
         codes, group = values[~np.isnan(values)].astype(int), table.group[~np.isnan(values)]
         counts = np.unique(codes, return_counts=True)[1]
@@ -99,7 +99,7 @@ def _rescaled(schema: Schema, table: Table) -> tuple[Variable, ...]:
     anchors: set[int] = set()
     for own in regressions(schema):
         anchors.update(centred_parents(own))
-        anchors.update(p for term in own.design.terms[: own.n_random_terms] for p in term.parents)
+        anchors.update(p for term in own.hierarchy.terms for p in term.parents)
     variables = list(schema.variables)
     for node, (variable, values) in enumerate(zip(schema.variables, table.values.T, strict=True)):
         values, declared = values[~np.isnan(values)], schema.network.continuous.get(variable.name)

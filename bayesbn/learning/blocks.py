@@ -5,7 +5,7 @@ from math import exp
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.families import SPARE_ROWS, backward, forward
+from bayesbn.families.kernels import backward, forward
 from bayesbn.jit import kernel
 
 
@@ -37,10 +37,10 @@ def expand(
     """
     (n_groups, size), n_states, k = theta.shape, counts.shape[1], n_predictors
     n_linear = design.shape[1] * k
-    n_local, aux = k + size - n_linear, np.exp(theta[:, n_linear:])
+    n_local, by_group = k + size - n_linear, np.exp(theta[:, n_linear:])
     total, gradient, information = 0.0, np.zeros(theta.shape), np.zeros((n_groups, size, size))
     eta, d_eta, d_aux = np.empty((k, 1)), np.empty((k, 1)), np.empty(size - n_linear)
-    cells, kept = np.empty((n_states, 1)), np.empty((n_states + SPARE_ROWS, 1))
+    cells, kept = np.empty((n_states, 1)), np.empty((n_states + 2, 1))
     state, slope, local = np.zeros((n_states, 1)), np.empty(n_local), np.empty((n_local, n_local))
     score, factor, source = np.empty(n_local), np.ones(size), np.empty(size, np.int64)
     spread = np.empty((n_local, size))
@@ -48,7 +48,7 @@ def expand(
         source[i] = i % k if i < n_linear else k + i - n_linear
     for point in range(len(design)):
         g, n_rows = group[point], 0.0
-        aux = aux[g]
+        aux = by_group[g]
         for a in range(n_local):
             score[a] = 0.0
             for b in range(n_local):
@@ -58,7 +58,7 @@ def expand(
             for column in range(design.shape[1]):
                 factor[column * k + p] = design[point, column]
                 eta[p, 0] += design[point, column] * theta[g, column * k + p]
-        forward(code, eta, aux, slope, cells, kept)
+        forward(code, eta, aux, slope, slope, cells, kept)
         for s in range(n_states):
             # The family's gradient for a single count is that state's score.
             for e in range(len(aux)):

@@ -25,14 +25,16 @@ from bayesbn.data.source import Data
 from bayesbn.display import html_table
 from bayesbn.engine.preparation import prepare
 from bayesbn.errors import LimitError, require_choice, require_count
+from bayesbn.families.family import find_family
 from bayesbn.fitting.loo.elpd import good_k
 from bayesbn.fitting.refitting import Refits
 from bayesbn.fitting.sampling import fit_rows
 from bayesbn.inference.cases import Cases, Structure
-from bayesbn.model.regression import Regression, regressions
+from bayesbn.model.program import Program
+from bayesbn.model.regression import Regression
 from bayesbn.parallel import run_all
 from bayesbn.seeds import Seed, make_rng
-from bayesbn.spec.network import Network
+from bayesbn.spec.network import KINDS, Network
 from bayesbn.spec.node import Node
 
 # Short runs pin a difference in LOO down well before they pass a fit's own checks.
@@ -128,14 +130,15 @@ def select_interactions(
     """
     require_choice("direction", direction, ("forward", "backward"))
     require_count("max_order", max_order)
-    nodes, table = prepare(network := _plain(network, data), data)
+    program = prepare(network := _plain(network, data), data)
+    nodes = program.nodes
     settings: dict[str, Any] = {"draws": draws, "chains": chains, "tune": 150, "retry": False}
     settings |= {"target_accept": target_accept, "cores": None if executor is None else 1}
     seed = int(make_rng(random_seed).integers(2**63))
-    search = _Search(nodes[0].schema, table, settings, seed, executor, progressbar)
+    search = _Search(program.schema, program.table, settings, seed, executor, progressbar)
     ladders = {node.name: _ladder(node, max_order, families) for node in nodes}
     forms = search.run({k: v for k, v in ladders.items() if len(v) > 1}, direction == "forward")
-    chosen = _with_forms(network, forms, {n.name: n.variable.family for n in nodes})
+    chosen = _with_forms(network, forms, {n.name: n.variable.family.name for n in nodes})
     return Selection(chosen, pd.DataFrame(search.evidence, columns=_COLUMNS))
 
 
@@ -165,13 +168,13 @@ def _ladder(node: Regression, max_order: int, families: bool) -> list[_Form]:
     parents = [p for p in node.schema.parents[node.node] if node.schema.sizes[p] != 1]
     if node.schema.network.settings(node.name).interactions is None or not node.n_predictors:
         return []
-    kinds = [node.variable.family]
+    kinds = [node.variable.family.name]
     kinds += ["nominal"] * (families and kinds[0] == "ordinal" and node.n_states > 2)
     return [_Form(k, kind) for kind in kinds for k in range(1, min(len(parents), max_order) + 1)]
 
 
 def _score(schema: Schema, table: Table, settings: dict[str, Any]) -> tuple[Array, str]:
-    fit = fit_rows(regressions(schema), table, **settings)
+    fit = fit_rows(Program.of(schema, table), **settings)
     # Repairs by refits would multiply the cost of a search that is made of fits.
     loo = fit.repaired_loo(None, Refits(may_refit=False))[0]
     high = int((np.asarray(loo.pareto_k) > good_k(fit.joint.n_draws)).sum())
@@ -233,7 +236,9 @@ class _Search:
     def _part(self, forms: _Forms, name: str) -> tuple[Schema, Table]:
         """Give the nodes tied to one, it first, with their other parents as plain roots."""
         schema, tied = self._schema, nx.node_connected_component(self._ties, name)
-        network = _with_forms(schema.resolved, forms, {v.name: v.family for v in schema.variables})
+        network = _with_forms(
+            schema.resolved, forms, {v.name: v.family.name for v in schema.variables}
+        )
         members = [name, *(other for other in network.names if other in tied and other != name)]
         arcs = [(parent, child) for child in members for parent in network.parents[child]]
         roots = list(dict.fromkeys(parent for parent, _ in arcs if parent not in tied))
@@ -245,12 +250,12 @@ class _Search:
             | dict.fromkeys(roots, Node(pooling="complete")),
             **{
                 kind: {n: detail for n, detail in getattr(network, kind).items() if n in kept}
-                for kind in ("nominal", "ordinal", "continuous", "latent")
+                for kind in KINDS
             },
         )
         columns = [schema.node(n) for n in part.names]
         variables = tuple(
-            replace(schema.variables[c], family=str(part.family(n)))
+            replace(schema.variables[c], family=find_family(part.family_of(n)))
             for c, n in zip(columns, part.names, strict=True)
         )
         table = replace(self._table, values=self._table.values[:, columns])

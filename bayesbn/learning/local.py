@@ -1,19 +1,17 @@
 """Fitting one node to complete rows without sampling, for its score and its estimates."""
 
 from dataclasses import dataclass
-from functools import cache
-from math import log
+from math import exp, log
 
 import numpy as np
 from scipy.linalg.lapack import dposv
-from scipy.special import betaln, logsumexp
+from scipy.special import betaln
 
 from bayesbn.arrays import Array
-from bayesbn.engine import positive
 from bayesbn.learning.blocks import expand
-from bayesbn.learning.scales import LOG_2PI, Scales, fit_scales, log_positive
+from bayesbn.learning.scales import LOG_2PI, Scales, fit_scales
 from bayesbn.model.regression import Regression
-from bayesbn.spec.priors import Prior
+from bayesbn.priors import log_positive
 
 # The precision that stands in for no prior, so that a separated logit has a maximum.
 _FLAT = 1e-8
@@ -36,16 +34,6 @@ class Estimate:
     aux: Array
 
 
-@cache
-def _encode(prior: Prior) -> Array:
-    """Encode a positive prior, with its normaliser by quadrature on the log scale."""
-    code = np.append(positive.encode(prior), 0.0)
-    x, step = np.linspace(-60, 15, 30_001, retstep=True)
-    x += log(positive.typical(code[:5]))
-    code[5] = logsumexp([log_positive(point, code)[0] for point in x]) + log(step)
-    return code
-
-
 class LocalModel:
     """One shape of regression, ready to be fitted to any columns of that shape.
 
@@ -62,23 +50,23 @@ class LocalModel:
     def __init__(self, regression: Regression, bayes: bool, n_rows: int) -> None:
         self.regression = node = regression
         self.n_linear = node.n_predictors * node.design.width
-        self.size = self.n_linear + node.n_aux * node.family.discrete
+        self.size = self.n_linear + node.n_aux * node.response.discrete
         mean, precision = np.zeros(self.size), np.full(self.size, _FLAT)
         slots = np.full((node.n_random, node.n_random), -1)
-        np.fill_diagonal(slots, node.design.term_of[: node.n_random])
+        np.fill_diagonal(slots, node.hierarchy.term_of)
         shapes = np.zeros(0)
         if bayes:
             means, sds = node.coefficient_prior
             mean[: self.n_linear] = means.T.ravel()
             precision[: self.n_linear] = np.repeat(sds**-2.0, node.n_predictors)
-            shapes = node.partial_shapes.astype(float)
+            shapes = node.hierarchy.shapes.astype(float)
             self._constant = node.n_units * (
                 0.5 * np.log(precision[: self.n_linear]).sum()
                 + 0.5 * LOG_2PI * (self.size - self.n_linear)
                 - (betaln(shapes, shapes) + (2 * shapes - 1) * log(2)).sum()
             )
         else:
-            if node.correlated:
+            if node.hierarchy.correlated:
                 lower = np.tril_indices(node.n_random)
                 slots[lower] = np.arange(len(lower[0]))
             n_parameters = node.n_units * node.n_free + slots.max(initial=-1) + 1
@@ -89,10 +77,10 @@ class LocalModel:
             node.n_predictors,
             rows.T @ (precision[:, None] * rows),
             slots,
-            node.design.offsets[node.design.term_of[: node.n_random]],
+            node.design.offsets[node.hierarchy.term_of],
             shapes,
-            _encode(node.aux_prior) if node.n_aux else np.zeros(6),
-            _encode(node.priors.group_sd),
+            np.array([*node.aux_priors, node.priors.group_sd][0].form, float),
+            np.array(node.priors.group_sd.form, float),
         )
 
     def fit_gaussian(self, products: Array) -> Estimate | None:
@@ -148,11 +136,13 @@ class LocalModel:
 
         def expansion(theta: Array) -> tuple[float, float, Array, Array]:
             log_likelihood, gradient, information = expand(
-                node.family.code, design, group, counts, theta, node.n_predictors
+                node.response.kernel, design, group, counts, theta, node.n_predictors
             )
             height = log_likelihood
             for i in range(self.n_linear, self.size * scales.bayes):
-                density, slope, curvature = log_positive(theta[0, i], scales.aux_prior)
+                density, slope, curvature = log_positive(
+                    exp(theta[0, i]), theta[0, i], scales.aux_prior
+                )
                 height += density
                 gradient[0, i] += slope
                 information[0, i, i] += curvature

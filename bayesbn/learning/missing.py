@@ -84,7 +84,7 @@ class Imputer:
         return completed, completed.scorer.total(graph) - log_likelihood + self._observed(joint)
 
     def _observed(self, joint: Joint) -> float:
-        units = ~np.isnan(self._rows.values) @ np.log(self.problem.schema.scales)
+        units = ~np.isnan(self._rows.values) @ self.problem.schema.log_units
         log_prob = Marginal(joint, Cases.of(joint.structure, self._rows)).log_prob()
         return float(log_prob.sum() - units.sum())
 

@@ -166,7 +166,7 @@ def read_problem(
 
 def _may_name_people(network: Network, variable: Variable, values: Array) -> bool:
     """Tell whether a node's states were read from the data, and are many or include a rare one."""
-    if variable.family != "nominal" or network.states(variable.name):
+    if variable.family.name != "nominal" or network.states(variable.name):
         return False
     counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
     return len(counts) > MANY_STATES or bool((counts < FEW_ROWS).any())

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesbn.arrays import Array
+from bayesbn.engine.positive import log_positive
 from bayesbn.jit import kernel
 from bayesbn.learning.quadratic import integrate
 from bayesbn.terms import correlation
@@ -35,7 +36,7 @@ class Scales(NamedTuple):
     first, shapes
         If there are partial correlations: each column's term's first column, and their priors.
     extra_prior, group_prior
-        As `bayesbn.engine.positive.encode` gives them, and then the log normaliser.
+        Their forms.
     """
 
     bayes: bool
@@ -46,17 +47,6 @@ class Scales(NamedTuple):
     shapes: Array
     aux_prior: Array
     group_prior: Array
-
-
-@kernel
-def log_positive(x: float, prior: Array) -> tuple[float, float, float]:
-    """Give the log-density of a positive parameter's logarithm, its slope and its curvature."""
-    power, linear, square = prior[0] + 1, prior[1] * exp(x), prior[2] * exp(2 * x)
-    return (
-        power * x - linear - square - prior[3] * (x - prior[4]) ** 2 - prior[5],
-        power - linear - 2 * square - 2 * prior[3] * (x - prior[4]),
-        linear + 4 * square + 2 * prior[3],
-    )
 
 
 @kernel
@@ -95,7 +85,9 @@ def _evaluate(x: Array, blocks: Array, counts: Array, s: Scales) -> tuple[float,
             elif s.slots[i, j] >= 0:
                 gradient[n_sds + s.slots[i, j]] += derivative
     for i in range(first_pair * s.bayes):
-        density, slope, _ = log_positive(x[i], s.aux_prior if i < n_sds else s.group_prior)
+        density, slope, _ = log_positive(
+            exp(x[i]), x[i], s.aux_prior if i < n_sds else s.group_prior
+        )
         value += density
         gradient[i] += slope
     if len(partial):

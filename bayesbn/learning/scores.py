@@ -122,7 +122,7 @@ class Scorer:
         self._values = completions.reshape(-1, completions.shape[-1])
         self._group = np.tile(group, len(completions))
         self._codes = np.where(models.schema.sizes > 0, self._values, 0).T.astype(np.int64, "C")
-        self._units = -observed * np.log(models.schema.scales)
+        self._units = -observed * models.schema.log_units
         self.cache: dict[tuple[int, tuple[int, ...]], tuple[tuple[float, float], ...]] = {}
 
     def options(self, node: int, parents: tuple[int, ...]) -> tuple[tuple[float, float], ...]:
@@ -176,7 +176,7 @@ class Scorer:
             # A constant is certain whatever its parents, and must not collect them.
             shape = (1, 0, regression.design.width)
             return Estimate(-float(len(parents)), 0.0, np.zeros(shape), np.zeros((1, 1, 0)))
-        if not regression.family.discrete:
+        if not regression.response.discrete:
             return model.fit_gaussian(self._products(node, parents, regression))
         design, n_states = regression.design, regression.n_states
         group = self._group * (regression.n_groups > 1)

@@ -22,7 +22,7 @@ from bayesbn.inference.rows import log_predictive
 from bayesbn.learning.climbing import Climber
 from bayesbn.learning.problem import Problem, read_problem
 from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU, check_effort, search
-from bayesbn.model.regression import regressions
+from bayesbn.model.program import Program
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.seeds import Seed, make_rng
 
@@ -119,7 +119,7 @@ def _run(
 ) -> tuple[Array, tuple[str, ...]]:
     rng = np.random.default_rng(seed)
     schema = search(problem, climber, imputations, rng).estimate.schema
-    fit = fit_rows(regressions(schema), problem.table, random_seed=rng, **sampler)
+    fit = fit_rows(Program.of(schema, problem.table), random_seed=rng, **sampler)
     with one_blas_thread():
         if held_out is problem.table:
             return log_predictive(schema, fit.joint, held_out, target), fit.verdict.problems

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.families.base import contrasts, differences
+from bayesbn.families.response import contrasts, differences
 from bayesbn.model.regression import Regression
 
 # Further from zero than this many scales, an intercept at zero would lose digits.
@@ -34,18 +34,18 @@ def centred_parents(node: Regression) -> list[int]:
 
 def to_user(node: Regression, coefficients: Array, deviation: bool = False) -> Array:
     """Recode (predictor, leading columns, ...) coefficients, or a group's deviations in them."""
-    shown = np.tensordot(node.family.readout(node.n_states), coefficients, axes=1)
-    shown = recode(node, shown, inverse=False) * node.variable.scale
-    shown[:, 0] += node.variable.centre * (not deviation)
+    shown = np.tensordot(node.response.readout, coefficients, axes=1)
+    shown = recode(node, shown, inverse=False) * node.response.unit
+    shown[:, 0] += node.response.offset * (not deviation)
     return shown
 
 
 def from_user(node: Regression, shown: Array, deviation: bool = False) -> Array:
     """Invert `to_user`."""
     shown = np.array(shown)
-    shown[:, 0] -= node.variable.centre * (not deviation)
-    coefficients = recode(node, shown / node.variable.scale, inverse=True)
-    return np.tensordot(np.linalg.inv(node.family.readout(node.n_states)), coefficients, axes=1)
+    shown[:, 0] -= node.response.offset * (not deviation)
+    coefficients = recode(node, shown / node.response.unit, inverse=True)
+    return np.tensordot(np.linalg.inv(node.response.readout), coefficients, axes=1)
 
 
 def recode(node: Regression, values: Array, inverse: bool, units: bool = True) -> Array:
@@ -85,7 +85,7 @@ def recode(node: Regression, values: Array, inverse: bool, units: bool = True) -
 def term_units(node: Regression) -> Array:
     """Give, for each random term, what turns its standardised scale into the user's units."""
     scales = node.schema.scales
-    terms = node.design.terms[: node.n_random_terms]
+    terms = node.hierarchy.terms
     return np.array(
-        [node.variable.scale / term.scale / scales[list(term.parents)].prod() for term in terms]
+        [node.response.unit / term.scale / scales[list(term.parents)].prod() for term in terms]
     )

@@ -61,26 +61,26 @@ def coordinate(labels: Sequence[Label]) -> Array:
 
 def absorbs_intercept(node: Regression) -> bool:
     """Tell whether the auxiliaries that a user reads hold the intercept, as cutpoints do."""
-    return bool(node.family.aux_labels(node.variable.states))
+    return bool(node.response.aux_labels(node.variable.states))
 
 
 def parts(node: Regression) -> dict[str, Part]:
     """List a node's posterior variables by kind."""
     schema, design, states = node.schema, node.design, node.variable.states
     unit = {"group": schema.groups if node.pooling == "none" else None}
-    state = {"state": node.family.predictor_labels(states)}
+    state = {"state": node.response.predictor_labels(states)}
     parents = [schema.variables[parent] for parent in design.discrete]
     strata = product(*([f"{v.name}[{s}]" for s in v.states] for v in parents))
+    given = list(map(":".join, strata)) if node.n_strata > 1 else None
     layouts: dict[str, dict[str, Any]] = {
         "coefficient": {**unit, **state, "term": design.labels[absorbs_intercept(node) :]},
-        node.family.aux_name: {
-            **unit,
-            "given": list(map(":".join, strata)) if node.n_strata > 1 else None,
-            "cut": node.family.aux_labels(states) or (None if node.n_aux else []),
+        **{
+            kind: {**unit, "given": given, "cut": node.response.aux_labels(states) or None}
+            for kind in node.response.aux_kinds
         },
-        "group_sd": {"random": [term.name for term in design.terms[: node.n_random_terms]]},
+        "group_sd": {"random": [term.name for term in node.hierarchy.terms]},
         "correlation": {
-            "pair": [f"{design.labels[j]} ~ {design.labels[i]}" for i, j in node.partial_pairs]
+            "pair": [f"{design.labels[j]} ~ {design.labels[i]}" for i, j in node.hierarchy.pairs]
         },
         "interaction_sd": {**unit, "order": node.orders},
         "group_effect": {"group": schema.groups, **state, "effect": design.labels[: node.n_random]},
@@ -90,27 +90,23 @@ def parts(node: Regression) -> dict[str, Part]:
 
 
 def _readout(node: Regression) -> Array:
-    return block_diag(*(term.readout for term in node.design.terms[: node.n_random_terms]))
+    return block_diag(*(term.readout for term in node.hierarchy.terms))
 
 
 def _show(node: Regression, draws: Parameters) -> Iterator[tuple[str, Array]]:
     def recode(coefficients: Array, deviation: bool = False) -> Array:
         return np.moveaxis(to_user(node, np.moveaxis(coefficients, 0, 2), deviation), 2, 0)
 
-    shown = recode(draws.shared if node.n_random else draws.coefficients)
+    shown = recode(draws.top)
     yield "coefficient", shown[:, :, absorbs_intercept(node) :]
-    aux = np.moveaxis(draws.aux, 2, 0) * node.variable.scale
-    yield (
-        node.family.aux_name,
-        np.moveaxis(node.family.show_aux(aux, shown[:, :1, 0]), 0, 2),
-    )
+    aux = np.moveaxis(node.response.show_aux(np.moveaxis(draws.aux, 2, 0), shown[:, :1, 0]), 0, 2)
+    yield from ((kind, aux[:, :, own]) for kind, own in node.response.aux_kinds.items())
     yield "interaction_sd", draws.interaction_sd
     if node.n_random:
         yield "group_sd", draws.group_sd * term_units(node)[:, None]
-        effects = draws.coefficients[:, :, : node.n_random] - draws.shared[:, :, : node.n_random]
-        yield "group_effect", recode(effects, deviation=True)
-    if node.correlated:
-        rows, columns = np.array(node.partial_pairs).T
+        yield "group_effect", recode(draws.effects(node), deviation=True)
+    if node.hierarchy.correlated:
+        rows, columns = np.array(node.hierarchy.pairs).T
         factor = np.tensordot(_readout(node), draws.factor, axes=1)
         yield "correlation", (factor[rows] * factor[columns]).sum(axis=1)
 
@@ -143,7 +139,7 @@ def from_dataset(node: Regression, posterior: xr.Dataset) -> Parameters:
 
 def from_shown(node: Regression, shown: dict[str, Array], n_draws: int) -> Parameters:
     """Turn a node's variables, each shaped like its `Part` with draws last, into parameters."""
-    draws = Parameters(*(np.zeros((*shape, n_draws)) for shape in Parameters.shapes(node)))
+    draws = Parameters.zeros(node, n_draws)
     if not shown:
         return draws
 
@@ -152,12 +148,11 @@ def from_shown(node: Regression, shown: dict[str, Array], n_draws: int) -> Param
 
     coefficients = np.zeros((node.n_units, *draws.coefficients.shape[1:]))
     coefficients[:, :, absorbs_intercept(node) :] = shown.get("coefficient", 0)
-    if node.family.aux_name in shown:
-        aux = shown[node.family.aux_name]
+    if node.response.aux_kinds:
+        aux = np.concatenate([shown[kind] for kind in node.response.aux_kinds], axis=2)
         if absorbs_intercept(node):
             coefficients[:, :, 0] = -aux.mean(axis=2)
-        aux = node.family.read_aux(np.moveaxis(aux, 2, 0)) / node.variable.scale
-        draws.aux[:] = np.moveaxis(aux, 0, 2)
+        draws.aux[:] = np.moveaxis(node.response.read_aux(np.moveaxis(aux, 2, 0)), 0, 2)
     draws.coefficients[:] = coefficients = recode(coefficients)
     draws.interaction_sd[:] = shown.get("interaction_sd", 0)
     if node.n_random:
@@ -166,8 +161,8 @@ def from_shown(node: Regression, shown: dict[str, Array], n_draws: int) -> Param
             effects = recode(shown["group_effect"], deviation=True)
             draws.coefficients[:, :, : node.n_random] += effects
         draws.group_sd[:] = shown["group_sd"] / term_units(node)[:, None]
-    if node.correlated:
-        readout, (rows, columns) = _readout(node), np.array(node.partial_pairs).T
+    if node.hierarchy.correlated:
+        readout, (rows, columns) = _readout(node), np.array(node.hierarchy.pairs).T
         matrix = np.tile(readout @ readout.T, (n_draws, 1, 1))
         matrix[:, rows, columns] = matrix[:, columns, rows] = shown["correlation"].T
         inverse = np.linalg.inv(readout)

@@ -21,7 +21,7 @@ class Parameters:
     shared
         Shape (1 or 0, predictor, column): the population's coefficients under partial pooling.
     aux
-        Shape (unit, stratum, aux): gaps between cutpoints, or residual standard deviations.
+        Shape (unit, stratum, aux): spacings of cutpoints, residual scales and the like.
     group_sd
         Shape (term,).
     interaction_sd
@@ -45,10 +45,24 @@ class Parameters:
             (node.n_groups, *table),
             (int(node.pooling == "partial"), *table),
             (node.n_units, node.n_strata, node.n_aux),
-            (node.n_random_terms,),
+            (len(node.hierarchy.terms),),
             (node.n_units, len(node.orders)),
-            (node.n_random * node.correlated,) * 2,
+            (node.n_random * node.hierarchy.correlated,) * 2,
         ]
+
+    @classmethod
+    def zeros(cls, node: Regression, n_draws: int) -> "Parameters":
+        """Make room for some draws."""
+        return cls(*(np.zeros((*shape, n_draws)) for shape in cls.shapes(node)))
+
+    @property
+    def top(self) -> Array:
+        """The (unit, predictor, column) coefficients that have priors of their own."""
+        return self.shared if len(self.shared) else self.coefficients
+
+    def effects(self, node: Regression) -> Array:
+        """Give each partially pooled group's deviations from the population."""
+        return self.coefficients[:, :, : node.n_random] - self.top[:, :, : node.n_random]
 
     def draws(self, picks: Array | slice) -> "Parameters":
         """Select draws."""
@@ -57,6 +71,11 @@ class Parameters:
     def take(self, positions: Array) -> "Parameters":
         """Use the attributes as positions in the first axis of an array."""
         return Parameters(*(positions[getattr(self, item.name)] for item in fields(self)))
+
+    def put(self, values: "Parameters", packed: Array) -> None:
+        """Invert `take`, in place."""
+        for item in fields(self):
+            packed[getattr(self, item.name)] = getattr(values, item.name)
 
 
 class Layout:

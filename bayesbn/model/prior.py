@@ -1,39 +1,64 @@
-"""A node's prior."""
+"""A node's prior, as draws and as a density. Draws run along the last axis."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
-from bayesbn.spec.priors import Exponential, Gamma, HalfNormal, LogNormal
+from bayesbn.priors import Positive, log_student
 
-# Up to constants, which power scaling does not see.
-_LOG_DENSITIES: dict[type, Callable[[Any, Array], Array]] = {
-    HalfNormal: lambda prior, x: -0.5 * (x / prior.sigma) ** 2,
-    LogNormal: lambda prior, x: -0.5 * ((np.log(x) - prior.mu) / prior.sigma) ** 2 - np.log(x),
-    Exponential: lambda prior, x: -prior.lam * x,
-    Gamma: lambda prior, x: (prior.alpha - 1) * np.log(x) - prior.beta * x,
-}
+
+def positives(node: Regression, parameters: Parameters) -> Iterator[tuple[str, Positive, Array]]:
+    """Yield the positive parameters, as views, each after its entry of `Priors` and its prior."""
+    yield "group_sd", node.priors.group_sd, parameters.group_sd
+    yield "interaction_sd", node.priors.interaction_sd, parameters.interaction_sd
+    for j, (name, prior) in enumerate(zip(node.response.aux_names, node.aux_priors, strict=True)):
+        yield name, prior, parameters.aux[:, :, j]
+
+
+def draw(node: Regression, n: int, rng: np.random.Generator) -> Parameters:
+    """Draw a node's parameters from their prior."""
+    draws, hierarchy = Parameters.zeros(node, n), node.hierarchy
+    for _, prior, values in positives(node, draws):
+        values[:] = prior.draw(rng, values.shape)
+    z = rng.standard_normal((node.n_units, *draws.coefficients.shape[1:]))
+    for columns, nu in node.heavy_tails:
+        z[:, :, columns] /= np.sqrt(rng.chisquare(nu, (node.n_units, 1, 1, n)) / nu)
+    top = node.coefficient_prior[0][..., None] + node.coefficient_scales(draws.interaction_sd) * z
+    draws.coefficients[:] = draws.top[:] = top
+    if hierarchy.correlated:
+        draws.factor[:] = hierarchy.draw_factor(n, rng)
+    z = rng.standard_normal((node.n_groups, node.n_predictors, node.n_random, n))
+    draws.coefficients[:, :, : node.n_random] += hierarchy.effects(z, draws.group_sd, draws.factor)
+    return draws
+
+
+def _total(terms: Array) -> Array:
+    return terms.sum(axis=tuple(range(terms.ndim - 1)))
+
+
+def _scores(node: Regression, draws: Parameters) -> tuple[Array, Array]:
+    scales = node.coefficient_scales(draws.interaction_sd)
+    return (draws.top - node.coefficient_prior[0][..., None]) / scales, scales
 
 
 def log_prior(node: Regression, draws: Parameters) -> Array:
-    """Give the log-density of a node's top-level priors for each draw, up to a constant.
+    """Give the log-density of a node's top-level priors, up to a constant."""
+    squares = _scores(node, draws)[0] ** 2
+    total = sum(_total(prior.log_density(values)) for _, prior, values in positives(node, draws))
+    for columns, nu in node.heavy_tails:
+        own = squares[:, :, columns]
+        total += _total(log_student(own.sum(axis=(1, 2)), own[0, ..., 0].size, nu)[0])
+        own[:] = 0
+    total -= _total(squares[:, :, node.order_of < 0]) / 2
+    return total + node.hierarchy.log_correlation(draws.factor)
 
-    Distributions with a learned scale, of group effects or of interactions, are left out.
-    """
-    mean, sd = node.coefficient_prior
-    top = draws.shared if node.n_random else draws.coefficients
-    z = ((top - mean[..., None]) / sd[:, None])[:, :, node.order_of < 0]
-    total = -0.5 * (z**2).sum(axis=(0, 1, 2))
-    positive = [(draws.group_sd, "group_sd"), (draws.interaction_sd, "interaction_sd")]
-    for values, slot in [*positive, (draws.aux, node.family.aux_prior)]:
-        if values.size:
-            prior, values = getattr(node.priors, slot), np.maximum(values, 1e-300)
-            total += _LOG_DENSITIES[type(prior)](prior, values).reshape(-1, len(total)).sum(axis=0)
-    if node.correlated:
-        log_det = 2 * np.log(np.diagonal(draws.factor)).sum(axis=-1)
-        total += (node.priors.correlation.eta - 1) * log_det
-    return total
+
+def log_given_scales(node: Regression, draws: Parameters) -> Array:
+    """Give the rest of the log-prior: that of what has a learned scale, given the correlations."""
+    (z, scales), hierarchy = _scores(node, draws), node.hierarchy
+    own = hierarchy.scores(draws.effects(node), draws.group_sd, draws.factor)
+    learned = (z**2 / 2 + np.log(scales))[:, :, node.order_of >= 0]
+    return -_total(learned) - _total(own**2 / 2 + np.log(draws.group_sd[hierarchy.term_of]))

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,19 @@ from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema
 from bayesbn.errors import LimitError, ModelError, listing
-from bayesbn.families import FAMILIES
-from bayesbn.spec.priors import Normal, Prior
+from bayesbn.families.family import BUILT_IN
+from bayesbn.families.numeric import response_of
+from bayesbn.priors import Normal, StudentT
 from bayesbn.spec.terms import parse_term
-from bayesbn.terms.design import Design, Term
+from bayesbn.terms.design import Design
+from bayesbn.terms.hierarchy import Hierarchy
+
+
+class HeavyTail(NamedTuple):
+    """Columns whose coefficients, over all predictors, have a multivariate t prior."""
+
+    columns: slice
+    nu: float
 
 
 class Regression:
@@ -21,6 +30,8 @@ class Regression:
 
     Attributes
     ----------
+    response, design, hierarchy
+        Its family for this column, its terms, and those of them that vary by group.
     n_units
         The sets of parameters that share nothing: the groups without pooling, else 1.
     n_groups
@@ -37,23 +48,26 @@ class Regression:
         self.schema, self.node, self.variable = schema, node, schema.variables[node]
         self.name, self.n_states = self.variable.name, len(self.variable.states)
         settings = schema.resolved.settings(self.name)
-        self.family = FAMILIES["nominal" if self.n_states == 1 else self.variable.family]
+        family = BUILT_IN["nominal"] if self.n_states == 1 else self.variable.family
+        self.response = response_of(
+            family, self.n_states, self.variable.centre, self.variable.scale
+        )
         self.design, self.priors = Design(schema, node), settings.priors
-        self.n_predictors = self.family.n_predictors(self.n_states)
+        self.n_predictors, self.n_aux = self.response.n_predictors, self.response.n_aux
         self.pooling = settings.pooling if self.n_predictors else "complete"
         self.n_groups = 1 if self.pooling == "complete" else len(schema.groups)
         self.n_units = self.n_groups if self.pooling == "none" else 1
 
-        highest = -1 if self.pooling != "partial" else int(settings.random != "intercept")
-        self.n_random_terms = sum(term.order <= highest for term in self.design.terms)
-        self.n_random = int(self.design.offsets[self.n_random_terms])
-        self.correlated = settings.random == "correlated" and self.n_random_terms > 1
+        random = settings.random if self.pooling == "partial" else None
+        self.hierarchy = Hierarchy(self.design, random, self.priors.correlation)
+        self.n_random = self.hierarchy.width
         learned = settings.interactions == "auto" and self.n_predictors > 0
         self.orders = sorted({t.order for t in self.design.terms if learned and t.order > 1})
 
         self.by_parents = settings.variance == "by_parents"
         self.n_strata = math.prod(map(int, self.design.sizes)) if self.by_parents else 1
-        self.n_aux = self.family.n_aux(self.n_states)
+        given = self.priors.given()
+        self.aux_priors = [self.response.aux_prior(n, given[n]) for n in self.response.aux_names]
         if self.n_strata > limits.NODE_PARAMETERS:
             raise LimitError(
                 f"Node {self.name!r} would have {self.n_strata:,} residual standard deviations; "
@@ -69,13 +83,8 @@ class Regression:
     def n_parameters(self) -> int:
         """All parameters, with group effects and learned scales."""
         effects = self.n_groups * self.n_predictors * self.n_random
-        hyper = self.n_random_terms + len(self.partial_pairs)
+        hyper = len(self.hierarchy.terms) + len(self.hierarchy.pairs)
         return self.n_units * (self.n_free + len(self.orders)) + effects + hyper
-
-    @property
-    def aux_prior(self) -> Prior:
-        """The prior of each auxiliary parameter."""
-        return getattr(self.priors, self.family.aux_prior)
 
     def stratum(self, codes: Array) -> Array:
         """Give the set of auxiliaries for each row of (row, discrete parent) codes."""
@@ -85,10 +94,8 @@ class Regression:
 
     def design_rows(self, values: Array) -> tuple[Array, Array]:
         """Give the design matrix and the strata for standardised (row, node) values."""
-        design = self.design
-        codes = values[:, list(design.discrete)].astype(np.int64)
-        features = design.features(values[:, list(design.continuous)])
-        return design.rows(codes) * features[:, design.monomial_of], self.stratum(codes)
+        codes = values[:, list(self.design.discrete)].astype(np.int64)
+        return self.design.matrix(values), self.stratum(codes)
 
     def complete_rows(self, values: Array) -> tuple[Array, Array, Array]:
         """Give the rows in which the node and its parents are observed, and their `design_rows`."""
@@ -100,67 +107,64 @@ class Regression:
     @cached_property
     def order_of(self) -> Array:
         """For each column, its position in ``orders``, or -1 if its prior's scale is fixed."""
-        ranks = [self.orders.index(t.order) if t.order in self.orders else -1 for t in self._terms]
+        ranks = [
+            self.orders.index(t.order) if t.order in self.orders else -1 for t in self.design.terms
+        ]
         return np.array(ranks)[self.design.term_of]
 
-    @property
-    def _terms(self) -> tuple[Term, ...]:
-        return self.design.terms
-
-    @property
-    def term_starts(self) -> Array:
-        """For each random column, the first column of its term."""
-        return self.design.offsets[self.design.term_of[: self.n_random]]
-
     @cached_property
-    def partial_pairs(self) -> list[tuple[int, int]]:
-        """The (column, earlier term's column) pairs that have a partial correlation."""
-        first = self.term_starts
-        rows = range(self.n_random) if self.correlated else ()
-        return [(row, column) for row in rows for column in range(first[row])]
-
-    @cached_property
-    def partial_shapes(self) -> Array:
-        """The ``c`` for which each partial correlation is Beta(c, c), stretched to (-1, 1).
-
-        These give the LKJ prior, held to zero correlation between the contrasts of one term.
-        """
-        first = self.term_starts
-        freedom = 2 * self.priors.correlation.eta + self.n_random - 1
-        return np.array([(freedom - (i - first[i]) - j - 1) / 2 for i, j in self.partial_pairs])
-
-    @cached_property
-    def coefficient_prior(self) -> tuple[Array, Array]:
-        """The mean (predictor, column) and the standard deviation (column,) of coefficients."""
-        parents = self.schema.network.parents[self.name]
-        own = {t.name for t in self._terms if t.table is not None}
+    def term_priors(self) -> list[Any]:
+        """The prior of each term's coefficients, before any learned scale."""
+        parents, terms = self.schema.network.parents[self.name], self.design.terms[1:]
+        own = {term.name for term in terms if term.table is not None}
         chosen = {
             key if key in own else ":".join(parse_term(key, self.name, parents)): prior
             for key, prior in self.priors.terms.items()
         }
-        names = [term.name for term in self._terms[1:]]
-        if unused := chosen.keys() - set(names):
+        if unused := chosen.keys() - {term.name for term in terms}:
             raise ModelError(
                 f"{self.name!r} has a prior for {listing(unused)} but no such term. "
-                f"Its terms are {listing(names) or 'the intercept alone'}."
+                f"Its terms are {listing(t.name for t in terms) or 'the intercept alone'}."
             )
+        found = [self.priors.intercept]
+        for term in terms:
+            learned = term.order in self.orders
+            found.append(chosen.get(term.name, Normal() if learned else term.prior(self.priors)))
+            if learned and isinstance(found[-1], StudentT):
+                raise ModelError(
+                    f"The scale of {term.name!r} in {self.name!r} is learned, so its prior must be "
+                    "Normal. For heavy tails, give interaction_sd a HalfStudentT."
+                )
+        return found
+
+    @cached_property
+    def coefficient_prior(self) -> tuple[Array, Array]:
+        """The centre (predictor, column) and the scale (column,) of the coefficients' priors."""
         mean, sd = np.zeros((self.n_predictors, self.design.width)), np.ones(self.design.width)
-        across = np.linalg.solve(self.family.readout(self.n_states), np.ones(self.n_predictors))
-        for index, term in enumerate(self._terms):
-            prior = (
-                chosen.get(term.name, self._usual_prior(term)) if index else self.priors.intercept
-            )
+        across = np.linalg.solve(self.response.readout, np.ones(self.n_predictors))
+        for index, (term, prior) in enumerate(
+            zip(self.design.terms, self.term_priors, strict=True)
+        ):
             columns = self.design.columns(index)
             sd[columns] = prior.sigma
             if prior.mu:
-                within = np.linalg.solve(term.readout, np.ones(len(term.labels)))
+                within = np.linalg.solve(term.readout, np.ones(term.width))
                 mean[:, columns] = prior.mu * np.outer(across, within)
         return mean, sd
 
-    def _usual_prior(self, term: Term) -> Any:
-        if term.order > 1:
-            return Normal(0, 1) if self.orders else self.priors.interactions
-        return self.priors.effects if term.sizes or not term.parents else self.priors.slopes
+    @cached_property
+    def heavy_tails(self) -> list[HeavyTail]:
+        """The terms whose priors are Student-t. All others are normal."""
+        return [
+            HeavyTail(self.design.columns(index), prior.nu)
+            for index, prior in enumerate(self.term_priors)
+            if isinstance(prior, StudentT) and self.n_predictors
+        ]
+
+    def coefficient_scales(self, interaction_sd: Array) -> Array:
+        """Give the priors' (unit, 1, column, draw) scales, from (unit, order, draw) ones."""
+        learned = np.pad(interaction_sd, [(0, 0), (0, 1), (0, 0)], constant_values=1)
+        return self.coefficient_prior[1][:, None] * learned[:, None, self.order_of]
 
 
 def regressions(schema: Schema) -> tuple[Regression, ...]:

@@ -1,12 +1,10 @@
 """Refusing data under which a model has no posterior worth sampling."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from bayesbn.arrays import Array, members_of
-from bayesbn.data.schema import Table
 from bayesbn.errors import DataError
+from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 
 # With more exact rows than this beyond the coefficients, the sd's posterior collapses to zero.
@@ -14,11 +12,12 @@ _SPARE_ROWS = 3
 _NO_RESIDUAL = 1e-7
 
 
-def check_soundness(nodes: Sequence[Regression], table: Table) -> None:
+def check_soundness(program: Program) -> None:
     """Refuse a continuous node with no residuals, and a parent of which nothing is known."""
-    values = nodes[0].schema.standardise(table.values)
-    for node in nodes:
-        if not node.family.discrete:
+    table = program.table
+    values = program.schema.standardise(table.values)
+    for node in program.nodes:
+        if node.response.scaled:
             _check_residuals(node, values, table.group)
         if node.n_predictors:
             _check_parents(node, values, table.group)

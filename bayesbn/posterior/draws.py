@@ -1,7 +1,7 @@
 """A network with many draws of its regressions' parameters, from a prior or a posterior."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,8 +18,8 @@ from bayesbn.model.regression import Regression
 from bayesbn.posterior.model import Model
 from bayesbn.posterior.summary import CI_PROB, summarise
 
-_COEFFICIENTS = ("coefficient", "cutpoint", "sigma", "interaction_sd")
 _GROUP_SCALES = ("group_sd", "correlation")
+_BY_GROUP = (*_GROUP_SCALES, "group_effect")
 _MOST_IN_PLACE = 30
 
 
@@ -104,14 +104,13 @@ class Draws(Model):
         pandas.DataFrame
             Indexed by node and parameter.
         """
-        kinds = (*_COEFFICIENTS, *_GROUP_SCALES, *["group_effect"] * group_effects)
         names = (
             self.network.names if nodes is None else [nodes] if isinstance(nodes, str) else nodes
         )
-        return self._summarise(names, kinds, ci_prob)
+        return self._summarise(names, lambda kind: group_effects or kind != "group_effect", ci_prob)
 
     def coefficients(self, node: str, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
-        """Tabulate one node's coefficients, with its cutpoints or its residual sd.
+        """Tabulate one node's coefficients, with its cutpoints or its family's other parameters.
 
         Parameters
         ----------
@@ -120,7 +119,9 @@ class Draws(Model):
         ci_prob
             The probability inside the interval.
         """
-        return self._summarise([node], _COEFFICIENTS, ci_prob).droplevel("node")
+        return self._summarise([node], lambda kind: kind not in _BY_GROUP, ci_prob).droplevel(
+            "node"
+        )
 
     def group_scales(self, node: str, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
         """Tabulate how much each of a node's terms varies between partially pooled groups.
@@ -138,13 +139,15 @@ class Draws(Model):
             Standard deviations in the user's units, and any correlations. The intercept's are
             at the centre of the parents. Empty unless the node is partially pooled.
         """
-        return self._summarise([node], _GROUP_SCALES, ci_prob).droplevel("node")
+        return self._summarise([node], lambda kind: kind in _GROUP_SCALES, ci_prob).droplevel(
+            "node"
+        )
 
     def _summarise(
-        self, names: Sequence[str], kinds: Sequence[str], ci_prob: float
+        self, names: Sequence[str], wanted: Callable[[str], bool], ci_prob: float
     ) -> pd.DataFrame:
         nodes = [self.regressions[self.schema.node(name)] for name in names]
-        return summarise(nodes, self._labelled_draws, self._diagnostics, kinds, ci_prob)
+        return summarise(nodes, self._labelled_draws, self._diagnostics, wanted, ci_prob)
 
     def __repr__(self) -> str:
         nodes = len(self.regressions)

@@ -12,6 +12,7 @@ import pandas as pd
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema, Variable
 from bayesbn.errors import ModelError, listing
+from bayesbn.families.support import SUPPORTS
 from bayesbn.spec.labels import to_label, to_number
 
 type Settings = Mapping[str, Any] | None
@@ -79,8 +80,10 @@ def _value(variable: Variable, value: object) -> float:
     number = to_number(to_label(value))
     if number is None or not math.isfinite(number):
         raise ModelError(
-            f"Node {variable.name!r} is continuous, and {value!r} is not a finite number."
+            f"Node {variable.name!r} is numeric, and {value!r} is not a finite number."
         )
+    if not (support := SUPPORTS[variable.family.support]).holds(np.array(float(number))):
+        raise ModelError(f"Node {variable.name!r} takes {support.words}, not {value!r}.")
     return number
 
 

@@ -11,7 +11,7 @@ from bayesbn.arrays import Array
 from bayesbn.data.encode import declared_schema
 from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing, suggestion
-from bayesbn.families.base import Family
+from bayesbn.families.response import Response
 from bayesbn.inference.cases import Structure
 from bayesbn.inference.joint import Conditional, Joint, Regressed, Tabled
 from bayesbn.model.labelled import from_shown, parts
@@ -52,7 +52,8 @@ def known(
             An ordinal node's, ascending. They stand in for the intercept.
         ``sigma``
             A Gaussian node's residual sd, or one for each combination of its discrete parents
-            if it is saturated, in any form that a table takes.
+            if it is saturated, in any form that a table takes. Any other parameter of a family,
+            such as ``nu``, is given in the same way.
     groups
         For a network with a group column: each group's label, and the nodes whose parameters
         differ there. Groups are equally likely.
@@ -105,8 +106,8 @@ class _ByGroup:
     breadth = 1
 
     @property
-    def family(self) -> Family:
-        return self.members[0].family
+    def response(self) -> Response:
+        return self.members[0].response
 
     @property
     def monomials(self) -> tuple[tuple[int, ...], ...]:
@@ -161,8 +162,8 @@ def _conditional(schema: Schema, node: int, given: Mapping[str, Any] | None) -> 
 
 def _regressed(node: Regression, given: Mapping[str, Any]) -> Regressed:
     layout, shown = parts(node), {}
-    keys = {"sigma" if kind == "sigma" else f"{kind}s": kind for kind in layout}
-    keys.pop("interaction_sds", None)
+    keys = {f"{k}s" if k in ("coefficient", "cutpoint") else k: k for k in layout}
+    keys.pop("interaction_sd", None)
     if isinstance(given.get("coefficients"), Mapping) and not given["coefficients"]:
         given = {key: value for key, value in given.items() if key != "coefficients"}
     for key in given.keys() - keys.keys():
@@ -178,9 +179,13 @@ def _regressed(node: Regression, given: Mapping[str, Any]) -> Regressed:
             values = by_states(node.name, key, values, axes).ravel()
         numbers = finite_numbers(node.name, key, values, [n_strata * n])
         shown[kind] = numbers.reshape(1, n_strata, n, 1)
-    draws = from_shown(node, shown, 1)
-    if (draws.aux <= 0).any():
-        raise ModelError(f"Node {node.name!r} needs ascending cutpoints, or a positive sigma.")
+    with np.errstate(all="ignore"):
+        draws = from_shown(node, shown, 1)
+    if not ((draws.aux > 0) & (draws.aux < np.inf)).all():
+        raise ModelError(
+            f"Node {node.name!r} needs ascending cutpoints, a positive sigma, and any other "
+            "parameter within its range."
+        )
     return Regressed(node, draws.coefficients, draws.aux)
 
 
@@ -197,7 +202,7 @@ def _coefficients(node: Regression, labels: Sequence[Any], given: Any) -> Array:
             isinstance(value, pd.Series)
             and not value.index.equals(pd.RangeIndex(node.n_predictors))
         )
-        if by_state and node.family.predictor_labels(node.variable.states):
+        if by_state and node.response.predictor_labels(node.variable.states):
             odds = {node.variable.code(state): number for state, number in value.items()}
             value = [odds.get(code, 0) - odds.get(0, 0) for code in range(1, node.n_states)]
         values[0, :, labels.index(label), 0] = finite_numbers(

@@ -177,7 +177,9 @@ class Model:
             )
         letter = "P" if schema.sizes[targets[0]] else "" if predictive else "E"
         label = f"{letter}({', '.join(names)}{' | ' * bool(words)}{', '.join(words)})"
-        return self._answer(result[0], targets, label, error)
+        answer = self._answer(result[0], targets, label, error)
+        whole = predictive and schema.counts[targets[0]]
+        return replace(answer, draws=answer.draws.round()) if whole else answer
 
     def predict(
         self,
@@ -281,7 +283,7 @@ class Model:
             joint, replace(table, values=schema.standardise(table.values)), rng
         )
         frames = []
-        for values in completed * schema.scales + schema.centres:
+        for values in schema.in_units(completed):
             frame = sheet.frame.copy()
             whole = replace(table, values=np.where(np.isnan(table.values), values, table.values))
             for node, variable in enumerate(schema.variables):
@@ -353,9 +355,7 @@ class Model:
             codes = rng.choice(len(scope.shares), n, p=scope.shares)
         values = np.tile(schema.standardise(known.values), (n, 1))
         fill_forwards(scope.joint.take(slice(draw, draw + 1)), values, codes, rng)
-        values = np.where(
-            np.isnan(known.values), values * schema.scales + schema.centres, known.values
-        )
+        values = np.where(np.isnan(known.values), schema.in_units(values), known.values)
         values[rng.random(values.shape) < rates] = np.nan
         table = Table(values, codes, pd.RangeIndex(n))
         frame = schema.to_frame(table, range(len(schema.variables)) if latent else None)

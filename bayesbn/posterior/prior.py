@@ -10,14 +10,12 @@ from bayesbn import limits
 from bayesbn.data.encode import declared_schema, learn
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, require_count
-from bayesbn.inference.new_group import effects_of
 from bayesbn.model.labelled import to_dataset
-from bayesbn.model.parameters import Parameters
+from bayesbn.model.prior import draw
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.posterior.draws import Draws
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.network import Network
-from bayesbn.terms import correlation
 
 
 class PriorDraws(Draws):
@@ -70,30 +68,5 @@ def draw_prior(nodes: Sequence[Regression], draws: int, rng: np.random.Generator
     require_count("draws", draws)
     if draws * sum(node.n_parameters for node in nodes) > limits.DRAW_VALUES:
         raise LimitError(f"The draws would be over {limits.DRAW_VALUES:,} numbers. Take fewer.")
-    labelled = to_dataset(nodes, [_draw(node, draws, rng) for node in nodes], chains=1)
+    labelled = to_dataset(nodes, [draw(node, draws, rng) for node in nodes], chains=1)
     return PriorDraws(nodes, labelled, int(rng.integers(2**63)))
-
-
-def _draw(node: Regression, n: int, rng: np.random.Generator) -> Parameters:
-    draws = Parameters(*(np.zeros((*shape, n)) for shape in Parameters.shapes(node)))
-    draws.group_sd[:] = node.priors.group_sd.draw(rng, draws.group_sd.shape)
-    draws.interaction_sd[:] = node.priors.interaction_sd.draw(rng, draws.interaction_sd.shape)
-    if node.n_aux:
-        draws.aux[:] = node.aux_prior.draw(rng, draws.aux.shape)
-    mean, sd = node.coefficient_prior
-    learned = np.concatenate([draws.interaction_sd, np.ones((node.n_units, 1, n))], axis=1)
-    spread = (sd[:, None] * learned[:, node.order_of])[:, None]
-    z = rng.standard_normal((node.n_units, *draws.coefficients.shape[1:]))
-    draws.coefficients[:] = coefficients = mean[..., None] + spread * z
-    if node.correlated:
-        partial = (
-            2 * rng.beta(node.partial_shapes, node.partial_shapes, (n, len(node.partial_pairs))) - 1
-        )
-        first = np.tile(node.term_starts, n)
-        flat = correlation.factors(partial.ravel(), first, np.zeros(draws.factor.size), False)
-        draws.factor[:] = flat.reshape(n, node.n_random, node.n_random).transpose(1, 2, 0)
-    if node.n_random:
-        draws.shared[:] = coefficients
-        scores = rng.standard_normal((node.n_groups, node.n_predictors, node.n_random, n))
-        draws.coefficients[:] = effects_of(node, draws, scores[0]).coefficients(scores)
-    return draws

@@ -1,6 +1,6 @@
 """Tables that sum up draws."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterable
 from itertools import product
 
 import numpy as np
@@ -31,14 +31,14 @@ def summarise(
     nodes: Iterable[Regression],
     posterior: xr.Dataset,
     diagnostics: xr.Dataset | None,
-    kinds: Collection[str],
+    wanted: Callable[[str], bool],
     ci_prob: float,
 ) -> pd.DataFrame:
     """Tabulate some kinds of parameter, one to a row."""
     n_draws, index = posterior.sizes["chain"] * posterior.sizes["draw"], []
     draws, checks = [np.zeros((0, n_draws))], [np.zeros((len(STATISTICS), 0))]
     for node in nodes:
-        for part in (part for kind, part in parts(node).items() if kind in kinds):
+        for part in (part for kind, part in parts(node).items() if wanted(kind)):
             index += [(node.name, label) for label in _labels(node, part)]
             draws.append(posterior[part.name].to_numpy().reshape(n_draws, -1).T)
             if diagnostics is not None:

@@ -93,9 +93,10 @@ def check(
         Print it, or read its attributes.
     """
     iterations = count_iterations(draws, chains, tune)
-    nodes, table = prepare(network, data)
+    program = prepare(network, data)
+    nodes, table = program.nodes, program.table
     schema = nodes[0].schema
-    likelihood = Likelihood(nodes, table)
+    likelihood = Likelihood(program)
     cost = check_size(likelihood, iterations)
     described = {node.name: _describe(node, table.values[:, node.node]) for node in nodes}
     return Check(
@@ -128,7 +129,7 @@ def _describe(node: Regression, values: Array) -> dict[str, object]:
         text = f"latent: {', '.join(map(str, variable.states))}"
     elif variable.discrete:
         counts = np.bincount(seen.astype(int), minlength=node.n_states).tolist()
-        between = " < " if variable.family == "ordinal" else ", "
+        between = " < " if variable.family.name == "ordinal" else ", "
         text = _counts(dict(zip(variable.states, counts, strict=True)), between)
     elif len(seen):
         sd = seen.std(ddof=int(len(seen) > 1))
@@ -136,7 +137,8 @@ def _describe(node: Regression, values: Array) -> dict[str, object]:
     else:
         text = "none"
     return {
-        "family": variable.family if variable.discrete else "gaussian (continuous)",
+        "family": variable.family.name
+        + " (continuous)" * (not (variable.discrete or variable.family.counts)),
         "pooling": node.pooling,
         "missing": (len(values) - len(seen)) * (not variable.latent),
         "parameters": node.n_parameters,

@@ -103,14 +103,14 @@ def plot_shrinkage(
 def _chosen(node: Regression, terms: str | Sequence[str] | None) -> dict[tuple[int, int], str]:
     """Name the (predictor, column) coefficients of some random terms."""
     design, states = node.design, node.variable.states
-    varying = [term.name for term in design.terms[: node.n_random_terms]]
+    varying = [term.name for term in node.hierarchy.terms]
     terms = [terms] if isinstance(terms, str) else terms or varying
     for term in terms:
         if term not in varying:
             raise ModelError(
                 f"No term {term!r} of {node.name!r} varies by group. {suggestion(term, varying)}"
             )
-    odds = [f" ({state} vs {states[0]})" for state in node.family.predictor_labels(states) or ()]
+    odds = [f" ({state} vs {states[0]})" for state in node.response.predictor_labels(states) or ()]
     return {
         (k, j): design.labels[j] + suffix
         for k, suffix in enumerate(odds or [""])
@@ -124,11 +124,11 @@ def _readable(node: Regression, coefficients: Array) -> Array:
 
     Unlike a summary's, these stay at the centre of the other parents, where groups are pooled.
     """
-    terms = node.design.terms[: node.n_random_terms]
+    terms = node.hierarchy.terms
     within = block_diag(
         *(t.readout * unit for t, unit in zip(terms, term_units(node), strict=True))
     )
-    across = node.family.readout(node.n_states)
+    across = node.response.readout
     shown = np.einsum(
         "kl,ij,gljd->gkid", across, within, coefficients[:, :, : node.n_random], optimize=True
     )
@@ -161,11 +161,11 @@ def _mode(node: Regression, start: Array, aux: Array, values: Array, weight: flo
     design, value, n = rows.design_matrix(node, values), values[:, node.node], node.n_random
     offset, free = start[:, n:] @ design[:, n:].T, design[:, :n]
     mean, sd = (part[..., :n] for part in node.coefficient_prior)
-    state = value.astype(int) * node.family.discrete, np.arange(len(value))
+    state = value.astype(int) * node.response.discrete, np.arange(len(value))
     steps = _STEP * np.eye(node.n_predictors)[:, :, None]
 
     def log_prob(eta: Array) -> Array:
-        return weight * node.family.log_prob(eta, aux, value)[state]
+        return weight * node.response.log_prob(eta, aux, value)[state]
 
     def cost(flat: Array) -> tuple[float, Array]:
         coefficients = flat.reshape(mean.shape)

@@ -10,10 +10,10 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Table
-from bayesbn.families.base import Maths, Tensor
+from bayesbn.families.response import Maths, Tensor
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.cells import Points, find_cells
+from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.ops import CorrelationFactors, SumOut
 from bayesbn.spec.labels import safe_name
@@ -53,9 +53,9 @@ def _variable_name(node: Regression) -> str:
     return f"{name}.observed" if name in _RESERVED else name
 
 
-def add_nodes(nodes: Sequence[Regression], table: Table) -> None:
+def add_nodes(program: Program) -> None:
     """Add every node's priors and likelihood to the current model."""
-    schema = nodes[0].schema
+    schema, nodes, table = program.schema, program.nodes, program.table
     pm.modelcontext(None).add_coord("row", np.arange(len(table)))
     if schema.groups:
         pm.modelcontext(None).add_coord("group", list(map(str, schema.groups)))
@@ -70,7 +70,7 @@ def add_nodes(nodes: Sequence[Regression], table: Table) -> None:
             _observe(built[node.node], cases, table.values[:, node.node])
             active[:, node.node] = False
     if active.any():
-        jacobian = (active & ~np.isnan(table.values)) @ np.log(schema.scales)
+        jacobian = (active & ~np.isnan(table.values)) @ schema.log_units
         log_prob = _incomplete_rows(built, replace(cases, active=active)) - jacobian
         observed = np.zeros(len(table))
         pm.CustomDist("incomplete", log_prob, logp=_given_logp, observed=observed, dims="row")
@@ -105,14 +105,14 @@ def _add_priors(node: Regression) -> _Node:
         scales = pt.concatenate([scales.reshape((node.n_units, -1)), pt.ones((node.n_units, 1))], 1)
         coefficients = coefficients * scales[:, node.order_of][:, None, :]
     if n := node.n_random:
-        terms = dim("term", [term.name for term in design.terms[: node.n_random_terms]])
+        terms = dim("term", [term.name for term in node.hierarchy.terms])
         scales = positive("group_sd", terms)[design.term_of[:n]]
         dims = ("group", *contrast, dim("random_column", column_names[:n]))
         z = pm.Normal(f"{prefix}.group_z", dims=dims).reshape((node.n_groups, node.n_predictors, n))
-        if node.correlated:
-            shapes = node.partial_shapes
+        if node.hierarchy.correlated:
+            shapes = node.hierarchy.shapes
             share = pm.Beta(f"{prefix}.partial_correlation", shapes, shapes)
-            factor = CorrelationFactors()(2 * share - 1, node.term_starts, np.zeros(n * n))
+            factor = CorrelationFactors()(2 * share - 1, node.hierarchy.first, np.zeros(n * n))
             z = z @ factor.reshape((n, n)).T
         coefficients = coefficients + (z * scales) @ np.eye(n, design.width)
     shape = (node.n_units, node.n_strata, node.n_aux)
@@ -120,7 +120,7 @@ def _add_priors(node: Regression) -> _Node:
     if node.n_aux:
         count = node.n_strata * node.n_aux
         own = [dim("index", range(count))] if count > 1 else []
-        aux = positive(node.family.aux_prior, *unit, *own).reshape(shape)
+        aux = positive(node.response.aux_names[0], *unit, *own).reshape(shape)
     return _Node(node, coefficients, aux)
 
 
@@ -133,7 +133,11 @@ def _observe(built: _Node, cases: Cases, observed: Array) -> None:
         observed = observed.astype(int)
     else:
         eta, aux = variable.centre + variable.scale * eta, variable.scale * aux
-    node.family.observe(pm, _variable_name(node), eta, aux, PYTENSOR, observed=observed, dims="row")
+    name, settings = _variable_name(node), {"observed": observed, "dims": "row"}
+    if variable.discrete:
+        pm.Categorical(name, logit_p=node.response.log_prob(eta, aux, None, PYTENSOR).T, **settings)
+    else:
+        pm.Normal(name, eta[0], aux[0], **settings)
 
 
 def _incomplete_rows(built: dict[int, _Node], cases: Cases) -> Tensor:
@@ -158,6 +162,6 @@ def _cells(built: _Node, points: Points, missing: Tensor) -> Tensor:
     if (points.slots >= 0).any():
         values = pt.where(points.slots >= 0, missing[points.slots], values)
     eta, aux = built.local(points.group[points.config], points.codes[points.config], values)
-    family = built.regression.family
+    family = built.regression.response
     own = None if family.discrete else values[:, -1]
     return family.log_prob(eta, aux, own, PYTENSOR).ravel()

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bayesbn.data.source import Data
-from bayesbn.engine.preparation import prepare
+from bayesbn.model.program import Program
+from bayesbn.model.soundness import check_soundness
 from bayesbn.spec.network import Network
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def to_pymc(network: Network, data: Data, *, by_node: bool = False) -> "pm.Model
     pymc.Model
         Ready for `pymc.sample`.
     """
-    nodes, table = prepare(network, data, for_fit=False)
+    check_soundness(program := Program.read(network, data))
     _give_pytensor_a_folder()
     import pymc as pm
 
@@ -45,7 +46,7 @@ def to_pymc(network: Network, data: Data, *, by_node: bool = False) -> "pm.Model
     from bayesbn.pymc.packed import add_packed
 
     with pm.Model(model=None) as model:
-        (add_nodes if by_node else add_packed)(nodes, table)
+        (add_nodes if by_node else add_packed)(program)
     return model
 
 

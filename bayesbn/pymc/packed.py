@@ -1,7 +1,6 @@
 """The PyMC model with all nodes packed into a few vectors."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Table
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.model.parameters import Layout
-from bayesbn.model.regression import Regression
+from bayesbn.model.prior import positives
+from bayesbn.model.program import Program
+from bayesbn.priors import Prior
 from bayesbn.pymc.ops import CorrelationFactors, LogLikelihood
-from bayesbn.spec.priors import Prior
 
 
 def _shared(values: Any, dtype: type = np.int64) -> Any:
@@ -24,21 +23,21 @@ def _shared(values: Any, dtype: type = np.int64) -> Any:
     return pytensor.shared(np.concatenate(parts).astype(dtype))
 
 
-def add_packed(nodes: Sequence[Regression], table: Table) -> None:
+def add_packed(program: Program) -> None:
     """Add the parameters and the likelihood to the current model."""
-    likelihood = Likelihood(nodes, table)
+    likelihood, nodes, table = Likelihood(program), program.nodes, program.table
     layout = likelihood.layout
     # The last entry is the constant 1, for whatever has no scale or no correlation.
     theta = pt.zeros(pytensor.shared(np.int64(layout.size + 1)))[-1].set(1.0)
     theta = _set_positives(theta, layout)
-    if any(node.correlated for node in nodes):
+    if any(node.hierarchy.correlated for node in nodes):
         theta = _set_correlations(theta, layout)
     theta = _set_coefficients(theta, layout)
     if layout.n_unknown:
         where = _shared(np.arange(layout.first_unknown, layout.size))
         theta = theta[where].set(pm.Flat("missing", shape=where.shape[0]))
     data = _shared(likelihood.ints, np.int32), _shared(likelihood.floats, float)
-    jacobian = pytensor.shared(-(~np.isnan(table.values) @ np.log(nodes[0].schema.scales)).sum())
+    jacobian = pytensor.shared(-(~np.isnan(table.values) @ nodes[0].schema.log_units).sum())
     pm.Potential("likelihood", LogLikelihood()(theta, *data)[0] + jacobian)
 
 
@@ -46,10 +45,8 @@ def _set_positives(theta: Any, layout: Layout) -> Any:
     """Add one vector for each kind of positive parameter and form of prior."""
     entries: dict[tuple[str, str], list[tuple[Array, Prior]]] = defaultdict(list)
     for node, at in zip(layout.nodes, layout.positions, strict=True):
-        slots = {node.family.aux_prior: at.aux, "group_sd": at.group_sd}
-        for slot, where in (slots | {"interaction_sd": at.interaction_sd}).items():
+        for slot, prior, where in positives(node, at):
             if where.size:
-                prior = getattr(node.priors, slot)
                 entries[slot, type(prior).__name__].append((where, prior))
     for (slot, form), members in sorted(entries.items()):
         arguments = {
@@ -63,11 +60,11 @@ def _set_positives(theta: Any, layout: Layout) -> Any:
 
 
 def _set_correlations(theta: Any, layout: Layout) -> Any:
-    nodes = [node for node in layout.nodes if node.correlated]
-    shapes = _shared([node.partial_shapes for node in nodes], float)
+    nodes = [node for node in layout.nodes if node.hierarchy.correlated]
+    shapes = _shared([node.hierarchy.shapes for node in nodes], float)
     partial = 2 * pm.Beta("partial_correlation", shapes, shapes) - 1
     where = _shared([layout.positions[node.node].factor for node in nodes])
-    first = _shared([node.term_starts for node in nodes])
+    first = _shared([node.hierarchy.first for node in nodes])
     return theta[where].set(CorrelationFactors()(partial, first, pt.zeros(where.shape[0])))
 
 
@@ -87,8 +84,8 @@ def _set_coefficients(theta: Any, layout: Layout) -> Any:
         if node.n_random:
             shape = (node.n_groups, node.n_predictors, node.n_random)
             z = n_z + np.arange(np.prod(shape)).reshape(shape)
-            i, j = np.nonzero((np.tri if node.correlated else np.eye)(node.n_random))
-            factor = at.factor[i, j] if node.correlated else one
+            i, j = np.nonzero((np.tri if node.hierarchy.correlated else np.eye)(node.n_random))
+            factor = at.factor[i, j] if node.hierarchy.correlated else one
             scale = at.group_sd[node.design.term_of[i]]
             random.append(np.broadcast_arrays(at.coefficients[..., i], z[..., j], scale, factor))
             n_z += z.size

@@ -57,11 +57,11 @@ def latent_columns(value: object) -> States:
     return columns
 
 
-def continuous_columns(value: object) -> Scales:
-    """Read the ``continuous`` setting."""
+def numeric_columns(setting: str, value: object) -> Scales:
+    """Read the ``continuous`` or ``count`` setting."""
     return {
         name: None if pair is None else _centre_and_scale(name, pair)
-        for name, pair in _by_name("continuous", value).items()
+        for name, pair in _by_name(setting, value).items()
     }
 
 
@@ -73,5 +73,5 @@ def _centre_and_scale(name: str, pair: object) -> tuple[float, float]:
         if scale > 0:
             return centre, scale
     raise ModelError(
-        f"Continuous node {name!r} takes (centre, scale) with a positive scale, not {pair!r}."
+        f"Numeric node {name!r} takes (centre, scale) with a positive scale, not {pair!r}."
     )

@@ -15,6 +15,7 @@ import tomli_w
 
 from bayesbn.display import html_table
 from bayesbn.errors import BayesBNError, FileError, ModelError, listing, require_choice, suggestion
+from bayesbn.families.family import BUILT_IN, Family, find_family
 from bayesbn.files import PathLike, decode, read_bytes, write_bytes
 from bayesbn.spec import columns
 from bayesbn.spec.graph import GraphLike, parse_graph, to_digraph, to_plain
@@ -25,7 +26,14 @@ from bayesbn.spec.priors import Priors, default_priors
 from bayesbn.spec.terms import Term, parse_term, terms_up_to
 
 MODEL_FORMAT = 1
-_KINDS = ("nominal", "ordinal", "continuous", "latent")
+# The kinds of column, each with the family that it has unless its node names another.
+KINDS = {
+    "nominal": "nominal",
+    "ordinal": "ordinal",
+    "continuous": "gaussian",
+    "count": "poisson",
+    "latent": "nominal",
+}
 
 
 class Network:
@@ -41,8 +49,10 @@ class Network:
         The levels of each ordinal node, low to high. A list of names is enough for columns
         that hold numbers or ordered Categoricals.
     continuous
-        The Gaussian nodes. A dictionary of ``(centre, scale)`` pairs puts those in place of
-        the columns' means and standard deviations as the units of the priors.
+        The measurements, Gaussian by default. A dictionary of ``(centre, scale)`` pairs puts those
+        in place of the columns' means and standard deviations as the units of the priors.
+    count
+        The counts, Poisson by default. It takes the same forms as ``continuous``.
     nominal
         Nominal nodes, or a dictionary of their states. Needed only for number codes and for
         states that the data lack.
@@ -80,6 +90,7 @@ class Network:
     parents: Mapping[str, tuple[str, ...]]
     ordinal: Mapping[str, tuple[Label, ...] | None]
     continuous: Mapping[str, tuple[float, float] | None]
+    count: Mapping[str, tuple[float, float] | None]
     nominal: Mapping[str, tuple[Label, ...] | None]
     latent: Mapping[str, tuple[Label, ...]]
     interactions: int | str
@@ -99,6 +110,7 @@ class Network:
         *,
         ordinal: Mapping[str, Any] | Iterable[str] | None = None,
         continuous: Mapping[str, Any] | Iterable[str] | None = None,
+        count: Mapping[str, Any] | Iterable[str] | None = None,
         nominal: Mapping[str, Any] | Iterable[str] | None = None,
         latent: Mapping[str, Any] | None = None,
         interactions: int | str = 1,
@@ -117,7 +129,8 @@ class Network:
         vars(self).update(
             parents=MappingProxyType(parse_graph(graph)),
             ordinal=MappingProxyType(columns.discrete_columns("ordinal", ordinal)),
-            continuous=MappingProxyType(columns.continuous_columns(continuous)),
+            continuous=MappingProxyType(columns.numeric_columns("continuous", continuous)),
+            count=MappingProxyType(columns.numeric_columns("count", count)),
             nominal=MappingProxyType(columns.discrete_columns("nominal", nominal)),
             latent=MappingProxyType(columns.latent_columns(latent)),
             interactions=check_interactions(interactions),
@@ -137,7 +150,7 @@ class Network:
             self._check_node(name)
 
     def _check_names(self) -> None:
-        for setting in (*_KINDS, "nodes"):
+        for setting in (*KINDS, "nodes"):
             for name in getattr(self, setting):
                 if name not in self.parents:
                     raise ModelError(
@@ -145,7 +158,7 @@ class Network:
                         f"{suggestion(name, self.parents)}"
                     )
         for name in self.parents:
-            kinds = [kind for kind in _KINDS if name in getattr(self, kind)]
+            kinds = [kind for kind in KINDS if name in getattr(self, kind)]
             if len(kinds) > 1:
                 raise ModelError(f"Node {name!r} is declared {' and '.join(kinds)}. Choose one.")
         for setting, column in (("group", self.group), ("frequency", self.frequency)):
@@ -168,11 +181,18 @@ class Network:
 
     def _check_node(self, name: str) -> None:
         node = self.nodes[name]
-        declared = next((kind for kind in _KINDS if name in getattr(self, kind)), None)
-        if node.family and declared and (declared == "continuous") != (node.family == "gaussian"):
-            raise ModelError(f"Node {name!r} is {declared}, so it cannot be {node.family!r}.")
-        if node.variance and self.family(name) not in (None, "gaussian"):
-            raise ModelError(f"variance applies to Gaussian nodes, and {name!r} is not one.")
+        family, kind = self.family_of(name), self.kind(name)
+        usual = BUILT_IN[KINDS[kind]] if kind else family
+        if family and usual and (family.finite, family.counts) != (usual.finite, usual.counts):
+            raise ModelError(f"Node {name!r} is {kind}, so it cannot be {family.name!r}.")
+        if node.variance and family and (family.finite or not family.auxiliaries):
+            raise ModelError(
+                f"variance applies to nodes with a residual scale, such as Gaussian ones, and "
+                f"{name!r} is {family.name}."
+            )
+        for slot in Priors.of(node.priors).parameters:
+            if family is None or slot not in family.auxiliaries:
+                raise ModelError(f"Node {name!r} has a prior for {slot!r}, but no such parameter.")
         for term in (*(node.terms or ()), *Priors.of(node.priors).terms):
             parse_term(term, name, self.parents[name])
 
@@ -191,15 +211,29 @@ class Network:
         """A copy of the graph."""
         return to_digraph(self.parents)
 
-    def family(self, name: str) -> str | None:
+    def kind(self, name: str) -> str | None:
+        """Give the setting that declares a node's column, such as ``"count"``, if any does."""
+        return next((kind for kind in KINDS if name in getattr(self, kind)), None)
+
+    def family_of(self, name: str) -> Family | None:
         """Give a node's family, or None where the data will decide it."""
-        if name in self.nodes and self.nodes[name].family:
-            return self.nodes[name].family
-        if name in self.continuous:
-            return "gaussian"
-        if name in self.ordinal:
-            return "ordinal"
-        return "nominal" if name in self.nominal or name in self.latent else None
+        family = self.nodes[name].family if name in self.nodes else None
+        family = family or KINDS.get(self.kind(name) or "")
+        return None if family is None else find_family(family)
+
+    def family(self, name: str) -> str | None:
+        """Give the name of a node's family, or None where the data will decide it."""
+        family = self.family_of(name)
+        return None if family is None else family.name
+
+    def is_numeric(self, name: str) -> bool:
+        """Tell whether a node is known to hold measurements or counts, and not states."""
+        family = self.family_of(name)
+        return family is not None and not family.finite
+
+    def centre_and_scale(self, name: str) -> tuple[float, float] | None:
+        """Give a numeric node's declared centre and scale, if it has them."""
+        return self.continuous.get(name) or self.count.get(name)
 
     def states(self, name: str) -> tuple[Label, ...] | None:
         """Give a node's declared states, if it has any."""
@@ -218,18 +252,18 @@ class Network:
     def _resolve(self, name: str) -> Node:
         if name not in self.parents:
             raise ModelError(f"There is no node {name!r}. {suggestion(name, self.parents)}")
-        node, family = self.nodes.get(name, Node()), self.family(name)
+        node, family = self.nodes.get(name, Node()), self.family_of(name)
         chosen = node.terms is not None or node.design is not None
         interactions = None if chosen else node.interactions or self.interactions
-        variance = "by_parents" if interactions == "saturated" else "shared"
-        defaults = default_priors(family == "gaussian", len(self.states(name) or ()))
+        variance = node.variance or ("by_parents" if interactions == "saturated" else "shared")
+        defaults = default_priors(family or BUILT_IN["nominal"], len(self.states(name) or ()))
         return replace(
             node,
             family=family,
             interactions=interactions,
             pooling="complete" if self.group is None else node.pooling or self.pooling,
             random=node.random or self.random,
-            variance=(node.variance or variance) if family == "gaussian" else None,
+            variance=variance if family and not family.finite and family.auxiliaries else None,
             priors=Priors.of(node.priors).over(self.priors.over(defaults)),
         )
 
@@ -239,7 +273,7 @@ class Network:
         A node with its own design matrix has terms only for its continuous parents.
         """
         node, parents = self.nodes.get(name, Node()), self.parents[name]
-        continuous = {parent for parent in parents if self.family(parent) == "gaussian"}
+        continuous = {parent for parent in parents if self.is_numeric(parent)}
         if node.design is not None:
             yield from ((parent,) for parent in parents if parent in continuous)
         elif node.terms is not None:
@@ -250,12 +284,15 @@ class Network:
 
     def replace(self, **changes: Any) -> "Network":
         """Return a copy with some of the constructor's arguments changed."""
-        plain = self.to_dict()
+        plain = self._arguments()
         if "graph" in changes and isinstance(self.missing, Mapping):
             # A node's codes leave the graph with it.
             changes["graph"] = to_plain(parents := parse_graph(changes["graph"]))
             plain["missing"] = {n: codes for n, codes in self.missing.items() if n in parents}
         return self.from_dict({**plain, **changes})
+
+    def _arguments(self) -> dict[str, Any]:
+        return self.to_dict() | {"nodes": {n: v for n, v in self.nodes.items() if v != Node()}}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the constructor's arguments as plain data, leaving out defaults."""
@@ -270,7 +307,7 @@ class Network:
             "priors": self.priors.to_dict(),
             "nodes": {name: node.to_dict() for name, node in self.nodes.items() if node != Node()},
         }
-        for kind in _KINDS:
+        for kind in KINDS:
             details = getattr(self, kind)
             named = {name: list(details[name] or ()) or True for name in sorted(details)}
             plain[kind] = named if any(details.values()) else list(named)
@@ -320,24 +357,26 @@ class Network:
     def priors_used(self, name: str) -> dict[str, Any]:
         """Give those of a node's priors that apply to one of its parameters."""
         node, terms = self.settings(name), list(islice(self.terms(name), 1000))
-        single = [self.family(term[0]) == "gaussian" for term in terms if len(term) == 1]
+        single = [self.is_numeric(term[0]) for term in terms if len(term) == 1]
         interacts, partial = any(len(term) > 1 for term in terms), node.pooling == "partial"
+        family = self.family_of(name)
         used = {
             "intercept": True,
             "effects": node.design is not None or not all(single),
             "slopes": any(single),
             "interactions": interacts and node.interactions != "auto",
             "interaction_sd": interacts and node.interactions == "auto",
-            "gaps": node.family == "ordinal" and len(self.states(name) or "...") > 2,
-            "sigma": node.family == "gaussian",
+            **dict.fromkeys(
+                family.auxiliaries if family else (), len(self.states(name) or ()) != 2
+            ),
             "group_sd": partial,
             "correlation": partial and node.random == "correlated" and bool(self.parents[name]),
         }
-        return {slot: getattr(node.priors, slot) for slot, applies in used.items() if applies}
+        return {slot: node.priors.given()[slot] for slot, applies in used.items() if applies}
 
     def _describe(self, name: str) -> dict[str, str]:
         node = self.settings(name)
-        family = node.family or "to be read from the data (shown here as if nominal)"
+        family = self.family(name) or "to be read from the data (shown here as if nominal)"
         family += " (latent)" * (name in self.latent)
         family += " (one sd for each combination)" * (node.variance == "by_parents")
         terms = ["1", *(node.design.columns if node.design else ())]
@@ -376,7 +415,7 @@ class Network:
         return html_table(self._heading(), self.describe())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Network) and self.to_dict() == other.to_dict()
+        return isinstance(other, Network) and self._arguments() == other._arguments()
 
     def __hash__(self) -> int:
         return hash(self.arcs)
@@ -385,4 +424,4 @@ class Network:
         raise FrozenInstanceError(f"A Network is immutable. Use .replace({name}=...).")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_dict, (self.to_dict(),)
+        return self.from_dict, (self._arguments(),)

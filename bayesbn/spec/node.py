@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.errors import ModelError, require_choice, suggestion
+from bayesbn.families.family import BUILT_IN, Family, find_family
 from bayesbn.spec.labels import Label, to_label
 from bayesbn.spec.priors import Priors
 
-FAMILIES = ("nominal", "ordinal", "gaussian")
 POOLINGS = ("partial", "complete", "none")
 RANDOM = ("intercept", "slopes", "correlated")
 VARIANCES = ("shared", "by_parents")
@@ -97,8 +97,8 @@ class Node:
     Parameters
     ----------
     family
-        ``"nominal"``, ``"ordinal"`` or ``"gaussian"``. Use ``"nominal"`` to free an ordinal
-        column from proportional odds.
+        ``"nominal"``, ``"ordinal"``, ``"gaussian"``, ``"student_t"``, ``"poisson"`` or a `Family`
+        of your own. Use ``"nominal"`` to free an ordinal column from proportional odds.
     interactions
         The highest order of interaction, ``"saturated"`` or ``"auto"``.
     terms
@@ -114,13 +114,13 @@ class Node:
         What varies by group under partial pooling: ``"intercept"``, ``"slopes"`` or
         ``"correlated"``.
     variance
-        For a Gaussian node, ``"shared"`` for one residual standard deviation, or
-        ``"by_parents"`` for one in each combination of the discrete parents' states.
+        For a numeric node, ``"shared"`` for one residual scale and one of each other auxiliary
+        parameter, or ``"by_parents"`` for one in each combination of the discrete parents.
     priors
         A `Priors`, or a dictionary with its keys.
     """
 
-    family: str | None = None
+    family: str | Family | None = None
     interactions: int | str | None = None
     terms: Any = None
     design: Any = None
@@ -130,7 +130,10 @@ class Node:
     priors: Any = None
 
     def __post_init__(self) -> None:
-        require_choice("family", self.family, (None, *FAMILIES))
+        if self.family is not None:
+            # A user's family is held itself, since its name may later be given to another.
+            family = find_family(self.family)
+            object.__setattr__(self, "family", family.name if family.name in BUILT_IN else family)
         require_choice("pooling", self.pooling, (None, *POOLINGS))
         require_choice("random", self.random, (None, *RANDOM))
         require_choice("variance", self.variance, (None, *VARIANCES))
@@ -161,11 +164,12 @@ class Node:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the form that a model file holds."""
-        return {
+        plain = {
             name: value.to_dict() if name in ("design", "priors") else value
             for name, value in vars(self).items()
             if value is not None
         }
+        return plain | ({"family": self.family.name} if isinstance(self.family, Family) else {})
 
     def __repr__(self) -> str:
         return f"Node({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"

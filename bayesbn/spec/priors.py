@@ -1,114 +1,50 @@
-"""Priors as plain data. All are stated for standardised continuous columns."""
+"""The priors that a user chooses. All are stated for standardised numeric columns."""
 
-import math
 import re
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field, fields, replace
+from dataclasses import dataclass, fields
 from functools import cache
-from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from bayesbn.errors import ModelError, suggestion
+from bayesbn.families.family import DEFINED, Family
+from bayesbn.priors import (
+    LKJ,
+    Exponential,
+    Gamma,
+    HalfNormal,
+    HalfStudentT,
+    LogNormal,
+    Normal,
+    Prior,
+    StudentT,
+)
 
-
-@dataclass(frozen=True, repr=False)
-class Prior:
-    """Base of the prior distributions. Names and arguments are PyMC's."""
-
-    def __post_init__(self) -> None:
-        for name, value in list(vars(self).items()):
-            number = isinstance(value, Real) and math.isfinite(value)
-            if not number or (name != "mu" and float(value) <= 0):
-                need = "finite" if name == "mu" else "positive"
-                raise ModelError(
-                    f"{type(self).__name__}'s {name} must be a {need} number, not {value!r}."
-                )
-            object.__setattr__(self, name, float(value))
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Draw a positive parameter."""
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        numbers = (repr(value).removesuffix(".0") for value in astuple(self))
-        return f"{type(self).__name__}({', '.join(numbers)})"
-
-
-@dataclass(frozen=True, repr=False)
-class Normal(Prior):
-    """Normal prior for a coefficient, with mean ``mu`` and standard deviation ``sigma``."""
-
-    mu: float = 0.0
-    sigma: float = 1.0
-
-
-@dataclass(frozen=True, repr=False)
-class HalfNormal(Prior):
-    """Half-normal prior for a positive parameter, with scale ``sigma``."""
-
-    sigma: float = 1.0
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Draw values."""
-        return np.abs(rng.normal(0, self.sigma, shape))
-
-
-@dataclass(frozen=True, repr=False)
-class LogNormal(Prior):
-    """Prior for a positive parameter whose logarithm is ``Normal(mu, sigma)``."""
-
-    mu: float = 0.0
-    sigma: float = 1.0
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Draw values."""
-        return rng.lognormal(self.mu, self.sigma, shape)
-
-
-@dataclass(frozen=True, repr=False)
-class Exponential(Prior):
-    """Exponential prior for a positive parameter, with rate ``lam``."""
-
-    lam: float = 1.0
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Draw values."""
-        return rng.exponential(1 / self.lam, shape)
-
-
-@dataclass(frozen=True, repr=False)
-class Gamma(Prior):
-    """Gamma prior for a positive parameter, with shape ``alpha`` and rate ``beta``."""
-
-    alpha: float
-    beta: float
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Draw values."""
-        return rng.gamma(self.alpha, 1 / self.beta, shape)
-
-
-@dataclass(frozen=True, repr=False)
-class LKJ(Prior):
-    """Prior for correlations, with density proportional to ``det(R) ** (eta - 1)``."""
-
-    eta: float = 2.0
-
-
-_POSITIVE = (HalfNormal, LogNormal, Exponential, Gamma)
+_REAL, _POSITIVE = (Normal, StudentT), (HalfNormal, LogNormal, Exponential, Gamma, HalfStudentT)
 _ALLOWED: dict[str, tuple[type[Prior], ...]] = {
-    "intercept": (Normal,),
-    "effects": (Normal,),
-    "slopes": (Normal,),
-    "interactions": (Normal,),
+    "intercept": _REAL,
+    "effects": _REAL,
+    "slopes": _REAL,
+    "interactions": _REAL,
     "gaps": _POSITIVE,
     "sigma": _POSITIVE,
     "group_sd": _POSITIVE,
     "interaction_sd": _POSITIVE,
     "correlation": (LKJ,),
 }
+
+
+def _allowed(slot: str) -> tuple[type[Prior], ...]:
+    """Give the kinds of prior that a slot, or some family's parameter of that name, can take."""
+    allowed = dict(_ALLOWED)
+    for family in () if slot in allowed else DEFINED.values():
+        for name in family.auxiliaries:
+            own = _POSITIVE if family.parameters[name].link == "log" else (Normal,)
+            allowed[name] = tuple(dict.fromkeys([*allowed.get(name, ()), *own]))
+    if slot not in allowed:
+        choices = [*allowed, "terms"]
+        raise ModelError(f"There is no prior called {slot!r}. {suggestion(slot, choices)}")
+    return allowed[slot]
 
 
 def _parse(slot: str, value: object, allowed: tuple[type[Prior], ...]) -> Prior:
@@ -131,7 +67,7 @@ def _parse(slot: str, value: object, allowed: tuple[type[Prior], ...]) -> Prior:
     raise ModelError(f"The prior for {slot} cannot be {value!r}. Use {' or '.join(forms)}.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Priors:
     """Priors to use in place of the defaults.
 
@@ -145,13 +81,13 @@ class Priors:
     effects
         The difference between any two states of a discrete parent.
     slopes
-        The effect of one standard deviation of a continuous parent.
+        The effect of one standard deviation of a numeric parent.
     interactions
         Each coefficient of a term with several parents.
     gaps
         The distance between neighbouring cutpoints of an ordinal node.
     sigma
-        A Gaussian node's residual standard deviation.
+        The scale of a Gaussian or Student-t node's residuals.
     group_sd
         The standard deviation of a term across partially pooled groups.
     interaction_sd
@@ -159,50 +95,65 @@ class Priors:
     correlation
         The correlations between group effects under ``random="correlated"``.
     terms
-        Normal priors for single terms, such as ``{"age": Normal(1, 0.5)}``.
+        Priors for single terms, such as ``{"age": Normal(1, 0.5)}``.
+    **parameters
+        Any other parameter of a family, by its name, such as the Student-t's ``nu``.
     """
 
-    intercept: Any = None
-    effects: Any = None
-    slopes: Any = None
-    interactions: Any = None
-    gaps: Any = None
-    sigma: Any = None
-    group_sd: Any = None
-    interaction_sd: Any = None
-    correlation: Any = None
-    terms: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    intercept: Any
+    effects: Any
+    slopes: Any
+    interactions: Any
+    gaps: Any
+    sigma: Any
+    group_sd: Any
+    interaction_sd: Any
+    correlation: Any
+    terms: Mapping[str, Any]
+    parameters: Mapping[str, Any]
 
-    def __post_init__(self) -> None:
-        for slot, value in self.given().items():
-            object.__setattr__(self, slot, _parse(slot, value, _ALLOWED[slot]))
-        if not isinstance(self.terms, Mapping):
-            raise ModelError(f"A prior's terms must map terms to priors, not {self.terms!r}.")
-        terms = {term: _parse(repr(term), prior, (Normal,)) for term, prior in self.terms.items()}
-        object.__setattr__(self, "terms", terms)
+    def __init__(
+        self,
+        intercept: Any = None,
+        effects: Any = None,
+        slopes: Any = None,
+        interactions: Any = None,
+        gaps: Any = None,
+        sigma: Any = None,
+        group_sd: Any = None,
+        interaction_sd: Any = None,
+        correlation: Any = None,
+        terms: Mapping[str, Any] | None = None,
+        **parameters: Any,
+    ) -> None:
+        if not isinstance(terms, Mapping | None):
+            raise ModelError(f"A prior's terms must map terms to priors, not {terms!r}.")
+        usual = intercept, effects, slopes, interactions, gaps, sigma, group_sd, interaction_sd
+        given = dict(zip(_ALLOWED, (*usual, correlation), strict=True)) | parameters
+        given = {k: _parse(k, v, _allowed(k)) for k, v in given.items() if v is not None}
+        vars(self).update(
+            {slot: given.pop(slot, None) for slot in _ALLOWED},
+            parameters=given,
+            terms={term: _parse(repr(term), prior, _REAL) for term, prior in (terms or {}).items()},
+        )
 
     @classmethod
     def of(cls, value: object) -> "Priors":
         """Accept a ``Priors``, a mapping with its keys, or None."""
         if isinstance(value, Priors):
             return value
-        if value is None:
-            return cls()
-        if not isinstance(value, Mapping):
+        if not isinstance(value, Mapping | None):
             raise ModelError(f"priors must be like {{'slopes': 'Normal(0, 1)'}}, not {value!r}.")
-        slots = [*_ALLOWED, "terms"]
-        for key in value:
-            if key not in slots:
-                raise ModelError(f"There is no prior called {key!r}. {suggestion(key, slots)}")
-        return cls(**value)
+        return cls(**{str(key): prior for key, prior in (value or {}).items()})
 
     def given(self) -> dict[str, Any]:
         """Return the priors that are set, apart from those for single terms."""
-        return {slot: getattr(self, slot) for slot in _ALLOWED if getattr(self, slot) is not None}
+        usual = {slot: getattr(self, slot) for slot in _ALLOWED if getattr(self, slot) is not None}
+        return usual | dict(self.parameters)
 
     def over(self, base: "Priors") -> "Priors":
         """Fill what is not set here from ``base``."""
-        return replace(base, **self.given(), terms={**base.terms, **self.terms})
+        return Priors(**base.given() | self.given(), terms={**base.terms, **self.terms})
 
     def to_dict(self) -> dict[str, Any]:
         """Return the form that a model file holds."""
@@ -211,27 +162,24 @@ class Priors:
             plain["terms"] = {term: repr(prior) for term, prior in self.terms.items()}
         return plain
 
+    def __hash__(self) -> int:
+        return hash(frozenset(self.given().items()))
+
 
 @cache
-def default_priors(continuous: bool, n_states: int) -> Priors:
+def default_priors(family: Family, n_states: int) -> Priors:
     """Give the default priors of a node, on the scale of its linear predictor."""
-    shared = Priors(slopes=Normal(0, 2.5), group_sd=HalfNormal(1), correlation=LKJ(2))
-    if continuous:
-        return replace(
-            shared,
-            intercept=Normal(0, 2.5),
-            effects=Normal(0, 2.5),
-            interactions=Normal(0, 2.5),
-            interaction_sd=HalfNormal(1),
-            sigma=LogNormal(-0.5, 1),
-        )
     # A table that switches between 1% and 99% needs a difference of 9 in log-odds.
-    return replace(
-        shared,
-        intercept=Normal(0, 3),
-        effects=Normal(0, 4),
-        interactions=Normal(0, 6),
-        interaction_sd=HalfNormal(3),
-        # The cutpoints span about 6 in all, however many levels there are.
-        gaps=Gamma(2, round(max(n_states - 1, 1) / 3, 2)),
+    intercept, effects, interactions, learned = (
+        (3, 4, 6, 3) if family.finite else (2.5, 2.5, 2.5, 1)
+    )
+    return Priors(
+        intercept=Normal(0, intercept),
+        effects=Normal(0, effects),
+        slopes=Normal(0, 2.5),
+        interactions=Normal(0, interactions),
+        interaction_sd=HalfNormal(learned),
+        group_sd=HalfNormal(1),
+        correlation=LKJ(2),
+        **family.default_priors(n_states),
     )

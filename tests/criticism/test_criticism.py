@@ -18,7 +18,7 @@ from bayesbn.criticism import shape as criticism_shape
 from bayesbn.criticism.checks import check_nodes
 from bayesbn.criticism.scores import Scores
 from bayesbn.criticism.sensitivity import prior_sensitivity
-from bayesbn.families import FAMILIES
+from bayesbn.families.builtin.nominal import NOMINAL, Nominal
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
 
@@ -161,7 +161,7 @@ def test_score_test_equals_raos_for_a_logistic_regression():
     rest = aux - design @ explained
     # The 1 is the damping that guards against rare events.
     expected = stats.chi2.sf((rest @ (y - p)) ** 2 / (weights @ rest**2 + 1), 1)
-    scores = Scores(FAMILIES["nominal"], x[None], np.zeros((0, 4000)), y.astype(float), design)
+    scores = Scores(Nominal(NOMINAL, 2), x[None], np.zeros((0, 4000)), y.astype(float), design)
     assert scores.test(aux[:, None], False) == pytest.approx(expected, rel=1e-3)
 
 

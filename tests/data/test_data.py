@@ -84,7 +84,7 @@ def frame():
 )
 def test_kind_states_and_codes_of_a_column(values, settings, family, states, codes):
     variable, table = column(values, **settings)
-    assert (variable.family, variable.states) == (family, states)
+    assert (variable.family.name, variable.states) == (family, states)
     np.testing.assert_array_equal(table.values[:, 0], np.array(codes, float))
 
 
@@ -270,7 +270,10 @@ def test_joining_data_sets_keeps_each_columns_kind(tmp_path):
     second = pd.DataFrame({"o": ordered("lo", "mid", "hi"), "flag": ["0", "1"]})
     schema, table = learn(network, {"NA": first, "EU": second})
     assert [v.states for v in schema.variables] == [("lo", "mid", "hi"), (False, True)]
-    assert (schema.variables[0].family, table.values[:, 1].tolist()) == ("ordinal", [1, 0, 0, 1])
+    assert (schema.variables[0].family.name, table.values[:, 1].tolist()) == (
+        "ordinal",
+        [1, 0, 0, 1],
+    )
     refusals = {
         "disagree on the levels": second.assign(o=ordered("mid", "lo")),
         "several groups": second.assign(s=["p", "q"]),
@@ -284,7 +287,7 @@ def test_joining_data_sets_keeps_each_columns_kind(tmp_path):
 def test_label_for_a_refusal_does_not_make_a_measurement_nominal(tmp_path):
     labels = {"variable_value_labels": {"x": {-9: "refused"}}}
     pyreadstat.write_dta(pd.DataFrame({"x": [21.5, 30.1, 25.0]}), tmp_path / "d.dta", **labels)
-    assert learn(bbn.Network("[x]"), tmp_path / "d.dta")[0].variables[0].family == "gaussian"
+    assert learn(bbn.Network("[x]"), tmp_path / "d.dta")[0].variables[0].family.name == "gaussian"
     pyreadstat.write_dta(pd.DataFrame({"x": [21.5, 30.1, 25, -9]}), tmp_path / "d.dta", **labels)
     with pytest.raises(bbn.DataError, match="'refused' in row 4"):
         learn(bbn.Network("[x]"), tmp_path / "d.dta")
@@ -298,8 +301,8 @@ def test_rows_that_resemble_the_header_or_are_empty_stay(tmp_path):
 
 
 def test_text_that_spells_numbers():
-    assert column(["250.1", "401.9", "272.4"])[0].family == "nominal"
-    assert column(["250.1", "401.9", "272.4", "?"])[0].family == "gaussian"
+    assert column(["250.1", "401.9", "272.4"])[0].family.name == "nominal"
+    assert column(["250.1", "401.9", "272.4", "?"])[0].family.name == "gaussian"
     with pytest.raises(bbn.DataError, match="differ only in spelling"):
         column(["1.1", "1.10", "1.2"])
 

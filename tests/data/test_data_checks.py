@@ -542,7 +542,10 @@ def test_an_ordered_arrow_dictionary_is_an_ordered_categorical(tmp_path):
         for ordinal in ([], ["x"]):
             group = "g" if isinstance(source, dict) else None
             schema, table = learn(bbn.Network("[x]", ordinal=ordinal, group=group), source)
-            assert (schema.variables[0].family, schema.variables[0].states) == ("ordinal", LEVELS)
+            assert (schema.variables[0].family.name, schema.variables[0].states) == (
+                "ordinal",
+                LEVELS,
+            )
             np.testing.assert_array_equal(table.values[:, 0], [2, np.nan, 0])
 
 

@@ -41,7 +41,7 @@ def found(columns, gaps=0.0, n=N, **settings):
     data = data.mask(own.random(data.shape) < gaps)
     nodes = [name for name in data if name != settings.get("group")]
     numbers = [name for name in nodes if data[name].dtype.kind in "fi"]
-    schema = prepare(bbn.Network(nodes, continuous=numbers, **settings), data)[0][0].schema
+    schema = prepare(bbn.Network(nodes, continuous=numbers, **settings), data).schema
     return {frozenset(derivation.members) for derivation in schema.derivations}
 
 
@@ -136,7 +136,9 @@ DATA = pd.DataFrame(
 
 def model(graph, **settings):
     """The refusals do not depend on the parameters, so the prior's will do."""
-    return draw_prior(prepare(bbn.Network(graph, **settings), DATA)[0], 5, np.random.default_rng(0))
+    return draw_prior(
+        prepare(bbn.Network(graph, **settings), DATA).nodes, 5, np.random.default_rng(0)
+    )
 
 
 @pytest.mark.parametrize(

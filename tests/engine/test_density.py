@@ -7,6 +7,7 @@ from examples import random_problem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import finite_differences
+from own_families import EVERY_NUMERIC
 from scipy import stats
 
 import bayesbn as bbn
@@ -16,10 +17,12 @@ from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import plain_density
 from bayesbn.engine.preparation import prepare
 from bayesbn.engine.warmup import refit, warm_up
+from bayesbn.model.program import Program
 
 SCIPY = {
     "HalfNormal": lambda p: stats.halfnorm(scale=p.sigma),
     "LogNormal": lambda p: stats.lognorm(p.sigma, scale=np.exp(p.mu)),
+    "HalfStudentT": lambda p: stats.t(p.nu, scale=p.sigma),
     "Exponential": lambda p: stats.expon(scale=1 / p.lam),
     "Gamma": lambda p: stats.gamma(p.alpha, scale=1 / p.beta),
 }
@@ -27,41 +30,59 @@ SCIPY = {
 
 def curved_density(seed):
     """Give a density whose coordinates lean on the data, and a random generator."""
-    model, data = random_problem(seed, n_rows=20)
+    model, data = random_problem(
+        seed, 2, 3 - seed % 2, n_rows=20, families=EVERY_NUMERIC * (seed % 2)
+    )
     rng = np.random.default_rng(seed)
     for name in list(model.network.continuous)[:1]:
         data.loc[4:, name] = np.nan
     table = encode(model.schema, data, bool(model.groups))
-    density = plain_density(Likelihood(model.regressions, table))
+    density = plain_density(Likelihood(Program(model.regressions, table)))
     return refit(density, density.start + rng.normal(0, 0.3, (3, density.size)), 2, rng), rng
 
 
+def correlations(node, p):
+    """Give the correlations of a node's group effects, and each column's term."""
+    term = node.design.term_of[: node.n_random]
+    matrix = p.factor @ p.factor.T if node.hierarchy.correlated else np.eye(len(term))
+    return matrix, term
+
+
 def natural(density, x):
-    """Give the free parameters as the manual states their priors, and their log-posterior."""
-    theta, free, total = density.parameters(x), [], 0.0
-    density.likelihood_gradient(theta, in_place=True)
+    """Give the free parameters as the manual states their priors."""
+    theta, free = density.values(x), []
     for node, p in zip(density.layout.nodes, density.layout.unpack(theta), strict=True):
-        slots = {"group_sd": p.group_sd, "interaction_sd": p.interaction_sd}
-        for slot, values in (slots | {node.family.aux_prior: p.aux}).items():
-            if values.size:
-                prior = getattr(node.priors, slot)
-                total += SCIPY[type(prior).__name__](prior).logpdf(values).sum()
-                free.append(values)
+        correlation, term = correlations(node, p)
+        free += [p.group_sd, p.interaction_sd, p.aux, p.top, p.effects(node)]
+        free.append(correlation[(term[:, None] > term) & node.hierarchy.correlated])
+    return np.concatenate([*map(np.ravel, free), theta[density.layout.first_unknown :]])
+
+
+def log_posterior(density, x):
+    theta, total = density.values(x), 0.0
+    for node, p in zip(density.layout.nodes, density.layout.unpack(theta), strict=True):
+        positive = [
+            (node.priors.group_sd, p.group_sd),
+            (node.priors.interaction_sd, p.interaction_sd),
+        ]
+        for prior, values in [*positive, *zip(node.aux_priors, p.aux.T, strict=True)]:
+            total += SCIPY[type(prior).__name__](prior).logpdf(values).sum()
         fixed, (mean, sd) = p.shared if node.n_random else p.coefficients, node.coefficient_prior
         learned = np.column_stack([p.interaction_sd, np.ones(node.n_units)])[:, node.order_of]
-        total += stats.norm.logpdf(fixed, mean, (sd * learned)[:, None]).sum()
-        free.append(fixed)
+        scores = (fixed - mean) / (sd * learned)[:, None]
+        total -= len(mean) * np.log(learned).sum()
+        for index, prior in enumerate(node.term_priors if node.n_predictors else ()):
+            z = scores[:, :, node.design.columns(index)].reshape(node.n_units, -1)
+            nu = getattr(prior, "nu", np.inf)
+            total += stats.multivariate_t(shape=np.eye(z.shape[1]), df=nu).logpdf(z).sum()
         if n := node.n_random:
-            correlation = p.factor @ p.factor.T if node.correlated else np.eye(n)
-            term = node.design.term_of[:n]
+            correlation, term = correlations(node, p)
             np.testing.assert_allclose(correlation * (term == term[:, None]), np.eye(n), atol=1e-12)
             effects = (p.coefficients - p.shared)[..., :n]
             covariance = correlation * np.outer(p.group_sd[term], p.group_sd[term])
             total += stats.multivariate_normal.logpdf(effects.reshape(-1, n), cov=covariance).sum()
             total += (node.priors.correlation.eta - 1) * np.linalg.slogdet(correlation)[1]
-            free += [effects, correlation[(term[:, None] > term) & node.correlated]]
-    free.append(theta[density.layout.first_unknown :])
-    return np.concatenate([np.ravel(part) for part in free]), total + density.likelihood(theta)[0]
+    return total + density.likelihood(theta)[0]
 
 
 def assert_gradient(density, rng):
@@ -73,8 +94,8 @@ def assert_gradient(density, rng):
 def assert_density(density, rng):
     constants = []
     for x in density.start + rng.normal(0, 0.4, (2, density.size)):
-        jacobian = finite_differences(lambda x: natural(density, x)[0], x)
-        expected = natural(density, x)[1] + np.linalg.slogdet(jacobian)[1]
+        jacobian = finite_differences(lambda x: natural(density, x), x)
+        expected = log_posterior(density, x) + np.linalg.slogdet(jacobian)[1]
         constants.append(density.function()(x)[0] - expected)
     assert constants[0] == pytest.approx(constants[1], abs=1e-6)
 
@@ -85,7 +106,7 @@ def test_gradient_equals_finite_differences(seed):
     assert_gradient(*curved_density(seed))
 
 
-@settings(max_examples=20)
+@settings(max_examples=40)
 @given(st.integers(0, 2**32))
 def test_density_is_prior_times_likelihood_times_jacobian(seed):
     density, rng = curved_density(seed)
@@ -103,7 +124,7 @@ def test_sparse_tables_are_warped_exactly_and_towards_normal(pooling):
     network = bbn.Network(
         "[a][b][c|a:b][d|a]", nominal=["a", "b", "c"], ordinal={"d": [False, True]}, group="g"
     ).replace(interactions="saturated", pooling=pooling)
-    warped = warm_up(Likelihood(*prepare(network, data)), rng, 1)[0]
+    warped = warm_up(Likelihood(prepare(network, data)), rng, 1)[0]
     assert_gradient(warped, rng)
     assert_density(warped, rng)
 
@@ -119,4 +140,4 @@ def test_sparse_tables_are_warped_exactly_and_towards_normal(pooling):
 def test_table_without_a_measured_curvature_keeps_its_linear_map(monkeypatch):
     monkeypatch.setattr(curvature, "_MOST_ENTRIES", 0)
     data, rng = pd.DataFrame({"a": list("pqr" * 9), "b": list("stt" * 9)}), np.random.default_rng(0)
-    assert_density(warm_up(Likelihood(*prepare(bbn.Network("[a][b|a]"), data)), rng, 1)[0], rng)
+    assert_density(warm_up(Likelihood(prepare(bbn.Network("[a][b|a]"), data)), rng, 1)[0], rng)

@@ -69,7 +69,7 @@ def test_observed_rows_that_point_the_wrong_way_at_first():
 def test_a_run_under_the_wrong_names_is_caught_and_run_again(network, monkeypatch):
     whole, data = screened(STATES, sites=2 if network.group else 1)
     misnamed = whole.assign(z=whole.z.astype(str).replace({"b": "c", "c": "b"}))
-    misleading, warm_up = Likelihood(*fitting.prepare(network, misnamed)), fitting.warm_up
+    misleading, warm_up = Likelihood(fitting.prepare(network, misnamed)), fitting.warm_up
 
     def misled_at_first(likelihood, rng, cores, guides):
         return warm_up(likelihood, rng, cores, [misleading] if None in guides else guides)

@@ -14,6 +14,7 @@ from bayesbn.data.encode import encode
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import plain_density
 from bayesbn.fitting import sampling as fitting
+from bayesbn.model.program import Program
 
 ORDINAL = {"z": bbn.Node(family="ordinal")}
 
@@ -171,7 +172,7 @@ def test_plain_coordinates_invert_the_parameters():
     for seed in range(25):
         model, data = random_problem(seed)
         table = encode(model.schema, data, bool(model.groups))
-        density = plain_density(Likelihood(model.regressions, table))
+        density = plain_density(Likelihood(Program(model.regressions, table)))
         x = np.random.default_rng(seed).normal(size=density.size) * ~density.is_correlation
         np.testing.assert_allclose(density.plain_coordinates(density.values(x)), x, atol=1e-8)
 

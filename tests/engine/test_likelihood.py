@@ -9,7 +9,8 @@ import pytest
 from examples import random_problem
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import Oracle, finite_differences
+from oracle import MOST_COUNTS, Oracle, finite_differences
+from own_families import EVERY_NUMERIC
 from scipy.special import log_expit, logsumexp
 from scipy.stats import multivariate_normal, norm
 
@@ -17,30 +18,41 @@ import bayesbn as bbn
 from bayesbn import vector_math
 from bayesbn.data.encode import encode, learn
 from bayesbn.engine.likelihood import Likelihood
+from bayesbn.model.program import Program
 from bayesbn.model.regression import regressions
 
-seeds = st.integers(0, 2**32)
+seeds, families = st.integers(0, 2**32), st.sampled_from([(), EVERY_NUMERIC])
 
 
 def packed(model, data, rng):
     """Give the kernel for some rows, and the first draw with random unknown values."""
-    likelihood = Likelihood(model.regressions, encode(model.schema, data, bool(model.groups)))
+    table, cuts = (
+        encode(model.schema, data, bool(model.groups)),
+        dict.fromkeys(range(9), MOST_COUNTS),
+    )
+    likelihood = Likelihood(Program(model.regressions, table, cuts))
     theta = rng.normal(size=likelihood.layout.size)
+    columns = np.nonzero(likelihood.cases.unknown)[1]
+    bounded = np.array([v.family.support != "real" for v in model.schema.variables])[columns]
+    theta[likelihood.layout.first_unknown :][bounded] = rng.uniform(-1, 1, bounded.sum())
     for at, draws in zip(likelihood.layout.positions, model.parameters, strict=True):
         theta[at.coefficients], theta[at.aux] = draws.coefficients[..., 0], draws.aux[..., 0]
     return likelihood, theta
 
 
-@settings(max_examples=80)
-@given(seeds)
-def test_kernel_equals_enumeration(seed):
-    model, data = random_problem(seed, n_rows=12)
+@settings(max_examples=140)
+@given(seeds, families)
+def test_kernel_equals_enumeration(seed, families):
+    model, data = random_problem(
+        seed, most_continuous=3 - bool(families), n_rows=12, families=families
+    )
     data = pd.concat([data, data.iloc[:3]], ignore_index=True)
     likelihood, theta = packed(model, data, np.random.default_rng(seed))
     oracle, unknown, expected = Oracle(model, 0), iter(theta[likelihood.layout.first_unknown :]), 0
     for _, row in data.iterrows():
         needed = oracle.needed(list(row.dropna().index))
         numeric = [v for v in model.schema.variables if not v.states and v.name in needed]
+        numeric = [v for v in numeric if not v.family.counts]
         filled = {
             v.name: v.centre + v.scale * next(unknown) for v in numeric if pd.isna(row[v.name])
         }
@@ -50,9 +62,12 @@ def test_kernel_equals_enumeration(seed):
 
 
 @settings(max_examples=60)
-@given(seeds)
-def test_gradient_equals_finite_differences(seed):
-    likelihood, theta = packed(*random_problem(seed, n_rows=25), np.random.default_rng(seed))
+@given(seeds, families)
+def test_gradient_equals_finite_differences(seed, families):
+    likelihood, theta = packed(
+        *random_problem(seed, 2, 3 - bool(families), n_rows=25, families=families),
+        np.random.default_rng(seed),
+    )
     expected = finite_differences(lambda x: likelihood(x)[0], theta, 1e-6)
     np.testing.assert_allclose(likelihood(theta)[1], expected, rtol=1e-6, atol=1e-6)
 
@@ -71,13 +86,15 @@ def test_sums_over_many_states_equal_enumeration():
     np.testing.assert_allclose(gradient, expected, rtol=1e-6, atol=1e-6)
 
 
-@settings(max_examples=60)
-@given(seeds)
-def test_row_log_likelihood_equals_enumeration(seed):
-    model, data = random_problem(seed, most_continuous=2)
+@settings(max_examples=120)
+@given(seeds, families)
+def test_row_log_likelihood_equals_enumeration(seed, families):
+    model, data = random_problem(seed, most_continuous=2, families=families)
     found, oracle = model.log_likelihood(data).to_numpy()[0, 1], Oracle(model, 1)
     expected = np.array([oracle.row(row) for _, row in data.iterrows()])
-    integrated = data[list(model.network.continuous)].isna().any(axis=1).to_numpy()
+    integrated = (
+        data[[*model.network.continuous, *model.network.count]].isna().any(axis=1).to_numpy()
+    )
     np.testing.assert_allclose(found[~integrated], expected[~integrated], rtol=0, atol=1e-9)
     np.testing.assert_allclose(found[integrated], expected[integrated], rtol=0, atol=0.01)
 
@@ -159,7 +176,7 @@ def test_400_observed_children_of_a_missing_node_do_not_underflow():
 @pytest.mark.parametrize("eta", [-800, -50, 50, 800])
 def test_middle_ordinal_level_in_the_far_tails(eta):
     schema, table = learn(bbn.Network("[y]", ordinal={"y": [0, 1, 2]}), pd.DataFrame({"y": [1]}))
-    value, gradient = Likelihood(regressions(schema), table)(np.array([eta, 2.0]))
+    value, gradient = Likelihood(Program(regressions(schema), table))(np.array([eta, 2.0]))
     # With cutpoints at -1 and 1, the tail is exp(-|eta|) * (e - 1 / e).
     assert value == pytest.approx(-abs(eta) + np.log(np.e - 1 / np.e), abs=1e-12)
     np.testing.assert_allclose(gradient, [-np.sign(eta), 0.5 / np.tanh(1)], rtol=1e-12)

@@ -14,7 +14,7 @@ DATA = pd.DataFrame({"y": np.random.default_rng(0).normal(size=30)})
 
 
 def failure(start, centre=0.0):
-    density = plain_density(Likelihood(*prepare(bbn.Network("[y]"), DATA)))
+    density = plain_density(Likelihood(prepare(bbn.Network("[y]"), DATA)))
     density.start[:] = centre
     with pytest.raises(bbn.BayesBNError) as caught:
         run_nuts(density, start, draws=5, tune=5, chains=1, cores=1)

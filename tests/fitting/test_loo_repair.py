@@ -14,6 +14,7 @@ from bayesbn.fitting import refitting
 from bayesbn.fitting import sampling as fitting
 from bayesbn.fitting.loo.matching import Matcher
 from bayesbn.fitting.loo.unconstrained import Coordinates, RowsLikelihood
+from bayesbn.model.program import Program
 
 # Moment matching is accepted from 50 effective draws, which leave an error of 0.14. A path of
 # refits has about ten links with an error of 0.1 each.
@@ -212,6 +213,8 @@ def test_coordinates_carry_the_prior_and_the_likelihood(seed):
             assert product.mean() == pytest.approx(-1, abs=5 * product.std() / 4000**0.5)
     few = model.thin(1000)
     table = encode(few.schema, data, any(few.joint.structure.grouped))
-    found = RowsLikelihood(few.regressions, table)(few.parameters, range(len(few.regressions)))
+    found = RowsLikelihood(Program(few.regressions, table))(
+        few.parameters, range(len(few.regressions))
+    )
     expected = few.log_likelihood(data).sum("row").to_numpy().ravel()
     np.testing.assert_allclose(found - found[0], expected - expected[0], atol=0.02)

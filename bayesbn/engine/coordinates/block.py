@@ -8,6 +8,7 @@ from bayesbn.arrays import Array
 from bayesbn.engine.coordinates.curvature import Quadratic, clip
 from bayesbn.inference.cases import Cases
 from bayesbn.model.regression import Regression
+from bayesbn.priors import log_student
 
 # With fewer rows than this for each coefficient, a residual sd is uncertain enough to make a
 # funnel with the coefficients. Following it costs the cube of the design's width.
@@ -17,7 +18,7 @@ _FEW_ROWS, _MOST_COLUMNS = 10, 64
 def leading_columns(node: Regression, n_rows: float) -> int:
     """Count the columns whose map follows learned scales, in a unit with that many rows."""
     width = node.design.width
-    few = not node.family.discrete and width <= _MOST_COLUMNS and n_rows < _FEW_ROWS * width
+    few = node.response.scaled and width <= _MOST_COLUMNS and n_rows < _FEW_ROWS * width
     return width if node.orders or few else node.n_random
 
 
@@ -32,6 +33,9 @@ class Block:
         The other parameters.
     weighted
         The residual sds that the leading columns' map follows too.
+    widening
+        For each column, the multiple of its prior's scale that the map takes for a normal sd. It
+        is 1 unless a Student-t prior has let the coefficients go far out.
     """
 
     def __init__(self, node: Regression, unit: int, quadratic: Quadratic, cases: Cases) -> None:
@@ -45,16 +49,20 @@ class Block:
         members = np.flatnonzero((cases.group == unit) | (node.n_units == 1))
         n_rows = cases.active[members, node.node].sum() if node.n_strata == 1 else np.inf
         self.n_leading = leading_columns(node, n_rows)
-        self.weighted = np.arange(int(not node.family.discrete and node.n_strata == 1))
-        if not node.family.discrete and node.n_strata > 1 and node.design.width <= _MOST_COLUMNS:
+        self.weighted = np.arange(int(node.response.scaled and node.n_strata == 1))
+        if node.response.linear and node.n_strata > 1 and node.design.width <= _MOST_COLUMNS:
             self._follow_sparse_strata(cases, members)
 
-        mean, sd = node.coefficient_prior
-        learned = np.append(self.typical.interaction_sd[unit], 1.0)[node.order_of]
+        mean, self.widening = node.coefficient_prior[0], np.ones(node.design.width)
+        sd = node.coefficient_scales(self.typical.interaction_sd[..., None])[unit, 0, :, 0]
+        for columns, nu in node.heavy_tails:
+            squares = ((self.typical.top[unit] - mean) / sd)[:, columns] ** 2
+            self.widening[columns] = (-2 * log_student(squares.sum(), squares.size, nu)[1]) ** -0.5
+        self.widening = np.maximum(self.widening, 1)
         n_aux = len(self.centre) - mean.size
         self.prior_mean = np.append(mean, np.zeros(n_aux))
         # On their raw scale, the priors of auxiliaries have about unit spread.
-        self.prior_sd = np.append(np.tile(sd * learned, len(mean)), np.ones(n_aux))
+        self.prior_sd = np.append(np.tile(sd * self.widening, len(mean)), np.ones(n_aux))
         self._index = np.arange(mean.size).reshape(mean.shape)
         aux = np.arange(mean.size, len(self.centre))
         self.static = np.append(self._index[:, self.n_leading :], aux)
@@ -78,9 +86,7 @@ class Block:
         node, precision = self.node, self._curvature.sum(axis=0) + np.diag(self.prior_sd**-2)
         if node.n_random:
             random = self._index[:, : node.n_random].ravel()
-            sd = np.tile(
-                self.typical.group_sd[node.design.term_of[: node.n_random]], node.n_predictors
-            )
+            sd = np.tile(self.typical.group_sd[node.hierarchy.term_of], node.n_predictors)
             loaded = self._curvature[:, random] * sd[:, None]
             inner = np.eye(len(random)) + loaded[:, :, random] * sd
             precision -= np.tensordot(loaded, np.linalg.solve(inner, loaded), axes=((0, 1), (0, 1)))

@@ -10,7 +10,8 @@ from bayesbn.engine import positive
 from bayesbn.model.parameters import Layout, Parameters
 from bayesbn.model.regression import Regression
 
-_STEP = 1e-6
+# A log-density with kinks has no curvature between them, so a step must pass over many.
+_STEP, _ACROSS_KINKS = 1e-6, 0.3
 # Past these sizes, a node's curvature would cost more than it saves.
 _MOST_PARAMETERS, _MOST_ENTRIES = 1500, 20_000_000
 
@@ -46,10 +47,8 @@ def _to_raw(node: Regression, at: Parameters, theta: Array) -> tuple[Array, Arra
     positions = np.hstack([at.coefficients.reshape(node.n_groups, -1), aux])
     raw, slope = theta[..., positions], np.ones((*theta.shape[:-1], *positions.shape))
     if node.n_aux:
-        prior, tail = positive.encode(node.aux_prior), (..., slice(-aux.shape[1], None))
-        values = raw[tail].copy()
-        raw[tail] = positive.unconstrain(values, prior)
-        slope[tail] = values if prior[3] else -np.expm1(-values)
+        tail = ..., slice(-aux.shape[1], None)
+        raw[tail], slope[tail] = positive.unconstrain(raw[tail], node.aux_priors * node.n_strata)
     return positions, raw, slope
 
 
@@ -81,16 +80,17 @@ def fit_quadratics(
             continue
         curvature, moments = np.zeros((n_groups, size, size)), np.zeros((n_groups, size))
         for i in curved:
+            step = _STEP if node.response.smooth else _ACROSS_KINKS * _spread(node, at, points[i])
             # Groups share no rows, so one step probes all of them.
             for j in range(size):
                 stepped = points[i].copy()
-                stepped[positions[:, j]] += _STEP * slope[i, :, j]
+                stepped[positions[:, j]] += step * slope[i, :, j]
                 change = (gradient(stepped) - gradients[i])[positions] * slope[i]
-                curvature[:, j] -= change / (_STEP * len(curved))
+                curvature[:, j] -= change / (step * len(curved))
                 if j < at.coefficients[0].size:
-                    moments -= change / _STEP * (raw[i] - centre)[:, j, None]
+                    moments -= change / step * (raw[i] - centre)[:, j, None]
         score = (gradients[:, positions] * slope).mean(axis=0)
-        if not node.family.discrete:
+        if node.response.scaled:
             # The gradient swings with the sd just as the curvature does, so both must come from
             # the same points. Each point's is carried to the centre by its own curvature.
             score = (gradients[:, positions] * slope)[curved].mean(axis=0) + moments / len(curved)
@@ -100,12 +100,16 @@ def fit_quadratics(
     return fitted
 
 
+def _spread(node: Regression, at: Parameters, theta: Array) -> float:
+    return float(theta[at.aux[..., 0]].min()) if node.response.scaled else 1.0
+
+
 def _typical(layout: Layout, points: Array, curved: Array) -> Array:
     """Average points, residual sds as precisions: that is how they enter the mean curvature."""
     mean = points.mean(axis=0)
     for node, at in zip(layout.nodes, layout.positions, strict=True):
-        if not node.family.discrete:
-            mean[at.aux] = (points[curved][:, at.aux] ** -2).mean(axis=0) ** -0.5
+        if node.response.scaled:
+            mean[at.aux[..., 0]] = (points[curved][:, at.aux[..., 0]] ** -2).mean(axis=0) ** -0.5
     return mean
 
 
@@ -117,7 +121,7 @@ def _tidy(node: Regression, curvature: Array, score: Array) -> tuple[Array, Arra
         # each group's coefficients. What is left of their own curvature is spread evenly.
         curvature[:, :n, n:] = curvature[:, n:, :n].swapaxes(1, 2)
         score[:, n:] /= node.n_groups
-    if not node.family.discrete:
+    if node.response.scaled:
         # A residual sd scales the curvature, which is not a correlation with the coefficients.
         curvature[:, :n, n:] = curvature[:, n:, :n] = 0
     curvature = (curvature + curvature.swapaxes(1, 2)) / 2

@@ -15,7 +15,6 @@ from bayesbn.engine.coordinates.warp import Warp, Warps
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.pools import Pools
 from bayesbn.model.parameters import Parameters
-from bayesbn.spec.priors import Prior
 
 
 class Density:
@@ -58,12 +57,14 @@ class Density:
         self._correlations: list[int] = []
         self._blocks: list[Block] = []
         self._unknown, self.log_volume = unknown, float(np.log(unknown[1]).sum())
-        self.size, statics, hierarchies = 0, [], []
+        self.size, statics, hierarchies, tails = 0, [], [], list[dict[str, Any]]()
         for block in blocks(self.layout.nodes, quadratics, likelihood.cases):
             self._blocks.append(block)
             statics.append(self._static(block, warps.get((block.node.node, block.unit))))
             if block.n_leading:
                 hierarchies.append(self._hierarchy(block, statics[-1]["shift"]))
+            tails += self._tails(block)
+        bounded = list(self._bounded())
         anchors = [self._anchor(*anchor) for anchor in self._anchors()]
         self.is_unknown = np.arange(self.size + self.layout.n_unknown) >= self.size
         self.size += self.layout.n_unknown
@@ -75,6 +76,10 @@ class Density:
             statics=pools.records(density_kernel.STATIC, statics),
             hierarchies=pools.records(HIERARCHY, hierarchies),
             anchors=pools.records(density_kernel.ANCHOR, anchors),
+            tails=pools.records(density_kernel.TAIL, tails),
+            bounded=pools.records(density_kernel.BOUNDED, bounded),
+            n_tails=len(tails),
+            n_bounded=len(bounded),
             unknown_centre=pools.floats(unknown[0]),
             unknown_scale=pools.floats(unknown[1]),
             n_statics=len(statics),
@@ -117,22 +122,22 @@ class Density:
         parts, parameters = [], self.layout.unpack(theta)
         for block in self._blocks:
             node, unit, p = block.node, block.unit, block.n_leading
-            own, (mean, sd) = parameters[node.node], node.coefficient_prior
-            top = own.shared[0] if node.n_random else own.coefficients[unit]
-            raw = np.append(top, _raw(own.aux[unit], node.aux_prior) if node.n_aux else ())
+            own, mean = parameters[node.node], node.coefficient_prior[0]
+            raw = np.append(own.top[unit], positive.unconstrain(own.aux[unit], node.aux_priors)[0])
             parts.append((raw - block.centre)[block.static] / block.static_root())
             if p:
-                learned = np.append(own.interaction_sd[unit], 1.0)[node.order_of]
-                effects = (own.coefficients - top)[:, :, : node.n_random]
-                effects /= own.group_sd[node.design.term_of[: node.n_random]]
+                sd = node.coefficient_scales(own.interaction_sd[..., None])[unit, 0, :, 0]
+                effects = own.effects(node) / own.group_sd[node.hierarchy.term_of]
                 parts += [
                     _raw_scales(block, own),
-                    ((top - mean) / (sd * learned))[:, :p].ravel(),
+                    ((own.top[unit] - mean) / (sd * block.widening))[:, :p].ravel(),
                     np.moveaxis(effects, 0, -1).ravel(),
                 ]
         residuals = theta.copy()
         for at, sigma, coefficients, row in self._anchors():
             residuals[at] = (theta[at] - row @ theta[coefficients]) / theta[sigma]
+        for response, slots in self._bounded_slots():
+            residuals[slots] = response.to_line(theta[slots])
         centre, scale = self._unknown
         return np.concatenate([*parts, (residuals[self.layout.first_unknown :] - centre) / scale])
 
@@ -167,7 +172,7 @@ class Density:
             "dense": root.ndim == 2,
             "mean": pools.floats(block.prior_mean[block.static]),
             "precision": pools.floats(block.prior_sd[block.static] ** -2),
-            "prior": pools.floats(positive.encode(node.aux_prior) if node.n_aux else ()),
+            "prior": pools.floats([prior.form for prior in node.aux_priors * node.n_strata]),
             "shift": pools.work(len(positions)),
             "slopes": pools.work(len(positions)),
             "warped": warp is not None,
@@ -179,44 +184,42 @@ class Density:
     def _hierarchy(self, block: Block, shift: int) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         k, p, r, g = node.n_predictors, block.n_leading, node.n_random, block.n_groups
-        priors = [
-            positive.encode(node.priors.group_sd),
-            positive.encode(node.priors.interaction_sd),
-        ]
+        priors = [node.priors.group_sd.form, node.priors.interaction_sd.form]
         raw = _raw_scales(block, block.typical)
+        self.log_volume += k * float(np.log(block.widening[:p]).sum())
         x, self.size = self.size, self.size + len(raw) + k * (p + r * g)
         self._scales.update(enumerate(raw, x))
-        self._correlations += range(x + len(raw) - len(node.partial_pairs), x + len(raw))
+        self._correlations += range(x + len(raw) - len(node.hierarchy.pairs), x + len(raw))
         scales = np.append(at.group_sd, at.interaction_sd[block.unit])
         rotation, parts, cross = block.leading_quadratic()
         return {
             **{"n_predictors": k, "n_columns": p, "n_random": r, "n_groups": g, "x": x},
             "width": node.design.width,
-            "n_terms": node.n_random_terms,
+            "n_terms": len(node.hierarchy.terms),
             "n_orders": len(node.orders),
-            "n_pairs": len(node.partial_pairs),
+            "n_pairs": len(node.hierarchy.pairs),
             "n_static": len(cross),
             "coefficients": at.coefficients[block.unit, 0, 0],
             "scales": scales[0] if len(scales) else 0,
-            "factor": at.factor.flat[0] if node.correlated else 0,
+            "factor": at.factor.flat[0] if node.hierarchy.correlated else 0,
             "n_parts": len(parts),
             "n_weighted": len(block.weighted),
-            "sigmas": pools.ints(at.aux[block.unit].ravel()[block.weighted]),
-            "usual_sigmas": pools.floats(block.typical.aux[block.unit].ravel()[block.weighted]),
+            "sigmas": pools.ints(at.aux[block.unit, block.weighted, :1]),
+            "usual_sigmas": pools.floats(block.typical.aux[block.unit, block.weighted, :1]),
             "term_of": pools.ints(node.design.term_of),
             "order_of": pools.ints(node.order_of),
-            "first": pools.ints(node.term_starts),
-            "shapes": pools.floats(node.partial_shapes),
+            "first": pools.ints(node.hierarchy.first),
+            "shapes": pools.floats(node.hierarchy.shapes),
             "priors": pools.floats(priors),
             "mean": pools.floats(node.coefficient_prior[0][:, :p]),
-            "sd": pools.floats(node.coefficient_prior[1]),
+            "sd": pools.floats(node.coefficient_prior[1] * block.widening),
             "rotation": pools.floats(rotation),
             "parts": pools.floats(parts),
             "cross": pools.floats(cross),
             "shift": shift,
             "slopes": pools.work(len(scales)),
-            "partial": pools.work(len(node.partial_pairs)),
-            "scratch": pools.work(3 * r * r * node.correlated),
+            "partial": pools.work(len(node.hierarchy.pairs)),
+            "scratch": pools.work(3 * r * r * node.hierarchy.correlated),
             "loading": pools.work(p * (r + p)),
             "quadratic": pools.work(parts[0].size),
             "systems": pools.work(k * (r + p + 1) * (r + p) * g),
@@ -225,6 +228,35 @@ class Density:
             "top_solutions": pools.work(k * p),
             "deviations": pools.work(k * p * (g + 1)),
         }
+
+    def _tails(self, block: Block) -> Iterator[dict[str, Any]]:
+        node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
+        mean, sd = node.coefficient_prior
+        for columns, nu in node.heavy_tails:
+            yield {
+                "n": mean[:, columns].size,
+                "at": pools.ints(at.top[block.unit, :, columns]),
+                "mean": pools.floats(mean[:, columns]),
+                "numbers": pools.floats([nu, sd[columns][0], block.widening[columns][0]]),
+            }
+
+    def _bounded_slots(self) -> Iterator[tuple[Any, Array]]:
+        """Yield the responses with a bounded support, and the positions of their unknown values."""
+        columns = np.nonzero(self.likelihood.cases.unknown)[1]
+        for index in np.unique(columns):
+            response: Any = self.layout.nodes[index].response
+            if response.support.bounded:
+                yield response, self.layout.first_unknown + np.flatnonzero(columns == index)
+
+    def _bounded(self) -> Iterator[dict[str, Any]]:
+        for response, at in self._bounded_slots():
+            numbers = [*response.line, response.centre, response.scale, 1 / response.support.high]
+            yield {
+                "n": len(at),
+                "at": self._pools.ints(at),
+                "numbers": self._pools.floats(numbers),
+                "values": self._pools.work(len(at)),
+            }
 
     def _anchor(self, at: int, sigma: int, coefficients: Array, row: Array) -> dict[str, Any]:
         return {
@@ -245,6 +277,8 @@ class Density:
         rows, columns = np.nonzero(cases.unknown)
         for index in np.unique(columns):
             node, at = self.layout.nodes[index], self.layout.positions[index]
+            if not node.response.scaled:
+                continue
             group = cases.group * (node.n_groups > 1)
             unknown, known = cases.unknown[:, index], ~np.isnan(cases.values[:, index])
             loose = np.bincount(group, unknown) > 2 * np.bincount(group, known)
@@ -257,17 +291,15 @@ class Density:
                 yield self.layout.first_unknown + int(slot), sigma, at.coefficients[g, 0], row
 
 
-def _raw(values: Array, prior: Prior) -> Array:
-    return positive.unconstrain(values, positive.encode(prior))
-
-
 def _raw_scales(block: Block, parameters: Parameters) -> Array:
     """Give the coordinates of a block's learned scales, then zeros for its correlations."""
     node = block.node
     return np.concatenate(
         [
-            _raw(parameters.group_sd, node.priors.group_sd),
-            _raw(parameters.interaction_sd[block.unit], node.priors.interaction_sd),
-            np.zeros(len(node.partial_pairs)),
+            positive.unconstrain(parameters.group_sd, [node.priors.group_sd])[0],
+            positive.unconstrain(
+                parameters.interaction_sd[block.unit], [node.priors.interaction_sd]
+            )[0],
+            np.zeros(len(node.hierarchy.pairs)),
         ]
     )

@@ -3,26 +3,31 @@
 Three steps lead from the coordinates to the packed parameters. Static blocks are a fixed
 map, linear except for sparse tables. Hierarchies depend on learned scales. Anchored values are
 unknown continuous values that are sampled as residuals, so that they follow their node's
-coefficients.
+coefficients. Unknown values with bounds are sampled on the scale of their link.
+
+The first two steps count a normal prior for every coefficient. Where the prior is Student-t, the
+difference is added afterwards.
 """
 
-from math import log
+from math import exp, log
 from typing import Any
 
 import numpy as np
 from numba import carray, types
 
+from bayesbn import priors
 from bayesbn.arrays import Array
 from bayesbn.engine.coordinates import hierarchy_kernel, warp_kernel
 from bayesbn.engine.coordinates.hierarchy_kernel import HIERARCHY
 from bayesbn.engine.likelihood_kernel import log_likelihood
 from bayesbn.engine.pools import record
-from bayesbn.engine.positive import constrain
+from bayesbn.engine.positive import FORM_SIZE, constrain
 from bayesbn.engine.products import add_dots, add_rows
 from bayesbn.jit import at_address, callback, headers, inner, kernel, view
 
 ROOT = record(
     *("statics", "n_statics", "hierarchies", "n_hierarchies", "anchors", "n_anchors"),
+    *("tails", "n_tails", "bounded", "n_bounded"),
     *("n_unknown", "unknown_centre", "unknown_scale", "n_theta", "n_work"),
 )
 STATIC = record(
@@ -32,6 +37,44 @@ STATIC = record(
     *("warped", "basis", "skew", "spare"),
 )
 ANCHOR = record("at", "sigma", "coefficients", "width", "row", "residual")
+TAIL = record(
+    "n", "at", "mean", "numbers"
+)  # nu, the prior's scale, and the normal's multiple of it
+BOUNDED = record("n", "at", "values", "numbers")  # the line, the centre and scale, 1 / upper bound
+
+_log_student = kernel(priors.log_student)
+
+
+@inner
+def _heavy_tail(t: Any, ints: Array, floats: Array, theta: Array, d_theta: Array) -> float:
+    nu, scale, widening = floats[t.numbers], floats[t.numbers + 1], floats[t.numbers + 2]
+    at, mean, squares = view(ints, t.at, t.n), view(floats, t.mean, t.n), 0.0
+    for i in range(t.n):
+        squares += ((theta[at[i]] - mean[i]) / scale) ** 2
+    log_density, slope = _log_student(squares, t.n, nu)
+    for i in range(t.n):
+        d_theta[at[i]] += (2 * slope + widening**-2) * (theta[at[i]] - mean[i]) / scale**2
+    return log_density + 0.5 * squares / widening**2
+
+
+@inner
+def _bound(b: Any, ints: Array, floats: Array, theta: Array, work: Array) -> float:
+    """Do what `Numeric.from_line` does, in place."""
+    n, total = view(floats, b.numbers, 5), 0.0
+    for i in range(b.n):
+        value = work[b.values + i] = 1.0 / (n[4] + exp(-n[0] - n[1] * theta[ints[b.at + i]]))
+        theta[ints[b.at + i]] = (value - n[2]) / n[3]
+        total += log(value * (1.0 - n[4] * value) * n[1] / n[3])
+    return total
+
+
+@inner
+def _bound_backward(b: Any, ints: Array, floats: Array, work: Array, d_theta: Array) -> None:
+    n = view(floats, b.numbers, 5)
+    for i in range(b.n):
+        at, value = ints[b.at + i], work[b.values + i]
+        slope = value * (1.0 - n[4] * value) / n[3]
+        d_theta[at] = n[1] * (d_theta[at] * slope + 1.0 - 2 * n[4] * value)
 
 
 @inner
@@ -60,7 +103,10 @@ def _static_forward(
         for i in range(n_coefficients):
             own[np.uint32(at[i])] = centre[i] + shift[i]
     for i in range(n_coefficients, n):
-        found = constrain(centre[i] + shift[i], view(floats, b.prior, 5))
+        found = constrain(
+            centre[i] + shift[i],
+            view(floats, b.prior + FORM_SIZE * (i - n_coefficients), FORM_SIZE),
+        )
         theta[at[i]], work[b.slopes + i], log_density, derivative[i] = found
         total += log_density
     return total
@@ -127,7 +173,12 @@ def anchored_likelihood(
         total += log(theta[a.sigma])
         for j in range(a.width):
             theta[a.at] += floats[a.row + j] * theta[a.coefficients + j]
+    bounded = headers(ints, root.bounded, root.n_bounded, BOUNDED)
+    for i in range(len(bounded)):
+        total += _bound(bounded[i], ints, floats, theta, work)
     total += log_likelihood(theta, data_ints, data_floats, work[2 * root.n_work :], d_theta)
+    for i in range(len(bounded)):
+        _bound_backward(bounded[i], ints, floats, work, d_theta)
     for i in range(len(anchors)):
         a = anchors[i]
         for j in range(a.width):
@@ -157,6 +208,9 @@ def log_density(
     work = view(work, 2 * root.n_theta, len(work) - 2 * root.n_theta)
     total = unwhiten(x, ints, floats, theta, work, grad)
     total += anchored_likelihood(theta, ints, floats, work, d_theta, data_ints, data_floats)
+    tails = headers(ints, root.tails, root.n_tails, TAIL)
+    for i in range(len(tails)):
+        total += _heavy_tail(tails[i], ints, floats, theta, d_theta)
 
     back = view(work, root.n_work, root.n_work)
     hierarchies = headers(ints, root.hierarchies, root.n_hierarchies, HIERARCHY)

@@ -14,7 +14,7 @@ from typing import Any
 from bayesbn.arrays import Array
 from bayesbn.engine.coordinates import cholesky
 from bayesbn.engine.pools import record
-from bayesbn.engine.positive import constrain
+from bayesbn.engine.positive import FORM_SIZE, constrain
 from bayesbn.jit import inline, inner, view
 from bayesbn.terms import correlation
 
@@ -207,7 +207,7 @@ def _scales(
     _, n_columns, n_random, _ = _sizes(h)
     n_scales, total = h.n_terms + h.n_orders, 0.0
     for i in range(n_scales):
-        prior = view(floats, h.priors + 5 * (i >= h.n_terms), 5)
+        prior = view(floats, h.priors + FORM_SIZE * (i >= h.n_terms), FORM_SIZE)
         value, d_value, log_density, grad[h.x + i] = constrain(x[h.x + i], prior)
         theta[h.scales + i], work[h.slopes + i], total = value, d_value, total + log_density
     partial, factor = view(work, h.partial, h.n_pairs), view(theta, h.factor, (n_random, n_random))
@@ -254,7 +254,7 @@ def backward(
         for a in _rows(h, i):
             d_loading[a, i] = 0.0
     rotation = view(floats, h.rotation, (n_predictors, n_predictors))
-    d_coefficients = view(d_theta, h.coefficients, (n_groups, n_predictors, h.width))
+    d_coefficients = view(d_theta, h.coefficients, (n_groups + 1, n_predictors, h.width))
     at = h.x + h.n_terms + h.n_orders + h.n_pairs
     d_deviation = view(back, h.deviations, (n_columns, n_groups))
     for k in range(n_predictors):
@@ -268,6 +268,8 @@ def backward(
                     entry += rotation[other, k] * d_coefficients[g, other, a]
                 d_deviation[a, g], d_solution[n_random + a, g] = entry, 0.0
                 slope += entry
+            for other in range(n_predictors if n_random else 0):
+                slope += rotation[other, k] * d_coefficients[n_groups, other, a]
             d_loading[a, n_random + a] += slope * shared[a, 0]
             d_shared[a, 0] = slope * loading[a, n_random + a]
         for i in range(n_random):

@@ -65,7 +65,7 @@ def _unbent(block: Block) -> Warp | None:
     # The curvature of very many groups is not measured, and a user's design may be singular.
     if root.ndim < 2 or np.linalg.cond(rows) > 1e6:
         return None
-    readout = np.vstack([np.zeros(node.n_predictors), node.family.readout(node.n_states)])
+    readout = np.vstack([np.zeros(node.n_predictors), node.response.readout])
     logits = np.einsum("sk,rc->rskc", readout, rows).reshape(len(rows), node.n_states, -1)
     likeliest = (logits @ block.centre).argmax(axis=1)
     odds = logits - logits[np.arange(len(rows)), likeliest][:, None]

@@ -65,7 +65,8 @@ class Rival:
 class Labellings:
     """The search for rivals of the nodes that are summed out more often than they are observed."""
 
-    def __init__(self, likelihood: Likelihood, table: Table, rng: np.random.Generator) -> None:
+    def __init__(self, likelihood: Likelihood, rng: np.random.Generator) -> None:
+        table = likelihood.program.table
         self._likelihood, self._table, self._rng = likelihood, table, rng
         self._nodes = nodes = likelihood.layout.nodes
         hidden, self._scarce = Cases.of(likelihood.cases.structure, table).hidden, list[Scarce]()
@@ -108,7 +109,7 @@ class Labellings:
         values = self._table.values.copy()
         for where in self._scarce:
             values[where.observed, where.node.node] = np.nan
-        blind = plain_density(Likelihood(self._nodes, replace(self._table, values=values)))
+        blind = plain_density(self._with_values(values))
         thetas = np.array([blind.parameters(x) for x in find_modes(blind, self._rng, True, [None])])
         return joint_of(self._nodes, blind.layout.unpack(thetas.T))
 
@@ -154,7 +155,10 @@ class Labellings:
         for where, order in orders.items():
             cells = where.hidden, where.node.node
             values[cells] = np.argsort(order)[values[cells].astype(int)]
-        return Likelihood(self._nodes, replace(self._table, values=values))
+        return self._with_values(values)
+
+    def _with_values(self, values: Array) -> Likelihood:
+        return Likelihood(self._likelihood.program.on(replace(self._table, values=values)))
 
 
 def _unvisited(where: Scarce, joint: Joint, table: Table) -> Iterator[Rival]:
@@ -214,7 +218,7 @@ def _orders(fits: Array) -> set[tuple[int, ...]]:
 def _is_symmetry(node: Regression, order: Array) -> bool:
     """Tell whether the node's own regression can follow a change in the order of its states."""
     plain_table = not (node.schema.parents[node.node] or node.n_random)
-    return node.family.symmetric or plain_table or bool((np.diff(order) < 0).all())
+    return node.response.symmetric or plain_table or bool((np.diff(order) < 0).all())
 
 
 def name_group(schema: Schema, group: int) -> str:

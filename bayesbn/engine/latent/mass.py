@@ -9,7 +9,7 @@ from scipy.special import expit
 from bayesbn.arrays import Array
 from bayesbn.engine.bridging import bridge_ratio
 from bayesbn.engine.coordinates.density import Density
-from bayesbn.families.gaussian import HALF_LOG_2PI
+from bayesbn.priors import HALF_LOG_2PI
 
 _STEP, _FOLDS, BATCHES = 1e-5, 4, 20
 # Along a ridge, only the prior bounds a mode. This is the curvature of the widest default.

@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from bayesbn.arrays import Array, evenly, members_of
-from bayesbn.data.schema import Table
 from bayesbn.engine.latent.labelling import name_group
 from bayesbn.engine.latent.relabel import Runs, relabel_together
 from bayesbn.engine.latent.weighing import Modes, Part, Sampler, spread_over
@@ -15,6 +14,7 @@ from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.mixing import diagnose
 from bayesbn.engine.modes import latent_nodes
 from bayesbn.model.labelled import to_dataset
+from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.progress import Advance
 
@@ -34,21 +34,19 @@ class Mixture:
     def __init__(
         self,
         likelihood: Likelihood,
-        table: Table,
         guides: Sequence[Likelihood | None],
         n_draws: int,
         rng: np.random.Generator,
         cores: int,
         advance: Advance,
     ) -> None:
-        nodes, self._rng, self._cores = likelihood.layout.nodes, rng, cores
+        program, self._rng, self._cores = likelihood.program, rng, cores
         self._advance, budget = advance, max(_FEWEST_CLIMBS, int(_CLIMBS_A_DRAW * n_draws))
-        pieces = [(likelihood, table)]
+        pieces = [likelihood]
         if list(guides) == [None] and _separable(likelihood):
-            pieces = [_one_group(nodes, table.take(rows)) for rows in members_of(table.group)]
+            pieces = [_one_group(program, rows) for rows in members_of(program.table.group)]
         self._pieces = [
-            (own.layout.nodes, Modes(own, rows, guides, budget, rng, cores, advance))
-            for own, rows in pieces
+            (own.layout.nodes, Modes(own, guides, budget, rng, cores, advance)) for own in pieces
         ]
 
     def sample(self, sampler: Sampler) -> Sample:
@@ -127,11 +125,12 @@ def _separable(likelihood: Likelihood) -> bool:
     )
 
 
-def _one_group(nodes: Sequence[Regression], rows: Table) -> tuple[Likelihood, Table]:
-    schema = nodes[0].schema
+def _one_group(program: Program, members: Array) -> Likelihood:
+    schema, rows = program.schema, program.table.take(members)
     schema = replace(schema, groups=(schema.groups[rows.group[0]],), group_sizes=(len(rows),))
-    rows = replace(rows, group=0 * rows.group)
-    return Likelihood(regressions(schema), rows), rows
+    return Likelihood(
+        Program(regressions(schema), replace(rows, group=0 * rows.group), program.cuts)
+    )
 
 
 def _join(samples: Sequence[Sample]) -> Sample:

@@ -12,7 +12,7 @@ from bayesbn.engine.latent.ordering import reorder_levels
 from bayesbn.engine.latent.relabel import children_of, label_sets, profile, sizes, treats_alike
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import latent_nodes
-from bayesbn.families.base import contrasts
+from bayesbn.families.response import contrasts
 from bayesbn.model.regression import Regression
 
 type Move = Callable[[Array], Array]
@@ -54,7 +54,7 @@ class Moves:
         overall = splits + [0 * states] * (len(self._latents) > 1)
         if not treats_alike(latent, children):
             overall += [*swaps, states[::-1]]
-        elif not latent.family.symmetric and latent.design.width > 1:
+        elif not latent.response.symmetric and latent.design.width > 1:
             overall += swaps
         self._overall += [partial(self.remap, latent, source) for source in overall]
         local = splits * any(child.n_units > 1 for child in children)
@@ -81,16 +81,13 @@ class Moves:
                 self._recode(child, codes, moved, groups, spread)
         own = parameters[latent.node]
         if latent.n_groups > 1 or groups.start is None:
-            if not latent.family.symmetric:
+            if not latent.response.symmetric:
                 reorder_levels(latent, own, groups, source[:, None])
             else:
                 basis = contrasts(latent.n_states)
                 for table in (*own.coefficients[groups], *own.shared[: groups.start is None]):
                     table[:] = np.tensordot(2 * basis.T @ basis[source], table, axes=1)
-        for at, values in zip(
-            vars(self._layout.positions[latent.node]).values(), vars(own).values(), strict=True
-        ):
-            moved[at] = values[..., 0]
+        self._layout.positions[latent.node].put(own, moved[:, None])
         return moved
 
     def sort_twins(self, theta: Array) -> Array | None:
@@ -136,10 +133,8 @@ class Moves:
             columns = [child.design.discrete.index(node.node) for node in (a, b)]
             codes[:, columns] = codes[:, columns[::-1]]
             self._recode(child, codes, moved, slice(None), 0.0)
-        for first, second in zip(
-            vars(positions[a.node]).values(), vars(positions[b.node]).values(), strict=True
-        ):
-            moved[first], moved[second] = theta[second], theta[first]
+        positions[a.node].put(positions[b.node].take(theta), moved)
+        positions[b.node].put(positions[a.node].take(theta), moved)
         return moved
 
     def _pool(self, theta: Array) -> Array:
@@ -173,7 +168,7 @@ class Moves:
         at, design = self._layout.positions[child.node], child.design
         before, inverse = self._design(child)
         matrix = inverse @ design.rows(codes) * (design.monomial_of[:, None] == design.monomial_of)
-        unit = 1.0 if child.family.discrete else np.median(theta[at.aux])
+        unit = np.median(theta[at.aux[..., 0]]) if child.response.scaled else 1.0
         noise = self._rng.normal(0, spread * unit, at.coefficients.shape[1:])
         # The noise that survives this difference lies only in the combinations that changed.
         for table in (at.coefficients[groups], at.shared[: groups.start is None]):

@@ -94,13 +94,13 @@ def principal_axis(
 
 
 def _has_order(child: Regression) -> bool:
-    return not child.family.symmetric or child.n_states == 2
+    return not child.response.symmetric or child.n_states == 2
 
 
 def _scaling(child: Regression, mean: Array) -> Array:
     """Give the matrix that turns a profile into features in sds of the child, its score first."""
     chances = np.maximum(mean[: child.n_states], 1e-6)
-    if not child.family.discrete:
+    if not child.response.discrete:
         own = np.diag([2.0, 1.0])
     elif _has_order(child):
         scores = np.arange(child.n_states) - chances @ np.arange(child.n_states)
@@ -123,7 +123,7 @@ def reorder_levels(latent: Regression, own: Parameters, groups: slice, order: Ar
         return log_jacobian
     tops = own.shared if latent.n_random else own.coefficients[groups]
     for top, aux in zip(tops, own.aux[groups], strict=True):
-        old = np.exp(latent.family.log_prob(top[:, 0], aux[0], None))
+        old = np.exp(latent.response.log_prob(top[:, 0], aux[0], None))
         new = np.maximum(np.take_along_axis(old, order, axis=0), 1e-12)
         below = [
             np.clip(np.cumsum(p / p.sum(axis=0), axis=0)[:-1], 1e-15, 1 - 1e-15) for p in (old, new)
@@ -149,7 +149,7 @@ def put_in_order(likelihood: Likelihood, thetas: Array) -> tuple[Array, Array]:
     ordinal = [
         latent
         for latent in latent_nodes(likelihood)
-        if not latent.family.symmetric
+        if not latent.response.symmetric
         and all(t.table is None for c in children_of(nodes, latent) for t in c.design.terms)
     ]
     if not ordinal:
@@ -166,8 +166,7 @@ def put_in_order(likelihood: Likelihood, thetas: Array) -> tuple[Array, Array]:
     log_weights += _log_prior(nodes, draws)
     ordered = thetas.copy()
     for at, values in zip(layout.positions, draws, strict=True):
-        for positions, part in zip(vars(at).values(), vars(values).values(), strict=True):
-            ordered.T[positions] = part
+        at.put(values, ordered.T)
     weights, regions = np.ones(len(thetas)), distinct(np.vstack(orders), len(thetas))[1]
     for members in members_of(regions)[1:]:
         change = [likelihood(ordered[i])[0] - likelihood(thetas[i])[0] for i in members]

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bayesbn.arrays import Array
-from bayesbn.families.base import contrasts
+from bayesbn.families.response import contrasts
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 
@@ -44,7 +44,7 @@ def relabel_together(pieces: Sequence[Runs]) -> None:
     for latent in (nodes[node] for node in nodes[0].schema.order[::-1]):
         if (
             latent.variable.latent
-            and latent.family.symmetric
+            and latent.response.symmetric
             and latent.n_predictors
             and treats_alike(latent, children_of(nodes, latent))
         ):
@@ -153,7 +153,7 @@ def _profiles(
 def sizes(latent: Regression, draws: Parameters, groups: slice = slice(None)) -> Array:
     """Give a node's (state, draw) probabilities, with its parents at their centre."""
     eta, aux = draws.coefficients[groups, :, 0].mean(axis=0), draws.aux[groups].mean(axis=0)
-    return np.exp(latent.family.log_prob(eta, aux[0], None))
+    return np.exp(latent.response.log_prob(eta, aux[0], None))
 
 
 def profile(node: Regression, latent: Regression, draws: Parameters, groups: slice) -> Array:
@@ -177,11 +177,11 @@ def profile(node: Regression, latent: Regression, draws: Parameters, groups: sli
         elif term.parents == (latent.node,):
             eta += contrasts(latent.n_states) @ own
         elif set(term.parents) - set(design.continuous) == {latent.node}:
-            slopes.append(contrasts(latent.n_states) @ own / (8 if node.family.discrete else 2))
-    if node.family.discrete:
-        features = np.exp(node.family.log_prob(eta, aux[0][:, None], None))
+            slopes.append(contrasts(latent.n_states) @ own / (8 if node.response.discrete else 2))
+    if node.response.discrete:
+        features = np.exp(node.response.log_prob(eta, aux[0][:, None], None))
     else:
-        features = np.stack([eta[0], by_state(aux) if node.n_strata > 1 else 0 * eta[0]]) / 2
+        features = np.stack([eta[0], by_state(aux[:, :1]) if node.n_strata > 1 else 0 * eta[0]]) / 2
     return np.concatenate([features, *slopes]).swapaxes(0, 1)
 
 
@@ -229,7 +229,7 @@ def permute_children(
                 shape, columns = [size - 1 for size in term.sizes], design.columns(index)
                 for table in (*parameters.coefficients[groups], *parameters.shared):
                     _rotate(turn, table[:, columns], [len(table), *shape], axis + 1)
-                if child.correlated and index < child.n_random_terms:
+                if child.hierarchy.correlated and index < len(child.hierarchy.terms):
                     _rotate(turn, parameters.factor[columns], shape, axis)
         for aux in parameters.aux[groups] if child.n_strata > 1 else ():
             table, axis = _by_parent(child, aux), design.discrete.index(latent.node)

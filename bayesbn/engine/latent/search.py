@@ -90,15 +90,14 @@ class Search:
         How many it took.
     """
 
-    def __init__(
-        self, likelihood: Likelihood, table: Table, rng: np.random.Generator, budget: int
-    ) -> None:
+    def __init__(self, likelihood: Likelihood, rng: np.random.Generator, budget: int) -> None:
         self._whole, self._rng, self._budget = likelihood, rng, budget
         self._nodes = nodes = likelihood.layout.nodes
         self._likelihood, self._integrated = likelihood, None
         if likelihood.layout.n_unknown:
-            self._integrated = cases = cases_of(nodes[0].schema, table)
-            self._likelihood = Likelihood(nodes, _without_unknowns(likelihood, table, cases))
+            program = likelihood.program
+            self._integrated = cases = cases_of(program.schema, program.table)
+            self._likelihood = Likelihood(program.on(_without_unknowns(likelihood, cases)))
         self._density = plain_density(self._likelihood)
         self._function = with_scales_charged(self._density, self._scatter(self._density))
         self._moves, self.memberships = Moves(likelihood, rng), Memberships(self._likelihood)
@@ -107,10 +106,10 @@ class Search:
         alike = all(treats_alike(latent, children) for latent, children, _ in self._label_sets())
         self._gain = _TOLERANCE if alike else _NOISE
         self._least_sds = [
-            (likelihood.layout.positions[node.node].aux, _least_sd(likelihood, node.node))
+            (likelihood.layout.positions[node.node].aux[..., 0], _least_sd(likelihood, node.node))
             for node in nodes
             if set(node.design.discrete) & {latent.node for latent in self._latents}
-            and not node.family.discrete
+            and node.response.scaled
         ]
         self.modes, self.climbs = list[Mode](), 0
 
@@ -280,7 +279,7 @@ class Search:
         """Reverse the ordinal nodes that run the wrong way, where the model is blind to that."""
         for latent, children, groups in self._label_sets():
             if (
-                not latent.family.symmetric
+                not latent.response.symmetric
                 and treats_alike(latent, children)
                 and not principal_axis(latent, children, self._unpack(theta), groups).rises
             ):
@@ -292,7 +291,7 @@ class Search:
         preference = 0.0
         for latent, children, groups in self._label_sets():
             levels = np.arange(latent.n_states)
-            if not latent.family.symmetric:
+            if not latent.response.symmetric:
                 axis = principal_axis(latent, children, self._unpack(theta), groups)
                 # A prior may prefer the other direction, so there the usual one only wins a tie.
                 preference -= 2 * _TOLERANCE * (not axis.rises)
@@ -313,17 +312,16 @@ def _least_sd(likelihood: Likelihood, node: int) -> float:
     return max(_OF_SD, _OF_STEP * steps.min()) if len(steps) > 1 else _OF_SD
 
 
-def _without_unknowns(likelihood: Likelihood, table: Table, cases: Cases) -> Table:
+def _without_unknowns(likelihood: Likelihood, cases: Cases) -> Table:
     """Give rows with no unknown continuous value, each of which would have modes of its own.
 
     They are the complete ones if those are enough. `Search.log_mass` makes up for the rest.
     """
-    whole = ~cases.unknown.any(axis=1)
+    table, whole = likelihood.program.table, ~cases.unknown.any(axis=1)
     latents = [latent.node for latent in latent_nodes(likelihood)]
     seen = (~np.isnan(table.values[whole])).sum(axis=0) >= (~np.isnan(table.values)).sum(axis=0) / 4
     if seen.all() and cases.hidden[whole][:, latents].any(axis=0).all():
         return table.take(np.flatnonzero(whole))
-    variables = likelihood.layout.nodes[0].schema.variables
     return replace(
-        table, values=np.where(cases.unknown, [v.centre for v in variables], table.values)
+        table, values=np.where(cases.unknown, likelihood.program.schema.centres, table.values)
     )

@@ -8,7 +8,6 @@ each, where ``c`` is what the data tell of it. Charging that gives scales near t
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import expit
 
 from bayesbn.arrays import Array
 from bayesbn.engine import positive
@@ -16,7 +15,7 @@ from bayesbn.engine.coordinates.curvature import Quadratic, fit_quadratics
 from bayesbn.engine.coordinates.density import Density
 from bayesbn.engine.modes import Function
 from bayesbn.model.regression import Regression
-from bayesbn.spec.priors import Prior
+from bayesbn.priors import Positive
 
 # What a row tells of an effect, where the curvature is too large to measure.
 _USUAL_INFORMATION = 0.05
@@ -32,7 +31,7 @@ def with_scales_charged(density: Density, x: Array) -> Function:
     scales = [
         s for pair in zip(layout.nodes, quadratics, strict=True) for s in _scales(*pair, rows)
     ]
-    is_log = np.array([positive.encode(prior)[3] > 0 for prior, _ in scales])
+    forms = [np.array(prior.form) for prior, _ in scales]
     # Effects of one group and term are averaged, so that the charge does not depend on labels.
     owner = np.repeat(np.arange(len(at)), [len(c) for _, c in scales])
     counts = np.concatenate([np.full(len(c), c[0].size) for _, c in scales])
@@ -40,24 +39,23 @@ def with_scales_charged(density: Density, x: Array) -> Function:
 
     def charged(x: Array) -> tuple[float, Array]:
         value, gradient = function(x)
-        raw = np.clip(x[at], -100, 100)
-        sd = np.where(is_log, np.exp(raw), np.logaddexp(0, raw))
+        sd, slope = np.array(list(map(positive.constrain, np.clip(x[at], -100, 100), forms))).T[:2]
         inflation = 1 + information * sd[owner] ** 2
         derivative = np.bincount(owner, counts * information / inflation)
-        gradient[at] -= derivative * sd * np.where(is_log, sd, expit(raw))
+        gradient[at] -= derivative * sd * slope
         return value - counts @ np.log(inflation) / 2, gradient
 
     return charged
 
 
-def _scales(node: Regression, quadratic: Quadratic, rows: int) -> Iterator[tuple[Prior, Array]]:
+def _scales(node: Regression, quadratic: Quadratic, rows: int) -> Iterator[tuple[Positive, Array]]:
     """Yield each scale's prior, and the (group, predictor, column) information on its effects."""
     shape = node.n_groups, node.n_predictors, node.design.width
     information = np.full(shape, _USUAL_INFORMATION * rows / node.n_groups)
     if quadratic.curvature is not None:
         diagonal = np.diagonal(quadratic.curvature, axis1=1, axis2=2)
         information = diagonal[:, : information[0].size].reshape(shape)
-    for term in range(node.n_random_terms):
+    for term in range(len(node.hierarchy.terms)):
         yield node.priors.group_sd, information[:, :, node.design.columns(term)]
     for unit in np.split(information, node.n_units):
         for order in range(len(node.orders)):

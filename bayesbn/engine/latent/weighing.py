@@ -14,7 +14,6 @@ from scipy.special import logsumexp, softmax
 
 from bayesbn import limits
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Table
 from bayesbn.engine.coordinates.density import Density
 from bayesbn.engine.latent.mass import BATCHES, bridge
 from bayesbn.engine.latent.ordering import put_in_order
@@ -81,7 +80,6 @@ class Modes:
     def __init__(
         self,
         likelihood: Likelihood,
-        table: Table,
         guides: Sequence[Likelihood | None],
         budget: int,
         rng: np.random.Generator,
@@ -89,7 +87,7 @@ class Modes:
         advance: Advance,
     ) -> None:
         self._likelihood, self._rng, self._cores, self._advance = likelihood, rng, cores, advance
-        self._search = search = Search(likelihood, table, rng, budget)
+        self._search = search = Search(likelihood, rng, budget)
         search.run(guides, advance("Finding modes"))
         self._modes = modes = search.candidates()
         self._rough = softmax([search.log_mass(m) for m in modes]) if modes[1:] else np.ones(1)

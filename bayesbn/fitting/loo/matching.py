@@ -13,12 +13,11 @@ import numpy as np
 from scipy.special import softmax
 
 from bayesbn.arrays import Array, evenly, log_mean
-from bayesbn.data.schema import Table
 from bayesbn.engine.bridging import LEAST_OVERLAP, bridge_ratio
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.unconstrained import Coordinates, RowsLikelihood
 from bayesbn.model.parameters import Parameters
-from bayesbn.model.regression import Regression
+from bayesbn.model.program import Program
 
 type Function = Callable[[Sequence[Parameters]], Array]
 
@@ -80,10 +79,8 @@ class _Attempt:
 class Matcher:
     """A fit's draws, ready to be moved towards one function after another."""
 
-    def __init__(
-        self, nodes: Sequence[Regression], draws: Sequence[Parameters], table: Table
-    ) -> None:
-        self._nodes, self._draws, self._likelihood = nodes, draws, RowsLikelihood(nodes, table)
+    def __init__(self, program: Program, draws: Sequence[Parameters]) -> None:
+        self._nodes, self._draws, self._likelihood = program.nodes, draws, RowsLikelihood(program)
         self._systems: dict[int, Coordinates] = {}
         self._halves, self._unmoved = _halves(draws), lru_cache(maxsize=64)(self._likelihood)
         self._size = self._halves[0][0].aux.shape[-1]

@@ -151,7 +151,7 @@ class _Matching:
 
     @cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(self._fit.regressions, self._fit.parameters, self._fit.rows)
+        return Matcher(self._fit.program, self._fit.parameters)
 
     @cached_property
     def _many_modes(self) -> Array:

@@ -75,7 +75,7 @@ class Path:
         schema, joint = self.fit.schema, self.fit.joint
         cases, joint = cases_of(schema, row), joint.take(evenly(joint.n_draws, _FILLING_DRAWS))
         drawn = np.median(complete_cases(joint, cases, np.random.default_rng(0)), axis=0)
-        return np.where(cases.unknown, drawn * schema.scales + schema.centres, row.values)
+        return np.where(cases.unknown, schema.in_units(drawn), row.values)
 
     def _links(self) -> list[tuple[float, float]]:
         """Give the log-ratio and the overlap of each pair of neighbouring stages."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesbn.arrays import Array, evenly, starts
-from bayesbn.data.schema import Table
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import joint_of
 from bayesbn.inference.rows import distinct_rows, log_cases
 from bayesbn.model.parameters import Parameters
-from bayesbn.model.prior import log_prior
+from bayesbn.model.prior import log_given_scales, log_prior
+from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 
 _TINY, _FITTED_DRAWS = 1e-150, 500
@@ -89,8 +89,7 @@ class Coordinates:
 
     def _coefficients(self, draws: Parameters) -> tuple[Array, Array]:
         """Give the coefficients that have priors, and those that vary around them by group."""
-        n_random = self._node.n_random
-        return draws.shared if n_random else draws.coefficients, draws.coefficients[:, :, :n_random]
+        return draws.top, draws.coefficients[:, :, : self._node.n_random]
 
     def _positives(self, draws: Parameters) -> list[Array]:
         parts = draws.aux, draws.group_sd, draws.interaction_sd
@@ -98,12 +97,15 @@ class Coordinates:
 
     def _scales(self, draws: Parameters) -> tuple[tuple[Array, Array], Array, Array]:
         """Give the first's prior mean and sd, the second's sd, and the weight of the data."""
-        node, (mean, sd) = self._node, self._node.coefficient_prior
+        node, weight = self._node, np.ones(1)
         aux, group_sd, interaction_sd = self._positives(draws)
-        learned = np.pad(interaction_sd, [(0, 0), (0, 1), (0, 0)])[:, None, node.order_of]
-        own_sd = np.exp(group_sd[node.design.term_of[: node.n_random]])
-        weight = np.ones(1) if node.family.discrete else np.exp(-2 * aux.mean(1, keepdims=True))
-        return (mean[..., None], sd[:, None] * np.exp(learned)), own_sd, weight
+        if node.response.scaled:
+            weight = np.exp(-2 * aux[:, :, :1].mean(axis=1, keepdims=True))
+        prior = (
+            node.coefficient_prior[0][..., None],
+            node.coefficient_scales(np.exp(interaction_sd)),
+        )
+        return prior, np.exp(group_sd[node.hierarchy.term_of]), weight
 
     def _top_frame(self, draws: Parameters) -> tuple[Array, Array]:
         """Give the mean and sd of the first, where each group measures the population."""
@@ -147,29 +149,21 @@ class Coordinates:
 
     def log_prior(self, draws: Parameters) -> Array:
         """Give the prior's log-density in these coordinates, up to a constant."""
-        node, (top, own) = self._node, self._coefficients(draws)
-        (mean, top_sd), own_sd, _ = self._scales(draws)
-        own_z = (own - top[:, :, : node.n_random]) / own_sd
-        if node.correlated:
-            inverse = np.linalg.inv(np.moveaxis(draws.factor, -1, 0))
-            own_z = np.einsum("dij,gkjd->gkid", inverse, own_z)
-        terms = [
-            (-0.5 * ((top - mean) / top_sd) ** 2 - np.log(top_sd))[:, :, node.order_of >= 0],
-            -0.5 * own_z**2 - np.log(own_sd),
-            *map(np.log, (self._top_frame(draws)[1], self._own_frame(draws, top)[1])),
-            *self._positives(draws),
-        ]
-        return log_prior(node, draws) + sum(t.sum(axis=tuple(range(t.ndim - 1))) for t in terms)
+        frames = self._top_frame(draws), self._own_frame(draws, draws.top)
+        terms = [*(np.log(sd) for _, sd in frames), *self._positives(draws)]
+        jacobian = sum(term.sum(axis=tuple(range(term.ndim - 1))) for term in terms)
+        return log_prior(self._node, draws) + log_given_scales(self._node, draws) + jacobian
 
 
 class RowsLikelihood:
     """The log-likelihood of all the fitted rows, for many draws."""
 
-    def __init__(self, nodes: Sequence[Regression], table: Table) -> None:
-        self._nodes, schema = nodes, nodes[0].schema
+    def __init__(self, program: Program) -> None:
+        self._nodes, schema, table = program.nodes, program.schema, program.table
         # The kernel is far faster, but it would need values for what the others integrate out.
-        integrated = cases_of(schema, table).unknown.any(axis=1)
-        self._kernel = None if integrated.all() else Likelihood(nodes, table.take(~integrated))
+        cases = cases_of(schema, table)
+        integrated = cases.unknown.any(axis=1) | cases.hidden[:, cases.summed_counts].any(axis=1)
+        self._kernel = None if integrated.all() else Likelihood(program.on(table.take(~integrated)))
         others, which = distinct_rows(table.take(integrated))
         self._others, self._counts = cases_of(schema, others), np.bincount(which)
 

@@ -3,25 +3,18 @@
 The gradient in the log of a cell is that cell's expected count.
 """
 
-from math import inf, log1p
+from math import inf
 
 import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.jit import inline, inner, kernel, view
-from bayesbn.vector_math import exp, log
+from bayesbn.vector_math import add_logs, exp, log
 
 # Products are taken in linear space, which is several times faster than log space. What
 # underflows there is below exp(-708), and at most exp(headroom) times that in a root, so it is
 # negligible in a root above exp(FLOOR + headroom). Otherwise the sweep is redone with logs.
 FLOOR = -650.0
-
-
-@inner
-def add_logs(a: float, b: float) -> float:
-    """Give ``log(exp(a) + exp(b))``, also when both are minus infinity."""
-    top = max(a, b)
-    return top if top == -inf else top + log1p(exp(-abs(a - b)))
 
 
 @inner

@@ -4,37 +4,61 @@ from collections.abc import Sequence
 from math import sqrt
 
 from bayesbn.arrays import Array
-from bayesbn.families.base import NUMPY, Family, Maths, Tensor, contrasts, differences, length
+from bayesbn.families.family import Family, Parameter
+from bayesbn.families.kernels import register
+from bayesbn.families.response import (
+    NUMPY,
+    FiniteFamily,
+    Maths,
+    Response,
+    Tensor,
+    contrasts,
+    differences,
+)
 from bayesbn.jit import inner
-from bayesbn.spec.labels import Label
 from bayesbn.vector_math import exp, log
 
 
-class Nominal(Family):
-    """An unordered node."""
+class Nominal(Response):
+    """An unordered node, with one predictor for each contrast between its states."""
 
-    name, code, symmetric = "nominal", 0, True
+    symmetric = True
 
-    def n_predictors(self, n_states: int) -> int:
-        """Count one predictor for each contrast between states."""
-        return n_states - 1
+    def __init__(self, family: Family, n_states: int) -> None:
+        self.family, self.n_predictors, self.n_kept = family, n_states - 1, n_states + 2
 
     def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
         """Give the log-softmax of the logits."""
-        n_states = 1 + length(eta)
-        return maths.log_softmax(maths.xp.tensordot(contrasts(n_states), eta, axes=1))
+        return maths.log_softmax(maths.xp.tensordot(contrasts(1 + self.n_predictors), eta, axes=1))
 
-    def readout(self, n_states: int) -> Array:
+    @property
+    def kernel(self) -> int:
+        """The key of the pair below."""
+        return register("nominal", _forward, _backward)
+
+    @property
+    def readout(self) -> Array:
         """Read log-odds against the first state."""
-        return differences(n_states)
+        return differences(1 + self.n_predictors)
 
-    def predictor_labels(self, states: Sequence[Label]) -> Sequence[Label]:
+    def predictor_labels[T](self, states: Sequence[T]) -> Sequence[T]:
         """Name each log-odds after its state."""
         return states[1:]
 
 
+NOMINAL = FiniteFamily(
+    "nominal",
+    Nominal,
+    support="states",
+    parameters={"logit_p": Parameter("identity")},
+    distribution="Categorical",
+)
+
+
 @inner
-def forward(eta: Array, cells: Array, kept: Array) -> None:
+def _forward(
+    eta: Array, aux: Array, constants: Array, value: Array, cells: Array, kept: Array
+) -> None:
     """Fill ``cells`` (state, point) with log-probabilities, and ``kept`` with probabilities."""
     n_states, n = cells.shape
     # The contrasts are Helmert's, so one running sum gives all the logits.
@@ -65,7 +89,7 @@ def forward(eta: Array, cells: Array, kept: Array) -> None:
 
 
 @inner
-def backward(counts: Array, kept: Array, d_eta: Array) -> None:
+def _backward(counts: Array, aux: Array, kept: Array, d_eta: Array, d_aux: Array) -> None:
     """Turn the cells' expected counts into the gradient in the predictors."""
     n_states, n = counts.shape
     total, below = kept[n_states], kept[n_states + 1]

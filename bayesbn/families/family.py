@@ -1,0 +1,231 @@
+"""What a family is: a support, parameters with their links, and a distribution."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from bayesbn.errors import ModelError, listing, require_choice
+from bayesbn.families.from_distribution import Derived
+from bayesbn.families.support import LINKS, SUPPORTS
+from bayesbn.priors import LogNormal, Normal, Positive, Prior
+
+# By name: all that this process has defined, the latest of each, and those of the package.
+DEFINED: dict[str, "Family"] = {}
+BUILT_IN: dict[str, "Family"] = {}
+
+# These name priors or posterior variables that every node may have.
+_TAKEN = [
+    "intercept",
+    "effects",
+    "slopes",
+    "interactions",
+    "gaps",
+    "terms",
+    "coefficient",
+    "cutpoint",
+    "correlation",
+    "group_sd",
+    "group_effect",
+    "interaction_sd",
+    "term",
+    "state",
+    "given",
+    "cut",
+    "random",
+    "pair",
+    "order",
+    "effect",
+    "observed",
+    "states",
+    "parameters",
+]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of a `Family`.
+
+    Parameters
+    ----------
+    link
+        ``"identity"`` for any number, ``"log"`` for a positive one, or ``"logit"`` for one
+        between 0 and 1.
+    prior
+        For each parameter but the first. Under the log link it is a prior for a positive
+        parameter, and otherwise a `Normal` on the link's scale.
+    scale
+        Whether it is in the column's units, as a standard deviation is. Its prior is then stated
+        in standard deviations of the column.
+    """
+
+    link: str = "log"
+    prior: Prior | None = None
+    scale: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("link", self.link, tuple(LINKS))
+        if self.scale and self.link != "log":
+            raise ModelError(f"A scale is positive, so its link is 'log', not {self.link!r}.")
+
+    def positive_prior(self, name: str, prior: object) -> Positive:
+        """Give the prior of the exponential of the linked value, which is what is sampled."""
+        if self.link != "log" and isinstance(prior, Normal):
+            return LogNormal(prior.mu, prior.sigma)
+        if self.link == "log" and isinstance(prior, Positive):
+            return prior
+        example = "LogNormal(0, 1) or Gamma(2, 0.1)" if self.link == "log" else "Normal(0, 1)"
+        raise ModelError(
+            f"Parameter {name!r} has the {self.link} link, so it needs a prior such as {example}, "
+            f"not {prior!r}."
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Family:
+    """A distribution for a numeric node, whose first parameter is a regression on the parents.
+
+    Defining one makes its name known to `Node`, to model files and to `load`.
+
+    Parameters
+    ----------
+    name
+        What summaries and files call it.
+    support
+        ``"real"``, ``"positive"``, ``"unit"`` for numbers between 0 and 1, or ``"counts"``.
+    parameters
+        A `Parameter` for each argument of the distribution. The first is the one that the
+        parents act on, through its link.
+    distribution
+        A PyMC distribution or its name, or a function from the parameters to a ``.dist()``.
+    log_density, cdf, mean, draw
+        Functions to use in place of those that PyMC has for the distribution, written with
+        NumPy and ``scipy.special``. The first two take a value, and ``draw`` a random generator,
+        before the parameters.
+
+    Examples
+    --------
+    >>> logistic = Family(
+    ...     "logistic",
+    ...     support="real",
+    ...     parameters={"mu": Parameter("identity"), "s": Parameter("log", LogNormal(-1), True)},
+    ...     distribution="Logistic",
+    ... )
+    >>> logistic
+    Family('logistic': mu, s)
+    """
+
+    name: str
+    _: KW_ONLY
+    support: str
+    parameters: Mapping[str, Parameter]
+    distribution: Any
+    log_density: Callable[..., Any] | None = None
+    cdf: Callable[..., Any] | None = None
+    mean: Callable[..., Any] | None = None
+    draw: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name.strip()):
+            raise ModelError(f"A family's name must be text, not {self.name!r}.")
+        if self.name in BUILT_IN:
+            raise ModelError(f"The family {self.name!r} is built in. Give yours another name.")
+        if not self.finite:
+            self._check()
+        DEFINED[self.name] = self
+
+    def _check(self) -> None:
+        require_choice("support", self.support, tuple(SUPPORTS))
+        given = self.parameters if isinstance(self.parameters, Mapping) else {}
+        if not given or not all(isinstance(value, Parameter) for value in given.values()):
+            raise ModelError(
+                f"The parameters of {self.name!r} must map names to Parameter settings, as in "
+                "{'mu': Parameter('identity'), 'sigma': Parameter('log', LogNormal(), scale=True)}."
+            )
+        object.__setattr__(self, "parameters", dict(given))
+        if bad := [name for name in given if name in _TAKEN or not str(name).isidentifier()]:
+            raise ModelError(
+                f"A parameter cannot be called {listing(bad)}. Rename it, and give as the "
+                "distribution a function that passes it on."
+            )
+        if given[self.regressed].prior is not None:
+            raise ModelError(
+                f"{self.regressed!r} comes first, so it is the regression on the parents, and "
+                "takes the priors of coefficients. Put another first, or take its prior away."
+            )
+        if "sigma" in self.auxiliaries and given["sigma"].link != "log":
+            raise ModelError("A parameter called 'sigma' is positive, so its link is 'log'.")
+        for name in self.auxiliaries:
+            given[name].positive_prior(name, given[name].prior)
+
+    @property
+    def finite(self) -> bool:
+        """Whether its values are states, and not numbers."""
+        return False
+
+    @property
+    def counts(self) -> bool:
+        """Whether its values are whole numbers."""
+        return self.support == "counts"
+
+    @property
+    def located(self) -> bool:
+        """Whether the predictor shifts it along the whole line, and its scales stretch it."""
+        return self.support == "real" and self.parameters[self.regressed].link == "identity"
+
+    @property
+    def regressed(self) -> str:
+        """The parameter that the parents act on."""
+        return next(iter(self.parameters))
+
+    @cached_property
+    def auxiliaries(self) -> tuple[str, ...]:
+        """The other parameters, scales first."""
+        return tuple(sorted(list(self.parameters)[1:], key=lambda n: not self.parameters[n].scale))
+
+    def default_priors(self, n_states: int) -> dict[str, Any]:
+        """Give the auxiliary parameters' priors."""
+        return {name: self.parameters[name].prior for name in self.auxiliaries}
+
+    def pymc(self, **parameters: Any) -> Any:
+        """Give the PyMC distribution at some values of the parameters, outside any model."""
+        import pymc as pm
+
+        found = self.distribution
+        found = getattr(pm, found) if isinstance(found, str) else found
+        return getattr(found, "dist", found)(**parameters)
+
+    def function(self, kind: str) -> Any:
+        """Give its ``"log_density"``, ``"cdf"``, ``"mean"`` or ``"draw"``; None if it has none."""
+        return getattr(self, kind) or getattr(self._derived, kind)
+
+    @cached_property
+    def _derived(self) -> Derived:
+        return Derived(self.name, list(self.parameters), self.pymc)
+
+    def __repr__(self) -> str:
+        return f"Family({self.name!r}: {', '.join(self.parameters)})"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.name in BUILT_IN:
+            return find_family, (self.name,)
+        return _rebuild, ({item.name: getattr(self, item.name) for item in fields(self)},)
+
+
+def _rebuild(settings: dict[str, Any]) -> Family:
+    return Family(**settings)
+
+
+def find_family(family: object) -> Family:
+    """Give the family that a name stands for."""
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, str) and family in DEFINED:
+        return DEFINED[family]
+    raise ModelError(
+        f"family cannot be {family!r}. The choices are {listing(DEFINED, 30)}. If it is a "
+        "bayesbn.Family of your own, define it in Python first: no file holds its code."
+    )

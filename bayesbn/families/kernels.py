@@ -1,0 +1,125 @@
+"""The compiled pair through which a family gives the sampler its density and gradient.
+
+``forward`` fills (state, point) ``cells`` with log-probabilities, and keeps what ``backward`` needs
+to turn the cells' expected counts into a gradient. The engine finds a pair by its key and calls it
+by address. So the engine is compiled once for all families, and only those in use are compiled.
+"""
+
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+
+from bayesbn.arrays import Array
+from bayesbn.errors import LimitError
+from bayesbn.families.formula import OPERATIONS, Symbol, derivative, needed, text
+from bayesbn.jit import address_of, caller, from_source, inner, shared_table
+from bayesbn.vector_math import add_logs, digamma, exp, gammaln, log, log1p
+
+_VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
+_FORWARD = (_MATRIX, _VECTOR, _VECTOR, _VECTOR, _MATRIX, _MATRIX)
+_BACKWARD = (_MATRIX, _VECTOR, _MATRIX, _MATRIX, _VECTOR)
+_call_forward, _call_backward = caller(_FORWARD), caller(_BACKWARD)
+
+# Each row is a key and its pair's addresses. Keys, unlike addresses, are the same in every process.
+_PAIRS = np.zeros((1024, 3), np.int64)
+_pairs = shared_table("bayesbn_families", _PAIRS)
+
+# What a numeric family keeps, by row: its derivatives in the predictor, the value and the rest.
+D_PREDICTOR, D_VALUE, D_AUX = range(3)
+
+
+def register(name: str, forward: Any, backward: Any) -> int:
+    """Compile a pair if this process has not, and give its key."""
+    key = 1 + zlib.crc32(name.encode()) % (2**31 - 1)
+    with global_compiler_lock:
+        if key not in _PAIRS[:, 0]:
+            if (row := np.count_nonzero(_PAIRS[:, 0])) == len(_PAIRS) - 1:
+                raise LimitError(f"One process can use {row:,} families. Start another.")
+            _PAIRS[row, 1:] = address_of(forward, _FORWARD), address_of(backward, _BACKWARD)
+            _PAIRS[row, 0] = key
+    return key
+
+
+@inner
+def _addresses(key: int) -> tuple[int, int]:
+    pairs, at = _pairs(), 0
+    while pairs[at] != key and pairs[at] != 0:
+        at += 3
+    return pairs[at + 1], pairs[at + 2]
+
+
+@inner
+def forward(
+    key: int, eta: Array, aux: Array, constants: Array, value: Array, cells: Array, kept: Array
+) -> None:
+    """Compute a family's cells, which are NaN if this process has not registered it."""
+    address = _addresses(key)[0]
+    if address:
+        _call_forward(address, (eta, aux, constants, value, cells, kept))
+    else:
+        cells[0, 0] = np.nan
+
+
+@inner
+def backward(key: int, counts: Array, aux: Array, kept: Array, d_eta: Array, d_aux: Array) -> None:
+    """Set the gradient in a family's predictors, and add that in its auxiliary parameters."""
+    address = _addresses(key)[1]
+    if address:
+        _call_backward(address, (counts, aux, kept, d_eta, d_aux))
+
+
+@inner
+def _weigh_derivatives(counts: Array, aux: Array, kept: Array, d_eta: Array, d_aux: Array) -> None:
+    for i in range(counts.shape[1]):
+        d_eta[0, i] = counts[0, i] * kept[D_PREDICTOR, i]
+    for j in range(len(d_aux)):
+        total = 0.0
+        for i in range(counts.shape[1]):
+            total += counts[0, i] * kept[D_AUX + j, i]
+        d_aux[j] += total
+
+
+def trace(formula: Callable[..., Any], n_aux: int, n_constants: int) -> list[Any]:
+    """Record ``formula(eta, aux, value, constants)``, and give it and then its derivatives."""
+    steps: dict[Any, Symbol] = {}
+    eta, value = Symbol(steps, "eta[0, i]"), Symbol(steps, "value[i]")
+    aux = [Symbol(steps, f"aux[{j}]") for j in range(n_aux)]
+    result = formula(
+        eta, aux, value, [Symbol(steps, f"constants[{j}]") for j in range(n_constants)]
+    )
+    return [result, *(derivative(result, of) for of in (eta, value, *aux))]
+
+
+def is_smooth(results: Sequence[Any]) -> bool:
+    """Tell whether a traced log-density has no kink in its predictor."""
+    kinks = (step for step in needed([results[0]]) if step.operation == "absolute")
+    return not any("eta[0, i]" in step.inputs for step in kinks)
+
+
+def source(results: Sequence[Any]) -> str:
+    """Write the ``forward`` of a traced formula. What all points share stays outside its loop."""
+    before, inside = list[str](), list[str]()
+    for step in needed(list(results)):
+        code = step.operation
+        if step.arguments:
+            code = OPERATIONS[step.operation].source.format(*map(text, step.arguments))
+        varies = not step.inputs.isdisjoint(["eta[0, i]", "value[i]"])
+        (inside if varies else before).append(f"{step.name} = {code}")
+    targets = ["cells[0, i]", *(f"kept[{row}, i]" for row in range(len(results) - 1))]
+    inside += [f"{target} = {text(r)}" for target, r in zip(targets, results, strict=True)]
+    body = [*before, "for i in range(len(value)):", *(f"    {line}" for line in inside)]
+    return "\n    ".join(["def generated(eta, aux, constants, value, cells, kept):", *body])
+
+
+@cache
+def register_source(code: str) -> int:
+    """Compile what `source` wrote, and give its key."""
+    functions = {f.__name__: f for f in (add_logs, digamma, exp, gammaln, log, log1p)}
+    names = {"math": math, "np": np, "inf": math.inf, "nan": math.nan, **functions}
+    return register(code, from_source(code, "generated", __name__, names), _weigh_derivatives)

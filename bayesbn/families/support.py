@@ -1,0 +1,76 @@
+"""The values that a column can take, and the links between those and the whole line."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from bayesbn.arrays import Array
+
+# A standardised value cannot come closer to a bound than this, in standard deviations.
+CLOSEST = 1e-14
+
+
+@dataclass(frozen=True)
+class Link:
+    """A map onto the whole line. Its ``inverse`` takes values and then NumPy or PyTensor."""
+
+    forward: Callable[[Any], Any]
+    inverse: Callable[[Any, Any], Any]
+
+
+LINKS = {
+    "identity": Link(lambda x: x, lambda x, xp: x),
+    "log": Link(np.log, lambda x, xp: xp.exp(x)),
+    "logit": Link(logit, lambda x, xp: 1 / (1 + xp.exp(-x))),
+}
+
+
+@dataclass(frozen=True)
+class Support:
+    """The numbers strictly between two bounds.
+
+    Attributes
+    ----------
+    words
+        What a message calls them.
+    link
+        The link that takes their mean to the whole line.
+    whole
+        Whether only whole numbers count.
+    """
+
+    words: str
+    link: str = "identity"
+    low: float = -np.inf
+    high: float = np.inf
+    whole: bool = False
+
+    def holds(self, values: Array) -> Array:
+        """Tell which of some numbers belong."""
+        return (values > self.low) & (values < self.high) & ((values % 1 == 0) | (not self.whole))
+
+    @property
+    def bounded(self) -> bool:
+        """Whether it has a lower bound."""
+        return self.low > -np.inf
+
+    def inverse(self, x: Array) -> tuple[Array, Array]:
+        """Undo its link, and give the derivative of that."""
+        value = LINKS[self.link].inverse(x, np)
+        return value, value * (1 - value / self.high) if self.bounded else np.ones_like(value)
+
+    def origin(self, centre: float) -> float:
+        """Give a column's centre on the link's scale, or 0 if it has no place there."""
+        with np.errstate(all="ignore"):
+            return float(np.nan_to_num(LINKS[self.link].forward(centre), posinf=0, neginf=0))
+
+
+SUPPORTS = {
+    "real": Support("numbers"),
+    "positive": Support("numbers above 0", "log", low=0),
+    "unit": Support("numbers between 0 and 1, without the ends", "logit", 0, 1),
+    "counts": Support("whole numbers from 0 up", "log", low=-1, whole=True),
+}

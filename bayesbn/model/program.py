@@ -1,0 +1,52 @@
+"""A network and its data, resolved."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from bayesbn.data.derived import with_derivations
+from bayesbn.data.encode import learn
+from bayesbn.data.schema import Schema, Table
+from bayesbn.data.source import Data
+from bayesbn.model.regression import Regression, regressions
+from bayesbn.spec.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The one description of a model that the engine, PyMC and all later steps read.
+
+    It says nothing of how it is evaluated.
+
+    Attributes
+    ----------
+    nodes
+        For each node, its family, terms and priors.
+    table
+        The coded rows.
+    cuts
+        By node, where the sum over a missing count stops, if not where the rows suggest.
+    """
+
+    nodes: Sequence[Regression]
+    table: Table
+    cuts: Mapping[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, schema: Schema, table: Table) -> "Program":
+        """Resolve the nodes of rows that are already coded."""
+        return cls(regressions(schema), table)
+
+    @classmethod
+    def read(cls, network: Network, data: Data) -> "Program":
+        """Read a network's data, and resolve its nodes."""
+        schema, table = learn(network, data)
+        return cls.of(with_derivations(schema, table), table)
+
+    @property
+    def schema(self) -> Schema:
+        """The states, scales and groups."""
+        return self.nodes[0].schema
+
+    def on(self, table: Table) -> "Program":
+        """Give the same model for other rows."""
+        return replace(self, table=table)
