@@ -30,8 +30,8 @@ from .learning.structure import learn_structure as learn_structure
 from .learning.validation import cross_validate_structure as cross_validate_structure
 from .model.matrix import design_matrix as design_matrix
 from .posterior.answer import Answer as Answer
+from .posterior.base import NEW_GROUP as NEW_GROUP
 from .posterior.known import known as known
-from .posterior.model import NEW_GROUP as NEW_GROUP
 from .posterior.model import Model as Model
 from .posterior.prior import prior as prior
 from .posterior.reading import read_bif as read_bif

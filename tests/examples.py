@@ -117,7 +117,11 @@ def random_problem(seed, n_draws=2, most_continuous=3, n_rows=7, families=()):
     # Moderate priors, so that the oracle's fixed grid resolves every density.
     priors = dict.fromkeys(["intercept", "effects", "slopes"], "Normal(0.1, 0.6)")
     priors |= {"interactions": "Normal(0, 0.3)", "sigma": "LogNormal(-0.2, 0.15)"}
-    priors |= {"group_sd": "HalfNormal(0.3)", "interaction_sd": "Exponential(4)"}
+    priors |= {
+        "group_sd": "HalfNormal(0.3)",
+        "interaction_sd": "Exponential(4)",
+        "nu": "Gamma(12, 2)",
+    }
     chosen = {name: pick(*families) for name in kinds["continuous"]} if families else {}
     supports = {name: find_family(family).support for name, family in chosen.items()}
     numeric = kinds["continuous"] | {n: UNITS[s] for n, s in supports.items() if s != "real"}

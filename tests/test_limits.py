@@ -20,7 +20,7 @@ MESSAGES = {
     "dense": "which lacks 'p1'",
     "joint": "fewer nodes",
     "table": "The table of 'y'",
-    "mixture": "262,144 normal distributions",
+    "mixture": "262,144 distributions",
     "log-likelihood": "90,000 rows",
     "simulate": "Lower n",
 }

@@ -206,7 +206,9 @@ def _variable(network: Network, name: str, column: Column | None, repeats: Array
             f"Column {name!r} has no values. Take the node out of the graph, declare its states, "
             "or declare it latent."
         )
-    family = family or find_family(column.family())
+    if family is None:
+        found = column.family()
+        family = find_family(network.defaults.continuous if found == "gaussian" else found)
     if name in network.nodes and network.nodes[name].variance and family.finite:
         raise ModelError(f"variance applies to Gaussian nodes, and {name!r} is {family.name}.")
     if family.finite:

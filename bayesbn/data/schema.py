@@ -232,11 +232,11 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain data for a file."""
+        grouping = {"column": self.network.group, "labels": self.groups, "sizes": self.group_sizes}
         plain: dict[str, Any] = {
-            "network": self.network.to_dict(),
+            "network": self.network.spelt_out(),
             "variables": [vars(v) | {"family": v.family.name} for v in self.variables],
-            "groups": self.groups,
-            "group_sizes": self.group_sizes,
+            "groupings": [grouping] if self.network.group is not None else [],
         }
         if self.derivations is not None:
             plain["derivations"] = [asdict(derivation) for derivation in self.derivations]
@@ -251,14 +251,15 @@ class Schema:
             Derivation(**{**d, "sources": tuple(d["sources"])})
             for d in plain.get("derivations", ())
         )
+        (grouping,) = plain["groupings"] or [{"labels": (), "sizes": ()}]
         return cls(
             Network.from_dict(plain["network"]),
             tuple(
                 Variable(**v | {"family": find_family(v["family"]), "states": tuple(v["states"])})
                 for v in plain["variables"]
             ),
-            tuple(plain["groups"]),
-            tuple(plain["group_sizes"]),
+            tuple(grouping["labels"]),
+            tuple(grouping["sizes"]),
             tuple(derivations) if "derivations" in plain else None,
             tuple(plain.get("withheld", (0, 0))),
         )

@@ -183,10 +183,6 @@ class Family:
         """The other parameters, scales first."""
         return tuple(sorted(list(self.parameters)[1:], key=lambda n: not self.parameters[n].scale))
 
-    def default_priors(self, n_states: int) -> dict[str, Any]:
-        """Give the auxiliary parameters' priors."""
-        return {name: self.parameters[name].prior for name in self.auxiliaries}
-
     def pymc(self, **parameters: Any) -> Any:
         """Give the PyMC distribution at some values of the parameters, outside any model."""
         import pymc as pm

@@ -1,7 +1,7 @@
 """The functions of a family that gives only its PyMC distribution."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -97,35 +97,31 @@ def _flat(function: Callable[..., Array]) -> Callable[..., Array]:
     return call
 
 
-def _replay(name: str, output: Any, known: dict[Any, Any]) -> Any:
+def _replay(name: str, variable: Any, known: dict[Any, Any]) -> Any:
     """Evaluate a graph of scalars. A short vector, as of a mixture's components, is a list."""
+    if variable not in known:
+        known[variable] = _step(name, variable, known)
+    return known[variable]
 
-    @cache
-    def value(variable: Any) -> Any:
-        if variable in known:
-            return known[variable]
-        if variable.owner is None:
-            return np.asarray(variable.eval(mode="FAST_COMPILE")).tolist()
-        op, inputs = variable.owner.op, variable.owner.inputs
-        kind = type(op := getattr(op, "scalar_op", op)).__name__
-        # The links keep every parameter valid, and broadcasting is left to NumPy.
-        if kind in ("CheckParameterValue", "Alloc", "DimShuffle", "Cast", "Identity", "Second"):
-            return value(inputs[kind == "Second"])
-        arguments = list(map(value, inputs))
-        if kind == "MakeVector":
-            return arguments
-        if kind == "LogSumExp":
-            return reduce(np.logaddexp, arguments[0])
-        function = _function(name, kind, op)
-        if any(isinstance(argument, list) for argument in arguments):
-            width = max(len(a) for a in arguments if isinstance(a, list))
-            rows = (
-                a * (width // len(a)) if isinstance(a, list) else [a] * width for a in arguments
-            )
-            return list(map(function, *rows))
-        return function(*arguments)
 
-    return value(output)
+def _step(name: str, variable: Any, known: dict[Any, Any]) -> Any:
+    if variable.owner is None:
+        return np.asarray(variable.data).tolist()
+    op, inputs = variable.owner.op, variable.owner.inputs
+    kind = type(op := getattr(op, "scalar_op", op)).__name__
+    # The links keep every parameter valid, and broadcasting is left to NumPy.
+    if kind in ("CheckParameterValue", "Alloc", "DimShuffle", "Cast", "Identity", "Second"):
+        return _replay(name, inputs[kind == "Second"], known)
+    arguments = [_replay(name, given, known) for given in inputs]
+    if kind == "MakeVector":
+        return arguments
+    if kind == "LogSumExp":
+        return reduce(np.logaddexp, arguments[0])
+    function = _function(name, kind, op)
+    if width := max((len(a) for a in arguments if isinstance(a, list)), default=0):
+        rows = (a * (width // len(a)) if isinstance(a, list) else [a] * width for a in arguments)
+        return list(map(function, *rows))
+    return function(*arguments)
 
 
 _SPECIAL_CASES: dict[str, Callable[..., Any]] = {

@@ -163,15 +163,10 @@ class FiniteFamily(Family):
     """
 
     response: Callable[[Family, int], Response]
-    aux_priors: Callable[[int], dict[str, Any]] = lambda n_states: {}
 
     @property
     def finite(self) -> bool:
         """Whether its values are states."""
         return True
-
-    def default_priors(self, n_states: int) -> dict[str, Any]:
-        """Give the auxiliary parameters' priors."""
-        return self.aux_priors(n_states)
 
     __hash__ = Family.__hash__

@@ -27,8 +27,9 @@ from bayesbn.inference.joint import BLOCK, Joint, predictor
 from bayesbn.inference.normal import NormalSystem, Residual
 from bayesbn.priors import HALF_LOG_2PI
 
-# Quadrature nodes z stand for sinh(a z) / a, which reaches far enough into heavy tails.
-_HEAVY_STRETCH, _BOUNDED_STRETCH = 0.7, 0.35
+# Quadrature nodes z stand for sinh(a z + b z^3) / a, which reaches far enough into the tails: to
+# millions of scales for a heavy one, and to a factor of e^23 on the scale of a link.
+_HEAVY_STRETCH, _BOUNDED_STRETCH = (0.7, 0.02), (0.35, 0.0)
 
 type Local = dict[int, tuple[Array, Array]]
 
@@ -90,7 +91,7 @@ class Integral:
         self,
         joint: Joint,
         members: Array,
-        draws: slice,
+        draws: Array | slice,
         z: Mapping[int, Array],
         rng: np.random.Generator | None = None,
     ) -> tuple[Array, dict[int, Array]]:
@@ -115,7 +116,7 @@ class Integral:
             guess = response.mean(
                 self._predictor(v, local, dict.fromkeys(self.nodes, 0.0) | x), local[v][1]
             )
-            step, log_slope = _stretch(z[v], _BOUNDED_STRETCH)
+            step, log_slope = _stretch(z[v], *_BOUNDED_STRETCH)
             x[v], log_volume = response.from_line(response.to_line(guess[0]) + step)
             total = total + log_volume + log_slope + HALF_LOG_2PI
         if self._pivots:
@@ -123,7 +124,7 @@ class Integral:
             guess = NormalSystem(self._free + self._pivots, residuals)
             scores = {v: z[v] for v in self._pivots}
             for v in self._heavy:
-                scores[v], log_slope = _stretch(z[v], _HEAVY_STRETCH)
+                scores[v], log_slope = _stretch(z[v], *_HEAVY_STRETCH)
                 total = total + log_slope
             point = guess.point(scores)
             x |= {v: point[v] for v in self._pivots}
@@ -144,7 +145,7 @@ class Integral:
         return total, {v: x[v] for v in self.nodes}
 
     def _parameters(
-        self, joint: Joint, cases: Cases, factor: int, draws: slice
+        self, joint: Joint, cases: Cases, factor: int, draws: Array | slice
     ) -> tuple[Array, Array]:
         """Give slopes and auxiliaries whose last axes are (hidden states, 1, case, draw)."""
         parents = cases.structure.discrete[factor]
@@ -209,6 +210,7 @@ class Integral:
         return log_rows(self._circuit, cells.reshape(len(cells), -1)).reshape(shape)
 
 
-def _stretch(z: Array, a: float) -> tuple[Array, Array]:
+def _stretch(z: Array, a: float, b: float) -> tuple[Array, Array]:
     """Give stretched nodes, and the log of their slope."""
-    return np.sinh(a * z) / a, np.log(np.cosh(a * z))
+    angle = (a + b * z**2) * z
+    return np.sinh(angle) / a, np.log(np.cosh(angle) * (1 + 3 * b / a * z**2))

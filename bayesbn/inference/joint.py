@@ -11,6 +11,8 @@ from typing import Protocol
 import numpy as np
 
 from bayesbn.arrays import Array, chunks
+from bayesbn.data.schema import Schema
+from bayesbn.errors import ModelError, listing
 from bayesbn.families.response import NUMPY, Maths, Response, Tensor
 from bayesbn.inference.cases import Structure
 from bayesbn.inference.cells import Cells
@@ -20,6 +22,8 @@ from bayesbn.model.regression import Regression
 
 # Arrays of about this many numbers amortise Python's overhead and still fit in cache.
 BLOCK = 2**19
+# Published tables are rounded, so 0.333, 0.333, 0.333 must pass; 0.5, 0.4 must not.
+_ROUNDING = 0.011
 
 
 class Conditional(Protocol):
@@ -127,6 +131,24 @@ class Tabled:
     def take(self, draws: Array | slice) -> "Tabled":
         """Select draws, which are all alike."""
         return Tabled(self.log_table, len(np.arange(self.n_draws)[draws]))
+
+
+def from_table(schema: Schema, node: int, table: Array, where: str = "") -> Tabled:
+    """Check a table with an axis for each parent and last the node's own, and rescale its rows."""
+    totals = table.sum(axis=-1, keepdims=True)
+    bad = ~((np.abs(totals[..., 0] - 1) <= _ROUNDING) & (table >= 0).all(axis=-1))
+    if bad.any():
+        row = tuple(np.argwhere(bad)[0])
+        states = [
+            schema.variables[p].states[c] for p, c in zip(schema.parents[node], row, strict=True)
+        ]
+        raise ModelError(
+            f"{where}The row {f'for ({listing(states)}) ' * bool(states)}of node "
+            f"{schema.variables[node].name!r} is {listing(table[row].tolist())}. Probabilities "
+            "must not be negative, and must sum to 1."
+        )
+    with np.errstate(divide="ignore"):
+        return Tabled(np.log(table / totals))
 
 
 def predictor(conditional: Conditional, slopes: Array, values: Mapping[int, Array]) -> Array:

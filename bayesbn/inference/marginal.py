@@ -20,6 +20,10 @@ from bayesbn.inference.rules import n_levels, rule
 _PILOT_DRAWS, _ROUGH, _TRACE = 12, 0.01, 1e-4
 _SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
 PROPOSALS, _MOST_PROPOSALS = 256, 8192
+# The points that take as long to evaluate as one more call does.
+_WORTH_A_CALL = 10_000
+# The rule by which to judge which values of a count matter, and the most slack that the rest get.
+_SURVEY, _MOST_SLACK = 5, 100
 
 
 class Marginal:
@@ -88,9 +92,16 @@ class Marginal:
         pattern, errors = distinct(patterns.T, len(pieces))[1], np.zeros(len(components))
         for members in members_of(pattern):
             integral = Integral(joint, pieces.take(members))
-            levels, error = self._choose_levels(integral, pilot, tolerance)
+            levels = np.full(len(members), min(_SURVEY, n_levels(len(integral.dimensions)) // 2))
             self._integrals.append((integral, self._component_of[members], levels))
-            errors[self._component_of[members]] += error
+        slack = np.ones(len(components))
+        if self._parts.summed_counts:
+            # Most values of a count weigh next to nothing, and are the hardest to integrate.
+            shares = self._mix(self._components(pilot)[0])[1].max(axis=1)
+            slack = np.maximum(10 * shares, _MOST_SLACK**-2.0).clip(max=1) ** -0.5
+        for integral, component, levels in self._integrals:
+            levels[:], error = self._choose_levels(integral, pilot, tolerance, slack[component])
+            errors[component] += error
         if errors.any():
             shares = self._mix(self._components(pilot)[0])[1].max(axis=1)
             by_part = np.add.reduceat(errors * shares, self._first[:-1])
@@ -129,20 +140,18 @@ class Marginal:
                 where = self._case_of[self._part_of[i]], draws.start + d
                 values[node][where] = self._filled.values[i, node]
             for integral, component, levels in self._integrals:
-                case = self._case_of[self._part_of[component]]
-                wanted = np.flatnonzero(picked[component].any(axis=1))
-                dimensions = len(integral.dimensions)
+                case, dimensions = self._case_of[self._part_of[component]], len(integral.dimensions)
                 # A rule that needs many points marks an integrand that needs many proposals.
                 n_points = proposals * max(1, len(rule(dimensions, levels.max())[1]) / 32)
                 n_points = int(min(n_points, _MOST_PROPOSALS)) if dimensions else 1
-                for members, some in integral.blocks(wanted, joint.n_draws, n_points):
-                    shape = (n_points, len(members), some.stop - some.start)
+                for members, some in _picked_blocks(integral, picked[component], n_points):
+                    shape = (n_points, len(members), len(some))
                     z = {node: rng.standard_normal(shape) for node in integral.nodes}
                     log_weights, x = integral.evaluate(joint, members, some, z, rng)
                     point = choose(np.broadcast_to(log_weights, shape), rng)
-                    i, d = np.nonzero(picked[component[members], some])
+                    i, d = np.nonzero(picked[component[members]][:, some])
                     for node, value in x.items():
-                        where = case[members[i]], draws.start + some.start + d
+                        where = case[members[i]], draws.start + some[d]
                         values[node][where] = value[point[i, d], i, d]
         return values
 
@@ -197,7 +206,7 @@ class Marginal:
         return result
 
     def _choose_levels(
-        self, integral: Integral, pilot: Joint, tolerance: float
+        self, integral: Integral, pilot: Joint, tolerance: float, slack: Array
     ) -> tuple[Array, Array]:
         n_cases, count = len(integral.cases), n_levels(len(integral.dimensions))
         levels, error, pending = np.zeros(n_cases, int), np.zeros(n_cases), np.arange(n_cases)
@@ -212,7 +221,7 @@ class Marginal:
             with np.errstate(invalid="ignore"):
                 gap = np.where(fine == coarse, 0, np.abs(fine - coarse)).max(axis=(0, 2))
                 spread = np.nan_to_num(fine.std(axis=2)).max(axis=0) if self._relative else np.inf
-            close = gap < np.clip(_SHARE_OF_SPREAD * spread, _FINEST, tolerance)
+            close = gap < slack[pending] * np.clip(_SHARE_OF_SPREAD * spread, _FINEST, tolerance)
             error[pending], levels[pending] = gap, level - (close & (not cautious))
             done = close & calm
             calm = (close | (not cautious))[~done]
@@ -220,6 +229,19 @@ class Marginal:
             if not len(pending):
                 break
         return levels, error
+
+
+def _picked_blocks(
+    integral: Integral, picked: Array, n_points: int
+) -> Iterator[tuple[Array, Array]]:
+    """Cover the marked (piece, draw) pairs with blocks: piece by piece, if most would be wasted."""
+    wanted, every = np.flatnonzero(picked.any(axis=1)), np.arange(picked.shape[1])
+    groups = [(wanted, every)]
+    if n_points * (~picked[wanted]).sum() > _WORTH_A_CALL * len(wanted):
+        groups = [(np.array([piece]), every[picked[piece]]) for piece in wanted]
+    for pieces, draws in groups:
+        for members, some in integral.blocks(pieces, len(draws), n_points):
+            yield members, draws[some]
 
 
 def longer_cuts(joint: Joint, cases: Cases) -> dict[int, int]:

@@ -13,11 +13,14 @@ import xarray as xr
 from bayesbn.data.derived import with_derivations
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import FileError
+from bayesbn.families.family import DEFINED, Family
+from bayesbn.families.numeric import Numeric
 from bayesbn.files import PathLike, read_bytes, write_bytes
 from bayesbn.model.labelled import coordinate
 from bayesbn.spec.labels import safe_name
+from bayesbn.spec.model_file import from_format_1
 
-FORMAT = 1
+FORMAT = 2
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
 
@@ -53,7 +56,13 @@ def to_tree(contents: Contents) -> xr.DataTree:
                 states[f"{safe_name(variable.name)}.states"] = coordinate(variable.states)
         groups["observed_data"] = xr.Dataset(columns, row | states)
         groups["constant_data"] = xr.Dataset({"group_code": ("row", contents.rows.group)}, row)
-    description = {"schema": contents.schema.to_dict(), "settings": contents.settings}
+    description = {
+        "schema": contents.schema.to_dict(),
+        "families": {
+            v.family.name: _signature(v.family) for v in contents.schema.variables if not v.discrete
+        },
+        "settings": contents.settings,
+    }
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {
         "bayesbn_format": FORMAT,
@@ -87,13 +96,15 @@ def read(path: PathLike) -> Contents:
     found = tree.attrs.get("bayesbn_format")
     if found is None:
         raise FileError(f"{path} is a NetCDF file, but not a fit that bayesbn saved.")
-    if not np.array_equal(found, FORMAT):
+    if not any(np.array_equal(found, known) for known in (1, FORMAT)):
         raise FileError(
             f"{path} has format {found}, from bayesbn {tree.attrs.get('bayesbn_version')}. "
             f"This version reads up to format {FORMAT}. Upgrade bayesbn."
         )
     try:
         description = json.loads(tree.attrs["bayesbn"])
+        description = _from_format_1(description) if found == 1 else description
+        _require_families(path, description["families"])
         schema = Schema.from_dict(description["schema"])
         rows = _rows(schema, tree) if "observed_data" in tree else None
         if schema.derivations is None and rows is not None:
@@ -106,8 +117,47 @@ def read(path: PathLike) -> Contents:
             description["settings"],
             tree["diagnostics"].to_dataset(),
         )
-    except (KeyError, ValueError, TypeError) as error:
+    except FileError:
+        raise
+    except (AttributeError, KeyError, ValueError, TypeError) as error:
         raise FileError(f"{path} is damaged: a part is missing or wrong ({error}).") from None
+
+
+def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
+    schema, column = description["schema"], description["schema"]["network"].get("group")
+    grouping = {"column": column, "labels": schema["groups"], "sizes": schema["group_sizes"]}
+    changes = {"network": from_format_1(schema["network"]), "groupings": [grouping] * bool(column)}
+    return description | {"schema": schema | changes, "families": {}}
+
+
+def _signature(family: Family) -> dict[str, Any]:
+    """Give what tells a family from another of its name: its shape, and some of its densities."""
+    response = Numeric(family, 0.5, 0.25)
+    aux, values = (
+        1.1 + 0.3 * np.arange(response.n_aux),
+        np.array([-2.0, 2, 6] if family.counts else [-1.2, 0.3, 1.5]),
+    )
+    return {
+        "support": family.support,
+        "parameters": [[name, own.link, own.scale] for name, own in family.parameters.items()],
+        "log_density": np.nan_to_num(response.log_prob(np.array(0.2), aux, values)).tolist(),
+    }
+
+
+def _require_families(path: PathLike, signatures: dict[str, Any]) -> None:
+    """Refuse draws whose family this process lacks, or defines in another way."""
+    for name, saved in signatures.items():
+        if name not in DEFINED:
+            raise FileError(
+                f"{path} has a node of the family {name!r}, which is not built in. A file holds no "
+                "code, so define that bayesbn.Family in Python before you load it."
+            )
+        here = _signature(DEFINED[name])
+        if not np.allclose(here.pop("log_density"), saved.pop("log_density")) or here != saved:
+            raise FileError(
+                f"{path} was fitted with another definition of the family {name!r}. Define it as "
+                "it was then, or fit again."
+            )
 
 
 def _rows(schema: Schema, tree: xr.DataTree) -> Table:

@@ -13,15 +13,12 @@ from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing, suggestion
 from bayesbn.families.response import Response
 from bayesbn.inference.cases import Structure
-from bayesbn.inference.joint import Conditional, Joint, Regressed, Tabled
+from bayesbn.inference.joint import Conditional, Joint, Regressed, from_table
 from bayesbn.model.labelled import from_shown, parts
 from bayesbn.model.regression import Regression
 from bayesbn.posterior.by_states import by_states, finite_numbers
 from bayesbn.posterior.model import Model
 from bayesbn.spec.network import Network
-
-# Published tables are rounded, so 0.333, 0.333, 0.333 must pass; 0.5, 0.4 must not.
-_ROUNDING = 0.011
 
 
 def known(
@@ -124,24 +121,6 @@ class _ByGroup:
 
     def take(self, draws: Array | slice) -> "_ByGroup":
         return _ByGroup([member.take(draws) for member in self.members])
-
-
-def from_table(schema: Schema, node: int, table: Array, where: str = "") -> Tabled:
-    """Check a table with an axis for each parent and last the node's own, and rescale its rows."""
-    totals = table.sum(axis=-1, keepdims=True)
-    bad = ~((np.abs(totals[..., 0] - 1) <= _ROUNDING) & (table >= 0).all(axis=-1))
-    if bad.any():
-        row = tuple(np.argwhere(bad)[0])
-        states = [
-            schema.variables[p].states[c] for p, c in zip(schema.parents[node], row, strict=True)
-        ]
-        raise ModelError(
-            f"{where}The row {f'for ({listing(states)}) ' * bool(states)}of node "
-            f"{schema.variables[node].name!r} is {listing(table[row].tolist())}. Probabilities "
-            "must not be negative, and must sum to 1."
-        )
-    with np.errstate(divide="ignore"):
-        return Tabled(np.log(table / totals))
 
 
 def _conditional(schema: Schema, node: int, given: Mapping[str, Any] | None) -> Conditional:

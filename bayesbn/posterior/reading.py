@@ -3,6 +3,7 @@
 from bayesbn.errors import BayesBNError, FileError
 from bayesbn.files import PathLike, decode, read_bytes
 from bayesbn.io.networks.bif import parse_bif
+from bayesbn.io.networks.declarations import Parsed
 from bayesbn.io.networks.elements import parse_xml
 from bayesbn.io.networks.formats import format_of
 from bayesbn.io.networks.net import parse_net
@@ -30,7 +31,7 @@ def read_network(path: PathLike) -> Model:
     """
     raw = read_bytes(path)
     try:
-        return _parse(raw, path)
+        return Model(*_parse(raw, path))
     except BayesBNError as error:
         raise type(error)(f"{path}: {error}") from None
 
@@ -46,7 +47,7 @@ def read_bif(path: PathLike) -> Model:
     return read_network(path)
 
 
-def _parse(raw: bytes, path: PathLike) -> Model:
+def _parse(raw: bytes, path: PathLike) -> Parsed:
     if not raw.strip():
         raise FileError("The file is empty.")
     match format_of(raw, path):

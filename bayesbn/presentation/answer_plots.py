@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 
 from bayesbn.errors import ModelError
 from bayesbn.posterior.answer import Answer
+from bayesbn.posterior.base import NEW_GROUP
 from bayesbn.posterior.evidence import Settings
-from bayesbn.posterior.model import NEW_GROUP, Model
+from bayesbn.posterior.model import Model
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation import figures
 

@@ -1,39 +1,31 @@
 """The description of a model, apart from any data."""
 
 import inspect
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import FrozenInstanceError, replace
 from itertools import islice
-from textwrap import wrap
 from types import MappingProxyType
 from typing import Any
 
 import networkx as nx
 import pandas as pd
-import tomli_w
 
 from bayesbn.display import html_table
-from bayesbn.errors import BayesBNError, FileError, ModelError, listing, require_choice, suggestion
+from bayesbn.errors import BayesBNError, ModelError, listing, require_choice, suggestion
 from bayesbn.families.family import BUILT_IN, Family, find_family
-from bayesbn.files import PathLike, decode, read_bytes, write_bytes
+from bayesbn.files import PathLike
 from bayesbn.spec import columns
+from bayesbn.spec.defaults import Defaults
+from bayesbn.spec.description import describe, heading, outline
 from bayesbn.spec.graph import GraphLike, parse_graph, to_digraph, to_plain
 from bayesbn.spec.labels import Label
 from bayesbn.spec.missing import Codes, MissingCodes, MissingLike, missing_to_plain, read_missing
+from bayesbn.spec.model_file import read_settings, write_settings
 from bayesbn.spec.node import POOLINGS, RANDOM, Node, check_interactions
-from bayesbn.spec.priors import Priors, default_priors
+from bayesbn.spec.priors import Priors
 from bayesbn.spec.terms import Term, parse_term, terms_up_to
 
-MODEL_FORMAT = 1
-# The kinds of column, each with the family that it has unless its node names another.
-KINDS = {
-    "nominal": "nominal",
-    "ordinal": "ordinal",
-    "continuous": "gaussian",
-    "count": "poisson",
-    "latent": "nominal",
-}
+KINDS = ("nominal", "ordinal", "continuous", "count", "latent")
 
 
 class Network:
@@ -79,6 +71,9 @@ class Network:
         Numbers or text that mean a missing value: a list such as ``[-99]`` for all columns, or
         a dictionary such as ``{"age": [999]}``. An empty list for a column, ``{"age": []}``, says
         that its values are all real, however much one looks like a code.
+    defaults
+        What holds where neither the network nor a node says otherwise, as a saved model file
+        spells it out. By default, this version's.
 
     Examples
     --------
@@ -101,6 +96,7 @@ class Network:
     nodes: Mapping[str, Node]
     frequency: str | None
     missing: MissingCodes
+    defaults: Defaults
     _pooling: str
     _settings: dict[str, Node]
 
@@ -121,6 +117,7 @@ class Network:
         nodes: Mapping[str, Node | Mapping[str, Any]] | None = None,
         frequency: str | None = None,
         missing: MissingLike = None,
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
         require_choice("pooling", pooling, (None, *POOLINGS))
         require_choice("random", random, RANDOM)
@@ -141,6 +138,7 @@ class Network:
             nodes=MappingProxyType({name: Node.of(node) for name, node in (nodes or {}).items()}),
             frequency=frequency,
             missing=read_missing(missing),
+            defaults=Defaults.of(defaults),
             # Kept so that adding a group to an ungrouped network pools it as was asked.
             _pooling=pooling or "partial",
             _settings={},
@@ -182,7 +180,7 @@ class Network:
     def _check_node(self, name: str) -> None:
         node = self.nodes[name]
         family, kind = self.family_of(name), self.kind(name)
-        usual = BUILT_IN[KINDS[kind]] if kind else family
+        usual = self._usual_family(kind) if kind else family
         if family and usual and (family.finite, family.counts) != (usual.finite, usual.counts):
             raise ModelError(f"Node {name!r} is {kind}, so it cannot be {family.name!r}.")
         if node.variance and family and (family.finite or not family.auxiliaries):
@@ -218,8 +216,13 @@ class Network:
     def family_of(self, name: str) -> Family | None:
         """Give a node's family, or None where the data will decide it."""
         family = self.nodes[name].family if name in self.nodes else None
-        family = family or KINDS.get(self.kind(name) or "")
+        if family is None and (kind := self.kind(name)):
+            return self._usual_family(kind)
         return None if family is None else find_family(family)
+
+    def _usual_family(self, kind: str) -> Family:
+        usual = {"continuous": self.defaults.continuous, "count": self.defaults.count}
+        return BUILT_IN[usual.get(kind, "ordinal" if kind == "ordinal" else "nominal")]
 
     def family(self, name: str) -> str | None:
         """Give the name of a node's family, or None where the data will decide it."""
@@ -256,7 +259,9 @@ class Network:
         chosen = node.terms is not None or node.design is not None
         interactions = None if chosen else node.interactions or self.interactions
         variance = node.variance or ("by_parents" if interactions == "saturated" else "shared")
-        defaults = default_priors(family or BUILT_IN["nominal"], len(self.states(name) or ()))
+        defaults = self.defaults.priors_of(
+            family or BUILT_IN["nominal"], len(self.states(name) or ()) or 1
+        )
         return replace(
             node,
             family=family,
@@ -306,12 +311,25 @@ class Network:
             "missing": missing_to_plain(self.missing),
             "priors": self.priors.to_dict(),
             "nodes": {name: node.to_dict() for name, node in self.nodes.items() if node != Node()},
+            "defaults": self.defaults.changed(),
         }
         for kind in KINDS:
             details = getattr(self, kind)
             named = {name: list(details[name] or ()) or True for name in sorted(details)}
             plain[kind] = named if any(details.values()) else list(named)
         return {key: value for key, value in plain.items() if value}
+
+    def spelt_out(self) -> dict[str, Any]:
+        """Return the constructor's arguments as a file holds them, with every default."""
+        families = [self.family_of(name) for name in self.names]
+        if None in families:
+            families += map(self._usual_family, ("nominal", "ordinal", "continuous"))
+        return self.to_dict() | {
+            "interactions": self.interactions,
+            "pooling": self._pooling,
+            "random": self.random,
+            "defaults": self.defaults.spelt_out(filter(None, families)),
+        }
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "Network":
@@ -327,32 +345,24 @@ class Network:
     @classmethod
     def from_toml(cls, path: PathLike) -> "Network":
         """Read a model file: TOML with the constructor's arguments as its keys."""
-        text = decode(read_bytes(path), path)
-        try:
-            settings = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise FileError(f"{path} is not a valid TOML model file: {error}.") from None
-        if (version := settings.pop("format", MODEL_FORMAT)) != MODEL_FORMAT:
-            newer = isinstance(version, int) and version > MODEL_FORMAT
-            advice = "Upgrade bayesbn to read it" if newer else f"Write format = {MODEL_FORMAT}"
-            raise FileError(f"{path} has model format {version!r}. {advice}.")
+        settings = read_settings(path)
         try:
             return cls.from_dict(settings)
         except BayesBNError as error:
-            inner = {key for table in settings.values() if isinstance(table, dict) for key in table}
+            tables = (v for k, v in settings.items() if isinstance(v, dict) and k != "defaults")
+            inner = {key for table in tables for key in table}
             stray = sorted(inner & inspect.signature(cls).parameters.keys())
             hint = f" To set {listing(stray)} for the network, put it above the first [table]."
             raise type(error)(f"{path}: {error}{hint * bool(stray)}") from None
 
     def to_toml(self, path: PathLike) -> None:
-        """Write a model file."""
-        write_bytes(path, tomli_w.dumps({"format": MODEL_FORMAT, **self.to_dict()}).encode())
+        """Write a model file, which spells out every setting."""
+        write_settings(path, self.spelt_out())
 
     def describe(self) -> pd.DataFrame:
         """Tabulate each node's family, states, terms, pooling and priors."""
-        return pd.DataFrame.from_dict(
-            {name: self._describe(name) for name in self.names}, orient="index"
-        ).rename_axis("node")
+        rows = {name: describe(self, name) for name in self.names}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("node")
 
     def priors_used(self, name: str) -> dict[str, Any]:
         """Give those of a node's priors that apply to one of its parameters."""
@@ -374,45 +384,11 @@ class Network:
         }
         return {slot: node.priors.given()[slot] for slot, applies in used.items() if applies}
 
-    def _describe(self, name: str) -> dict[str, str]:
-        node = self.settings(name)
-        family = self.family(name) or "to be read from the data (shown here as if nominal)"
-        family += " (latent)" * (name in self.latent)
-        family += " (one sd for each combination)" * (node.variance == "by_parents")
-        terms = ["1", *(node.design.columns if node.design else ())]
-        terms += [":".join(term) for term in islice(self.terms(name), 41)]
-        priors = [*self.priors_used(name).items(), *node.priors.terms.items()]
-        between = " < " if node.family == "ordinal" else ", "
-        return {
-            "family": family,
-            "states": between.join(map(str, self.states(name) or ())),
-            "terms": " + ".join(terms[:41] + ["..."] * (len(terms) > 41)),
-            "pooling": f"partial ({node.random})"
-            if node.pooling == "partial"
-            else str(node.pooling),
-            "priors": "; ".join(f"{slot} ~ {prior}" for slot, prior in priors),
-        }
-
-    def _heading(self) -> str:
-        grouped = "" if self.group is None else f", grouped by {self.group!r}"
-        return f"Network of {len(self.names)} nodes and {len(self.arcs)} arcs{grouped}"
-
     def __repr__(self) -> str:
-        lines = [self._heading()]
-        if self.missing:
-            lines.append(f"Codes for missing: {missing_to_plain(self.missing)}")
-        for name in self.names:
-            lines.append(name)
-            for key, text in self._describe(name).items():
-                for part in text.split("; ") if key == "priors" else [text]:
-                    lines += wrap(
-                        part, 100, initial_indent=f"  {key:9}", subsequent_indent=" " * 11
-                    )
-                    key = ""
-        return "\n".join(lines)
+        return outline(self)
 
     def _repr_html_(self) -> str:
-        return html_table(self._heading(), self.describe())
+        return html_table(heading(self), self.describe())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Network) and self._arguments() == other._arguments()

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import cache
 from typing import Any
 
 from bayesbn.errors import ModelError, suggestion
-from bayesbn.families.family import DEFINED, Family
+from bayesbn.families.family import DEFINED
 from bayesbn.priors import (
     LKJ,
     Exponential,
@@ -164,22 +163,3 @@ class Priors:
 
     def __hash__(self) -> int:
         return hash(frozenset(self.given().items()))
-
-
-@cache
-def default_priors(family: Family, n_states: int) -> Priors:
-    """Give the default priors of a node, on the scale of its linear predictor."""
-    # A table that switches between 1% and 99% needs a difference of 9 in log-odds.
-    intercept, effects, interactions, learned = (
-        (3, 4, 6, 3) if family.finite else (2.5, 2.5, 2.5, 1)
-    )
-    return Priors(
-        intercept=Normal(0, intercept),
-        effects=Normal(0, effects),
-        slopes=Normal(0, 2.5),
-        interactions=Normal(0, interactions),
-        interaction_sd=HalfNormal(learned),
-        group_sd=HalfNormal(1),
-        correlation=LKJ(2),
-        **family.default_priors(n_states),
-    )

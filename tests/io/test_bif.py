@@ -41,7 +41,7 @@ def with_c(*lines):
     ],
 )
 def test_every_way_to_write_a_table(lines):
-    model = parse_bif(with_c(*lines))
+    model = bbn.Model(*parse_bif(with_c(*lines)))
     assert model.network.nominal["b"] == ("01", "1", "no one")
     assert model.network.interactions == "saturated"
     first = model.table("c")["mean"].xs("table", level="c")
@@ -84,7 +84,7 @@ def test_any_damage_gives_a_model_or_our_error(edits):
     for start, length, replacement in edits:
         text = text[:start] + replacement + text[start + length :]
     with contextlib.suppress(bbn.BayesBNError):
-        model = parse_bif(text)
+        model = bbn.Model(*parse_bif(text))
         assert model.query(model.network.names[-1]).draws.sum() == pytest.approx(1)
 
 

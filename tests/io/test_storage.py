@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 from examples import quick_fit
+from own_families import LAPLACE
 
 import bayesbn as bbn
+from bayesbn.spec import defaults
 
 SAVED = Path(__file__).parents[1] / "saved"
 pytestmark = pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
@@ -94,6 +97,84 @@ def test_fit_of_format_1_still_opens():
     assert fit.schema.resolved.describe()["priors"].to_dict() == expected["priors"]
 
 
+def test_files_keep_their_model_when_the_defaults_change(clinic, tmp_path, monkeypatch):
+    def priors(network):
+        return network.describe()["priors"].to_dict()
+
+    fit, old = clinic[0], priors(bbn.load(SAVED / "format_1.nc").schema.resolved)
+    fit.save(tmp_path / "new.nc")
+    fit.network.to_toml(tmp_path / "new.toml")
+    text = (SAVED / "format_1.toml").read_text()
+    (tmp_path / "program.toml").write_text(text.replace("format = 1", ""))
+    before = {"fit": priors(fit.schema.resolved), "new": priors(fit.network)}
+    before["old"] = priors(bbn.Network.from_toml(SAVED / "format_1.toml"))
+
+    usual, tight = defaults.usual_priors, bbn.Priors(intercept=bbn.Normal(0, 0.1))
+    monkeypatch.setattr(defaults, "usual_priors", lambda family: tight.over(usual(family)))
+    assert priors(bbn.load(SAVED / "format_1.nc").schema.resolved) == old
+    assert priors(bbn.load(tmp_path / "new.nc").schema.resolved) == before["fit"]
+    assert priors(bbn.Network.from_toml(tmp_path / "new.toml")) == before["new"]
+    migrated = bbn.Network.from_toml(SAVED / "format_1.toml")
+    migrated.to_toml(tmp_path / "again.toml")
+    assert (
+        priors(migrated) == priors(bbn.Network.from_toml(tmp_path / "again.toml")) == before["old"]
+    )
+    program = priors(bbn.Network.from_toml(tmp_path / "program.toml"))
+    assert any("intercept ~ Normal(0, 0.1)" in text for text in program.values())
+
+
+def test_model_file_spells_out_every_setting_and_can_still_be_changed(tmp_path):
+    network = bbn.Network(
+        "[a][b|a][c|a:b]", count=["b"], group="g", nodes={"c": {"family": LAPLACE}}
+    )
+    network.to_toml(path := tmp_path / "model.toml")
+    written = tomllib.loads(path.read_text())
+    assert [written[k] for k in ("format", "interactions", "pooling", "random")] == [
+        2,
+        1,
+        "partial",
+        "slopes",
+    ]
+    assert written["defaults"]["count"] == "poisson"
+    assert written["defaults"]["priors"]["laplace"]["b"] == "LogNormal(-0.5, 0.5)"
+    assert set(written["defaults"]["priors"]) == {
+        "nominal",
+        "ordinal",
+        "gaussian",
+        "poisson",
+        "laplace",
+    }
+    again = bbn.Network.from_toml(path)
+    assert again == network
+    changed = again.replace(pooling="none", priors={"slopes": "Normal(0, 1)"}).settings("c")
+    assert (changed.pooling, changed.priors.slopes) == ("none", bbn.Normal(0, 1))
+
+
+def test_a_users_family_must_be_defined_alike_before_loading(tmp_path):
+    def define(distribution):
+        scale = bbn.Parameter("log", bbn.LogNormal(), scale=True)
+        parameters = {"mu": bbn.Parameter("identity"), "width": scale}
+        return bbn.Family("mine", support="real", parameters=parameters, distribution=distribution)
+
+    import pymc as pm
+
+    family = define(lambda mu, width: pm.Logistic.dist(mu, width))
+    data = pd.DataFrame({"y": np.random.default_rng(0).logistic(size=50)})
+    fit = quick_fit(bbn.Network("[y]", nodes={"y": bbn.Node(family=family)}), data)
+    fit.save(path := tmp_path / "fit.nc")
+    expected = fit.log_likelihood()
+    np.testing.assert_array_equal(bbn.load(path).log_likelihood(), expected)
+    script = "import sys, bayesbn; bayesbn.load(sys.argv[1])"
+    elsewhere = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    assert "family 'mine', which is not built in" in elsewhere.stderr
+
+    define(lambda mu, width: pm.Laplace.dist(mu, width))
+    with pytest.raises(bbn.FileError, match="another definition of the family 'mine'"):
+        bbn.load(path)
+    assert fit.network.replace(interactions=2).family_of("y") is family
+    np.testing.assert_array_equal(fit.log_likelihood(), expected)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="Needs a limit on file size.")
 def test_full_disk_leaves_the_earlier_file(clinic, tmp_path):
     clinic[0].save(path := tmp_path / "fit.nc")
@@ -132,7 +213,7 @@ def test_damaged_foreign_and_newer_files_get_a_clear_error(clinic, tmp_path):
         "not a NetCDF": [b"a,b\n1,2\n", b""],
         "not a fit that bayesbn saved": [xr.Dataset({"x": 1}).to_netcdf(engine="h5netcdf")],
         "do not match": [_changed(tree, lambda t: t["posterior"].__delitem__("stay.sigma"))],
-        "format 2.*Upgrade": [_changed(tree, lambda t: t.attrs.update(bayesbn_format=2))],
+        "format 3.*Upgrade": [_changed(tree, lambda t: t.attrs.update(bayesbn_format=3))],
     }
     for message, contents in files.items():
         for content in contents:

@@ -71,7 +71,7 @@ class Labellings:
         self._nodes = nodes = likelihood.layout.nodes
         hidden, self._scarce = Cases.of(likelihood.cases.structure, table).hidden, list[Scarce]()
         for node in nodes:
-            if node.variable.latent or not hidden[:, node.node].any():
+            if node.variable.latent or not (node.n_states and hidden[:, node.node].any()):
                 continue
             apart = labelled_apart(node, children_of(nodes, node))
             for rows in members_of(table.group * apart):

@@ -17,7 +17,6 @@ from bayesbn.families.family import Family, Parameter
 from bayesbn.families.kernels import register
 from bayesbn.families.response import NUMPY, FiniteFamily, Maths, Response, Tensor
 from bayesbn.jit import inner
-from bayesbn.priors import Gamma
 from bayesbn.vector_math import exp, log
 
 
@@ -66,8 +65,6 @@ class Ordinal(Response):
 ORDINAL = FiniteFamily(
     "ordinal",
     Ordinal,
-    # The cutpoints span about 6 in all, however many levels there are.
-    lambda n_states: {"gaps": Gamma(2, round(max(n_states - 1, 1) / 3, 2))},
     support="states",
     parameters={"eta": Parameter("identity"), "gaps": Parameter("log")},
     distribution="OrderedLogistic",

@@ -10,12 +10,12 @@ from bayesbn.io.networks.declarations import (
     Entry,
     Layout,
     NodeDeclaration,
+    Parsed,
     TableDeclaration,
     to_model,
     unsupported,
 )
 from bayesbn.parsing import parse
-from bayesbn.posterior.model import Model
 from bayesbn.spec.labels import tidy
 
 _WORD = r'"[^"\n]*"|(?:[^\s,;|(){}\[\]"\/]|\/(?![\/*]))+'
@@ -40,7 +40,7 @@ _COMMENTS, _LABELS = re.compile(_COMMENT), re.compile(f"{_COMMENT}|({_WORD})")
 _LAYOUTS = {"table": Layout.OWN_STATE_SLOWEST, "default": Layout.DEFAULT_ROW}
 
 
-def parse_bif(text: str) -> Model:
+def parse_bif(text: str) -> Parsed:
     """Read the text of a BIF file."""
     blocks = parse(text, _GRAMMAR, "BIF", FileError)
     return to_model(

@@ -10,11 +10,10 @@ import numpy as np
 from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.data.encode import declared_schema
+from bayesbn.data.schema import Schema
 from bayesbn.errors import FileError, LimitError, listing, suggestion
 from bayesbn.inference.cases import Structure
-from bayesbn.inference.joint import Joint
-from bayesbn.posterior.known import from_table
-from bayesbn.posterior.model import Model
+from bayesbn.inference.joint import Joint, from_table
 from bayesbn.spec.network import Network
 
 
@@ -52,6 +51,7 @@ class TableDeclaration(NamedTuple):
     entries: Sequence[Entry]
 
 
+type Parsed = tuple[Schema, Joint]
 type _States = dict[str, Sequence[str]]
 
 
@@ -63,7 +63,7 @@ def unsupported(line: int, name: str, kind: str, way_out: str = "") -> FileError
     )
 
 
-def to_model(nodes: Iterable[NodeDeclaration], tables: Iterable[TableDeclaration]) -> Model:
+def to_model(nodes: Iterable[NodeDeclaration], tables: Iterable[TableDeclaration]) -> Parsed:
     """Check that the declarations make a network, with one whole table for each node."""
     states: _States = {}
     for line, name, own in nodes:
@@ -78,7 +78,7 @@ def to_model(nodes: Iterable[NodeDeclaration], tables: Iterable[TableDeclaration
         from_table(schema, node, _fill(by_node[name], states), f"Line {by_node[name].line}: ")
         for node, name in enumerate(states)
     )
-    return Model(schema, Joint(Structure.of(schema), conditionals, 1))
+    return schema, Joint(Structure.of(schema), conditionals, 1)
 
 
 def _by_node(tables: Iterable[TableDeclaration], states: _States) -> dict[str, TableDeclaration]:

@@ -11,12 +11,12 @@ from bayesbn.io.networks.declarations import (
     Entry,
     Layout,
     NodeDeclaration,
+    Parsed,
     TableDeclaration,
     to_model,
     unsupported,
 )
 from bayesbn.parsing import parse
-from bayesbn.posterior.model import Model
 
 # An attribute's value is one token, which keeps large tables quick and passes over expressions.
 _GRAMMAR = r"""
@@ -43,7 +43,7 @@ class _Block(NamedTuple):
     blocks: list[Tree]
 
 
-def parse_net(text: str) -> Model:
+def parse_net(text: str) -> Parsed:
     """Read the text of a NET file, whose network may be wrapped in a class."""
     blocks = list(map(_block, parse(text, _GRAMMAR, "NET", FileError)))
     classes = [block for block in blocks if block.kind == "class"]

@@ -5,12 +5,12 @@ from bayesbn.io.networks.declarations import (
     Entry,
     Layout,
     NodeDeclaration,
+    Parsed,
     TableDeclaration,
     to_model,
     unsupported,
 )
 from bayesbn.io.networks.elements import Element, only, text_of
-from bayesbn.posterior.model import Model
 
 _TABLES = {
     "cpt": ("probabilities", Layout.OWN_STATE_FASTEST),
@@ -18,7 +18,7 @@ _TABLES = {
 }
 
 
-def parse_xdsl(root: Element) -> Model:
+def parse_xdsl(root: Element) -> Parsed:
     """Read a ``<smile>`` element."""
     elements = list(only(root, "nodes"))
     nodes, tables = list(map(_node, elements)), list(map(_table, elements))

@@ -5,15 +5,15 @@ from bayesbn.io.networks.declarations import (
     Entry,
     Layout,
     NodeDeclaration,
+    Parsed,
     TableDeclaration,
     to_model,
     unsupported,
 )
 from bayesbn.io.networks.elements import Element, only, text_of
-from bayesbn.posterior.model import Model
 
 
-def parse_xmlbif(root: Element) -> Model:
+def parse_xmlbif(root: Element) -> Parsed:
     """Read a ``<BIF>`` element."""
     network = only(root, "network")
     if network.find("probability") is not None:

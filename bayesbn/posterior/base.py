@@ -1,0 +1,96 @@
+"""What every question needs: the draws, and the groups that it is about."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbn.arrays import Array, chunks
+from bayesbn.data.schema import Schema, Table
+from bayesbn.errors import ModelError
+from bayesbn.inference import rows as row_likelihood
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.question import Question, Scope
+from bayesbn.posterior.answer import with_index
+from bayesbn.spec.network import Network
+
+
+class _Group(enum.Enum):
+    NEW = "new"
+
+    def __repr__(self) -> str:
+        return "NEW_GROUP"
+
+
+NEW_GROUP = _Group.NEW
+"""Stands for a data set that was not fitted, with effects drawn from the population."""
+
+
+class Base:
+    """A network with draws of its parameters."""
+
+    def __init__(self, schema: Schema, joint: Joint, chains: int = 1, source: int = 0) -> None:
+        self.schema, self.joint, self._chains, self._source = schema, joint, chains, source
+
+    @property
+    def network(self) -> Network:
+        """The network."""
+        return self.schema.network
+
+    @property
+    def groups(self) -> tuple[Any, ...]:
+        """The labels of the groups."""
+        return self.schema.groups
+
+    @property
+    def rows(self) -> Table:
+        """The coded rows that were fitted."""
+        raise ModelError("This network was not fitted to rows, so it needs data to be passed.")
+
+    def _ask(
+        self,
+        scope: Scope,
+        table: Table,
+        targets: list[int],
+        cut: Sequence[int] = (),
+        keep: Any = None,
+    ) -> tuple[Array, float]:
+        """Answer for many rows, a chunk at a time, keeping a digest of each chunk."""
+        table = replace(table, values=self.schema.standardise(table.values))
+        width = max(np.prod(self.schema.sizes[targets], dtype=float), 1)
+        width *= max(self.joint.n_draws, 200) * scope.breadth
+        results, worst = [], 0.0
+        for rows in chunks(len(table), row_likelihood.CHUNK / width):
+            result, error = Question(scope, table.take(rows), targets, cut).answer()
+            results.append(keep(result))
+            worst = max(worst, error)
+        return np.concatenate(results), worst
+
+    def _scope(self, group: Any) -> tuple[Scope, int]:
+        """Give the scope that a ``group`` argument means, and the code that its rows carry."""
+        if group is NEW_GROUP:
+            if self.network.group is None:
+                raise ModelError("The network has no groups, so NEW_GROUP means nothing.")
+            return self._new_group(), 0
+        if group is not None:
+            return Scope(self.joint), self.schema.group_code(group)
+        return self._mix(), 0
+
+    def _mix(self) -> Scope:
+        sizes = np.array(self.schema.group_sizes, float)
+        return Scope(self.joint, sizes / sizes.sum() if len(sizes) else None)
+
+    def _new_group(self) -> Scope:
+        return Scope(self.joint, barred=tuple(np.flatnonzero(self.joint.structure.grouped)))
+
+    def _labelled(self, values: Array, **coords: Any) -> xr.DataArray:
+        """Label an array whose last axis runs over draws."""
+        values = np.moveaxis(values, -1, 0).reshape(self._chains, -1, *values.shape[:-1])
+        axes = {"chain": np.arange(self._chains), "draw": np.arange(values.shape[1]), **coords}
+        array = xr.DataArray(values, dims=list(axes))
+        for dim, labels in axes.items():
+            array = with_index(array, dim, labels)
+        return array

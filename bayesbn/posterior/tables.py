@@ -1,0 +1,130 @@
+"""Each node's distribution given its parents, as a table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbn import limits
+from bayesbn.arrays import Array, all_codes
+from bayesbn.data.schema import Table
+from bayesbn.errors import LimitError, ModelError, listing
+from bayesbn.files import PathLike
+from bayesbn.io.networks.writing import write_bif, write_xmlbif
+from bayesbn.posterior.base import Base
+from bayesbn.posterior.evidence import (
+    Settings,
+    read_evidence,
+)
+from bayesbn.posterior.summary import CI_PROB, describe_draws
+
+
+class Tables(Base):
+    """Tables to read, and to write for other programs."""
+
+    def table(
+        self,
+        node: str,
+        *,
+        group: Any = None,
+        by_group: bool = False,
+        at: Settings = None,
+        ci_prob: float = CI_PROB,
+    ) -> pd.DataFrame:
+        """Tabulate a node's probabilities, or its mean, for each combination of parents' states.
+
+        Parameters
+        ----------
+        node
+            The node.
+        group
+            As for `query`.
+        by_group
+            Give every fitted group's table.
+        at
+            Values for continuous parents, which are otherwise at their centres.
+        ci_prob
+            The probability inside the interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The mean, sd and interval, indexed by the parents and then the node's own state.
+        """
+        if by_group:
+            if not self.groups or group is not None:
+                raise ModelError("by_group needs a network with groups, and no single group.")
+            tables = [self.table(node, group=g, at=at, ci_prob=ci_prob) for g in self.groups]
+            return pd.concat(tables, keys=list(self.groups), names=[self.network.group])
+        schema, index = self.schema, self.schema.node(node)
+        given, structure = read_evidence(schema, at, None).values, self.joint.structure
+        if set(np.flatnonzero(~np.isnan(given))) - set(structure.continuous[index]):
+            raise ModelError(f"at takes values for the continuous parents of {node!r} only.")
+        given = np.where(np.isnan(given), schema.centres, given)
+
+        def keep(result: Array) -> Array:
+            result = result * schema.scales[index] + schema.centres[index]
+            return np.stack(list(describe_draws(result, ci_prob).values()), axis=-1)
+
+        result = self._local(index, group, given, keep)
+        shown = [
+            schema.variables[p] for p in [*structure.continuous[index], *structure.scope(index)]
+        ]
+        levels = [list(v.states) or [given[schema.node(v.name)]] for v in shown]
+        rows = (
+            pd.MultiIndex.from_product(levels, names=[v.name for v in shown]) if shown else [node]
+        )
+        return pd.DataFrame(result.reshape(-1, 4), rows, list(describe_draws(np.zeros(1), ci_prob)))
+
+    def to_bif(self, path: PathLike, *, group: Any = None) -> None:
+        """Write the posterior-mean tables of a discrete network as a BIF file.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        group
+            The group whose tables to write, or `NEW_GROUP`. A mix of groups is not a Bayesian
+            network on the same graph, so one is needed wherever the groups differ.
+        """
+        write_bif(path, self.schema, self._mean_tables(group))
+
+    def to_xmlbif(self, path: PathLike, *, group: Any = None) -> None:
+        """Write the same tables as `to_bif` in XMLBIF, which can hold any label.
+
+        Parameters
+        ----------
+        path, group
+            As for `to_bif`.
+        """
+        write_xmlbif(path, self.schema, self._mean_tables(group))
+
+    def _mean_tables(self, group: Any) -> list[Array]:
+        schema = self.schema
+        if continuous := [v.name for v in schema.variables if not v.discrete]:
+            raise ModelError(
+                f"The file holds discrete nodes only, and {listing(continuous)} is not."
+            )
+        if group is None and any(self.joint.structure.grouped):
+            raise ModelError(f"Choose the group whose tables to write: {listing(self.groups)}.")
+        return [
+            self._local(node, group, schema.centres, lambda result: result.mean(axis=-1))
+            for node in range(len(schema.variables))
+        ]
+
+    def _local(self, node: int, group: Any, continuous: Array, keep: Any) -> Array:
+        """Ask for a node given each combination of its parents."""
+        structure, (scope, code) = self.joint.structure, self._scope(group)
+        discrete, parents = structure.discrete[node], list(structure.parents[node])
+        if (
+            size := np.prod(structure.sizes[structure.scope(node)], dtype=float)
+        ) > limits.CELLS / 10:
+            name = structure.names[node]
+            raise LimitError(f"The table of {name!r} has {size:.3g} entries. Use query() instead.")
+        codes = all_codes(structure.sizes[discrete])
+        values = np.full((len(codes), len(structure.names)), np.nan)
+        values[:, parents], values[:, discrete] = continuous[parents], codes
+        table = Table(values, np.full(len(codes), code), pd.RangeIndex(len(codes), name="row"))
+        # In a mix, the parents are evidence about the group. Otherwise their own factors cancel.
+        mixed = scope.shares is not None and structure.grouped[node]
+        return self._ask(scope, table, [node], () if mixed else parents, keep)[0]

@@ -1,0 +1,96 @@
+"""What a network assumes where nothing is said. Files spell it out, so that they keep it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cache
+from numbers import Real
+from typing import Any
+
+from bayesbn.errors import ModelError, suggestion
+from bayesbn.families.family import BUILT_IN, Family, find_family
+from bayesbn.priors import LKJ, Gamma, HalfNormal, Normal
+from bayesbn.spec.priors import Priors
+
+
+@cache
+def usual_priors(family: Family) -> Priors:
+    """Give today's default priors of a family, on the scale of its linear predictor."""
+    # A table that switches between 1% and 99% needs a difference of 9 in log-odds.
+    intercept, effects, interactions, learned = (
+        (3, 4, 6, 3) if family.finite else (2.5, 2.5, 2.5, 1)
+    )
+    return Priors(
+        intercept=Normal(0, intercept),
+        effects=Normal(0, effects),
+        slopes=Normal(0, 2.5),
+        interactions=Normal(0, interactions),
+        interaction_sd=HalfNormal(learned),
+        group_sd=HalfNormal(1),
+        correlation=LKJ(2),
+    ).over(Priors.of({name: family.parameters[name].prior for name in family.auxiliaries}))
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """The settings that come last, after a node's and the network's own.
+
+    Attributes
+    ----------
+    continuous, count
+        The built-in family of each kind of numeric column.
+    cutpoint_span
+        About how far an ordinal node's cutpoints reach in all, however many levels it has.
+    priors
+        By family, the priors that differ from today's defaults.
+    """
+
+    continuous: str = "gaussian"
+    count: str = "poisson"
+    cutpoint_span: float = 6.0
+    priors: Mapping[str, Priors] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for kind, name in (("continuous", self.continuous), ("count", self.count)):
+            family = BUILT_IN.get(name) if isinstance(name, str) else None
+            if family is None or family.finite or family.counts != (kind == "count"):
+                raise ModelError(f"The default family of {kind} columns cannot be {name!r}.")
+        if not (isinstance(self.cutpoint_span, Real) and 0 < self.cutpoint_span <= 200):
+            raise ModelError(f"cutpoint_span must be from 0 to 200, not {self.cutpoint_span!r}.")
+        if not isinstance(self.priors, Mapping):
+            raise ModelError(f"The default priors go by family, unlike {self.priors!r}.")
+        changed = {}
+        for name, priors in self.priors.items():
+            usual, priors = usual_priors(find_family(name)).given(), Priors.of(priors)
+            if priors.terms:
+                raise ModelError("A prior for a single term belongs to a node: Node(priors=...).")
+            if own := {k: prior for k, prior in priors.given().items() if prior != usual.get(k)}:
+                changed[name] = Priors(**own)
+        object.__setattr__(self, "priors", changed)
+
+    @classmethod
+    def of(cls, value: object) -> "Defaults":
+        """Accept a mapping with these keys, or None."""
+        if not isinstance(value, Mapping | None):
+            raise ModelError(f"defaults must be a dictionary, not {value!r}.")
+        known = [item.name for item in fields(cls)]
+        for key in (value or {}).keys() - known:
+            raise ModelError(f"There is no default called {key!r}. {suggestion(key, known)}")
+        return cls(**(value or {}))
+
+    def priors_of(self, family: Family, n_states: int = 0) -> Priors:
+        """Give a node's default priors. Without ``n_states``, those that do not depend on it."""
+        priors = self.priors.get(family.name, Priors()).over(usual_priors(family))
+        if n_states and "gaps" in family.auxiliaries:
+            rate = round(max(n_states - 1, 1) / (self.cutpoint_span / 2), 2)
+            priors = priors.over(Priors(gaps=Gamma(2, rate)))
+        return priors
+
+    def changed(self) -> dict[str, Any]:
+        """Return, as plain data, what differs from today's defaults."""
+        today, priors = vars(Defaults()), {k: own.to_dict() for k, own in self.priors.items()}
+        return {k: v for k, v in (vars(self) | {"priors": priors}).items() if v != today[k]}
+
+    def spelt_out(self, families: Iterable[Family]) -> dict[str, Any]:
+        """Return all of them as plain data, with the priors of some families."""
+        priors = {family.name: self.priors_of(family).to_dict() for family in families}
+        return vars(self) | {"priors": self.changed().get("priors", {}) | priors}

@@ -1,0 +1,49 @@
+"""A network in words."""
+
+from itertools import islice
+from textwrap import wrap
+from typing import TYPE_CHECKING
+
+from bayesbn.spec.missing import missing_to_plain
+
+if TYPE_CHECKING:
+    from bayesbn.spec.network import Network
+
+
+def describe(network: "Network", name: str) -> dict[str, str]:
+    """Put one node's settings into words."""
+    node = network.settings(name)
+    family = network.family(name) or "to be read from the data (shown here as if nominal)"
+    family += " (latent)" * (name in network.latent)
+    family += " (one sd for each combination)" * (node.variance == "by_parents")
+    terms = ["1", *(node.design.columns if node.design else ())]
+    terms += [":".join(term) for term in islice(network.terms(name), 41)]
+    priors = [*network.priors_used(name).items(), *node.priors.terms.items()]
+    between = " < " if node.family == "ordinal" else ", "
+    return {
+        "family": family,
+        "states": between.join(map(str, network.states(name) or ())),
+        "terms": " + ".join(terms[:41] + ["..."] * (len(terms) > 41)),
+        "pooling": f"partial ({node.random})" if node.pooling == "partial" else str(node.pooling),
+        "priors": "; ".join(f"{slot} ~ {prior}" for slot, prior in priors),
+    }
+
+
+def heading(network: "Network") -> str:
+    """Sum a network up in one line."""
+    grouped = "" if network.group is None else f", grouped by {network.group!r}"
+    return f"Network of {len(network.names)} nodes and {len(network.arcs)} arcs{grouped}"
+
+
+def outline(network: "Network") -> str:
+    """Describe every node, as plain text."""
+    lines = [heading(network)]
+    if network.missing:
+        lines.append(f"Codes for missing: {missing_to_plain(network.missing)}")
+    for name in network.names:
+        lines.append(name)
+        for key, text in describe(network, name).items():
+            for part in text.split("; ") if key == "priors" else [text]:
+                lines += wrap(part, 100, initial_indent=f"  {key:9}", subsequent_indent=" " * 11)
+                key = ""
+    return "\n".join(lines)
