@@ -1,6 +1,6 @@
 """Simulation-based calibration: the truth's rank among posterior draws must be uniform.
 
-Each replication draws parameters from the default prior, simulates rows, fits them, and ranks
+Each replication draws parameters from the prior, simulates rows, fits them, and ranks
 every parameter, a query and the joint log-likelihood. Two planted faults must be caught.
 Exits with 1 if a model fails or a fault passes.
 """
@@ -53,7 +53,29 @@ NETWORKS = {
         nominal={"x": TWO, "d": THREE},
         ordinal={"u": THREE, "y": THREE},
     ),
+    "counts and heavy tails": bbn.Network(
+        "[x][d|x][u|d][y|u:d]",
+        nominal={"x": TWO},
+        count={"d": (3, 3)},
+        continuous={"u": (0, 2)},
+        ordinal={"y": THREE},
+        group="site",
+        random="intercept",
+        priors={"slopes": "StudentT(3, 0, 0.5)", "group_sd": "HalfStudentT(5, 0.3)"},
+        nodes={
+            # The default priors would give some data sets counts in the millions.
+            "d": bbn.Node(
+                priors={
+                    "intercept": "Normal(0, 0.5)",
+                    "effects": "Normal(0, 0.5)",
+                    "group_sd": "HalfNormal(0.3)",
+                }
+            ),
+            "u": bbn.Node(family="student_t"),
+        },
+    ),
 }
+WITH_GAPS = ("missing at random", "counts and heavy tails")
 FAULTS = {
     "ignores its data": "nominal",
     "drops incomplete rows": "missing at random",
@@ -93,7 +115,7 @@ def replicate(name, seed):
     groups = list("pqrst") if network.group else None
     truth = bbn.prior(network, groups=groups, draws=1, random_seed=rng)
     data = truth.simulate(ROWS, random_seed=rng)
-    data = with_gaps(data, rng) if kind == "missing at random" else data
+    data = with_gaps(data, rng) if kind in WITH_GAPS else data
     if name == "ignores its data":
         fit, sound = bbn.prior(network, draws=KEPT * THIN, random_seed=rng), True
     else:
@@ -119,9 +141,9 @@ def p_value(ranks):
 
 
 def plot(results, path):
-    figure = Figure(figsize=(11, 5.2), layout="constrained")
+    figure = Figure(figsize=(9, 7.5), layout="constrained")
     grid = np.linspace(0, 1, 101)
-    for axes, (name, ranks) in zip(figure.subplots(2, 4).flat, results.items(), strict=False):
+    for axes, (name, ranks) in zip(figure.subplots(3, 3).flat, results.items(), strict=False):
         for key in ranks:
             colour = {"query": "C0", "log-likelihood": "C3"}.get(key)
             curve = (ranks[key].to_numpy()[:, None] <= grid).mean(axis=0) - grid
