@@ -10,7 +10,7 @@ from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 from bayesbn.families import kernels
 from bayesbn.families.family import Family
-from bayesbn.families.response import NUMPY, FiniteFamily, Maths, Response, Tensor
+from bayesbn.families.response import NUMPY, Maths, Response, Tensor
 from bayesbn.families.support import CLOSEST, LINKS, SUPPORTS
 
 
@@ -151,7 +151,6 @@ class Numeric(Response):
 
     @cached_property
     def _traced(self) -> list[Any]:
-        self._require_invariance()
         return kernels.trace(self._formula, self.n_aux, len(self.constants))
 
     @property
@@ -163,25 +162,3 @@ class Numeric(Response):
     def kernel(self) -> int:
         """The key of the pair that is generated from the formula."""
         return kernels.register_source(kernels.source(self._traced))
-
-    def _require_invariance(self) -> None:
-        """Refuse a located family that a change of units would alter."""
-        if not self.located:
-            return
-        density, values = self.family.function("log_density"), np.array([-1.3, 0.4, 2.1])
-        aux = 1.3 + 0.4 * np.arange(self.n_aux)
-        plain = density(values, **self._parameters(0.2, aux, 1.0))
-        moved = density(5 + 3 * values, **self._parameters(5 + 3 * 0.2, aux, 3.0)) + np.log(3)
-        if not np.allclose(plain, moved):
-            raise ModelError(
-                f"The family {self.family.name!r} would depend on the column's units. Its first "
-                "parameter must shift it, and each one that is in those units, as a standard "
-                "deviation is, needs Parameter(scale=True)."
-            )
-
-
-def response_of(family: Family, n_states: int, centre: float, scale: float) -> Response:
-    """Give a family's distribution for a column with some states, or else centre and scale."""
-    if isinstance(family, FiniteFamily):
-        return family.response(family, n_states)
-    return Numeric(family, centre, scale)

@@ -213,8 +213,9 @@ class Marginal:
         if count == 1:
             return levels, error
         # With few draws the pilot has seen little, and the finer rule of a pair costs little.
+        few = pilot.n_draws < _PILOT_DRAWS
         # Other numeric families can have a second mode, which two coarse rules would both miss.
-        cautious = pilot.n_draws < _PILOT_DRAWS or not integral.is_plain
+        cautious = few or not integral.is_plain
         coarse, calm = self._integrate(integral, pilot, pending, 0), np.full(n_cases, not cautious)
         for level in range(1, count):
             fine = self._integrate(integral, pilot, pending, level)
@@ -222,8 +223,8 @@ class Marginal:
                 gap = np.where(fine == coarse, 0, np.abs(fine - coarse)).max(axis=(0, 2))
                 spread = np.nan_to_num(fine.std(axis=2)).max(axis=0) if self._relative else np.inf
             close = gap < slack[pending] * np.clip(_SHARE_OF_SPREAD * spread, _FINEST, tolerance)
-            error[pending], levels[pending] = gap, level - (close & (not cautious))
             done = close & calm
+            error[pending], levels[pending] = gap, level - done * (1 + cautious) * (not few)
             calm = (close | (not cautious))[~done]
             pending, coarse = pending[~done], fine[:, ~done]
             if not len(pending):

@@ -10,8 +10,8 @@ from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema
 from bayesbn.errors import LimitError, ModelError, listing
+from bayesbn.families.binding import response_of
 from bayesbn.families.family import BUILT_IN
-from bayesbn.families.numeric import response_of
 from bayesbn.priors import Normal, StudentT
 from bayesbn.spec.terms import parse_term
 from bayesbn.terms.design import Design

@@ -11,6 +11,7 @@ from scipy import integrate, special, stats
 import bayesbn as bbn
 from bayesbn import vector_math
 from bayesbn.families import kernels
+from bayesbn.families.binding import response_of
 from bayesbn.families.family import find_family
 from bayesbn.families.numeric import Numeric
 from bayesbn.jit import kernel
@@ -169,11 +170,21 @@ GOOD["parameters"] = {"mu": bbn.Parameter("identity"), "sigma": SCALE}
         ({"parameters": {"sigma": SCALE}}, "comes first"),
         ({"parameters": {"mu": bbn.Parameter(), "group_sd": SCALE}}, "cannot be called 'group_sd'"),
         ({"distribution": "Normall"}, "does not give a PyMC variable"),
-        ({"distribution": "Beta"}, "column's units"),
-        ({"log_density": lambda y, mu, sigma: special.i0(y)}, "column's units"),
-        ({"log_density": lambda y, mu, sigma: np.cos((y - mu) / sigma) - np.log(sigma)}, "use cos"),
+        ({"distribution": "Beta"}, "total probability"),
+        ({"log_density": lambda y, mu, sigma: -(((y - mu) / sigma) ** 2) / 2}, "total probability"),
         (
-            {"log_density": lambda y, mu, sigma: -abs(y - mu) / sigma - math.log(sigma)},
+            {
+                "log_density": lambda y, mu, sigma: (
+                    stats.norm.logpdf(0)
+                    - np.log(sigma)
+                    - ((y - mu) / sigma) ** 2 / 2
+                    + 0 * np.cos(y)
+                )
+            },
+            "use cos",
+        ),
+        (
+            {"log_density": lambda y, mu, sigma: -abs(y - mu) / sigma - math.log(2 * sigma)},
             "not math's",
         ),
         (
@@ -189,4 +200,4 @@ GOOD["parameters"] = {"mu": bbn.Parameter("identity"), "sigma": SCALE}
 )
 def test_bad_family_gets_an_error_that_names_the_cause(changes, message):
     with pytest.raises(bbn.ModelError, match=message):
-        _ = Numeric(bbn.Family(**{"name": "bad", **GOOD, **changes})).kernel
+        _ = response_of(bbn.Family(**{"name": "bad", **GOOD, **changes}), 0, 0, 1).kernel
