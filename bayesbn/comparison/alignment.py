@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bayesbn.arrays import Array, distinct
-from bayesbn.data.schema import Schema
+from bayesbn.data.schema import Schema, Variable
 from bayesbn.errors import DataError, listing
 from bayesbn.fitting.fit import Fit
 from bayesbn.spec.labels import Lookup
@@ -13,10 +13,16 @@ from bayesbn.spec.labels import Lookup
 _ADVICE = "Predictive scores only compare on the same cells."
 
 
+def _kind(variable: Variable) -> str:
+    return (
+        "discrete" if variable.discrete else "a count" if variable.family.counts else "continuous"
+    )
+
+
 def check_same_nodes(schemas: Mapping[str, Schema]) -> None:
-    """Refuse models whose observed nodes differ, or are not discrete and continuous alike."""
+    """Refuse models whose observed nodes differ, or are not states, counts and continuous alike."""
     kinds = {
-        name: {v.name: v.discrete for v in schema.variables if not v.latent}
+        name: {v.name: _kind(v) for v in schema.variables if not v.latent}
         for name, schema in schemas.items()
     }
     first_name, first = next(iter(kinds.items()))
@@ -26,10 +32,13 @@ def check_same_nodes(schemas: Mapping[str, Schema]) -> None:
                 f"{name!r} and {first_name!r} differ in the observed nodes {listing(sorted(odd))}. "
                 f"{_ADVICE} Keep such a node in both graphs, without arcs if need be."
             )
-        if mixed := [node for node in first if own[node] != first[node]]:
+        for node in (node for node in first if own[node] != first[node]):
+            why = "A probability cannot be compared with a density."
+            if "continuous" not in (own[node], first[node]):
+                why = "States exclude the counts that were not seen, which flatters their score."
             raise DataError(
-                f"{listing(mixed)} is discrete in one of {name!r} and {first_name!r} and "
-                "continuous in the other. A probability cannot be compared with a density."
+                f"{node!r} is {first[node]} in {first_name!r} and {own[node]} in {name!r}. {why} "
+                "Declare it alike in both."
             )
 
 

@@ -11,18 +11,28 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.criticism import rows, shape
+from bayesbn.criticism.advice import explain
+from bayesbn.criticism.residuals import normal_scores
 from bayesbn.criticism.scores import Scores, affordable
 from bayesbn.data.schema import Table
 from bayesbn.errors import ModelError, require_count
+from bayesbn.families.numeric import Numeric
 from bayesbn.families.response import contrasts
 from bayesbn.inference.cases import Cases
+from bayesbn.inference.simulation import complete_cases
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.seeds import Seed, make_rng
 
-_SHAPES = {"two humps": shape.humps, "skew": shape.skew, "tails": shape.tails}
+# Each of these faults distorts those after it, so the cure of the first serves for all.
+_SHAPES = {
+    "dispersion": shape.dispersion,
+    "two humps": shape.humps,
+    "skew": shape.skew,
+    "tails": shape.tails,
+}
 # Standardised parents are held within this, so that no outlier decides a test alone.
 _REACH = 3.0
 
@@ -34,9 +44,12 @@ class _Check:
     kind: str
     parents: tuple[int, ...] = ()
 
-    @property
-    def of_aux(self) -> bool:
-        return self.kind in ("proportional odds", "spread")
+    def parameters(self, node: Regression) -> slice:
+        """Give those that it would let vary, among the predictors and then the auxiliaries."""
+        first = node.n_predictors
+        if self.kind not in ("proportional odds", "spread"):
+            return slice(0, first)
+        return slice(first, first + (1 if node.response.scaled else node.n_aux))
 
 
 def check_nodes(
@@ -49,11 +62,11 @@ def check_nodes(
 ) -> pd.DataFrame:
     """Test each node's assumptions, and name the way out where one fails.
 
-    Gaussian nodes are checked for two humps, skew, tails and a spread that depends on a parent,
-    and ordinal nodes for proportional odds. All are checked for interactions that are left out,
-    curvature in a continuous parent and, if completely pooled, differences between groups.
-    Gaps and latent nodes are filled in under each draw, so the checks hold under missingness
-    at random.
+    Numeric nodes are checked against their own family: for two humps, skew and tails, for
+    dispersion if the family has no scale, and for a spread that depends on a parent. Ordinal nodes
+    are checked for proportional odds. All are checked for interactions that are left out,
+    curvature in a numeric parent and, if completely pooled, differences between groups. Gaps and
+    latent nodes are filled in under each draw, so the checks hold under missingness at random.
 
     Parameters
     ----------
@@ -80,22 +93,28 @@ def check_nodes(
     require_count("draws", draws)
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ModelError(f"level must lie between 0 and 1, not {level!r}.")
-    names = fit.network.names if nodes is None else [nodes] if isinstance(nodes, str) else nodes
-    chosen = [fit.regressions[fit.schema.node(name)] for name in dict.fromkeys(names)]
+    chosen = [fit.regressions[node] for node in rows.chosen_nodes(fit.schema, nodes)]
     rng = make_rng(random_seed)
     table, picks = rows.some_rows(fit, rng), rows.spaced_draws(fit, draws)
     # Where a node and all its descendants are missing, filling it in would only add noise.
-    informed = Cases.of(fit.joint.structure, table).active
-    results = defaultdict(list)
+    cases, results = Cases.of(fit.joint.structure, table), defaultdict(list)
     with one_blas_thread():
-        for draw, values in zip(picks, rows.completed(fit, table, picks, rng), strict=True):
+        completed = complete_cases(fit.joint.take(picks), cases, rng)
+        for draw, values in zip(picks, completed, strict=True):
             whole = Table(values, table.group, table.names)
             for node in (node for node in chosen if node.n_predictors):
                 step = rows.resolution(table.values[:, node.node])
-                part = whole.take(informed[:, node.node])
-                for check, *result in _run(node, fit.parameters[node.node], draw, part, step, rng):
+                part = whole.take(cases.active[:, node.node])
+                own = fit.parameters[node.node].draws(slice(draw, draw + 1))
+                for check, *result in _run(node, own, part, step, rng):
                     results[node, check].append(result)
     return _tabulate({key: np.median(found, axis=0) for key, found in results.items()}, level)
+
+
+def _shape_checks(node: Regression) -> list[_Check]:
+    # A scale is fitted to the residuals' variance, which then has nothing left to show.
+    kinds = [kind for kind in _SHAPES if kind != "dispersion" or not node.response.scaled]
+    return [] if node.response.discrete else list(map(_Check, kinds))
 
 
 def _term_checks(node: Regression) -> Iterator[_Check]:
@@ -132,40 +151,28 @@ def _columns(node: Regression, check: _Check, table: Table) -> Array:
 def _width(node: Regression, check: _Check) -> int:
     sizes = [len(node.schema.groups)] if check.kind == "groups" else []
     sizes += [int(node.schema.sizes[parent]) or 2 for parent in check.parents]
-    directions = node.n_aux if check.of_aux else node.n_predictors
-    return directions * int(np.prod(np.array(sizes) - 1))
+    parameters = check.parameters(node)
+    return (parameters.stop - parameters.start) * int(np.prod(np.array(sizes) - 1))
 
 
 def _run(
-    node: Regression,
-    parameters: Parameters,
-    draw: int,
-    table: Table,
-    step: float,
-    rng: np.random.Generator,
+    node: Regression, draw: Parameters, table: Table, step: float, rng: np.random.Generator
 ) -> Iterator[tuple[_Check, float, float]]:
     """Yield a node's checks under one draw, each with its p-value and the size of the misfit."""
-    n, checks, continuous = len(table), list(_term_checks(node)), not node.response.discrete
+    n, shapes, checks = len(table), _shape_checks(node), list(_term_checks(node))
     if n < shape.LEAST_ROWS or not affordable(n, node.n_states, node.n_predictors):
-        untested = [*map(_Check, _SHAPES if continuous else ()), *checks]
-        yield from ((check, np.nan, np.nan) for check in untested)
+        yield from ((check, np.nan, np.nan) for check in shapes + checks)
         return
-    design, value = rows.design_matrix(node, table.values), table.values[:, node.node]
-    group = table.group * (node.n_groups > 1)
-    eta = np.empty((node.n_predictors, n))
-    for code in np.unique(group):
-        eta[:, group == code] = parameters.coefficients[code, ..., draw] @ design[group == code].T
-    aux = rows.row_aux(node, parameters.aux[..., draw], table.values, table.group)
-    if continuous:
-        # Undoing the rounding keeps a column of whole numbers from looking like many humps.
-        z = (value + step * rng.uniform(-0.5, 0.5, n) - eta[0]) / aux[0]
-        yield from ((_Check(kind), *test(z)) for kind, test in _SHAPES.items())
-    scores = None
+    eta, aux = (own[..., 0] for own in rows.predictors(node, draw, table.values[None], table.group))
+    value, scores = table.values[:, node.node], None
+    if isinstance(node.response, Numeric):
+        z = normal_scores(node.response, eta, aux, value, step, rng)
+        yield from ((check, *_SHAPES[check.kind](z)) for check in shapes)
     if checks and affordable(n, node.n_states, node.n_predictors * node.design.width):
-        scores = Scores(node.response, eta, aux, value, design)
+        scores = Scores(node.response, eta, aux, value, node.design.matrix(table.values), rng)
     for check in checks:
         if scores is not None and affordable(n, node.n_states, _width(node, check)):
-            yield check, scores.test(_columns(node, check, table), check.of_aux), np.nan
+            yield check, scores.test(_columns(node, check, table), check.parameters(node)), np.nan
         else:
             yield check, np.nan, np.nan
 
@@ -187,11 +194,10 @@ def _tabulate(results: dict[tuple[Regression, _Check], Array], level: float) -> 
     for (node, check), (_, size) in results.items():
         parents = [node.schema.variables[parent].name for parent in check.parents]
         index.append((node.name, check.kind, ":".join(parents)))
-        finding, advice = _explain(node, check, parents, size)
-        # Two humps distort the skew and the tails, and skew the tails: one cure serves all.
+        finding, advice = explain(node, check.kind, parents, size)
         if check.kind in _SHAPES and (node, check) in failed:
             cause = next(c for c in map(_Check, _SHAPES) if (node, c) in failed)
-            advice = _explain(node, cause, [], results[node, cause][1])[1]
+            advice = explain(node, cause.kind, [], results[node, cause][1])[1]
         words.append((finding, advice) if (node, check) in failed else ("", ""))
     table = pd.DataFrame(
         words,
@@ -201,49 +207,3 @@ def _tabulate(results: dict[tuple[Regression, _Check], Array], level: float) -> 
     table.insert(0, "p_value", p_values)
     table.insert(1, "flagged", flagged)
     return table
-
-
-def _explain(node: Regression, check: _Check, parents: list[str], size: float) -> tuple[str, str]:
-    """Say what a failed check means, and what to do."""
-    about, cut = " and ".join(map(repr, parents)), "cut it into levels and declare it ordinal"
-    mixture = "give it a latent parent and Node(variance='by_parents')"
-    match check.kind:
-        case "two humps":
-            return (
-                f"The residuals have two humps or more, with a valley {size:.0%} deep.",
-                f"Add the parent that separates them, {mixture}, or {cut}.",
-            )
-        case "skew":
-            return (
-                f"The residuals are skewed (skewness {size:.1f}).",
-                f"Transform the column (a {'logarithm' if size > 0 else 'power above 1'} often "
-                f"helps), or {cut}.",
-            )
-        case "tails" if size > 0:
-            return (
-                f"The residuals have heavy tails (excess kurtosis {size:.1f}).",
-                f"Look for mistaken values. If there are none, transform the column, or {mixture}.",
-            )
-        case "tails":
-            return (
-                f"The residuals have light tails (excess kurtosis {size:.1f}).",
-                f"The column may be bounded or mix two kinds of row: {cut}, or {mixture}.",
-            )
-        case "spread":
-            cure = "Transform the column (a logarithm often helps)"
-            if node.schema.sizes[check.parents[0]]:
-                cure = "Use Node(variance='by_parents')"
-            return f"The residual spread changes with {about}.", f"{cure}."
-        case "proportional odds":
-            return (
-                f"The effect of {about} differs between the levels, so odds are not proportional.",
-                "Use Node(family='nominal').",
-            )
-        case "interaction":
-            return (
-                f"{about} interact.",
-                f"Use Node(interactions=2), or add {':'.join(parents)!r} to Node(terms=...).",
-            )
-        case "curvature":
-            return f"The effect of {about} is curved.", f"Transform that parent, or {cut}."
-    return f"The groups of {node.schema.network.group!r} differ.", "Use pooling='partial'."

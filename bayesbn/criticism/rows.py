@@ -1,19 +1,21 @@
-"""The rows that a model is judged on: the fitted ones completed, and replicas of them.
+"""The rows that a model is judged on: the fitted ones, completed.
 
 If the model is right and values are missing at random, a posterior draw together with the rows
 completed under it is distributed like true parameters with a complete table. The observed cells
 alone are not: which of them are seen may depend on the others.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Table
+from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError
-from bayesbn.inference.joint import Joint
-from bayesbn.inference.simulation import complete_rows, fill_forwards
+from bayesbn.inference.cases import Cases
+from bayesbn.inference.simulation import complete_cases, fill_forwards
+from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.model import Model
@@ -25,6 +27,14 @@ def require_draws(fit: object, action: str) -> None:
     """Refuse anything but a fit or draws from a prior."""
     if not isinstance(fit, Draws):
         raise ModelError(f"{action} needs a fit, not a {type(fit).__name__}.")
+
+
+def chosen_nodes(schema: Schema, nodes: str | Sequence[str] | None) -> list[int]:
+    """Give the positions of a node, of some, or by default of all."""
+    names = schema.network.names if nodes is None else [nodes] if isinstance(nodes, str) else nodes
+    if not len(names):
+        raise ModelError("nodes is empty. Name at least one, or pass None for all.")
+    return list(dict.fromkeys(map(schema.node, names)))
 
 
 def some_rows(fit: Model, rng: np.random.Generator) -> Table:
@@ -40,32 +50,38 @@ def spaced_draws(model: Model, count: int) -> Array:
     return np.linspace(0, model.joint.n_draws - 1, count).astype(int)
 
 
-def completed(fit: Model, table: Table, draws: Array, rng: np.random.Generator) -> Array:
-    """Fill the gaps of standardised rows under each of some draws: (draw, row, node)."""
-    if not np.isnan(table.values).any():
-        return np.broadcast_to(table.values, (len(draws), *table.values.shape))
-    return complete_rows(fit.joint.take(draws), table, rng)
+def unrelated(schema: Schema, nodes: Sequence[int]) -> list[int]:
+    """List the nodes that are neither among some nodes nor their ancestors."""
+    wanted = set(nodes)
+    for node in reversed(schema.order):
+        wanted.update(schema.parents[node] if node in wanted else ())
+    return [node for node in schema.order if node not in wanted]
 
 
-def replica(joint: Joint, draw: int, group: Array, rng: np.random.Generator) -> Array:
-    """Simulate standardised (row, node) values in given groups, under one draw."""
-    values = np.full((len(group), len(joint.conditionals)), np.nan)
-    fill_forwards(joint.take(slice(draw, draw + 1)), values, group, rng)
-    return values
+def completed(
+    fit: Model, table: Table, draws: Array, nodes: Sequence[int], rng: np.random.Generator
+) -> Array:
+    """Fill the gaps of some nodes and their parents under some draws: (draw, row, node)."""
+    joint, skip = fit.joint.take(draws), unrelated(fit.schema, nodes)
+    filled = complete_cases(joint, Cases.of(joint.structure, table), rng)
+    for draw, values in enumerate(filled):
+        fill_forwards(joint.take(slice(draw, draw + 1)), values, table.group, rng, skip)
+    return filled
 
 
-def design_matrix(node: Regression, values: Array) -> Array:
-    """Give a node's (row, column) design, for complete standardised (row, node) values."""
-    design = node.design
-    features = design.features(values[:, list(design.continuous)])
-    rows = design.rows(values[:, list(design.discrete)].astype(int))
-    return rows * features[:, design.monomial_of]
+def predictors(
+    node: Regression, draws: Parameters, values: Array, group: Array
+) -> tuple[Array, Array]:
+    """Give a node's predictors and auxiliaries, where each draw has rows of its own.
 
-
-def row_aux(node: Regression, aux: Array, values: Array, group: Array) -> Array:
-    """Turn (unit, stratum, aux) parameters into each row's: (aux, row)."""
-    stratum = node.stratum(values[:, list(node.design.discrete)].astype(int))
-    return aux[group * (node.n_units > 1), stratum].T
+    The values are standardised and shaped (draw, row, node). Both results end in (row, draw).
+    """
+    n_draws, n_rows, n_nodes = values.shape
+    design, stratum = node.design_rows(values.reshape(-1, n_nodes))
+    coefficients = draws.coefficients[group * (node.n_groups > 1)]
+    eta = np.einsum("drc,rkcd->krd", design.reshape(n_draws, n_rows, -1), coefficients)
+    unit, draw = group * (node.n_units > 1), np.arange(n_draws)[:, None]
+    return eta, draws.aux[unit, stratum.reshape(n_draws, n_rows), :, draw].T
 
 
 def resolution(values: Array) -> float:

@@ -1,12 +1,17 @@
 """Score tests of whether a node's parameters depend on something that its design leaves out."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy import linalg, special
 
 from bayesbn.arrays import Array
+from bayesbn.criticism.residuals import replicas
+from bayesbn.families.numeric import Numeric
 from bayesbn.families.response import Response
 
-_STEP = 1e-5
+_STEP, _REPLICAS = 1e-5, 64
 # Information worth about one surprising row. Added to every variance, it keeps a few rare events
 # from passing for evidence where the chi-squared approximation fails.
 _DAMPING = 1.0
@@ -18,11 +23,21 @@ def affordable(n_rows: int, n_states: int, n_columns: int) -> bool:
     return n_columns <= _MOST_COLUMNS and n_rows * max(n_states, 2) * n_columns <= _MOST_ENTRIES
 
 
-class Scores:
-    """One node's residuals under one draw, and how its parameters would move them.
+def slopes(log_prob: Callable[[Array, Array], Array], eta: Array, aux: Array) -> Array:
+    """Differentiate in the predictors and then the log auxiliaries, along a new last axis."""
 
-    With ``root[i]`` a square root of row ``i``'s information in its predictors and log auxiliaries,
-    its score is ``root[i].T @ residual[i]``, so every test is a least-squares problem.
+    def shifted(shift: Array) -> Array:
+        return log_prob((eta.T + shift[: len(eta)]).T, (aux.T * np.exp(shift[len(eta) :])).T)
+
+    with np.errstate(invalid="ignore"):
+        rises = [shifted(step) - shifted(-step) for step in _STEP * np.eye(len(eta) + len(aux))]
+    return np.nan_to_num(np.stack(rises, axis=-1), posinf=0, neginf=0) / (2 * _STEP)
+
+
+class Scores:
+    """Each row's score and information under one draw, in its predictors and log auxiliaries.
+
+    The information is kept as a square root, so that every test is a least-squares problem.
 
     Parameters
     ----------
@@ -34,54 +49,60 @@ class Scores:
         Each row's state or standardised value.
     design
         The (row, column) design, which is projected out of whatever is tested.
+    rng
+        For a family whose information is found by simulation.
     """
 
     def __init__(
-        self, response: Response, eta: Array, aux: Array, value: Array, design: Array
+        self,
+        response: Response,
+        eta: Array,
+        aux: Array,
+        value: Array,
+        design: Array,
+        rng: np.random.Generator,
     ) -> None:
-        parts = _discrete if response.discrete else _continuous
-        self._root, self._residual = parts(response, eta, aux, value)
-        self._n_predictors = len(eta)
-        constant = np.ones((len(value), 1))
-        self._fitted = np.hstack([self._spread(design, False), self._spread(constant, True)])
+        self._scores = slopes(partial(response.log_observed, value=value), eta, aux)
+        if isinstance(response, Numeric):
+            root = _numeric_root(response, eta, aux, rng)
+            # Koenker's correction, and the quasi-likelihood's: heavy tails or overdispersion
+            # alone must not look like a term that is left out.
+            excess = (self._scores**2).sum(axis=0) / np.maximum(
+                (root**2).sum(axis=(0, 1)), _DAMPING
+            )
+            self._root = root * np.sqrt(np.maximum(excess, 1))
+        else:
+            log_prob = partial(response.log_prob, value=None)
+            root = np.exp(log_prob(eta, aux) / 2)[..., None] * slopes(log_prob, eta, aux)
+            self._root = root.swapaxes(0, 1)
+        own = self._expand(design, slice(len(eta)))
+        others = self._expand(np.ones((len(value), 1)), slice(len(eta), None))
+        self._fitted, self._fitted_score = map(np.hstack, zip(own, others, strict=True))
         gram = self._fitted.T @ self._fitted
         self._factor = linalg.cho_factor(gram + np.diag(0.01 + 1e-10 * np.diag(gram)))
 
-    def _spread(self, columns: Array, aux: bool) -> Array:
-        split = self._n_predictors
-        root = self._root[:, :, split:] if aux else self._root[:, :, :split]
-        return (root[..., None] * columns[:, None, None]).reshape(self._residual.size, -1)
+    def _expand(self, columns: Array, parameters: slice) -> tuple[Array, Array]:
+        """Give the root of the information, and the score, of some columns' coefficients."""
+        root = self._root[:, :, parameters, None] * columns[:, None, None]
+        score = self._scores[:, parameters].T @ columns
+        return root.reshape(len(root) * root.shape[1], score.size), score.ravel()
 
-    def test(self, columns: Array, aux: bool) -> float:
-        """Give the p-value for adding (row, column) terms to the predictors or the auxiliaries."""
-        added = self._spread(columns, aux)
-        added -= self._fitted @ linalg.cho_solve(self._factor, self._fitted.T @ added)
+    def test(self, columns: Array, parameters: slice) -> float:
+        """Give the p-value for letting some parameters depend on (row, column) terms."""
+        added, score = self._expand(columns, parameters)
+        explained = linalg.cho_solve(self._factor, self._fitted.T @ added)
+        added, score = added - self._fitted @ explained, score - self._fitted_score @ explained
         information, directions = np.linalg.eigh(added.T @ added)
-        scores, kept = self._residual.ravel() @ added @ directions, information > _DAMPING / 2
-        if not kept.any():
+        if not (kept := information > _DAMPING / 2).any():
             return 1.0
-        return special.chdtrc(
-            kept.sum(), np.sum(scores[kept] ** 2 / (information[kept] + _DAMPING))
-        )
+        statistic = np.sum((score @ directions)[kept] ** 2 / (information[kept] + _DAMPING))
+        return special.chdtrc(kept.sum(), statistic)
 
 
-def _discrete(response: Response, eta: Array, aux: Array, value: Array) -> tuple[Array, Array]:
-    def log_prob(shift: Array) -> Array:
-        moved = aux * np.exp(shift[len(eta) :, None])
-        return response.log_prob(eta + shift[: len(eta), None], moved, None).T
-
-    steps = _STEP * np.eye(len(eta) + len(aux))
-    centre = log_prob(0 * steps[0])
-    slopes = np.stack([log_prob(step) - centre for step in steps], axis=-1) / _STEP
-    root_p = np.exp(np.maximum(centre, -200) / 2)
-    seen = value[:, None] == np.arange(centre.shape[1])
-    return root_p[..., None] * slopes, seen / root_p - root_p
-
-
-def _continuous(response: Response, eta: Array, aux: Array, value: Array) -> tuple[Array, Array]:
-    z = (value - eta[0]) / aux[0]
-    # Koenker's correction: heavy tails alone must not look like a spread that varies.
-    spread = np.sqrt(max(2.0, np.var(z**2)))
-    root = np.zeros((len(z), 2, 2))
-    root[:, 0, 0], root[:, 1, 1] = 1 / aux[0], spread
-    return root, np.column_stack([z, (z**2 - 1) / spread])
+def _numeric_root(response: Numeric, eta: Array, aux: Array, rng: np.random.Generator) -> Array:
+    """Give a (row, any, parameter) root of the information: the covariance of replicas' scores."""
+    if response.linear:
+        return np.eye(2) * np.column_stack([1 / aux[0], np.full(aux.shape[1], np.sqrt(2))])[:, None]
+    log_prob = partial(response.log_observed, value=replicas(response, eta, aux, _REPLICAS, rng))
+    scores = slopes(log_prob, eta[:, None], aux[:, None])
+    return np.linalg.qr(scores.swapaxes(0, 1) / np.sqrt(_REPLICAS), mode="r")

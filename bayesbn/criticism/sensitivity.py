@@ -8,10 +8,13 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.criticism.rows import require_draws
+from bayesbn.data.schema import Table
 from bayesbn.errors import ModelError
 from bayesbn.inference.rows import distinct_rows, log_likelihood_chunks
 from bayesbn.model.labelled import parts
+from bayesbn.model.parameters import Parameters
 from bayesbn.model.prior import log_prior
+from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 
@@ -20,13 +23,24 @@ CONFLICT, STRONG_PRIOR = "possible prior-data conflict", "strong prior, weak lik
 _POWERS, _LEAST_DRAWS = (0.99, 1.01), 100
 
 
-def total_log_likelihood(fit: Draws) -> Array:
-    """Give the log-likelihood of all the fitted rows for each draw."""
-    table, which = distinct_rows(fit.rows)
+def total_log_likelihood(fit: Draws, table: Table) -> Array:
+    """Give the log-likelihood of some rows together, for each draw."""
+    table, which = distinct_rows(table)
     counts, total = np.bincount(which), np.zeros(fit.joint.n_draws)
     for rows, log_prob in log_likelihood_chunks(fit.schema, fit.joint, table):
         total += counts[rows] @ log_prob
     return total
+
+
+def stated_log_prior(node: Regression, draws: Parameters) -> Array:
+    """Give the log-density of a node's top-level priors, each on the scale where it is stated.
+
+    A power of a density depends on that scale. A parameter with the identity or the logit link
+    has its prior on the link's scale, but is stored as the exponential of that.
+    """
+    parameters = node.response.family.parameters
+    linked = [parameters[name].link != "log" for name in node.response.aux_names]
+    return log_prior(node, draws) + np.log(draws.aux[:, :, linked]).sum(axis=(0, 1, 2))
 
 
 def prior_sensitivity(
@@ -61,14 +75,14 @@ def prior_sensitivity(
     index, posterior = fit.summary(nodes).index, fit._labelled_draws
     results = [np.zeros((0, 2))]
     with one_blas_thread():
-        likelihood = _weights(total_log_likelihood(fit))
+        likelihood = _weights(total_log_likelihood(fit, fit.rows))
         for name in index.unique("node"):
             node = fit.regressions[fit.schema.node(name)]
             shown = [part.name for kind, part in parts(node).items() if kind != "group_effect"]
             draws = np.hstack(
                 [posterior[v].to_numpy().reshape(fit.joint.n_draws, -1) for v in shown]
             )
-            prior = _weights(log_prior(node, fit.parameters[node.node]))
+            prior = _weights(stated_log_prior(node, fit.parameters[node.node]))
             results.append(np.array([[_sense(x, prior), _sense(x, likelihood)] for x in draws.T]))
     table = pd.DataFrame(np.concatenate(results), index, ["prior", "likelihood"])
     table["flagged"] = table["prior"] >= threshold

@@ -1,4 +1,4 @@
-"""Tests of whether residuals have the shape of a normal distribution.
+"""Tests of whether residuals have the shape of a standard normal distribution.
 
 Each gives a p-value and the size of the departure.
 """
@@ -11,6 +11,16 @@ from bayesbn.arrays import Array
 LEAST_ROWS = 20
 # In standard deviations, each a whole number of tenths.
 _WINDOWS, _REACH = (3, 6, 10), 5
+
+
+def dispersion(z: Array) -> tuple[float, float]:
+    """Test whether the variance is 1. The size is the variance."""
+    variance, freedom = z.var(ddof=1), len(z) - 1
+    chances = (
+        special.chdtr(freedom, freedom * variance),
+        special.chdtrc(freedom, freedom * variance),
+    )
+    return 2 * min(chances), variance
 
 
 def humps(z: Array) -> tuple[float, float]:

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from itertools import cycle, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import PathPatch, Polygon
 from matplotlib.path import Path
 
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
+from bayesbn.families.family import BUILT_IN
 from bayesbn.presentation.figures import INK, new_figure, panels, plain, require_room, title
 from bayesbn.presentation.graph_layout import Layers, arrange
 from bayesbn.spec.network import Network
@@ -21,12 +23,15 @@ from bayesbn.spec.network import Network
 # Lengths are in inches.
 _SPACE, _MARGIN, _HEAD, _CORNER, _KEY, _PAGE = 0.16, 0.12, 0.085, 0.12, 0.4, 11.0
 _FONT, _ARC = 9, "#52606d"
-_STYLES = {
-    "nominal": ("#dcecf7", "#0072b2"),
-    "ordinal": ("#d9f2e9", "#00805e"),
-    "gaussian": ("#fdeed3", "#b87700"),
-    None: ("#eef0f2", "#7b8794"),
-}
+_NOMINAL, _ORDINAL, _UNDECLARED = "#0072b2", "#00805e", "#7b8794"
+_NUMERIC = ("#b87700", "#a8487e", "#5b4bb5", "#c2410c", "#5f7a00", "#00838f", "#6d4c41", INK)
+
+
+class _Style(NamedTuple):
+    """A node's colour, and the points of its outline's corner within the unit square."""
+
+    colour: str
+    corner: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +108,8 @@ def plot_graph(network: Any) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
-        Shape and colour give each node's family, and latent nodes are dashed. The graph runs
-        downwards, or to the right if it would be too wide.
+        Colour gives each node's family and shape its kind, and latent nodes are dashed. The graph
+        runs downwards, or to the right if it would be too wide.
     """
     schema = getattr(network, "schema", None)
     network = schema.resolved if schema is not None else getattr(network, "network", network)
@@ -129,9 +134,10 @@ def plot_graph(network: Any) -> Figure:
             geometry, turn = sideways, -1
 
     centres = np.column_stack([geometry.across, geometry.down])[:, ::turn]
+    styles = _styles(network)
     for name, text, centre, size in zip(names, texts, centres, sizes, strict=False):
         text.set_position(centre)
-        _draw_node(axes, centre, size, network.family(name), name in network.latent, "node")
+        _draw_node(axes, centre, size, styles[network.family(name)], name in network.latent, "node")
     for points in geometry.curves(geometry.breadth - 2 * _CORNER):
         path = Path(points[:, ::turn], [Path.MOVETO] + [Path.CURVE4] * (len(points) - 1))
         axes.add_artist(PathPatch(path, fill=False, color=_ARC, linewidth=0.9, gid="arc"))
@@ -139,39 +145,60 @@ def plot_graph(network: Any) -> Figure:
         axes.add_artist(Polygon(head[:, ::turn], color=_ARC, linewidth=0))
 
     width, height = geometry.extent[::turn]
-    spare = max(_draw_key(axes, network, width / 2, height + _KEY - 0.05) - width, 0) / 2 + _MARGIN
+    taken = _draw_key(axes, network, styles, width / 2, height + _KEY - 0.05)
+    spare = max(taken - width, 0) / 2 + _MARGIN
     axes.set(xlim=(-spare, width + spare), ylim=(height + _KEY + _MARGIN, -_MARGIN))
     figure.set_size_inches(width + 2 * spare, height + _KEY + 2 * _MARGIN)
     return figure
 
 
+def _styles(network: Network) -> dict[str | None, _Style]:
+    """Give each family a style: square, bevelled, round if continuous, and notched for counts."""
+    angles = np.linspace(0, np.pi / 2, 10)
+    square, arc = np.ones((1, 2)), np.column_stack([np.cos(angles), np.sin(angles)])
+    families = {family for name in network.names if (family := network.family_of(name))}
+    numeric = sorted(
+        (family for family in families if not family.finite),
+        key=lambda family: (family.name not in BUILT_IN, family.name),
+    )
+    return {
+        "nominal": _Style(_NOMINAL, square),
+        "ordinal": _Style(_ORDINAL, np.eye(2)),
+        **{
+            family.name: _Style(colour, 1 - arc[::-1] / 2 if family.counts else arc)
+            for family, colour in zip(numeric, cycle(_NUMERIC))
+        },
+        None: _Style(_UNDECLARED, square),
+    }
+
+
 def _draw_node(
-    axes: Axes, centre: Array, size: Array, family: str | None, latent: bool, gid: str
+    axes: Axes, centre: Array, size: Array, style: _Style, latent: bool, gid: str
 ) -> None:
-    # A corner is one point of a square, the two ends of a bevel, or a quarter of a circle.
-    radius = min(_CORNER, size[1] / 2.5) * (family in ("ordinal", "gaussian"))
-    angles, outline = np.linspace(0, np.pi / 2, 10 if family == "gaussian" else 2), []
-    for quarter, signs in enumerate([(1, 1), (-1, 1), (-1, -1), (1, -1)]):
-        turned = angles + quarter * np.pi / 2
-        corner = radius * np.column_stack([np.cos(turned), np.sin(turned)])
-        outline.append(centre + (size / 2 - radius) * signs + corner)
-    face, edge = _STYLES[family]
-    style: dict[str, Any] = {"facecolor": "white", "linestyle": (0, (3, 2))} if latent else {}
-    style = {"facecolor": face, "edgecolor": edge, "linewidth": 1, **style}
-    axes.add_artist(Polygon(np.concatenate(outline), zorder=2, gid=gid, **style))
+    radius = min(_CORNER, size[1] / 2.5)
+    corner = size / 2 - radius * (1 - style.corner)
+    half = np.concatenate([corner, corner[::-1] * [-1, 1]])
+    outline = Polygon(centre + np.concatenate([half, -half]), zorder=2, gid=gid, linewidth=1)
+    outline.set(edgecolor=style.colour, facecolor=0.86 + 0.14 * np.array(to_rgb(style.colour)))
+    if latent:
+        outline.set(facecolor="white", linestyle=(0, (3, 2)))
+    axes.add_artist(outline)
 
 
-def _draw_key(axes: Axes, network: Network, middle: float, y: float) -> float:
-    """Explain the shapes that occur, and return the width taken."""
+def _draw_key(
+    axes: Axes, network: Network, styles: dict[str | None, _Style], middle: float, y: float
+) -> float:
+    """Explain the styles that occur, and return the width taken."""
     used = {network.family(name) for name in network.names if name not in network.latent}
-    entries = [(family or "undeclared", family, False) for family in _STYLES if family in used]
-    entries += [("latent", "nominal", True)] * bool(network.latent)
-    width = 1.05 * len(entries)
-    for i, (label, family, latent) in enumerate(entries):
-        x = middle - width / 2 + 1.05 * i + 0.22
-        _draw_node(axes, np.array([x, y]), np.array([0.26, 0.15]), family, latent, "key")
-        axes.text(x + 0.19, y, label.capitalize(), va="center", size=8, color=_ARC)
-    return width
+    entries = [(name or "undeclared", styles[name], False) for name in styles if name in used]
+    entries += [("latent", styles["nominal"], True)] * bool(network.latent)
+    texts = [axes.text(0, y, plain(e[0], 24), va="center", size=8, color=_ARC) for e in entries]
+    ends = np.cumsum([0, *(0.5 + t.get_window_extent().width / axes.figure.dpi for t in texts)])
+    for (_, style, latent), text, start in zip(entries, texts, ends, strict=False):
+        x = middle - ends[-1] / 2 + start + 0.22
+        _draw_node(axes, np.array([x, y]), np.array([0.26, 0.15]), style, latent, "key")
+        text.set_x(x + 0.19)
+    return ends[-1]
 
 
 def plot_arcs(arcs: Any) -> Figure:

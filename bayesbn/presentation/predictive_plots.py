@@ -1,16 +1,19 @@
 """Prior and posterior predictive checks, a panel for each node."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from bayesbn.arrays import Array
 from bayesbn.criticism import rows
 from bayesbn.data.schema import Table, Variable
 from bayesbn.errors import ModelError, require_count
+from bayesbn.inference.simulation import fill_forwards
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.model import Model
 from bayesbn.posterior.prior import PriorDraws, draw_prior
@@ -55,8 +58,9 @@ def plot_predictive(
     Returns
     -------
     matplotlib.figure.Figure
-        States' shares, and histograms of continuous nodes. Under the prior, data sets differ too
-        much for one histogram, so continuous nodes show cumulative distributions.
+        States' shares, and histograms of numeric nodes, whose end bins hold all that lies beyond.
+        Under the prior, data sets differ too much for one histogram, so numeric nodes show
+        cumulative distributions.
     """
     if not isinstance(fit, Draws if prior else Model):
         raise ModelError(f"plot_predictive needs a fit or a prior, not a {type(fit).__name__}.")
@@ -64,9 +68,7 @@ def plot_predictive(
     schema, rng = fit.schema, make_rng(random_seed)
     if nodes is None:
         nodes = [variable.name for variable in schema.variables if not variable.latent]
-    chosen = [schema.node(name) for name in ([nodes] if isinstance(nodes, str) else nodes)]
-    if not chosen:
-        raise ModelError("nodes is empty. Name at least one, or pass None for all.")
+    chosen = rows.chosen_nodes(schema, nodes)
     figures.require_room(len(chosen), "panels", "Choose some with nodes=[...].", _MOST_PANELS)
     table, source = _fitted_rows(fit, rng), fit
     if prior and isinstance(fit, Draws) and not isinstance(fit, PriorDraws):
@@ -80,9 +82,9 @@ def plot_predictive(
         group = rng.choice(len(sizes), _ROWS_WITHOUT_DATA, p=sizes / sizes.sum())
     else:
         group = table.group
-        data = rows.completed(fit, table, rows.spaced_draws(fit, _COMPLETIONS), rng)
-    picks = rows.spaced_draws(source, draws)
-    replicas = np.stack([rows.replica(source.joint, d, group, rng)[:, chosen] for d in picks])
+        data = rows.completed(fit, table, rows.spaced_draws(fit, _COMPLETIONS), chosen, rng)
+        data = schema.in_units(data)
+    replicas = _replicas(source, draws, chosen, group, rng)
 
     columns = min(len(chosen), 3 if len(chosen) in (5, 6, 9) else 4)
     height = 0.6 + (1.75 if columns > 2 else 2.4) * -(-len(chosen) // columns)
@@ -90,22 +92,45 @@ def plot_predictive(
     simulated = f"{'Prior' if prior else 'Model'}: mean and {100 * ci_prob:g}% interval"
     for i, axes in enumerate(figures.panels(figure, len(chosen), columns)):
         node, variable = chosen[i], schema.variables[chosen[i]]
-        values = replicas[..., i] * variable.scale + variable.centre
-        seen = None if data is None else data[..., node] * variable.scale + variable.centre
+        values, seen = replicas[..., i], None if data is None else data[..., node]
         column = np.zeros(1) if table is None else table.values[:, node] * variable.scale
         if variable.discrete:
             handles |= _shares(axes, variable, values, seen, ci_prob, simulated)
         elif prior:
-            handles |= _cumulative(axes, values, seen)
+            handles |= _cumulative(axes, variable, values, seen)
         else:
-            step = rows.resolution(column)
-            handles |= _histogram(axes, values, seen, step, ci_prob, simulated)
+            edges = _edges(variable, values, seen, rows.resolution(column))
+            handles |= _histogram(axes, variable, values, seen, edges, ci_prob, simulated)
         gaps = np.isnan(column).mean()
         note = f" ({gaps:.0%} imputed)" if gaps >= 0.005 else ""
         figures.title(axes, variable.name + note, 28 if columns > 3 else 84 // columns)
         axes.set(ylim=(0, None), ylabel="Share of rows" if i % columns == 0 else "")
+    if lost := draws - len(replicas):
+        figures.heading(
+            figure, f"{lost} of {draws} simulated data sets overflowed and are left out"
+        )
     figures.legend(figure, handles)
     return figure
+
+
+def _replicas(
+    model: Model, count: int, nodes: list[int], group: Array, rng: np.random.Generator
+) -> Array:
+    """Simulate (data set, row, node) values in the user's units, but for sets that overflow."""
+    found, skip = [], rows.unrelated(model.schema, nodes)
+    for draw in rows.spaced_draws(model, count):
+        values = np.full((len(group), len(model.schema.variables)), np.nan)
+        # Under a log link, one far-out parent is enough.
+        with suppress(ModelError), np.errstate(all="ignore"):
+            fill_forwards(model.joint.take(slice(draw, draw + 1)), values, group, rng, skip)
+            if np.isfinite(values[:, nodes]).all():
+                found.append(model.schema.in_units(values)[:, nodes])
+    if len(found) < 2:
+        raise ModelError(
+            "The simulated data sets overflow. Give the coefficients tighter priors, or choose "
+            "other nodes."
+        )
+    return np.stack(found)
 
 
 def _fitted_rows(model: Model, rng: np.random.Generator) -> Table | None:
@@ -116,8 +141,9 @@ def _fitted_rows(model: Model, rng: np.random.Generator) -> Table | None:
 
 
 def _binned(values: Array, edges: Array) -> Array:
-    """Give the (bin, data set) shares of (data set, row) values."""
-    return np.array([np.histogram(one, edges)[0] for one in values]).T / values.shape[1]
+    """Give the (bin, data set) shares of (data set, row) values, with open end bins."""
+    clipped = np.clip(values, edges[0], edges[-1])
+    return np.array([np.histogram(one, edges)[0] for one in clipped]).T / values.shape[1]
 
 
 def _shares(
@@ -143,32 +169,51 @@ def _shares(
     return handles
 
 
-def _histogram(
-    axes: Axes, values: Array, seen: Array | None, step: float, ci_prob: float, label: str
-) -> dict[str, Any]:
-    both = [values] if seen is None else [values, seen]
-    ends = np.array([np.quantile(part, [0.002, 0.998]) for part in both])
-    low, high = ends.min(), ends.max()
+def _edges(variable: Variable, values: Array, seen: Array | None, step: float) -> Array:
+    """Give bins for simulated values, and for data that were rounded to some step."""
+    both, counts = [values] if seen is None else [values, seen], variable.family.counts
+    ends = np.array([np.quantile(part, [0.002, 0.05, 0.95, 0.998]) for part in both])
+    (least, low), (high, most) = ends[:, :2].min(axis=0), ends[:, 2:].max(axis=0)
+    # Heavy tails must not squeeze the bulk into a few bins.
+    margin = max(high - low, 5 * counts) or np.inf
+    low, high = max(least, low - margin), min(most, high + margin)
     width = (high - low) / np.clip(round(values.shape[1] ** 0.5), 8, 28)
-    if seen is not None and 0 < step < 4 * width:
-        # Each bin must hold equally many of the values that rounding allows.
+    # Each bin must hold equally many of the values that rounding allows.
+    if counts:
+        width, low, high = max(1, round(width)), np.floor(low) - 0.5, max(high, low + 1)
+    elif seen is not None and 0 < step < 4 * width:
         width = step * max(1, round(width / step))
-        distinct, counts = np.unique(seen, return_counts=True)
-        anchor = distinct[counts.argmax()] - step / 2
+        distinct, times = np.unique(seen, return_counts=True)
+        anchor = distinct[times.argmax()] - step / 2
         low = anchor - width * np.ceil((anchor - low) / width)
-    edges = low + width * np.arange(np.ceil((high - low) / width) + 1)
+    return low + width * np.arange(np.ceil((high - low) / width) + 1)
+
+
+def _histogram(
+    axes: Axes,
+    variable: Variable,
+    values: Array,
+    seen: Array | None,
+    edges: Array,
+    ci_prob: float,
+    label: str,
+) -> dict[str, Any]:
+    if variable.family.counts:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     handles: dict[str, Any] = {}
     if seen is not None:
         shares = _binned(seen, edges).mean(axis=1)
         handles["Data"] = axes.stairs(shares, edges, fill=True, color=_BAR, gid="data")
     mean, lower, upper = figures.interval(_binned(values, edges), ci_prob)
-    middles = edges[:-1] + width / 2
+    middles = (edges[:-1] + edges[1:]) / 2
     band = axes.fill_between(middles, lower, upper, color=BLUE, alpha=0.25, linewidth=0)
     handles[label] = (band, axes.plot(middles, mean, color=BLUE, linewidth=1.2, gid="estimate")[0])
     return handles
 
 
-def _cumulative(axes: Axes, values: Array, seen: Array | None) -> dict[str, Any]:
+def _cumulative(
+    axes: Axes, variable: Variable, values: Array, seen: Array | None
+) -> dict[str, Any]:
     shares = np.linspace(0.005, 0.995, 100)
     curves = np.quantile(values[:_CURVES], shares, axis=1)
     lines = axes.plot(curves, shares, color=BLUE, alpha=0.35, linewidth=0.7, gid="replica")
@@ -177,5 +222,10 @@ def _cumulative(axes: Axes, values: Array, seen: Array | None) -> dict[str, Any]
         curve = np.quantile(seen, shares)
         handles["Data, cumulative"] = axes.plot(curve, shares, color=INK, gid="data")[0]
         ends = np.array([min(ends[0], curve[0]), max(ends[1], curve[-1])])
+    if variable.family.support in ("counts", "positive"):
+        # A prior on the log scale spans orders of magnitude.
+        axes.set_xscale("symlog", linthresh=1 if variable.family.counts else variable.scale / 100)
+        ends = np.minimum(ends, abs(variable.centre) + 1e5 * variable.scale)
+        axes.xaxis.get_major_locator().set_params(numticks=5)  # type: ignore[call-arg]
     axes.set_xlim(*ends)
     return handles

@@ -1,6 +1,7 @@
 """How partial pooling pulls each group's coefficients towards the population's."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.optimize import minimize
 
 from bayesbn.arrays import Array
 from bayesbn.criticism import rows
+from bayesbn.criticism.scores import slopes
 from bayesbn.errors import ModelError, suggestion
 from bayesbn.model.coding import term_units
 from bayesbn.model.regression import Regression
@@ -19,7 +21,7 @@ from bayesbn.presentation import figures
 from bayesbn.presentation.figures import GREY, RED
 from bayesbn.seeds import Seed, make_rng
 
-_MOST_PANELS, _COMPLETIONS, _STEP = 24, 10, 1e-5
+_MOST_PANELS, _COMPLETIONS = 24, 10
 
 
 def plot_shrinkage(
@@ -52,7 +54,8 @@ def plot_shrinkage(
     Returns
     -------
     matplotlib.figure.Figure
-        A panel for each coefficient, in the user's units and at the centre of the other parents.
+        A panel for each coefficient, in the units of the summary and at the centre of the other
+        parents.
     """
     rows.require_draws(fit, "plot_shrinkage")
     regression = fit.regressions[fit.schema.node(node)]
@@ -93,9 +96,11 @@ def plot_shrinkage(
         handles["Population"] = (band, line)
         figures.name_lines(axes, labels, 40)
         figures.title(axes, label, 26 if columns > 2 else 36)
-    figures.heading(
-        figure, f"{node} by {fit.network.group} (rows): means and {100 * ci_prob:g}% intervals"
-    )
+    family = regression.response.family
+    link = family.parameters[family.regressed].link
+    scale = f", on the {link} scale" * (link != "identity")
+    what = f"means and {100 * ci_prob:g}% intervals{scale}"
+    figures.heading(figure, f"{node} by {fit.network.group} (rows): {what}")
     figures.legend(figure, handles)
     return figure
 
@@ -132,7 +137,7 @@ def _readable(node: Regression, coefficients: Array) -> Array:
     shown = np.einsum(
         "kl,ij,gljd->gkid", across, within, coefficients[:, :, : node.n_random], optimize=True
     )
-    shown[:, :, 0] += node.variable.centre
+    shown[:, :, 0] += node.response.offset
     return shown
 
 
@@ -150,29 +155,25 @@ def _own_estimates(fit: Draws, node: Regression, rng: np.random.Generator) -> Ar
         part = table.take(seen & (table.group == code))
         part.values[:] = fit.schema.standardise(part.values)
         copies = _COMPLETIONS if np.isnan(part.values).any() else 1
-        values = np.concatenate(rows.completed(fit, part, rows.spaced_draws(fit, copies), rng))
-        own_aux = rows.row_aux(node, aux, values, np.full(len(values), code))
-        result[code] = _mode(node, means[code], own_aux, values, 1 / copies)
+        values = np.concatenate(
+            rows.completed(fit, part, rows.spaced_draws(fit, copies), [node.node], rng)
+        )
+        result[code] = _mode(node, means[code], aux[code * (node.n_units > 1)], values, 1 / copies)
     return result[..., None]
 
 
 def _mode(node: Regression, start: Array, aux: Array, values: Array, weight: float) -> Array:
     """Maximise the posterior of (predictor, column) coefficients over the random columns."""
-    design, value, n = rows.design_matrix(node, values), values[:, node.node], node.n_random
-    offset, free = start[:, n:] @ design[:, n:].T, design[:, :n]
+    (design, stratum), n = node.design_rows(values), node.n_random
+    offset, free, aux = start[:, n:] @ design[:, n:].T, design[:, :n], aux[stratum].T
     mean, sd = (part[..., :n] for part in node.coefficient_prior)
-    state = value.astype(int) * node.response.discrete, np.arange(len(value))
-    steps = _STEP * np.eye(node.n_predictors)[:, :, None]
-
-    def log_prob(eta: Array) -> Array:
-        return weight * node.response.log_prob(eta, aux, value)[state]
+    log_prob = partial(node.response.log_observed, value=values[:, node.node])
 
     def cost(flat: Array) -> tuple[float, Array]:
         coefficients = flat.reshape(mean.shape)
         eta, z = offset + coefficients @ free.T, (coefficients - mean) / sd
-        slopes = np.array([log_prob(eta + step) - log_prob(eta - step) for step in steps])
-        gradient = z / sd - slopes @ free / (2 * _STEP)
-        return (z**2).sum() / 2 - log_prob(eta).sum(), gradient.ravel()
+        gradient = z / sd - weight * slopes(log_prob, eta, aux)[:, : len(eta)].T @ free
+        return (z**2).sum() / 2 - weight * log_prob(eta, aux).sum(), gradient.ravel()
 
     best = minimize(cost, start[:, :n].ravel(), jac=True, method="L-BFGS-B").x
     return np.hstack([best.reshape(mean.shape), start[:, n:]])

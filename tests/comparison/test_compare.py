@@ -132,7 +132,11 @@ def test_reordered_rows_and_states_are_aligned(clinic):
         (lambda d: d.assign(stay=d.stay + 1), {}, r"different rows \(see 'stay'\)"),
         (lambda d: d.assign(ward=d.ward[::-1].to_numpy()), {}, "different rows"),
         (lambda d: d, {"graph": "[age][smoker][pain][stay]"}, "observed nodes 'ward'"),
-        (lambda d: d.assign(stay=d.stay > 6), {"continuous": ["age"]}, "'stay' is discrete in one"),
+        (
+            lambda d: d.assign(stay=d.stay > 6),
+            {"continuous": ["age"]},
+            "'stay' is continuous in 'first' and discrete",
+        ),
     ],
 )
 def test_fits_of_other_cells_are_refused(clinic, change, network, message):

@@ -2,23 +2,27 @@
 
 import sys
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from own_families import BETA, GAMMA, INFLATED, LAPLACE
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import bayesbn as bbn
 from bayesbn.criticism import rows as criticism_rows
 from bayesbn.criticism import sensitivity
 from bayesbn.criticism import shape as criticism_shape
 from bayesbn.criticism.checks import check_nodes
+from bayesbn.criticism.residuals import normal_scores
 from bayesbn.criticism.scores import Scores
 from bayesbn.criticism.sensitivity import prior_sensitivity
 from bayesbn.families.builtin.nominal import NOMINAL, Nominal
+from bayesbn.families.family import find_family
+from bayesbn.families.numeric import Numeric
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
 
@@ -31,6 +35,23 @@ MIXED = bbn.Network(
     pooling="complete",
 )
 LATENT = bbn.Network("[k][u|k][v|k][w|k]", latent={"k": 2}, continuous=["u", "v"], nominal=["w"])
+FAMILIES = {
+    "t": "student_t",
+    "poisson": "poisson",
+    "laplace": LAPLACE,
+    "gamma": GAMMA,
+    "beta": BETA,
+    "inflated": INFLATED,
+}
+OTHERS = bbn.Network(
+    "[a][x]" + "".join(f"[{name}|a:x]" for name in FAMILIES),
+    nominal=["a"],
+    nodes={name: bbn.Node(family=family) for name, family in FAMILIES.items()},
+    group="site",
+    pooling="complete",
+)
+COUNTED = bbn.Network("[a][x][y|a:x]", nominal=["a"], count=["y"])
+LEFT_OUT = {"interaction": "a:x", "curvature": "x", "groups": ""}
 PLANTED = {
     "two humps": ("y", "two humps", ""),
     "skew": ("y", "skew", ""),
@@ -85,6 +106,29 @@ def latent_rows(rng, n=400):
     return frame.mask(rng.random(frame.shape) < 0.15)
 
 
+def other_rows(rng, fault=None, n=500):
+    a, x, site = rng.integers(2, size=n), rng.normal(size=n), rng.integers(4, size=n)
+    left_out = {"interaction": 0.5 * a * x, "curvature": -0.2 * x**2, "groups": 0.6 * (site == 0)}
+    eta = 0.5 + 0.4 * a + 0.3 * x + left_out.get(fault, 0)
+    columns = {
+        "t": eta + 0.5 * rng.standard_t(3, n),
+        "poisson": rng.poisson(np.exp(eta)),
+        "laplace": rng.laplace(eta, 0.5),
+        "gamma": rng.gamma(4, 25 * np.exp(eta)),
+        "beta": rng.beta(20 * expit(eta), 20 * expit(-eta)),
+        "inflated": rng.poisson(2 * np.exp(eta)) * (rng.random(n) < 0.7),
+    }
+    frame = pd.DataFrame(columns).mask(rng.random((n, len(columns))) < 0.1)
+    return frame.assign(
+        a=np.where(rng.random(n) < 0.3 * (columns["t"] > 1), np.nan, a), x=x, site=site
+    )
+
+
+def overdispersed_rows(rng, n=500):
+    x, a = rng.normal(size=n), rng.integers(2, size=n)
+    return pd.DataFrame({"a": a, "x": x, "y": rng.poisson(np.exp(1 + x) * rng.gamma(5, 0.2, n))})
+
+
 @cache
 def mixed_fit(fault=None):
     return quick_fit(MIXED, mixed_rows(np.random.default_rng(1), fault, n=1000))
@@ -120,6 +164,62 @@ def test_a_planted_misfit_is_flagged_with_its_way_out(fault, way_out):
     assert PLANTED[fault] in flags(table)
     assert way_out in table.loc[PLANTED[fault], "advice"]
     assert "x" not in [node for node, _, _ in flags(table)]
+
+
+def test_a_student_t_clears_heavy_tails_as_advised():
+    fit = mixed_fit("tails")
+    assert "Node(family='student_t')" in check_nodes(fit).loc[PLANTED["tails"], "advice"]
+    mended = quick_fit(MIXED.replace(nodes={"y": bbn.Node(family="student_t")}), fit.data)
+    assert flags(check_nodes(mended, "y")) == []
+
+
+@pytest.mark.parametrize("fault", [None, *LEFT_OUT])
+def test_other_families_are_flagged_for_what_is_left_out_and_else_not(fault):
+    table = check_nodes(
+        quick_fit(OTHERS, other_rows(np.random.default_rng(9), fault, 800)), draws=5
+    )
+    assert table["p_value"].notna().all()
+    if fault is None:
+        assert flags(table) == []
+    else:
+        assert {(name, fault, LEFT_OUT[fault]) for name in FAMILIES} <= set(flags(table))
+
+
+def test_overdispersed_counts_are_not_taken_for_a_term_that_is_left_out():
+    fit = quick_fit(COUNTED, overdispersed_rows(np.random.default_rng(10)))
+    failed = check_nodes(fit, "y").query("flagged").loc["y"]
+    assert "overdispersed" in failed.loc[("dispersion", ""), "finding"]
+    assert not {"interaction", "curvature"} & set(failed.index.unique("check"))
+    assert failed["advice"].str.contains("negative binomial").all()
+
+
+@pytest.mark.parametrize("has_cdf", [True, False])
+@pytest.mark.parametrize("family", ["poisson", GAMMA])
+def test_quantile_residuals_are_standard_normal(family, has_cdf, monkeypatch):
+    rng, counts = np.random.default_rng(11), family == "poisson"
+    eta = rng.normal(size=(1, 5000))
+    mean = 2 * np.exp(eta[0])
+    y = rng.poisson(mean) if counts else rng.gamma(0.4, mean / 0.4)
+    if not has_cdf:
+        monkeypatch.setattr(Numeric, "cdf", lambda *_: None)
+    response, aux = Numeric(find_family(family), 2, 3), np.full((1 - counts, 5000), 0.4)
+    z = normal_scores(response, eta, aux, (y - 2) / 3, criticism_rows.resolution(y / 3), rng)
+    assert stats.kstest(z, "norm").pvalue > 2e-5
+
+
+def test_score_test_equals_raos_for_a_poisson_regression():
+    rng = np.random.default_rng(12)
+    x, added = rng.normal(size=(2, 4000))
+    design, mean = np.column_stack([np.ones(4000), x]), np.exp(0.5 * x)
+    y = rng.poisson(mean * np.exp(0.06 * added))
+    rest = added - design @ np.linalg.solve(design.T * mean @ design, design.T * mean @ added)
+    dispersion = max(1, ((y - mean) ** 2).sum() / mean.sum())
+    expected = (rest @ (y - mean)) ** 2 / (dispersion * mean @ rest**2 + 1)
+    response = Numeric(find_family("poisson"), 1, 1)
+    scores = Scores(response, 0.5 * x[None], np.zeros((0, 4000)), y - 1.0, design, rng)
+    # The information is from 64 replicas of each row, so its relative sd is about 0.7%.
+    found = stats.chi2.isf(scores.test(added[:, None], slice(1)), 1)
+    assert found == pytest.approx(expected, rel=0.03)
 
 
 def test_a_latent_parent_explains_two_humps():
@@ -161,8 +261,8 @@ def test_score_test_equals_raos_for_a_logistic_regression():
     rest = aux - design @ explained
     # The 1 is the damping that guards against rare events.
     expected = stats.chi2.sf((rest @ (y - p)) ** 2 / (weights @ rest**2 + 1), 1)
-    scores = Scores(Nominal(NOMINAL, 2), x[None], np.zeros((0, 4000)), y.astype(float), design)
-    assert scores.test(aux[:, None], False) == pytest.approx(expected, rel=1e-3)
+    scores = Scores(Nominal(NOMINAL, 2), x[None], np.zeros((0, 4000)), y.astype(float), design, rng)
+    assert scores.test(aux[:, None], slice(1)) == pytest.approx(expected, rel=1e-3)
 
 
 def test_too_few_rows_are_reported_as_untested():
@@ -202,14 +302,29 @@ def test_log_prior_is_that_of_the_top_level_alone():
         + stats.lognorm.logpdf(own.group_sd, 2).sum(axis=0)
         + stats.beta.logpdf((own.factor[1, 0] + 1) / 2, 3, 3)
     )
-    assert np.ptp(sensitivity.log_prior(draws.regressions[1], own) - expected) < 1e-9
+    assert np.ptp(sensitivity.stated_log_prior(draws.regressions[1], own) - expected) < 1e-9
+
+
+def test_log_prior_has_each_prior_on_the_scale_where_it_is_stated():
+    nodes = {"x": bbn.Node(family="student_t"), "y": bbn.Node(family=INFLATED)}
+    network = bbn.Network("[x][y]", nodes=nodes, priors={"intercept": "StudentT(3, 0, 2)"})
+    draws = bbn.prior(network, draws=50, random_seed=1)
+    shown = {name: own.to_numpy().ravel() for name, own in draws.idata["prior"].items()}
+    others = (
+        stats.lognorm.logpdf(shown["x.sigma"], 1, scale=np.exp(-0.5))
+        + stats.gamma.logpdf(shown["x.nu"], 2, scale=10),
+        stats.norm.logpdf(logit(shown["y.psi"]), 1, 1),
+    )
+    for node, own, other in zip(draws.regressions, draws.parameters, others, strict=True):
+        expected = other + stats.t.logpdf(own.coefficients.ravel(), 3, 0, 2)
+        assert np.ptp(sensitivity.stated_log_prior(node, own) - expected) < 1e-8
 
 
 def test_total_log_likelihood_counts_repeated_rows():
     fit = quick_fit(bbn.Network("[a]"), pd.DataFrame({"a": ["p"] * 30 + ["q"] * 10}))
     p = fit.query("a")["p"].draws.to_numpy().ravel()
     expected = 30 * np.log(p) + 10 * np.log1p(-p)
-    np.testing.assert_allclose(sensitivity.total_log_likelihood(fit), expected)
+    np.testing.assert_allclose(sensitivity.total_log_likelihood(fit, fit.rows), expected)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +344,7 @@ def test_sensitivity_finds_a_prior_at_odds_with_the_data_as_arviz_does(prior, di
     assert not table.loc["x", "flagged"].any()
 
     tree = fit.idata.copy()
-    log_prior = sensitivity.log_prior(fit.regressions[1], fit.parameters[1]).reshape(2, -1)
+    log_prior = sensitivity.stated_log_prior(fit.regressions[1], fit.parameters[1]).reshape(2, -1)
     tree["log_prior"] = xr.Dataset({"y": (("chain", "draw"), log_prior)})
     for group in ("prior", "likelihood"):
         expected = arviz_stats.psense(tree, var_names=["y.coefficient"], group=group)
@@ -256,19 +371,26 @@ def measure(count, only=()):
     warnings.simplefilter("ignore", bbn.ConvergenceWarning)
     pooled = MIXED.replace(pooling="partial", random="intercept")
     cases = {
-        "sound, 500 rows with gaps": (MIXED, mixed_rows),
-        "sound, 60 complete rows": (MIXED, lambda rng: mixed_rows(rng, n=60, gaps=False)),
-        "sound, latent parent": (LATENT, latent_rows),
-        "sound, partially pooled": (pooled, lambda rng: mixed_rows(rng, "groups", n=300)),
+        "sound, 500 rows with gaps": (MIXED, mixed_rows, []),
+        "sound, 60 complete rows": (MIXED, partial(mixed_rows, n=60, gaps=False), []),
+        "sound, latent parent": (LATENT, latent_rows, []),
+        "sound, partially pooled": (pooled, partial(mixed_rows, fault="groups", n=300), []),
+        "sound, six other families": (OTHERS, other_rows, []),
+        "sound, six other families, 60 rows": (OTHERS, partial(other_rows, n=60), []),
+        "overdispersion": (COUNTED, overdispersed_rows, [("y", "dispersion", "")]),
     }
-    cases |= {fault: (MIXED, lambda rng, f=fault: mixed_rows(rng, f)) for fault in PLANTED}
+    for fault, key in PLANTED.items():
+        cases[fault] = MIXED, partial(mixed_rows, fault=fault), [key]
+    for fault, term in LEFT_OUT.items():
+        keys = [(name, fault, term) for name in FAMILIES]
+        cases[f"{fault}, other families"] = OTHERS, partial(other_rows, fault=fault), keys
     for name in only or cases:
-        network, simulate = cases[name]
-        hits, runs = 0, count // 5 if name in PLANTED else count
+        network, simulate, keys = cases[name]
+        hits, runs = 0, count // 5 if keys else count
         for seed in range(runs):
             data = simulate(np.random.default_rng([seed, 99]))
             found = flags(check_nodes(quick_fit(network, data, seed)))
-            hits += PLANTED[name] in found if name in PLANTED else bool(found)
+            hits += np.array([key in found for key in keys] or [bool(found)], int)
         print(f"{name}: {hits} of {runs}", flush=True)
 
 

@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import combinations
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -10,7 +11,10 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from every_family import every_family_fit
+from examples import quick_fit
 from matplotlib.path import Path
+from own_families import EVERY_NUMERIC, LAPLACE
 
 import bayesbn as bbn
 from bayesbn.presentation.graph_layout import Layers, arrange, crossings
@@ -123,7 +127,19 @@ def test_families_differ_in_colour_and_shape_and_latent_nodes_are_dashed():
     assert len({node.get_facecolor() for node in nodes}) == 4
     assert len({len(np.unique(node.get_xy(), axis=0)) for node in nodes[:3]}) == 3
     assert [node.get_linestyle() != "solid" for node in nodes] == [False, False, False, True]
-    assert {"Nominal", "Ordinal", "Gaussian", "Latent"} <= set(words(figure))
+    assert {"nominal", "ordinal", "gaussian", "latent"} <= set(words(figure))
+
+
+def test_any_family_has_a_colour_of_its_own_and_its_name_in_the_key():
+    families = [*EVERY_NUMERIC, replace(LAPLACE, name="$x^$ and a long name")]
+    nodes = {f"n{i}": bbn.Node(family=family) for i, family in enumerate(families)}
+    figure = bbn.plot_graph(bbn.Network(list(nodes), nodes=nodes))
+    assert len({node.get_edgecolor() for node in drawn(figure, "node")}) == len(families)
+    assert {"student_t", "own gamma", "$x^$ and a long name"} <= set(words(figure))
+    key = [text.get_window_extent() for text in figure.axes[0].texts[len(nodes) :]]
+    key += [shape.get_window_extent() for shape in drawn(figure, "key")]
+    assert not any(a.overlaps(b) for a, b in combinations(key, 2))
+    assert all(0 < box.x0 < box.x1 < figure.bbox.width for box in key)
 
 
 def test_long_names_keep_what_tells_them_apart():
@@ -196,11 +212,47 @@ def test_predictive_checks_show_the_data_and_what_the_model_expects(fit, data):
     *bars, histogram = drawn(figure, "data")
     np.testing.assert_allclose([bar.get_height() for bar in bars], shares)
     heights, edges, _ = histogram.get_data()
-    np.testing.assert_allclose(heights, np.histogram(data["y"], edges)[0] / len(data))
+    open_ended = [-np.inf, *edges[1:-1], np.inf]
+    np.testing.assert_allclose(heights, np.histogram(data["y"], open_ended)[0] / len(data))
     # A replica's share has twice the binomial variance, half of it from the parameters.
     error = np.sqrt(2 * 0.25 / len(data) / 200)
     expected = fit.query(ODD).summary()["mean"]
     np.testing.assert_allclose(drawn(figure, "estimate")[0].get_ydata(), expected, atol=4 * error)
+
+
+def test_counts_get_a_bin_each_and_heavy_tails_leave_room_for_the_bulk():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"t": rng.standard_cauchy(500), "n": rng.poisson(0.1, 500)})
+    fit = quick_fit(bbn.Network("[t][n]", count=["n"], nodes={"t": {"family": "student_t"}}), data)
+    tails, counts = (own.get_data() for own in drawn(bbn.plot_predictive(fit), "data"))
+    assert tails.values.sum() == pytest.approx(1)
+    assert np.diff(tails.edges).max() < 3
+    np.testing.assert_array_equal(counts.edges, np.arange(len(counts.edges)) - 0.5)
+    np.testing.assert_allclose(counts.values[:2], np.bincount(data["n"])[:2] / 500, atol=0.005)
+
+
+def test_prior_checks_of_counts_say_how_many_data_sets_overflow():
+    prior = bbn.prior(bbn.Network("[m][n|m]", count=["m", "n"]), draws=100, random_seed=0)
+    figure = bbn.plot_predictive(prior)
+    assert "of 100 simulated data sets overflowed" in figure.get_suptitle()
+    assert figure.axes[1].get_xscale() == "symlog"
+    assert not bbn.plot_predictive(prior, "m").get_suptitle()
+
+
+@pytest.mark.parametrize("node", ["heavy", "visits", "cost"])
+def test_every_family_is_plotted_on_the_scale_of_its_predictor(node):
+    fit = every_family_fit()
+    figure = bbn.plot_shrinkage(fit, node)
+    (pooled,), (own,) = ([a.get_xdata() for a in drawn(figure, gid)] for gid in ("estimate", "own"))
+    # The centre of a discrete parent is the average over its states.
+    means = [fit.table(node, group=site)["mean"] for site in fit.groups]
+    expected = np.mean(means if node == "heavy" else np.log(means), axis=1)
+    sd = np.ptp(np.array(drawn(figure, "interval")[0].get_segments())[..., 0], axis=1) / 3.2
+    np.testing.assert_allclose(pooled, expected, atol=0.3 * sd.max())
+    np.testing.assert_allclose(own, pooled, atol=2 * sd.max())
+    assert ("log scale" in figure.get_suptitle()) == (node != "heavy")
+    shown = drawn(bbn.plot_table(fit, node, group="a"), "estimate")[0].get_xdata()
+    np.testing.assert_allclose(shown, means[0])
 
 
 def test_prior_checks_are_wider_and_need_no_data(fit):

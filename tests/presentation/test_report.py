@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from every_family import NETWORK as EVERY_FAMILY
+from every_family import every_family_data, every_family_fit
 
 import bayesbn as bbn
 from bayesbn.presentation import report
@@ -170,10 +172,23 @@ def test_a_latent_node_is_drawn_but_is_not_a_missing_column(tmp_path):
     data = pd.DataFrame(rng.random((80, 14)) < rng.choice([0.2, 0.8], (80, 1))).add_prefix("q")
     network = bbn.Network([("class", name) for name in data], latent={"class": 2})
     page = written(bbn.compare({"classes": quick_fit(network, data, draws=20)}), tmp_path)
-    assert {"class", "Latent"} <= set(page.pictures["model-1"][0])
+    assert {"class", "latent"} <= set(page.pictures["model-1"][0])
     assert "No cell is missing" in page.text["missing"]
     assert "Of the 14 nodes, 12 are shown" in page.text["model-1"]
     assert "Not available. Prior sensitivity needs at least 100 draws" in page.text["model-1"]
+
+
+def test_every_family_is_checked_compared_and_reported(tmp_path):
+    data, nodes = every_family_data(), {**EVERY_FAMILY.nodes, "heavy": bbn.Node(family="gaussian")}
+    families = bbn.check(EVERY_FAMILY, data).nodes["family"]
+    assert list(families[["visits", "cost"]]) == ["poisson", "own gamma (continuous)"]
+    normal = quick_fit(EVERY_FAMILY.replace(nodes=nodes), data)
+    bbn.compare({"t": every_family_fit(), "normal": normal}, "waic").report(tmp_path / "r.html")
+    page = Page(tmp_path / "r.html")
+    graph, predictive = page.pictures["model-1"]
+    assert {"student_t", "poisson", "own gamma"} <= set(graph)
+    assert sum("imputed" in word for word in predictive) == 7
+    assert "family='student_t'" in page.text["model-2"]
 
 
 def test_a_breakdown_past_a_limit_is_explained(fits, tmp_path, monkeypatch):
