@@ -33,6 +33,7 @@ nav:
       - Asking questions: queries.md
       - Comparing models: comparison.md
       - Model criticism: criticism.md
+      - Using ArviZ: arviz.md
       - Choosing interactions: interactions.md
       - Learning a graph: learning.md
       - Plots and the report: plots.md

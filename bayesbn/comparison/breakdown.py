@@ -6,12 +6,12 @@ the graphs differ.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import logsumexp
 
 from bayesbn.arrays import Array, chunks, members_of
+from bayesbn.criticism.chain_rule import log_given_rest, only
 from bayesbn.data.schema import Table
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd
@@ -53,11 +53,10 @@ def _shares(
     shares, variances = np.zeros((2, len(table), len(nodes)))
     if not apart:
         log_weights = elpd.smoothed_weights(log_likelihood(fit.schema, joint, table), 1.0)[0]
-    values, before = np.full_like(table.values, np.nan), np.zeros((len(table), joint.n_draws))
+    log_prob = np.zeros((len(table), joint.n_draws))
     for column, node in enumerate(nodes):
-        values[:, node] = table.values[:, node]
-        log_prob = log_likelihood(fit.schema, joint, replace(table, values=values))
-        term, before = log_prob - before, log_prob
+        term = log_given_rest(fit.schema, joint, only(table, nodes[: column + 1]), node)
+        log_prob += term
         variances[:, column] = term.var(axis=1)
         if apart:
             shares[:, column] = elpd.psis([(slice(None), term)], len(term), fit.relative_ess).elpd

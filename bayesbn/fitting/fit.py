@@ -17,6 +17,7 @@ from bayesbn.data.schema import Table
 from bayesbn.display import html_table
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
 from bayesbn.files import PathLike
+from bayesbn.fitting import for_arviz
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo import repair as loo
 from bayesbn.fitting.refitting import Refits, warn_of
@@ -53,6 +54,7 @@ class Fit(Draws):
     _diagnostics: xr.Dataset
     check_nodes = criticism.check_nodes
     prior_sensitivity = sensitivity.prior_sensitivity
+    to_arviz = for_arviz.to_arviz
 
     def __init__(
         self,

@@ -1,0 +1,58 @@
+"""A node given some of the other cells of its row: its log-likelihood, and draws of it.
+
+By the chain rule, a row's log-likelihood is the sum over nodes, in any order, of log P(node | the
+observed nodes before it). Where parents come first and are observed, that is P(node | parents).
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayesbn.arrays import Array, chunks
+from bayesbn.criticism.rows import predictors
+from bayesbn.data.schema import Schema, Table
+from bayesbn.inference.cases import cases_of
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.rows import CHUNK, log_factors, stack, target_factors, without
+from bayesbn.inference.simulation import complete_cases, draw_node
+from bayesbn.posterior.draws import Draws
+
+
+def only(table: Table, nodes: Sequence[int]) -> Table:
+    """Blank all columns but those of some nodes."""
+    kept = np.isin(np.arange(table.values.shape[1]), nodes)
+    return replace(table, values=np.where(kept, table.values, np.nan))
+
+
+def log_given_rest(schema: Schema, joint: Joint, table: Table, node: int) -> Array:
+    """Give the (row, draw) log-likelihood of a node given the rest of its row; 0 if missing."""
+    tied = target_factors(schema, table, node) & ~np.isnan(table.values[:, [node]])
+    both, rest = (stack(log_factors(schema, joint, t, tied)) for t in (table, without(table, node)))
+    return both - rest
+
+
+def draw_given_rest(fit: Draws, table: Table, node: int, rng: np.random.Generator) -> Array:
+    """Draw a node, standardised, for each (row, draw) of rows that hold no descendant of it."""
+    schema, table = fit.schema, without(table, node)
+    drawn = np.empty((len(table), fit.joint.n_draws))
+    lacking = np.isnan(table.values[:, list(schema.parents[node])]).any(axis=1)
+    if not lacking.all():
+        values = schema.standardise(table.values[~lacking])
+        drawn[~lacking] = draw_node(fit.joint, node, values, table.group[~lacking], rng)
+    rows, width = np.flatnonzero(lacking), max(own.n_free for own in fit.regressions)
+    for some in chunks(len(rows), 2 * CHUNK / fit.joint.n_draws / (width + len(schema.order))):
+        drawn[rows[some]] = _draw_with_ancestors(fit, table.take(rows[some]), node, rng)
+    return drawn
+
+
+def _draw_with_ancestors(fit: Draws, table: Table, node: int, rng: np.random.Generator) -> Array:
+    """Draw the missing ancestors that observed cells bear on, and then the others forwards."""
+    cases, tied = cases_of(fit.schema, table), target_factors(fit.schema, table, node)
+    values = complete_cases(fit.joint, replace(cases, active=cases.active & tied), rng)
+    for own in fit.schema.order:
+        if (rows := tied[:, own] & ~cases.active[:, own]).any():
+            regression = fit.regressions[own]
+            given = predictors(regression, fit.parameters[own], values[:, rows], table.group[rows])
+            values[:, rows, own] = regression.response.draw(*given, rng).T
+    return values[..., node].T

@@ -1,0 +1,179 @@
+"""A fit with the groups that ArviZ's checks need, by node. ``docs/arviz.md`` explains them."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from bayesbn import limits
+from bayesbn.arrays import Array, chunks
+from bayesbn.criticism.chain_rule import draw_given_rest, log_given_rest, only
+from bayesbn.criticism.rows import chosen_nodes
+from bayesbn.criticism.sensitivity import stated_log_prior, total_log_likelihood
+from bayesbn.data.schema import Schema, Table
+from bayesbn.errors import LimitError, ModelError, listing, require_count
+from bayesbn.fitting.loo.elpd import varies
+from bayesbn.inference.rows import CHUNK
+from bayesbn.model.labelled import coordinate
+from bayesbn.parallel import one_blas_thread
+from bayesbn.posterior.draws import Draws
+from bayesbn.posterior.prior import draw_prior
+from bayesbn.progress import Report, progress_bar
+from bayesbn.seeds import Seed, make_rng
+from bayesbn.spec.labels import safe_name
+
+if TYPE_CHECKING:
+    from bayesbn.fitting.fit import Fit
+
+# ArviZ makes dimensions of these names, and fails on data that already have one.
+_TAKEN = ("chain", "draw", "sample", "group", "component", "plot_axis")
+_BY_ROW = ("observed_data", "posterior_predictive", "log_likelihood")
+
+
+def to_arviz(
+    fit: "Fit",
+    nodes: str | Sequence[str] | None = None,
+    *,
+    thin: int = 1,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Give the draws with all that ArviZ's predictive checks and power scaling need.
+
+    A node is predicted, and scored, in the rows that observe it and given the observed nodes
+    before it, parents first. So the nodes' log-likelihoods add up to that of the rows.
+
+    Parameters
+    ----------
+    fit
+        A fit that has its rows.
+    nodes
+        The nodes to predict. By default, all that are observed.
+    thin
+        Keep one draw in this many.
+    random_seed
+        Makes the predictive and the prior draws repeat.
+    progressbar
+        Whether to show progress.
+
+    Returns
+    -------
+    xarray.DataTree
+        ``observed_data``, ``posterior_predictive``, ``log_likelihood`` and ``log_prior`` have a
+        variable for each node, under its own name. Numbers are in the data's units, and states are
+        codes from 0, whose labels are in ``constant_data``. ``prior`` is shaped like ``posterior``.
+    """
+    schema, table, rng = fit.schema, fit.rows, make_rng(random_seed)
+    require_count("thin", thin)
+    seen = ~np.isnan(table.values) & (schema.sizes != 1)
+    chosen = chosen_nodes(schema, nodes)
+    blank = [schema.variables[node].name for node in chosen if not seen[:, node].any()]
+    if blank and nodes is not None:
+        raise ModelError(f"{listing(blank)} is never observed or has one state: nothing to check.")
+    draws, chosen = fit.thin(thin), [node for node in chosen if seen[:, node].any()]
+    _require_room(int(seen[:, chosen].sum()), draws.joint.n_draws, thin)
+
+    names = _names(schema)
+    groups: dict[str, dict[str, xr.DataArray]] = {group: {} for group in _BY_ROW}
+    with progress_bar(progressbar) as advance, one_blas_thread():
+        for count, node in enumerate(chosen, 1):
+            report = advance(f"Predicting node {count} of {len(chosen)}")
+            found = _by_row(draws, table, node, f"{names[node]}.row", rng, report)
+            for group, values in zip(_BY_ROW, found, strict=True):
+                groups[group][names[node]] = values
+        if seen.sum() > seen[:, chosen].sum():
+            # Power scaling sums the group, so it must hold the whole likelihood.
+            scores = groups["log_likelihood"]
+            rest = draws._labelled(total_log_likelihood(draws, table))
+            for name, own in scores.items():
+                rest -= own.sum(f"{name}.row")
+            scores[_free("other nodes", names)] = rest
+    groups["log_prior"] = {
+        name: draws._labelled(stated_log_prior(node, parameters))
+        for name, node, parameters in zip(names, fit.regressions, draws.parameters, strict=True)
+        if node.n_predictors
+    }
+
+    prior = draw_prior(fit.regressions, draws.joint.n_draws, rng)
+    tree = {
+        "posterior": _for_tree(draws._labelled_draws, schema),
+        "sample_stats": _for_tree(fit._sample_stats.thin(draw=thin), schema),
+        "prior": _for_tree(prior._labelled_draws, schema),
+        "constant_data": _constants(schema, table, names),
+        **{group: xr.Dataset(variables) for group, variables in groups.items()},
+    }
+    return xr.DataTree.from_dict(tree)
+
+
+def _require_room(n_cells: int, n_draws: int, thin: int) -> None:
+    if (excess := 2 * n_cells * n_draws / limits.DRAW_VALUES) > 1:
+        raise LimitError(
+            f"Predicting and scoring {n_cells:,} cells under {n_draws:,} draws takes more than "
+            f"{limits.DRAW_VALUES:,} numbers. Choose some nodes, or pass "
+            f"thin={math.floor(thin * excess) + 1}."
+        )
+
+
+def _free(name: str, taken: Collection[str] = ()) -> str:
+    """Add underscores to a name until neither ArviZ nor anything else has it."""
+    return _free(f"{name}_", taken) if name in _TAKEN or name in taken else name
+
+
+def _names(schema: Schema) -> list[str]:
+    """Name each node's variables, as its column is named if that can be."""
+    names = [safe_name(variable.name) for variable in schema.variables]
+    dims = [f"{name}.row" for name in names]
+    return [_free(name, names + dims) if name in (*_TAKEN, *dims) else name for name in names]
+
+
+def _by_row(
+    draws: Draws, table: Table, node: int, dim: str, rng: np.random.Generator, report: Report
+) -> tuple[xr.DataArray, ...]:
+    """Give a node's observed values, their predictive draws and their log-likelihood."""
+    schema, rows = draws.schema, np.flatnonzero(~np.isnan(table.values[:, node]))
+    table = only(table.take(rows), schema.order[: schema.order.index(node) + 1])
+    drawn, log_prob = (np.empty((len(rows), draws.joint.n_draws)) for _ in range(2))
+    for some in chunks(len(rows), CHUNK / draws.joint.n_draws / max(schema.sizes[node], 4)):
+        report(some.start / len(rows), schema.variables[node].name)
+        drawn[some] = draw_given_rest(draws, table.take(some), node, rng)
+        log_prob[some] = log_given_rest(schema, draws.joint, table.take(some), node)
+
+    # ArviZ cannot smooth the weights of a value that every draw takes to be certain.
+    kept = varies(log_prob) | (draws.joint.n_draws == 1)
+    coords = {dim: rows[kept]}
+
+    def typed(values: Array) -> Array:
+        whole = schema.sizes[node] or schema.counts[node]
+        return np.rint(values[kept]).astype(np.int64) if whole else values[kept]
+
+    return (
+        xr.DataArray(typed(table.values[:, node]), coords, [dim]),
+        draws._labelled(typed(drawn * schema.scales[node] + schema.centres[node]), **coords),
+        draws._labelled(log_prob[kept], **coords),
+    )
+
+
+def _group_name(schema: Schema) -> str:
+    return _free(safe_name(str(schema.network.group)), ["row"])
+
+
+def _for_tree(draws: xr.Dataset, schema: Schema) -> xr.Dataset:
+    """Copy draws, number them from 0, and name their groups' dimension after its column."""
+    draws = draws.copy(deep=True).assign_coords(draw=np.arange(draws.sizes["draw"]))
+    return draws.rename(group=_group_name(schema)) if "group" in draws.dims else draws
+
+
+def _constants(schema: Schema, table: Table, names: Sequence[str]) -> xr.Dataset:
+    """Give the labels of the states, the order of the nodes, and each row's group."""
+    labels = {
+        f"{name}.states": coordinate(variable.states)
+        for name, variable in zip(names, schema.variables, strict=True)
+        if variable.discrete
+    }
+    labels["nodes.order"] = coordinate([names[node] for node in schema.order])
+    constants = xr.Dataset(coords=labels | {"row": np.arange(len(table))})
+    if schema.groups:
+        constants[_group_name(schema)] = ("row", coordinate(schema.groups)[table.group])
+    return constants
