@@ -7,12 +7,13 @@ that their gaps link gets a correction.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from bayesbn.arrays import Array, chunks, log_mean, members_of
+from bayesbn.criticism.chain_rule import with_and_without
 from bayesbn.data.schema import Table
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd
@@ -20,7 +21,7 @@ from bayesbn.fitting.loo.matching import LEAST_SHARE, Matched, Matcher
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import joint_of
 from bayesbn.inference.new_group import Population
-from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack, target_factors, without
+from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack
 from bayesbn.model.parameters import Parameters
 
 MOST_MATCHES = 20
@@ -42,15 +43,11 @@ def score_held_out(fit: Fit, table: Table, target: int | None = None) -> HeldOut
     """
     table, which = distinct_rows(table)
     counts, scorer = np.bincount(which), _Scorer(fit)
-    cases = cases_of(fit.schema, table)
-    sides = [(1, cases)]
-    if target is not None:
-        tied = target_factors(fit.schema, table, target) & ~np.isnan(table.values[:, [target]])
-        both = (1, cases), (-1, cases_of(fit.schema, without(table, target)))
-        sides = [(sign, replace(own, active=own.active & tied)) for sign, own in both]
+    schema = fit.schema
+    sides = [cases_of(schema, table)] if target is None else with_and_without(schema, table, target)
     seen = np.isin(table.group, fit.rows.group[fit.counted()])
     scores, unreached = np.zeros(len(table)), np.zeros(len(table), bool)
-    for sign, own in sides:
+    for sign, own in zip((1, -1), sides, strict=False):
         for members in members_of(seen):
             for some in chunks(len(members), 4 * CHUNK / fit.joint.n_draws / len(fit.regressions)):
                 rows = members[some]

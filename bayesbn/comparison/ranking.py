@@ -42,21 +42,9 @@ def check_criterion(criterion: str, refit: bool) -> None:
 
 
 class Ranking:
-    """Fits of the same cells, ranked by how well they predict. `compare` describes the arguments.
+    """Fits of the same cells, ranked by how well they predict.
 
-    Attributes
-    ----------
-    table
-        The columns of `arviz.compare`, unrounded, best model first. After refits, ``mcse`` is
-        the Monte Carlo error of ``elpd``.
-    pointwise
-        Each model's elpd in each of the first fit's rows, or in each group for ``"logo"``.
-    pareto_k, influence
-        Likewise Pareto k after and before repairs, for ``"loo"``; otherwise None.
-    findings
-        The result in words.
-    cautions
-        Why it may not be reliable. Empty if nothing is amiss.
+    `compare` describes the arguments, and `Comparison` the attributes.
     """
 
     def __init__(

@@ -12,9 +12,9 @@ import numpy as np
 from bayesbn.arrays import Array, chunks
 from bayesbn.criticism.rows import predictors
 from bayesbn.data.schema import Schema, Table
-from bayesbn.inference.cases import cases_of
+from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import Joint
-from bayesbn.inference.rows import CHUNK, log_factors, stack, target_factors, without
+from bayesbn.inference.rows import CHUNK, log_cases, stack, target_factors, without
 from bayesbn.inference.simulation import complete_cases, draw_node
 from bayesbn.posterior.draws import Draws
 
@@ -25,11 +25,17 @@ def only(table: Table, nodes: Sequence[int]) -> Table:
     return replace(table, values=np.where(kept, table.values, np.nan))
 
 
+def with_and_without(schema: Schema, table: Table, node: int) -> list[Cases]:
+    """Give the top and the bottom of P(node | rest) = P(row) / P(rest), less what cancels."""
+    tied = target_factors(schema, table, node) & ~np.isnan(table.values[:, [node]])
+    both = cases_of(schema, table), cases_of(schema, without(table, node))
+    return [replace(cases, active=cases.active & tied) for cases in both]
+
+
 def log_given_rest(schema: Schema, joint: Joint, table: Table, node: int) -> Array:
     """Give the (row, draw) log-likelihood of a node given the rest of its row; 0 if missing."""
-    tied = target_factors(schema, table, node) & ~np.isnan(table.values[:, [node]])
-    both, rest = (stack(log_factors(schema, joint, t, tied)) for t in (table, without(table, node)))
-    return both - rest
+    top, bottom = with_and_without(schema, table, node)
+    return stack(log_cases(schema, joint, top)) - stack(log_cases(schema, joint, bottom))
 
 
 def draw_given_rest(fit: Draws, table: Table, node: int, rng: np.random.Generator) -> Array:

@@ -25,6 +25,7 @@ from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.seeds import Seed, make_rng
+from bayesbn.terms.product import Product
 
 # Each of these faults distorts those after it, so the cure of the first serves for all.
 _SHAPES = {
@@ -136,23 +137,20 @@ def _columns(node: Regression, check: _Check, table: Table) -> Array:
     """Give the (row, column) terms that a check would add."""
     if check.kind == "groups":
         return contrasts(len(node.schema.groups))[table.group] * np.sqrt(2)
-    columns = np.ones((len(table), 1))
-    for parent in check.parents:
-        size, value = node.schema.sizes[parent], table.values[:, parent]
-        if size:
-            coded = contrasts(size)[value.astype(int)] * np.sqrt(2)
-        else:
-            # Declared centres and scales need not be near the data's.
-            coded = np.clip((value - value.mean()) / (value.std() or 1), -_REACH, _REACH)[:, None]
-        columns = (columns[:, :, None] * coded[:, None]).reshape(len(table), -1)
+    term, by_node = Product(node.schema, check.parents), table.values.T
+    codes = {p: by_node[p].astype(int) for p in check.parents if node.schema.sizes[p]}
+    columns = term.design(codes) * np.sqrt(2) ** len(codes)
+    for value in (by_node[parent] for parent in check.parents if parent not in codes):
+        # Declared centres and scales need not be near the data's.
+        score = np.clip((value - value.mean()) / (value.std() or 1), -_REACH, _REACH)
+        columns = columns * score[:, None]
     return columns**2 / 2 if check.kind == "curvature" else columns
 
 
 def _width(node: Regression, check: _Check) -> int:
-    sizes = [len(node.schema.groups)] if check.kind == "groups" else []
-    sizes += [int(node.schema.sizes[parent]) or 2 for parent in check.parents]
-    parameters = check.parameters(node)
-    return (parameters.stop - parameters.start) * int(np.prod(np.array(sizes) - 1))
+    parameters, term = check.parameters(node), Product(node.schema, check.parents)
+    columns = len(node.schema.groups) - 1 if check.kind == "groups" else term.width
+    return (parameters.stop - parameters.start) * columns
 
 
 def _run(

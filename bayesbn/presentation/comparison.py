@@ -25,8 +25,10 @@ class Comparison(Ranking):
     table
         The columns of `arviz.compare`, unrounded, best model first. After refits, ``mcse`` is
         the Monte Carlo error of ``elpd``.
-    pointwise, pareto_k, influence
-        Each model's elpd by row, and for LOO its Pareto k after and before repairs.
+    pointwise
+        Each model's elpd in each of the first fit's rows, or in each group for ``"logo"``.
+    pareto_k, influence
+        Likewise Pareto k after and before repairs, for ``"loo"``; otherwise None.
     findings, cautions
         The result in words, and why it may not be reliable.
     """

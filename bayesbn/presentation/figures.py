@@ -43,6 +43,11 @@ def new_figure(width: float, height: float, arranged: bool = True) -> Figure:
     return figure
 
 
+def columns_for(count: int) -> int:
+    """Choose how many panels go in a row, so that the last row is not nearly empty."""
+    return min(count, 3 if count in (5, 6, 9) else 4)
+
+
 def panels(figure: Figure, count: int = 1, columns: int = 1, **sharing: Any) -> list[Axes]:
     """Fill a figure with plainly styled panels, row by row."""
     grid = figure.subplots(math.ceil(count / columns), columns, squeeze=False, **sharing).ravel()

@@ -86,7 +86,7 @@ def plot_predictive(
         data = schema.in_units(data)
     replicas = _replicas(source, draws, chosen, group, rng)
 
-    columns = min(len(chosen), 3 if len(chosen) in (5, 6, 9) else 4)
+    columns = figures.columns_for(len(chosen))
     height = 0.6 + (1.75 if columns > 2 else 2.4) * -(-len(chosen) // columns)
     figure, handles = figures.new_figure(min(9.5, 3 + 2.2 * columns), height), dict[str, Any]()
     simulated = f"{'Prior' if prior else 'Model'}: mean and {100 * ci_prob:g}% interval"

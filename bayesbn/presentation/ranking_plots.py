@@ -10,7 +10,8 @@ from bayesbn.presentation import figures
 from bayesbn.presentation.figures import BLUE, GREY, INK, RED
 
 
-def _require_ranking(comparison: object) -> None:
+def require_ranking(comparison: object) -> None:
+    """Refuse anything but a comparison."""
     if not isinstance(comparison, Ranking):
         raise ModelError(f"Pass what compare() returns, not a {type(comparison).__name__}.")
 
@@ -28,7 +29,7 @@ def plot_ranking(comparison: Ranking) -> Figure:
     matplotlib.figure.Figure
         The errors are those of the paired differences. A lone model shows its own elpd.
     """
-    _require_ranking(comparison)
+    require_ranking(comparison)
     table, alone = comparison.table, len(comparison.table) == 1
     score, error = table[["elpd", "se"] if alone else ["elpd_diff", "dse"]].to_numpy(float).T
     figure, lines = figures.new_figure(7.5, 1.3 + 0.36 * len(table)), np.arange(len(table))
@@ -64,7 +65,7 @@ def plot_pareto_k(comparison: Ranking) -> Figure:
         The highest rows past the limit are numbered. An infinite k is a triangle at the top. A
         repaired row also has a ring where its k was before.
     """
-    _require_ranking(comparison)
+    require_ranking(comparison)
     if comparison.pareto_k is None or comparison.influence is None:
         raise ModelError(
             f"Pareto k belongs to LOO, and this comparison is by {CRITERIA[comparison.criterion]}."
@@ -116,7 +117,7 @@ def plot_by_node(comparison: Ranking) -> Figure:
     matplotlib.figure.Figure
         The differences of ``comparison.by_node``, with two standard errors.
     """
-    _require_ranking(comparison)
+    require_ranking(comparison)
     others = comparison.table.index[1:]
     if not len(others):
         raise ModelError("The comparison has one model, so there are no differences to plot.")

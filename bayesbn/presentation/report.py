@@ -19,7 +19,7 @@ from bayesbn.comparison.ranking import CRITERIA, Ranking
 from bayesbn.criticism.checks import check_nodes
 from bayesbn.criticism.sensitivity import THRESHOLD, prior_sensitivity
 from bayesbn.data.identifiers import FEW_ROWS
-from bayesbn.errors import BayesBNError, ModelError
+from bayesbn.errors import BayesBNError
 from bayesbn.files import PathLike, check_writable, write_bytes
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo.elpd import good_k
@@ -27,7 +27,12 @@ from bayesbn.fitting.verdict import LEAST_ESS, MOST_R_HAT
 from bayesbn.io.sharing import redact, refuse_identifiers, small_groups
 from bayesbn.presentation.graph_plots import plot_graph
 from bayesbn.presentation.predictive_plots import plot_predictive
-from bayesbn.presentation.ranking_plots import plot_by_node, plot_pareto_k, plot_ranking
+from bayesbn.presentation.ranking_plots import (
+    plot_by_node,
+    plot_pareto_k,
+    plot_ranking,
+    require_ranking,
+)
 
 _MOST_PANELS = 12
 # Text stays text, for the reader's fonts to draw, and the same input gives the same file.
@@ -59,8 +64,7 @@ def write_report(comparison: Ranking, path: PathLike) -> None:
     path
         The file to write. It holds no rows, and names no group of under 5 rows.
     """
-    if not isinstance(comparison, Ranking):
-        raise ModelError(f"Pass what compare() returns, not a {type(comparison).__name__}.")
+    require_ranking(comparison)
     check_writable(path)
     for fit in comparison.fits.values():
         refuse_identifiers(fit.schema, fit.rows)

@@ -77,7 +77,7 @@ def plot_shrinkage(
     if len(groups) > 12:
         order = np.argsort(pooled[:, *next(iter(shown))].mean(axis=-1))
     labels = [f"{figures.wrapped(groups[g], 24, 1)} ({fit.schema.group_sizes[g]:,})" for g in order]
-    columns = min(len(shown), 3 if len(shown) in (5, 6, 9) else 4)
+    columns = figures.columns_for(len(shown))
     height = (0.7 + len(groups) * (0.27 if len(groups) <= 12 else 0.15)) * -(-len(shown) // columns)
     figure = figures.new_figure(max(6.5, 1.4 + 2.2 * columns), height + 0.9)
     handles: dict[str, Any] = {}

@@ -9,12 +9,15 @@ import pandas as pd
 import pytest
 import xarray as xr
 from every_family import every_family_fit
-from examples import quick_fit
+from examples import quick_fit, random_problem
+from own_families import EVERY_NUMERIC
 from scipy import stats
 from scipy.special import expit
 
 import bayesbn as bbn
 from bayesbn import limits
+from bayesbn.criticism.chain_rule import draw_given_rest, only
+from bayesbn.data.encode import encode
 
 pytestmark = pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")
 
@@ -133,6 +136,22 @@ def test_children_of_a_latent_node_are_predicted_from_their_earlier_siblings():
     assert uniformity((weights * chances).sum(axis=-1)) > 1e-4
     with pytest.raises(bbn.ModelError, match="'k' is never observed"):
         fit.to_arviz("k")
+
+
+@pytest.mark.parametrize("seed", [0, 4, 5, 7, 10, 12])
+def test_true_values_rank_uniformly_among_their_draws_in_any_network(seed):
+    model, rng = random_problem(seed, 1, families=EVERY_NUMERIC)[0], np.random.default_rng(seed)
+    schema, repeated = model.schema, model._with_draws(model._labelled_draws.isel(draw=[0] * 9))
+    table = encode(schema, model.simulate(500, missing=0.35, random_seed=rng), bool(model.groups))
+    for count, node in enumerate(schema.order, 1):
+        part = only(table.take(~np.isnan(table.values[:, node])), schema.order[:count])
+        if len(part):
+            excess = draw_given_rest(repeated, part, node, rng)
+            excess = (excess - schema.standardise(part.values)[:, [node]]).round(10)
+            rank = (excess < 0).sum(axis=1) + rng.random(len(part)) * (
+                (excess == 0).sum(axis=1) + 1
+            )
+            assert uniformity(rank / 10) > 4e-6
 
 
 def test_loo_pit_is_uniform_only_for_the_right_family():
