@@ -30,7 +30,8 @@ def explain(node: Regression, kind: str, parents: list[str], size: float) -> tup
 
 def _spread(node: Regression, parent: str) -> tuple[str, str]:
     response = node.response
-    what = "residual spread" if response.scaled else " or ".join(map(repr, response.aux_names))
+    names = " or ".join(map(repr, response.aux_names))
+    what = "residual spread" if response.scaled else f"parameter {names}"
     if node.schema.sizes[node.schema.node(parent)]:
         cure = "Use Node(variance='by_parents')."
     elif response.located:
@@ -57,7 +58,9 @@ def _shape_advice(node: Regression, kind: str, size: float) -> str:
     mixture = "give it a latent parent" + " and Node(variance='by_parents')" * response.scaled
     match kind:
         case "dispersion" if size > 1:
-            example = ", such as a negative binomial" * response.family.counts
+            example = (
+                ", such as a negative binomial or one with extra zeros" * response.family.counts
+            )
             return f"Add the parent that is left out, {mixture}, or use a wider Family{example}."
         case "dispersion":
             return f"Use a narrower Family, or {_CUT}."
@@ -65,7 +68,10 @@ def _shape_advice(node: Regression, kind: str, size: float) -> str:
             return f"Add the parent that separates them, {mixture}, or {_CUT}."
         case "skew" if response.located:
             transform = "logarithm" if size > 0 else "power above 1"
-            return f"Transform the column (a {transform} often helps), or {_CUT}."
+            # Very heavy tails look skewed by chance.
+            heavy = " If values lie far out on both sides, use Node(family='student_t')."
+            cure = f"Transform the column (a {transform} often helps), or {_CUT}."
+            return cure + heavy * response.linear
         case "tails" if size > 0:
             cure = "Node(family='student_t')" if response.linear else "a Family with heavier tails"
             return f"Look for mistaken values. If there are none, use {cure}."

@@ -146,6 +146,11 @@ def _binned(values: Array, edges: Array) -> Array:
     return np.array([np.histogram(one, edges)[0] for one in clipped]).T / values.shape[1]
 
 
+def _points(axes: Axes, at: Array, mean: Array, low: Array, high: Array) -> Any:
+    axes.vlines(at, low, high, color=BLUE, linewidth=1.6, gid="interval")
+    return axes.plot(at, mean, "o", color=BLUE, markersize=3.5, gid="estimate")[0]
+
+
 def _shares(
     axes: Axes, variable: Variable, values: Array, seen: Array | None, ci_prob: float, label: str
 ) -> dict[str, Any]:
@@ -155,9 +160,7 @@ def _shares(
         handles["Data"] = axes.bar(
             at, _binned(seen, edges).mean(axis=1), 0.7, color=_BAR, gid="data"
         )
-    mean, low, high = figures.interval(_binned(values, edges), ci_prob)
-    axes.vlines(at, low, high, color=BLUE, linewidth=1.6, gid="interval")
-    handles[label] = axes.plot(at, mean, "o", color=BLUE, markersize=3.5, gid="estimate")[0]
+    handles[label] = _points(axes, at, *figures.interval(_binned(values, edges), ci_prob))
     names, room = [str(state) for state in variable.states], max(26 // n, 1)
     if max(len(word) for name in names for word in name.split() or [""]) <= room:
         axes.set_xticks(at, [figures.plain(name, room, 2) for name in names], fontsize=8)
@@ -181,7 +184,7 @@ def _edges(variable: Variable, values: Array, seen: Array | None, step: float) -
     # Each bin must hold equally many of the values that rounding allows.
     if counts:
         width, low, high = max(1, round(width)), np.floor(low) - 0.5, max(high, low + 1)
-    elif seen is not None and 0 < step < 4 * width:
+    elif seen is not None and width / 50 < step < 4 * width:
         width = step * max(1, round(width / step))
         distinct, times = np.unique(seen, return_counts=True)
         anchor = distinct[times.argmax()] - step / 2
@@ -198,14 +201,15 @@ def _histogram(
     ci_prob: float,
     label: str,
 ) -> dict[str, Any]:
-    if variable.family.counts:
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     handles: dict[str, Any] = {}
     if seen is not None:
         shares = _binned(seen, edges).mean(axis=1)
         handles["Data"] = axes.stairs(shares, edges, fill=True, color=_BAR, gid="data")
     mean, lower, upper = figures.interval(_binned(values, edges), ci_prob)
     middles = (edges[:-1] + edges[1:]) / 2
+    if variable.family.counts:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        return handles | {label: _points(axes, middles, mean, lower, upper)}
     band = axes.fill_between(middles, lower, upper, color=BLUE, alpha=0.25, linewidth=0)
     handles[label] = (band, axes.plot(middles, mean, color=BLUE, linewidth=1.2, gid="estimate")[0])
     return handles

@@ -173,6 +173,13 @@ def test_a_student_t_clears_heavy_tails_as_advised():
     assert flags(check_nodes(mended, "y")) == []
 
 
+def test_tails_so_heavy_that_they_look_skewed_still_lead_to_a_student_t():
+    data = pd.DataFrame({"y": np.append(np.random.default_rng(13).standard_t(2, 500), 300)})
+    table = check_nodes(quick_fit(bbn.Network("[y]"), data))
+    assert ("y", "skew", "") in flags(table)
+    assert "Node(family='student_t')" in table.loc[PLANTED["tails"], "advice"]
+
+
 @pytest.mark.parametrize("fault", [None, *LEFT_OUT])
 def test_other_families_are_flagged_for_what_is_left_out_and_else_not(fault):
     table = check_nodes(
