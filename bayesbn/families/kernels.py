@@ -98,8 +98,11 @@ def trace(formula: Callable[..., Any], n_aux: int, n_constants: int) -> list[Any
 
 def is_smooth(results: Sequence[Any]) -> bool:
     """Tell whether a traced log-density has no kink in its predictor."""
-    kinks = (step for step in needed([results[0]]) if step.operation == "absolute")
-    return not any("eta[0, i]" in step.inputs for step in kinks)
+    # A branch makes one if it compares the predictor with the value.
+    both = {"eta[0, i]", "value[i]"}
+    causes = {"absolute": {"eta[0, i]"}, "greater": both, "greater_equal": both}
+    steps = (step for step in needed([results[0]]) if step.operation in causes)
+    return not any(causes[step.operation] <= step.inputs for step in steps)
 
 
 def source(results: Sequence[Any]) -> str:
