@@ -1,9 +1,11 @@
 """The integral of a density around one mode: by Laplace's method, and by bridge sampling."""
 
 from collections.abc import Callable
+from math import log
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dsyev
 from scipy.special import expit
 
 from bayesbn.arrays import Array
@@ -26,8 +28,13 @@ def laplace_width(density: Density, x: Array, free: Array) -> float:
         stepped = x.copy()
         stepped[index] += _STEP
         row[:] = (gradient - function(stepped)[1])[moved] / _STEP
-    values = np.linalg.eigvalsh(np.nan_to_num(curvature + curvature.T, posinf=0, neginf=0) / 2)
-    return float(np.sum(HALF_LOG_2PI - np.log(np.maximum(values, _FLATTEST)) / 2))
+    return log_width(np.nan_to_num(curvature, posinf=0, neginf=0), _FLATTEST)
+
+
+def log_width(curvature: Array, flattest: float) -> float:
+    """Give the same by Laplace's method, from a curvature that counts as at least ``flattest``."""
+    doubled = dsyev(curvature + curvature.T, compute_v=False)[0].tolist()
+    return sum(HALF_LOG_2PI - log(max(value / 2, flattest)) / 2 for value in doubled)
 
 
 class _Normal:
