@@ -21,7 +21,7 @@ from bayesbn.learning.augmentation import augment
 from bayesbn.learning.climbing import Climber, perturb, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.layers import COOLING, exact_arcs, sample_arcs, tabulate
-from bayesbn.learning.missing import Imputer, structural_em
+from bayesbn.learning.missing import explore
 from bayesbn.learning.problem import Problem, read_problem
 from bayesbn.learning.scores import Graph, Scorer
 from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU
@@ -182,14 +182,18 @@ def arc_probabilities(
 
     climber = Climber(constraints, TABU, RESTARTS if gaps or not exact else 0, executor)
     with one_blas_thread():
-        scorer, filled, best = _explore(problem, climber, imputations * gaps, rng, progressbar)
+        with progress_bar(progressbar) as advance:
+            _, scorer, (best, *_) = explore(
+                problem, climber, imputations, rng, advance("Searching")
+            )
         chosen, scorers = _candidates(scorer, constraints, best, width), [scorer]
         if gaps:
             among = to_arcs(tuple(map(tuple, chosen.tolist())))
             narrow = replace(constraints, allowed=constraints.allowed & among)
+            seeds = rng.integers(2**63, size=imputations)
             tasks = [
                 partial(augment, problem, scorer.models, narrow, best, values, seed)
-                for values, seed in zip(filled, rng.integers(2**63, size=imputations), strict=True)
+                for values, seed in zip(scorer.completions, seeds, strict=True)
             ]
             completions = run_all(tasks, executor, progressbar, "Completing")
             scorers = [problem.scorer(scorer.models, values[None]) for values in completions]
@@ -258,20 +262,6 @@ def _check_size(problem: Problem, exact: bool, width: int, repeats: int, rungs: 
             f"of {entries:,} entries; the limits are {_MOST_SCORES:,} and "
             f"{_MOST_TABLE_ENTRIES:,}. Lower candidates, max_parents, imputations or temperatures."
         )
-
-
-def _explore(
-    problem: Problem, climber: Climber, imputations: int, rng: np.random.Generator, show: bool
-) -> tuple[Scorer, Array, Graph]:
-    """Give the scores over all completions of the rows, those completions, and the best graph."""
-    with progress_bar(show) as advance:
-        report = advance("Searching")
-        if not imputations:
-            values = problem.rows().values[None]
-            scorer = problem.scorer(problem.models(), values)
-            return scorer, values, climber.search(scorer, problem.start(scorer), rng, report)[0]
-        completed, summits = structural_em(Imputer(problem, imputations, rng), climber, rng, report)
-    return completed.scorer, completed.values, summits[0]
 
 
 def _candidates(scorer: Scorer, constraints: Constraints, best: Graph, width: int) -> Array:

@@ -23,17 +23,40 @@ def cross_products(rows: Array, block_of: Array, n_blocks: int) -> Array:
 
 
 @kernel
+def evaluate(
+    key: int, eta: Array, aux: Array, constants: Array, value: Array, stratum: Array, n_kept: int
+) -> tuple[Array, Array]:
+    """Run a numeric family's kernel on points sorted by stratum, for (trial, stratum, aux) values.
+
+    Returns the (trial, point) log-densities, and what it keeps, shaped (trial, row, point).
+    """
+    density, kept = np.empty((len(aux), len(eta))), np.empty((len(aux), n_kept, len(eta)))
+    low = 0
+    for high in range(1, len(eta) + 1):
+        if high < len(eta) and stratum[high] == stratum[low]:
+            continue
+        cells, own = np.empty((1, high - low)), np.empty((n_kept, high - low))
+        predictor = eta[low:high].reshape(1, high - low)
+        for trial in range(len(aux)):
+            forward(
+                key, predictor, aux[trial, stratum[low]], constants, value[low:high], cells, own
+            )
+            for i in range(high - low):
+                density[trial, low + i] = cells[0, i]
+            for row in range(n_kept):
+                for i in range(high - low):
+                    kept[trial, row, low + i] = own[row, i]
+        low = high
+    return density, kept
+
+
+@kernel
 def expand(
-    code: int, design: Array, group: Array, counts: Array, theta: Array, n_predictors: int
+    key: int, design: Array, group: Array, counts: Array, theta: Array, n_predictors: int
 ) -> tuple[float, Array, Array]:
     """Give a discrete node's log-likelihood, and each group's gradient and Fisher information.
 
-    Parameters
-    ----------
-    design, group, counts
-        For each distinct point, its row of the design, its group and its count of each state.
-    theta
-        Shape (group, parameter): coefficients, predictor fastest, and then the log auxiliaries.
+    The points and ``theta`` are shaped as in `bayesbn.learning.scoring`.
     """
     (n_groups, size), n_states, k = theta.shape, counts.shape[1], n_predictors
     n_linear = design.shape[1] * k
@@ -58,13 +81,13 @@ def expand(
             for column in range(design.shape[1]):
                 factor[column * k + p] = design[point, column]
                 eta[p, 0] += design[point, column] * theta[g, column * k + p]
-        forward(code, eta, aux, slope, slope, cells, kept)
+        forward(key, eta, aux, slope, slope, cells, kept)
         for s in range(n_states):
             # The family's gradient for a single count is that state's score.
             for e in range(len(aux)):
                 d_aux[e] = 0.0
             state[s, 0] = 1.0
-            backward(code, state, aux, kept, d_eta, d_aux)
+            backward(key, state, aux, kept, d_eta, d_aux)
             state[s, 0] = 0.0
             for a in range(n_local):
                 slope[a] = d_eta[a, 0] if a < k else d_aux[a - k] * aux[a - k]

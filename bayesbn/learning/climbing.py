@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -92,7 +92,21 @@ class Climber:
 
     def climb(self, scorer: Scorer, start: Graph) -> Graph:
         """Take the best move to a graph not recently visited, until none has helped for a while."""
-        return _climb(scorer, self.constraints, self.tabu, start)
+        position, recent = (
+            Position(scorer, self.constraints, start),
+            deque([start], maxlen=self.tabu + 1),
+        )
+        best, lead, idle = start, 0.0, 0
+        while idle <= self.tabu:
+            move = next((move for move in position.neighbours() if move[1] not in recent), None)
+            if move is None:
+                break
+            position.move(move[1])
+            recent.append(move[1])
+            lead, idle = lead + move[0], idle + 1
+            if lead > LEAST_GAIN:
+                best, lead, idle = move[1], 0.0, 0
+        return best
 
     def search(
         self, scorer: Scorer, start: Graph, rng: np.random.Generator, report: Report
@@ -103,27 +117,17 @@ class Climber:
         seeds = rng.integers(2**63, size=self.restarts).tolist()
         for wave in chunks(self.restarts, -(-self.restarts // _WAVES)):
             report((wave.start + 1) / (self.restarts + 1), f"score {scorer.total(summits[0]):.1f}")
-            restart = partial(_restart, scorer, self.constraints, self.tabu, summits[0])
+            restart = partial(replace(self, executor=None)._restart, scorer, summits[0])
             for summit, cache in run_all([partial(restart, s) for s in seeds[wave]], self.executor):
                 scorer.cache.update(cache)
                 better = scorer.total(summit) > scorer.total(summits[0]) + LEAST_GAIN
                 summits.insert(0 if better else len(summits), summit)
         return summits
 
-
-def _climb(scorer: Scorer, constraints: Constraints, tabu: int, start: Graph) -> Graph:
-    position, recent = Position(scorer, constraints, start), deque([start], maxlen=tabu + 1)
-    best, lead, idle = start, 0.0, 0
-    while idle <= tabu:
-        move = next((move for move in position.neighbours() if move[1] not in recent), None)
-        if move is None:
-            break
-        position.move(move[1])
-        recent.append(move[1])
-        lead, idle = lead + move[0], idle + 1
-        if lead > LEAST_GAIN:
-            best, lead, idle = move[1], 0.0, 0
-    return best
+    def _restart(self, scorer: Scorer, graph: Graph, seed: int) -> tuple[Graph, dict[Any, Any]]:
+        with one_blas_thread():
+            start = perturb(scorer, self.constraints, graph, np.random.default_rng(seed))
+            return self.climb(scorer, start), scorer.cache.copy()
 
 
 def perturb(
@@ -143,11 +147,3 @@ def perturb(
             arcs[parent, child] = not legal[0]
             arcs[child, parent] = legal[1] and reverse and node in (parent, child)
     return to_graph(arcs) if np.isfinite(scorer.total(to_graph(arcs))) else graph
-
-
-def _restart(
-    scorer: Scorer, constraints: Constraints, tabu: int, graph: Graph, seed: int
-) -> tuple[Graph, dict[Any, Any]]:
-    with one_blas_thread():
-        start = perturb(scorer, constraints, graph, np.random.default_rng(seed))
-        return _climb(scorer, constraints, tabu, start), scorer.cache.copy()

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesbn.data.encode import encode
 from bayesbn.errors import ModelError, listing, require_count
+from bayesbn.families.support import SUPPORTS
 from bayesbn.inference.rows import log_predictive
 from bayesbn.learning.structure import LearnedStructure
 from bayesbn.posterior.model import Model
@@ -48,15 +49,18 @@ def kl_divergence(
     if not isinstance(other, Model):
         raise ModelError(f"model must be a fit or known parameters, not a {type(model).__name__}.")
     first, second = (
-        {(v.name, v.discrete) for v in one.schema.variables if not v.latent}
+        {(v.name, v.discrete, v.family.counts) for v in one.schema.variables if not v.latent}
         for one in (truth, other)
     )
-    if differing := sorted({name for name, _ in first ^ second}):
+    if differing := sorted({name for name, *_ in first ^ second}):
         raise ModelError(
-            "The two networks must have the same observed nodes, each discrete in both or "
-            f"continuous in both. They differ in {listing(differing)}."
+            "The two networks must have the same observed nodes, each discrete in both, a count "
+            f"in both or continuous in both. They differ in {listing(differing)}."
         )
     rows = truth.simulate(n, random_seed=random_seed)
+    numeric = (v for v in other.schema.variables if not v.discrete)
+    if not all(SUPPORTS[v.family.support].holds(rows[v.name].to_numpy()).all() for v in numeric):
+        return Divergence(np.inf, 0.0)
     own, theirs = (
         log_predictive(
             one.schema, one.joint, encode(one.schema, rows, any(one.joint.structure.grouped))

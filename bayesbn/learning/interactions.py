@@ -247,7 +247,7 @@ class _Search:
             graph=[*members, *roots, *arcs],
             missing=None,
             nodes={n: network.nodes[n] for n in members if n in network.nodes}
-            | dict.fromkeys(roots, Node(pooling="complete")),
+            | {n: Node(family=network.family_of(n), pooling="complete") for n in roots},
             **{
                 kind: {n: detail for n, detail in getattr(network, kind).items() if n in kept}
                 for kind in KINDS
@@ -314,16 +314,6 @@ class _Search:
             simple, rich = (current, other) if richer else (other, current)
             caution = "; ".join(dict.fromkeys(scores[f][1] for f in (simple, rich) if scores[f][1]))
             added = sizes[rich] - sizes[simple]
-            self.evidence.append(
-                [
-                    step,
-                    name,
-                    str(simple),
-                    str(rich),
-                    added,
-                    *gain(simple, rich),
-                    str(chosen),
-                    caution,
-                ]
-            )
+            pair = [step, name, str(simple), str(rich), added]
+            self.evidence.append([*pair, *gain(simple, rich), str(chosen), caution])
         return chosen

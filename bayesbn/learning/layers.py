@@ -5,13 +5,14 @@ layering, so a sum over layerings counts it once, where a sum over orders would 
 each order that it fits. A node's parents lie in earlier layers, at least one in the last of them.
 """
 
-from math import exp, log, log1p
+from math import exp, log
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.jit import kernel
+from bayesbn.vector_math import add_logs
 
 COOLING, _BETWEEN_SWAPS = 0.82, 2
 
@@ -46,12 +47,6 @@ def tabulate(candidates: Array, weights: Array) -> Tables:
 
 
 @kernel
-def _add(a: float, b: float) -> float:
-    high, low = max(a, b), min(a, b)
-    return high if low == -np.inf else high + log1p(exp(low - high))
-
-
-@kernel
 def _hitting(within: Array, node: int, pool: int, needed: int) -> float:
     """Sum over the subsets of ``pool`` that meet ``needed``, by their first member there.
 
@@ -60,7 +55,7 @@ def _hitting(within: Array, node: int, pool: int, needed: int) -> float:
     total = -np.inf
     for bit in range(within.shape[2]):
         if needed >> bit & 1:
-            total = _add(total, within[node, pool, bit])
+            total = add_logs(total, within[node, pool, bit])
             pool &= ~(1 << bit)
     return total
 
@@ -108,10 +103,10 @@ def exact_arcs(t: Tables) -> Array:
                     members = (members - free) & free
                     onward = after[placed | members, members]
                     if backwards:
-                        after[placed, last] = _add(after[placed, last], layer[members] + onward)
+                        after[placed, last] = add_logs(after[placed, last], layer[members] + onward)
                         continue
                     path = before[placed, last] + layer[members]
-                    before[placed | members, members] = _add(
+                    before[placed | members, members] = add_logs(
                         before[placed | members, members], path
                     )
                     probability = exp(path + onward - after[0, 0])
@@ -192,7 +187,7 @@ def _propose(level: Array, rng: np.random.Generator) -> float:
 def _total(t: Tables, node: int, pool: int, needed: int) -> float:
     """Sum over the subsets of ``pool`` that meet ``needed``, or over all if that is -1."""
     total = _hitting(t.within, node, pool, needed & pool)
-    return _add(total, t.weights[node, 0]) if needed < 0 else total
+    return add_logs(total, t.weights[node, 0]) if needed < 0 else total
 
 
 @kernel

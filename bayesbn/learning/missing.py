@@ -6,14 +6,10 @@ has each node's most promising further parent, and at the end each weak arc has 
 score of the observed cells themselves.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from bayesbn.arrays import Array
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Cases
-from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import Marginal
 from bayesbn.inference.simulation import complete_rows
 from bayesbn.learning.climbing import Climber, legal_moves, to_arcs, toggled
@@ -29,14 +25,6 @@ _PROMISING, _WEAK = 0.25, 4.0
 _MOST_CELLS = 100_000_000
 
 
-@dataclass(frozen=True, eq=False)
-class Completed:
-    """Completions of the rows, shaped (completion, row, node), and the scores on them."""
-
-    values: Array
-    scorer: Scorer
-
-
 class Imputer:
     """Completes a problem's rows, always with the same random numbers, so that EM settles."""
 
@@ -49,7 +37,7 @@ class Imputer:
                 "Lower imputations, or use a sample of the rows."
             )
 
-    def first(self) -> Completed:
+    def first(self) -> Scorer:
         """Fill each gap with one of its column's observed values."""
         rng = np.random.default_rng(self._seed)
         values = np.tile(self._rows.values, (self._imputations, 1, 1))
@@ -57,22 +45,22 @@ class Imputer:
             gaps = np.isnan(column)
             seen = np.zeros(1) if gaps.all() else column[~gaps]
             values[:, gaps, node] = rng.choice(seen, (self._imputations, gaps.sum()))
-        return Completed(values, self.problem.scorer(self._models, values))
+        return self.problem.scorer(self._models, values)
 
-    def step(self, completed: Completed, graph: Graph) -> Completed:
+    def step(self, completed: Scorer, graph: Graph) -> Scorer:
         """Estimate a graph's parameters, and complete the rows from them."""
-        joint = completed.scorer.mode(graph)[1].take(np.zeros(self._imputations, int))
+        joint = completed.mode(graph)[1].take(np.zeros(self._imputations, int))
         values = complete_rows(joint, self._rows, np.random.default_rng(self._seed))
-        return Completed(values, self.problem.scorer(self._models, values))
+        return self.problem.scorer(self._models, values)
 
-    def widened_step(self, completed: Completed, graph: Graph) -> Completed:
+    def widened_step(self, completed: Scorer, graph: Graph) -> Scorer:
         """Take a step with the promising arcs added, unless that is too much to sum over."""
         try:
-            return self.step(completed, _widened(completed.scorer, graph))
+            return self.step(completed, _widened(completed, graph))
         except LimitError:
             return self.step(completed, graph)
 
-    def settle(self, completed: Completed, graph: Graph) -> tuple[Completed, float]:
+    def settle(self, completed: Scorer, graph: Graph) -> tuple[Scorer, float]:
         """Run EM on one graph, and give its score on the observed cells.
 
         That is the completed rows' score, with their log-likelihood at the mode exchanged for
@@ -80,13 +68,9 @@ class Imputer:
         """
         for _ in range(_SETTLING_STEPS):
             completed = self.step(completed, graph)
-        _, joint, log_likelihood = completed.scorer.mode(graph)
-        return completed, completed.scorer.total(graph) - log_likelihood + self._observed(joint)
-
-    def _observed(self, joint: Joint) -> float:
-        units = ~np.isnan(self._rows.values) @ self.problem.schema.log_units
-        log_prob = Marginal(joint, Cases.of(joint.structure, self._rows)).log_prob()
-        return float(log_prob.sum() - units.sum())
+        _, joint, log_likelihood = completed.mode(graph)
+        observed = Marginal(joint, Cases.of(joint.structure, self._rows)).log_prob().sum()
+        return completed, completed.total(graph) - log_likelihood + float(observed)
 
 
 def _strength(scorer: Scorer, child: int, parents: tuple[int, ...], parent: int) -> float:
@@ -116,35 +100,46 @@ def _widened(scorer: Scorer, graph: Graph) -> Graph:
     return tuple(wide)
 
 
-def structural_em(
+def explore(
+    problem: Problem, climber: Climber, imputations: int, rng: np.random.Generator, report: Report
+) -> tuple[Imputer | None, Scorer, list[Graph]]:
+    """Search, by EM if there are gaps. Give its imputer, the last scores and their summits."""
+    values = problem.rows().values
+    if np.isnan(values).any():
+        imputer = Imputer(problem, imputations, rng)
+        return imputer, *_structural_em(imputer, climber, rng, report)
+    scorer = problem.scorer(problem.models(), values[None])
+    return None, scorer, climber.search(scorer, problem.start(scorer), rng, report)
+
+
+def _structural_em(
     imputer: Imputer, climber: Climber, rng: np.random.Generator, report: Report
-) -> tuple[Completed, list[Graph]]:
-    """Alternate completing and climbing. Give the last completions and their summits."""
+) -> tuple[Scorer, list[Graph]]:
+    """Alternate completing and climbing. Give the last completions' scores and summits."""
     completed = imputer.first()
-    graph, stable = imputer.problem.start(completed.scorer), 0
+    graph, stable = imputer.problem.start(completed), 0
     start = graph
     for done in range(_MOST_ROUNDS):
         report(done / _MOST_ROUNDS, f"round {done + 1}")
-        scorer = completed.scorer
-        found = climber.climb(scorer, graph if np.isfinite(scorer.total(graph)) else start)
+        found = climber.climb(completed, graph if np.isfinite(completed.total(graph)) else start)
         # Early completions are too noisy, and arcs that made up for that can trap a climb.
         if stable == 1 or done == _MOST_ROUNDS // 2:
-            found = climber.search(scorer, found, rng, lambda done, remark: None)[0]
+            found = climber.search(completed, found, rng, lambda done, remark: None)[0]
         graph, stable = found, (stable + 1) * (found == graph)
         completed = imputer.widened_step(imputer.widened_step(completed, graph), graph)
         if stable >= _STABLE_ROUNDS:
             break
-    start = graph if np.isfinite(completed.scorer.total(graph)) else start
-    return completed, climber.search(completed.scorer, start, rng, report)
+    start = graph if np.isfinite(completed.total(graph)) else start
+    return completed, climber.search(completed, start, rng, report)
 
 
 def prune(
-    imputer: Imputer, completed: Completed, graph: Graph, report: Report
-) -> tuple[Completed, Graph, float]:
+    imputer: Imputer, completed: Scorer, graph: Graph, report: Report
+) -> tuple[Scorer, Graph, float]:
     """Remove the weak arcs that the observed cells do not support, and give the score."""
     completed, score = imputer.settle(completed, graph)
     optional = np.argwhere(to_arcs(graph) & ~imputer.problem.constraints.required).tolist()
-    arcs = sorted((_strength(completed.scorer, c, graph[c], p), p, c) for p, c in optional)
+    arcs = sorted((_strength(completed, c, graph[c], p), p, c) for p, c in optional)
     weak = [(parent, child) for strength, parent, child in arcs if strength < _WEAK]
     for done, (parent, child) in enumerate(weak):
         report(done / len(weak), f"{done} of {len(weak)}")

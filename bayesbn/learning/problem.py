@@ -13,17 +13,18 @@ from bayesbn.data.identifiers import FEW_ROWS, MANY_STATES, find_identifiers
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.source import Data, open_sheet
 from bayesbn.errors import DataError, LimitError, ModelError, listing, require_choice, suggestion
+from bayesbn.inference.rows import scored_rows
 from bayesbn.learning.climbing import to_graph
 from bayesbn.learning.constraints import Arcs, Constraints, Tiers
 from bayesbn.learning.scores import MOST_PARAMETERS, SCORES, Graph, Models, Scorer
-from bayesbn.spec.missing import MissingLike
 from bayesbn.spec.network import Network
-from bayesbn.spec.node import POOLINGS
+from bayesbn.spec.node import POOLINGS, Node
 from bayesbn.spec.priors import Priors
 
-type Kinds = Mapping[str, Any] | Iterable[str] | None
-
 _MOST_NODES = 300
+_OF_NETWORK = [
+    key for key in inspect.signature(Network).parameters if key not in ("graph", "latent")
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ class Problem:
 
     def rows(self) -> Table:
         """Give the standardised rows that have an observed cell; the others have likelihood 1."""
-        table = self.table.take(~np.isnan(self.table.values).all(axis=1))
+        table = self.table.take(scored_rows(self.table, None))
         if not len(table):
             raise DataError("Every cell of the data is missing, so there is nothing to learn.")
         return replace(table, values=self.schema.standardise(table.values))
@@ -75,8 +76,9 @@ class Problem:
                 raise LimitError(
                     f"Node {self.schema.network.names[node]!r} cannot be scored even with only "
                     f"its {len(parents)} required parents: it has over {MOST_PARAMETERS} "
-                    "parameters or, under BIC, too few rows for a residual sd in some group or "
-                    "combination of parents. Simplify it, pool more, or use score='marginal'."
+                    "parameters, or so many tied values that its scale shrinks to 0 or, under BIC, "
+                    "too few rows for a scale in some group or combination of parents. Simplify "
+                    "it, pool more, change its family, or use score='marginal'."
                 )
         return graph
 
@@ -85,34 +87,19 @@ def read_problem(
     data: Data,
     *,
     columns: Iterable[str] | None = None,
-    ordinal: Kinds = None,
-    continuous: Kinds = None,
-    nominal: Kinds = None,
-    group: str | None = None,
-    pooling: str | None = None,
-    random: str = "slopes",
-    interactions: int | str = 1,
-    priors: Priors | Mapping[str, Any] | None = None,
-    frequency: str | None = None,
-    missing: MissingLike = None,
     score: str = "marginal",
     required: Arcs = (),
     forbidden: Arcs = (),
     tiers: Tiers = (),
     max_parents: int | None = None,
-    **unknown: Any,
+    **settings: Any,
 ) -> Problem:
-    """Read the arguments that `learn_structure` documents."""
-    for key in unknown:
-        known = list(inspect.signature(read_problem).parameters)[1:-1]
-        raise ModelError(f"There is no setting {key!r}. {suggestion(key, known)}")
+    """Read the arguments that `learn_structure` documents; ``settings`` are those of `Network`."""
+    for key in (key for key in settings if key not in SETTINGS):
+        raise ModelError(f"There is no setting {key!r}. {suggestion(key, SETTINGS)}")
+    group, pooling, frequency = map(settings.get, ("group", "pooling", "frequency"))
     require_choice("score", score, SCORES)
     require_choice("pooling", pooling, (None, *POOLINGS, "auto"))
-    if interactions == "auto":
-        raise ModelError(
-            "A search needs a fixed order of interactions or 'saturated'. Afterwards, use "
-            "network.replace(interactions='auto') or select_interactions."
-        )
     if pooling == "auto" and group is None:
         raise ModelError("pooling='auto' decides where groups differ, so it needs a group column.")
     if isinstance(columns, str) or not isinstance(columns, Iterable | None):
@@ -134,22 +121,13 @@ def read_problem(
             f"A search takes at most {_MOST_NODES} nodes, not {len(names):,}. "
             "Choose some with columns=[...]."
         )
-    network = Network(
-        names,
-        ordinal=ordinal,
-        continuous=continuous,
-        nominal=nominal,
-        interactions=interactions,
-        group=group,
-        pooling=None if pooling == "auto" else pooling,
-        random=random,
-        priors=priors,
-        frequency=frequency,
-        missing=missing,
-    )
+    _refuse_terms(settings.get("nodes"))
+    settings["pooling"] = None if pooling == "auto" else pooling
+    network = Network(names, **settings)
+    _require_searchable(network)
     sheet = open_sheet(data, names + extra, group=group)
     ids = find_identifiers(network, sheet)
-    dropped = [name for name in ids if columns is None and network.family(name) is None]
+    dropped = [n for n in ids if not (columns is not None or network.kind(n) or n in network.nodes)]
     network, left_out = _leave_out(network, dropped)
     schema, table = learn_from_sheet(network, sheet)
     try:
@@ -162,6 +140,28 @@ def read_problem(
         if variable.name in ids or _may_name_people(network, variable, values)
     )
     return Problem(schema, table, constraints, score, pooling == "auto", left_out, unlisted)
+
+
+SETTINGS = [*list(inspect.signature(read_problem).parameters)[1:-1], *_OF_NETWORK]
+
+
+def _refuse_terms(nodes: object) -> None:
+    """Refuse a node's settings that name its parents, before a graph without arcs does."""
+    for name, given in nodes.items() if isinstance(nodes, Mapping) else ():
+        node = Node.of(given)
+        if node.terms is not None or node.design is not None or Priors.of(node.priors).terms:
+            raise ModelError(
+                f"A search chooses the parents of {name!r}, so that node cannot have terms, a "
+                "design or priors for single terms. Add them to the learned network."
+            )
+
+
+def _require_searchable(network: Network) -> None:
+    if "auto" in (network.interactions, *(node.interactions for node in network.nodes.values())):
+        raise ModelError(
+            "A search needs a fixed order of interactions or 'saturated'. Afterwards, use "
+            "network.replace(interactions='auto') or select_interactions."
+        )
 
 
 def _may_name_people(network: Network, variable: Variable, values: Array) -> bool:
@@ -183,7 +183,4 @@ def _leave_out(network: Network, ids: list[str]) -> tuple[Network, str]:
     )
     if not (names := [name for name in network.names if name not in ids]):
         raise DataError(f"No column is left to learn from. {note}")
-    missing: Any = network.missing
-    if isinstance(missing, Mapping):
-        missing = {name: codes for name, codes in missing.items() if name in names}
-    return network.replace(graph=names, missing=missing), note
+    return network.replace(graph=names), note

@@ -2,7 +2,7 @@
 
 A *block* ``S`` stands for the log-likelihood ``-r' S r / 2`` of one group's coefficients ``c``,
 with ``r = (-c, 1)``. That is exact for a Gaussian node, where ``S`` is the cross-product of
-``[X, y]``, and Laplace's approximation for a discrete one. The leading coefficients of group
+``[X, y]``, and Laplace's approximation for any other. The leading coefficients of group
 ``g`` deviate from the shared ones by ``loading @ u_g``, with standard normal ``u_g``. Groups run
 along the last axis, so that the small matrix products vectorise over them.
 """
@@ -100,8 +100,8 @@ def _sweep(m: Array) -> float:
 
 @kernel
 def integrate(
-    blocks: Array, weights: Array, loading: Array, prior: Array, bayes: bool
-) -> tuple[float, Array, Array, Array]:
+    blocks: Array, weights: Array, loading: Array, mean: Array, precision: Array, bayes: bool
+) -> tuple[float, Array, Array, Array, Array]:
     """Integrate out group effects, and integrate (``bayes``) or maximise over the rest.
 
     Parameters
@@ -110,8 +110,8 @@ def integrate(
         Shape (stratum, coefficient + 1, coefficient + 1, group).
     weights
         What multiplies each stratum's blocks: its residual precision.
-    prior
-        The block of the shared coefficients' prior.
+    mean, precision
+        Those of the shared coefficients' priors.
 
     Returns
     -------
@@ -119,10 +119,12 @@ def integrate(
         The log of the integral, without normalising constants of prior and residuals.
     squares
         Each stratum's expected ``r' S r``: minus twice the derivative in its weight.
+    misses
+        Each shared coefficient's expected squared distance from its prior mean.
     d_loading
         The derivative in the loading.
     coefficients
-        The (coefficient, group) mode.
+        The (group, coefficient) mode.
     """
     n_strata, n, _, n_groups = blocks.shape
     q, across = len(loading), loading.T.copy()
@@ -137,7 +139,11 @@ def integrate(
     # Given the shared coefficients, u_g has mean gain @ r and covariance spread.
     gain = _each(spread, cross, False)
     rest = _each(_flip(cross, n), gain, False)
-    top = prior.copy()
+    top = np.zeros((n, n))
+    for i in range(n - 1):
+        top[i, i] = precision[i]
+        top[i, n - 1] = top[n - 1, i] = precision[i] * mean[i]
+        top[n - 1, n - 1] += precision[i] * mean[i] * mean[i]
     for i in range(n):
         for j in range(n):
             for g in range(n_groups):
@@ -177,8 +183,22 @@ def integrate(
         squares[v] = entry
 
     effects = _left(loading, _flip(_left(r.reshape(1, n), gain_flipped), q))
-    coefficients = np.empty((n - 1, n_groups))
+    coefficients, misses = np.empty((n_groups, n - 1)), np.empty(n - 1)
     for i in range(n - 1):
+        misses[i] = (r[i] + mean[i]) * (r[i] + mean[i]) + top[i, i]
         for g in range(n_groups):
-            coefficients[i, g] = (effects[i, 0, g] if i < q else 0.0) - r[i]
-    return -0.5 * (top[n - 1, n - 1] + log_det), squares, d_loading, coefficients
+            coefficients[g, i] = (effects[i, 0, g] if i < q else 0.0) - r[i]
+    return -0.5 * (top[n - 1, n - 1] + log_det), squares, misses, d_loading, coefficients
+
+
+@kernel
+def sum_of_squares(block: Array, coefficients: Array) -> float:
+    """Sum ``r' S r`` over the groups, for (group, coefficient) values."""
+    n, total = len(block) - 1, 0.0
+    for g in range(len(coefficients)):
+        total += block[n, n, g]
+        for i in range(n):
+            total -= 2 * block[i, n, g] * coefficients[g, i]
+            for j in range(n):
+                total += block[i, j, g] * coefficients[g, i] * coefficients[g, j]
+    return total

@@ -1,23 +1,32 @@
-"""Maximising over, or integrating out, a node's residual sds and its groups' covariance.
+"""Maximising over, or integrating out, the scales of a node whose log-likelihood is quadratic.
 
-The free vector holds the log residual sds and then the loading's parameters. Under the priors
-those are log group sds and inverse-tanh partial correlations, whose mode is interior. Under
-maximum likelihood they are the loading's own entries, since that optimum often has a zero sd.
+The free vector holds the log residual sds, the loading's parameters, and between those that are
+sds and those that are correlations, one log weight for each Student-t prior. Such a prior is a
+normal one whose precision is multiplied by a gamma weight.
+
+Under the priors, the loading's parameters are log group sds and inverse-tanh partial correlations,
+whose mode is interior. Under maximum likelihood they are the loading's own entries, since that
+optimum often has a zero sd.
 """
 
-from math import exp, log, pi, sqrt
+from math import exp, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaln
 
 from bayesbn.arrays import Array
-from bayesbn.engine.positive import log_positive
+from bayesbn.engine.latent.mass import log_width
+from bayesbn.engine.positive import FORM_SIZE, log_positive
 from bayesbn.jit import kernel
-from bayesbn.learning.quadratic import integrate
+from bayesbn.learning.quadratic import integrate, sum_of_squares
+from bayesbn.model.regression import Regression
+from bayesbn.priors import HALF_LOG_2PI, Gamma
 from bayesbn.terms import correlation
 
-LOG_2PI = log(2 * pi)
 _GAIN_LEFT, _MOST_STEPS, _LONGEST_STEP, _NUDGE = 1e-6, 500, 1.5, 1e-4
+# The precision that takes the place of no prior, so that a separated logit has a maximum.
+_FLAT = 1e-8
 # A mode that is flatter than this in some direction is held there by rounding, not by a prior.
 _LEAST_CURVATURE = 0.05
 
@@ -29,29 +38,94 @@ class Scales(NamedTuple):
     ----------
     bayes
         Whether to integrate under the priors, or else maximise the likelihood.
-    prior
-        The block of the shared coefficients' prior.
+    mean, precision, tail_of
+        For each shared parameter, its normal prior, and which weight that has, or -1 for none.
     slots
         For each entry of one predictor's loading, its parameter, or -1 for none.
     first, shapes
         If there are partial correlations: each column's term's first column, and their priors.
-    extra_prior, group_prior
-        Their forms.
+    forms
+        The priors of all that comes before the partial correlations.
     """
 
     bayes: bool
     n_predictors: int
-    prior: Array
+    n_slots: int
+    n_tails: int
+    mean: Array
+    precision: Array
+    tail_of: Array
     slots: Array
     first: Array
     shapes: Array
-    aux_prior: Array
-    group_prior: Array
+    forms: Array
+
+
+class Solution(NamedTuple):
+    """The best scales ``x``, the objective and its gradient there, and the coefficients' mode.
+
+    Attributes
+    ----------
+    coefficients
+        Shape (group, coefficient).
+    height
+        The log-likelihood at that mode.
+    freedom
+        The effective number of parameters that were integrated out.
+    """
+
+    value: float
+    x: Array
+    gradient: Array
+    coefficients: Array
+    height: float
+    freedom: float
+
+
+def scales_of(node: Regression, bayes: bool) -> tuple[Scales, float]:
+    """Describe a node's priors, and give the constant that they add to its marginal likelihood.
+
+    Unless the node is linear, its log auxiliaries follow its coefficients as shared parameters.
+    """
+    hierarchy, k, linear = node.hierarchy, node.n_predictors, node.response.linear
+    n_linear = k * node.design.width
+    size = n_linear if linear else node.n_free
+    mean, precision, tail_of = np.zeros(size), np.full(size, _FLAT), np.full(size, -1)
+    slots = np.full((node.n_random, node.n_random), -1)
+    np.fill_diagonal(slots, hierarchy.term_of)
+    shapes, priors, constant = np.zeros(0), [], 0.0
+    if bayes:
+        means, sds = node.coefficient_prior
+        mean[:n_linear], precision[:n_linear] = means.T.ravel(), np.repeat(sds**-2.0, k)
+        shapes = hierarchy.shapes.astype(float)
+        priors = node.aux_priors * node.n_strata * linear
+        priors += [node.priors.group_sd] * len(hierarchy.terms)
+        constant = 0.5 * np.log(precision[:n_linear]).sum() + HALF_LOG_2PI * (size - n_linear)
+        constant -= (betaln(shapes, shapes) + (2 * shapes - 1) * log(2)).sum()
+        for tail, (columns, nu) in enumerate(node.heavy_tails):
+            tail_of[k * columns.start : k * columns.stop] = tail
+            priors.append(Gamma(nu / 2, nu / 2))
+            # Laplace's method gives Stirling's formula for the weight's integral, less this term.
+            constant += 1 / (6 * (nu + np.sum(tail_of == tail)))
+    elif hierarchy.correlated:
+        lower = np.tril_indices(node.n_random)
+        slots[lower] = np.arange(len(lower[0]))
+    n_slots, n_tails = (int(indices.max(initial=-1)) + 1 for indices in (slots, tail_of))
+    forms = np.array([prior.form for prior in priors], float).reshape(-1, FORM_SIZE)
+    scales = Scales(
+        bayes, k, n_slots, n_tails, mean, precision, tail_of, slots, hierarchy.first, shapes, forms
+    )
+    return scales, node.n_units * constant
 
 
 @kernel
-def _evaluate(x: Array, blocks: Array, counts: Array, s: Scales) -> tuple[float, Array, Array]:
-    """Give the objective, its gradient and the coefficients. Discrete nodes have no counts."""
+def _evaluate(
+    x: Array, blocks: Array, counts: Array, s: Scales
+) -> tuple[float, Array, Array, Array]:
+    """Give the objective, its gradient, the coefficients and the expected sums of squares.
+
+    Only a linear node has ``counts`` of rows, and residual sds.
+    """
     n_sds, q, k = len(counts), len(s.slots), s.n_predictors
     first_pair = len(x) - len(s.shapes)
     weights, partial = np.ones(len(blocks)), np.tanh(x[first_pair:])
@@ -68,12 +142,22 @@ def _evaluate(x: Array, blocks: Array, counts: Array, s: Scales) -> tuple[float,
                 entry = exp(x[n_sds + s.slots[i, i]]) * factor[i, j]
             for p in range(k):
                 loading[i * k + p, j * k + p] = entry
-    value, squares, d_loading, coefficients = integrate(blocks, weights, loading, s.prior, s.bayes)
+    precision, first_tail = s.precision.copy(), first_pair - s.n_tails
+    for i in range(len(precision)):
+        if s.tail_of[i] >= 0:
+            precision[i] *= exp(x[first_tail + s.tail_of[i]])
+    value, squares, misses, d_loading, coefficients = integrate(
+        blocks, weights, loading, s.mean, precision, s.bayes
+    )
 
     gradient, d_factor = np.zeros(len(x)), np.zeros(q * q)
     for v in range(n_sds):
-        value -= counts[v] * (x[v] + 0.5 * LOG_2PI)
+        value -= counts[v] * (x[v] + HALF_LOG_2PI)
         gradient[v] = weights[v] * squares[v] - counts[v]
+    for i in range(len(precision)):
+        if s.tail_of[i] >= 0:
+            value += 0.5 * x[first_tail + s.tail_of[i]]
+            gradient[first_tail + s.tail_of[i]] += 0.5 * (1 - precision[i] * misses[i])
     for i in range(q):
         for j in range(i + 1):
             derivative = 0.0
@@ -84,10 +168,8 @@ def _evaluate(x: Array, blocks: Array, counts: Array, s: Scales) -> tuple[float,
                 gradient[n_sds + s.slots[i, i]] += d_factor[i * q + j] * factor[i, j]
             elif s.slots[i, j] >= 0:
                 gradient[n_sds + s.slots[i, j]] += derivative
-    for i in range(first_pair * s.bayes):
-        density, slope, _ = log_positive(
-            exp(x[i]), x[i], s.aux_prior if i < n_sds else s.group_prior
-        )
+    for i in range(len(s.forms)):
+        density, slope, _ = log_positive(exp(x[i]), x[i], s.forms[i])
         value += density
         gradient[i] += slope
     if len(partial):
@@ -96,24 +178,22 @@ def _evaluate(x: Array, blocks: Array, counts: Array, s: Scales) -> tuple[float,
             room = 1 - partial[i] * partial[i]
             value += s.shapes[i] * log(room)
             gradient[first_pair + i] = d_partial[i] * room - 2 * s.shapes[i] * partial[i]
-    return value, gradient, coefficients
+    return value, gradient, coefficients, squares
 
 
 @kernel
 def _start(blocks: Array, counts: Array, s: Scales) -> tuple[Array, Array]:
     """Start from the fit without group effects, and guess the inverse curvature."""
-    n_sds, q, n_slots, usual = len(counts), len(s.slots), 0, 0.5
-    for i in range(q):
-        n_slots = max(n_slots, s.slots[i, i] + 1)
-    x = np.zeros(n_sds + n_slots + len(s.shapes))
+    n_sds, q, usual = len(counts), len(s.slots), 0.5
+    x = np.zeros(n_sds + s.n_slots + s.n_tails + len(s.shapes))
     inverse = np.eye(len(x)) / blocks.shape[3]
     if n_sds:
-        squares = integrate(blocks, np.ones(n_sds), np.zeros((0, 0)), s.prior, False)[1]
+        squares = integrate(blocks, np.ones(n_sds), np.zeros((0, 0)), s.mean, s.precision, False)[1]
         usual = sqrt((abs(squares.sum()) + 1e-12) / (counts.sum() + 1e-12))
         for v in range(n_sds):
             # A stratum that fits its few rows exactly must not start at zero.
-            aux = 1.0 if s.bayes or not counts[v] else 0.0
-            x[v] = 0.5 * log((abs(squares[v]) + aux * usual**2) / (counts[v] + aux))
+            extra = 1.0 if s.bayes or not counts[v] else 0.0
+            x[v] = 0.5 * log((abs(squares[v]) + extra * usual**2) / (counts[v] + extra))
             inverse[v, v] = 0.5 / (counts[v] + 1)
         usual *= 0.5
     for i in range(q):
@@ -124,8 +204,7 @@ def _start(blocks: Array, counts: Array, s: Scales) -> tuple[Array, Array]:
 
 
 @kernel
-def _log_volume(x: Array, gradient: Array, blocks: Array, counts: Array, s: Scales) -> float:
-    """Give what Laplace's method adds to the objective at its mode."""
+def _curvature(x: Array, gradient: Array, blocks: Array, counts: Array, s: Scales) -> Array:
     curvature = np.empty((len(x), len(x)))
     for i in range(len(x)):
         nudged = x.copy()
@@ -133,30 +212,19 @@ def _log_volume(x: Array, gradient: Array, blocks: Array, counts: Array, s: Scal
         slope = _evaluate(nudged, blocks, counts, s)[1]
         for j in range(len(x)):
             curvature[i, j] = (gradient[j] - slope[j]) / _NUDGE
-    if not np.isfinite(curvature.sum()):
-        return -np.inf
-    total = 0.0
-    for root in np.linalg.eigvalsh(curvature + curvature.T):
-        total += 0.5 * (LOG_2PI - log(max(0.5 * root, _LEAST_CURVATURE)))
-    return total
+    return curvature
+
+
+def log_volume(best: Solution, blocks: Array, counts: Array, s: Scales) -> float:
+    """Give what Laplace's method adds to the objective at its mode."""
+    return log_width(_curvature(best.x, best.gradient, blocks, counts, s), _LEAST_CURVATURE)
 
 
 @kernel
-def fit_scales(blocks: Array, counts: Array, s: Scales) -> tuple[float, Array, Array]:
-    """Run BFGS, compiled because a search does so thousands of times.
-
-    Returns
-    -------
-    value
-        The maximised log-likelihood or, but for the normalisers of the priors of coefficients
-        and correlations, the log marginal likelihood.
-    sds
-        Each stratum's residual standard deviation.
-    coefficients
-        Shape (coefficient, group).
-    """
+def fit_scales(blocks: Array, counts: Array, s: Scales) -> Solution:
+    """Run BFGS, compiled because a search does so thousands of times."""
     x, inverse = _start(blocks, counts, s)
-    value, gradient, coefficients = _evaluate(x, blocks, counts, s)
+    value, gradient, coefficients, squares = _evaluate(x, blocks, counts, s)
     n = len(x)
     for _ in range(_MOST_STEPS if n else 0):
         step = inverse @ gradient
@@ -165,15 +233,15 @@ def fit_scales(blocks: Array, counts: Array, s: Scales) -> tuple[float, Array, A
         step *= min(1.0, _LONGEST_STEP / np.abs(step).max())
         improved = False
         for _ in range(25):
-            new_value, new_gradient, new_coefficients = _evaluate(x + step, blocks, counts, s)
-            improved = new_value >= value + 1e-4 * (step @ gradient)
+            trial = _evaluate(x + step, blocks, counts, s)
+            improved = trial[0] >= value + 1e-4 * (step @ gradient)
             if improved:
                 break
             step *= 0.35
         if not improved:
             break
-        change = gradient - new_gradient
-        x, value, gradient, coefficients = x + step, new_value, new_gradient, new_coefficients
+        change = gradient - trial[1]
+        x, (value, gradient, coefficients, squares) = x + step, trial
         bend = step @ change
         if bend > 0:
             turned = inverse @ change
@@ -186,6 +254,10 @@ def fit_scales(blocks: Array, counts: Array, s: Scales) -> tuple[float, Array, A
         else:
             # The objective is convex along this step, so longer ones are safe.
             inverse *= 2.0
-    if s.bayes and n:
-        value += _log_volume(x, gradient, blocks, counts, s)
-    return value, np.exp(x[: len(counts)]), coefficients
+    height = freedom = 0.0
+    for v in range(len(blocks)):
+        log_sd, count = (x[v], counts[v]) if len(counts) else (0.0, 0.0)
+        least = sum_of_squares(blocks[v], coefficients)
+        height -= 0.5 * exp(-2 * log_sd) * least + count * (log_sd + HALF_LOG_2PI)
+        freedom += exp(-2 * log_sd) * (squares[v] - least)
+    return Solution(value, x, gradient, coefficients, height, freedom)

@@ -15,9 +15,10 @@ from bayesbn.inference.cases import Structure
 from bayesbn.inference.joint import Joint, Regressed
 from bayesbn.learning.blocks import cross_products
 from bayesbn.learning.local import Estimate, LocalModel
+from bayesbn.learning.scoring import Points
 from bayesbn.model.regression import Regression
 from bayesbn.spec.network import Network
-from bayesbn.terms.design import Design
+from bayesbn.spec.node import Node
 
 # Each node's parents, ascending.
 type Graph = tuple[tuple[int, ...], ...]
@@ -35,7 +36,7 @@ class Models:
     schema
         The variables and settings. Its arcs are ignored.
     choose_pooling
-        Whether each node may also be completely pooled.
+        Whether each node that has no pooling of its own may also be completely pooled.
     unlisted
         The nominal nodes whose states are left for the data to give, since they are IDs.
     """
@@ -50,23 +51,36 @@ class Models:
     ) -> None:
         self._unlisted = unlisted
         self.schema, self.bayes, self.n_rows = schema, score == "marginal", n_rows
-        self.poolings = ("complete",) * choose_pooling + (schema.network.pooling,)
+        network = schema.network
+        self._nodes = [network.nodes.get(name, Node()) for name in network.names]
+        usual = ("complete",) * choose_pooling + (network.pooling,)
+        self.poolings = [(node.pooling,) if node.pooling else usual for node in self._nodes]
         self._sizes: list[int] = schema.sizes.tolist()
+        # Only a located family is the same for all columns, whatever their centre and scale.
+        kinds = [
+            (node, v.family, v.family.located or (v.centre, v.scale))
+            for node, v in zip(self._nodes, schema.variables, strict=True)
+        ]
+        self._kinds = list(map(kinds.index, kinds))
         self._made: dict[tuple[Any, ...], LocalModel | None] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process makes its own models, and so registers their families' kernels.
+        return vars(self) | {"_made": {}}
 
     def get(
         self, node: int, parents: tuple[int, ...], pooling: str, bayes: bool
     ) -> LocalModel | None:
         """Give the model, in which the parents are nodes 0, 1, ...; None if it is too large."""
         members = (*parents, node)
-        sizes = [self._sizes[member] for member in members]
-        key = (self.schema.variables[node].family, pooling, bayes, *sizes)
+        key = (self._kinds[node], pooling, bayes, *[self._sizes[member] for member in members])
         if key not in self._made:
             self._made[key] = self._make(members, pooling, bayes)
         return self._made[key]
 
     def _make(self, members: tuple[int, ...], pooling: str, bayes: bool) -> LocalModel | None:
         names, settings = [f"v{i}" for i in range(len(members))], self.schema.network
+        own, family = self._nodes[members[-1]], self.schema.variables[members[-1]].family
         network = Network(
             [*names, *((name, names[-1]) for name in names[:-1])],
             interactions=settings.interactions,
@@ -74,6 +88,7 @@ class Models:
             pooling=pooling,
             random=settings.random,
             priors=settings.priors,
+            nodes={} if own == Node() else {names[-1]: replace(own, family=family)},
         )
         variables = tuple(
             replace(self.schema.variables[member], name=name)
@@ -93,19 +108,23 @@ class Models:
         network = self.schema.network
         names = network.names
         arcs = [(names[p], names[child]) for child, parents in enumerate(graph) for p in parents]
-        pairs = zip(names, poolings, strict=True)
-        nodes = {name: {"pooling": own} for name, own in pairs if own != network.pooling}
+        nodes = {
+            name: node if pooling == network.pooling else replace(node, pooling=pooling)
+            for name, node, pooling in zip(names, self._nodes, poolings, strict=True)
+        }
         # Kinds and states are declared, but new data should bring their own centres and scales.
         declared = self.schema.resolved
-        scales = {name: network.continuous.get(name) for name in declared.continuous}
-        states = {n: None if n in self._unlisted else s for n, s in declared.nominal.items()}
         return declared.replace(
-            graph=[*names, *arcs], nodes=nodes, continuous=scales, nominal=states
+            graph=[*names, *arcs],
+            nodes={name: node for name, node in nodes.items() if node != Node()},
+            continuous={name: network.centre_and_scale(name) for name in declared.continuous},
+            count={name: network.centre_and_scale(name) for name in declared.count},
+            nominal={n: None if n in self._unlisted else s for n, s in declared.nominal.items()},
         )
 
 
 class Scorer:
-    """Local scores on completed rows, in the data's units.
+    """Local scores on completed rows, in the data's units, and standardised log-likelihoods.
 
     Parameters
     ----------
@@ -118,20 +137,28 @@ class Scorer:
     """
 
     def __init__(self, models: Models, completions: Array, group: Array, observed: Array) -> None:
-        self.models, self._weight = models, 1 / len(completions)
-        self._values = completions.reshape(-1, completions.shape[-1])
+        self.models, self._n_completions = models, len(completions)
+        self._values, self._weight = np.concatenate(completions), 1 / len(completions)
         self._group = np.tile(group, len(completions))
-        self._codes = np.where(models.schema.sizes > 0, self._values, 0).T.astype(np.int64, "C")
+        self._columns = [
+            column.astype(np.int64 if size else float)
+            for column, size in zip(self._values.T, models.schema.sizes, strict=True)
+        ]
         self._units = -observed * models.schema.log_units
         self.cache: dict[tuple[int, tuple[int, ...]], tuple[tuple[float, float], ...]] = {}
+
+    @property
+    def completions(self) -> list[Array]:
+        """Each completion's (row, node) values."""
+        return np.split(self._values, self._n_completions)
 
     def options(self, node: int, parents: tuple[int, ...]) -> tuple[tuple[float, float], ...]:
         """Give the score and the log-likelihood under each pooling that the node may have."""
         if (node, parents) not in self.cache:
-            unit = self._units[node]
-            fits = (self._fit(node, parents, p, self.models.bayes) for p in self.models.poolings)
+            bayes = self.models.bayes
+            fits = (self._fit(node, parents, p, bayes) for p in self.models.poolings[node])
             self.cache[node, parents] = tuple(
-                (fit.score + unit, fit.log_likelihood + unit)
+                (fit.score + self._units[node], fit.log_likelihood)
                 if fit is not None and math.isfinite(fit.score)
                 else (-math.inf, -math.inf)
                 for fit in fits
@@ -149,13 +176,13 @@ class Scorer:
     def poolings(self, graph: Graph) -> list[str]:
         """Give each node's best pooling."""
         options = (self.options(node, parents) for node, parents in enumerate(graph))
-        return [self.models.poolings[own.index(max(own))] for own in options]
+        return [self.models.poolings[node][own.index(max(own))] for node, own in enumerate(options)]
 
     def mode(self, graph: Graph) -> tuple[Schema, Joint, float]:
         """Give a graph's posterior mode as one draw, and the rows' log-likelihood under it."""
         poolings = self.poolings(graph)
         schema = replace(self.models.schema, network=self.models.network(graph, poolings))
-        conditionals, total = [], float(self._units.sum())
+        conditionals, total = [], 0.0
         for node, parents in enumerate(graph):
             fit = self._fit(node, parents, poolings[node], True)
             assert fit is not None
@@ -176,28 +203,31 @@ class Scorer:
             # A constant is certain whatever its parents, and must not collect them.
             shape = (1, 0, regression.design.width)
             return Estimate(-float(len(parents)), 0.0, np.zeros(shape), np.zeros((1, 1, 0)))
-        if not regression.response.discrete:
-            return model.fit_gaussian(self._products(node, parents, regression))
-        design, n_states = regression.design, regression.n_states
-        group = self._group * (regression.n_groups > 1)
-        columns = [self._codes[parents[p]] for p in design.discrete]
-        columns += [self._values[:, parents[p]] for p in design.continuous]
-        first, which = distinct([group, *columns], len(group))
-        cells = np.bincount(which * n_states + self._codes[node], minlength=len(first) * n_states)
-        counts = self._weight * cells.reshape(-1, n_states)
+        if regression.response.linear:
+            return model.fit_products(self._products(node, parents, regression))
+        first, counts = self._distinct(node, parents, regression)
         if not bayes and _is_table(regression):
             # The maximum of an unrestricted table is at the observed shares.
             total = xlogy(counts, counts / counts.sum(axis=1, keepdims=True)).sum()
-            penalty = 0.5 * math.log(self.models.n_rows) * regression.n_units * regression.n_free
-            return Estimate(total - penalty, total, np.zeros(0), np.zeros(0))
-        return model.fit_discrete(self._design(design, parents, first), group[first], counts)
+            return Estimate(total + model.constant, total, np.zeros(0), np.zeros(0))
+        values = self._values[:, [*parents, node]][first]
+        design, stratum = regression.design_rows(values)
+        order = np.argsort(stratum) if regression.n_strata > 1 else slice(None)
+        group = self._group[first] * (regression.n_groups > 1)
+        parts = design, stratum, group, counts, values[:, -1]
+        return model.fit_points(Points(*(np.ascontiguousarray(part[order]) for part in parts)))
 
-    def _design(self, design: Design, parents: tuple[int, ...], rows: Array | slice) -> Array:
-        codes = self._codes[[parents[p] for p in design.discrete]][:, rows].T
-        values = self._values[:, [parents[p] for p in design.continuous]][rows]
-        first, which = distinct(codes.T, len(codes))
-        matrix = design.rows(codes[first])[which] * design.features(values)[:, design.monomial_of]
-        return np.ascontiguousarray(matrix)
+    def _distinct(
+        self, node: int, parents: tuple[int, ...], regression: Regression
+    ) -> tuple[Array, Array]:
+        """Give where each distinct point first occurs, and its (point, state) counts."""
+        discrete, n_cells = regression.response.discrete, regression.n_states or 1
+        columns = [self._columns[member] for member in (*parents, *[node] * (not discrete))]
+        columns += [self._group] * (regression.n_groups > 1)
+        first, which = distinct(columns, len(self._group))
+        cells = which * n_cells + self._columns[node] if discrete else which
+        counts = np.bincount(cells, minlength=len(first) * n_cells)
+        return first, self._weight * counts.reshape(-1, n_cells)
 
     def _products(self, node: int, parents: tuple[int, ...], regression: Regression) -> Array:
         design = regression.design
@@ -205,8 +235,8 @@ class Scorer:
             picked = np.array([-1, *parents, node])
             products = self._all_products[:, None, picked[:, None], picked]
             return products.sum(axis=0, keepdims=True) if regression.n_groups == 1 else products
-        rows = np.column_stack([self._design(design, parents, slice(None)), self._values[:, node]])
-        stratum = regression.stratum(self._codes[[parents[p] for p in design.discrete]].T)
+        matrix, stratum = regression.design_rows(self._values[:, list(parents)])
+        rows = np.ascontiguousarray(np.column_stack([matrix, self._columns[node]]))
         block = self._group * (regression.n_groups > 1) * regression.n_strata + stratum
         products = cross_products(rows, block, regression.n_groups * regression.n_strata)
         return self._weight * products.reshape(regression.n_groups, -1, *products.shape[1:])

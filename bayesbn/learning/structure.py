@@ -16,8 +16,8 @@ from bayesbn.errors import require_count
 from bayesbn.learning.climbing import Climber, Position
 from bayesbn.learning.constraints import Arcs, Tiers
 from bayesbn.learning.equivalence import CPDAG, cpdag, orient
-from bayesbn.learning.missing import Imputer, prune, structural_em
-from bayesbn.learning.problem import Kinds, Problem, read_problem
+from bayesbn.learning.missing import explore, prune
+from bayesbn.learning.problem import SETTINGS, Problem, read_problem
 from bayesbn.learning.scores import Graph, Scorer
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.model import Model
@@ -25,7 +25,10 @@ from bayesbn.progress import progress_bar
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.missing import MissingLike
 from bayesbn.spec.network import Network
+from bayesbn.spec.node import Node
 from bayesbn.spec.priors import Priors
+
+type Kinds = Mapping[str, Any] | Iterable[str] | None
 
 RESTARTS, TABU, IMPUTATIONS = 20, 10, 10
 _RUNNERS_UP = 4
@@ -84,8 +87,8 @@ class LearnedStructure:
         joined = {name for arc in network.arcs for name in arc}
         if alone := [name for name in network.names if name not in joined]:
             remarks.append(f"Without arcs: {', '.join(alone)}.")
-        if network.nodes:
-            remarks.append(f"Alike in all groups: {', '.join(network.nodes)}.")
+        if alike := [name for name, node in network.nodes.items() if node.pooling == "complete"]:
+            remarks.append(f"Alike in all groups: {', '.join(alike)}.")
         remarks += [
             "An undecided arc points the other way in some allowed graph with the same "
             "independences.",
@@ -112,12 +115,14 @@ def learn_structure(
     columns: Iterable[str] | None = None,
     ordinal: Kinds = None,
     continuous: Kinds = None,
+    count: Kinds = None,
     nominal: Kinds = None,
     group: str | None = None,
     pooling: str | None = None,
     random: str = "slopes",
     interactions: int | str = 1,
     priors: Priors | Mapping[str, Any] | None = None,
+    nodes: Mapping[str, Node | Mapping[str, Any]] | None = None,
     frequency: str | None = None,
     missing: MissingLike = None,
     score: str = "marginal",
@@ -141,8 +146,11 @@ def learn_structure(
     columns
         The nodes. By default, all columns but the group, the frequency and those that look like
         IDs, which are named in the result's notes.
-    ordinal, continuous, nominal, group, random, priors, frequency, missing
+    ordinal, continuous, count, nominal, group, random, priors, frequency, missing
         As for `Network`.
+    nodes
+        A `Node` for each node that departs from these settings, as in its family. It cannot have
+        terms, a design or priors for single terms, since those need fixed parents.
     pooling
         As for `Network`, or ``"auto"`` to choose between partial and complete for each node.
     interactions
@@ -174,25 +182,7 @@ def learn_structure(
     LearnedStructure
         The network, its score, its CPDAG and the runners-up.
     """
-    problem = read_problem(
-        data,
-        columns=columns,
-        ordinal=ordinal,
-        continuous=continuous,
-        nominal=nominal,
-        group=group,
-        pooling=pooling,
-        random=random,
-        interactions=interactions,
-        priors=priors,
-        frequency=frequency,
-        missing=missing,
-        score=score,
-        required=required,
-        forbidden=forbidden,
-        tiers=tiers,
-        max_parents=max_parents,
-    )
+    problem = read_problem(data, **{k: v for k, v in locals().items() if k in SETTINGS})
     check_effort(restarts, tabu, imputations)
     climber = Climber(problem.constraints, tabu, restarts, executor)
     return search(problem, climber, imputations, make_rng(random_seed), progressbar)
@@ -213,17 +203,11 @@ def search(
     progressbar: bool = False,
 ) -> LearnedStructure:
     """Do what `learn_structure` does for a problem that is already read."""
-    values = problem.rows().values
     with one_blas_thread(), progress_bar(progressbar) as advance:
-        if np.isnan(values).any():
-            imputer = Imputer(problem, imputations, rng)
-            completed, summits = structural_em(imputer, climber, rng, advance("Searching"))
-            completed, best, score = prune(imputer, completed, summits[0], advance("Pruning"))
-            scorer = completed.scorer
-        else:
-            scorer = problem.scorer(problem.models(), values[None])
-            summits = climber.search(scorer, problem.start(scorer), rng, advance("Searching"))
-            best, score = summits[0], scorer.total(summits[0])
+        imputer, scorer, summits = explore(problem, climber, imputations, rng, advance("Searching"))
+        best, score = summits[0], scorer.total(summits[0])
+        if imputer is not None:
+            scorer, best, score = prune(imputer, scorer, best, advance("Pruning"))
         schema, joint, _ = scorer.mode(best)
         networks, gains = _ranking(problem, scorer, best, summits)
     names = ["best", *(f"runner-up {rank}" for rank in range(1, len(networks)))]

@@ -14,11 +14,11 @@ from bayesbn.comparison.refits import assign_folds
 from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.engine.preparation import count_iterations
-from bayesbn.errors import ConvergenceWarning, DataWarning, ModelError
+from bayesbn.errors import ConvergenceWarning, DataWarning
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.refitting import failures
 from bayesbn.fitting.sampling import fit_rows
-from bayesbn.inference.rows import log_predictive
+from bayesbn.inference.rows import log_predictive, scored_node, scored_rows
 from bayesbn.learning.climbing import Climber
 from bayesbn.learning.problem import Problem, read_problem
 from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU, check_effort, search
@@ -81,15 +81,11 @@ def cross_validate_structure(
     count_iterations(draws, chains, tune)
     if problem.left_out:
         warnings.warn(problem.left_out, DataWarning, stacklevel=2)
-    table, node = problem.table, None if target is None else problem.schema.node(target)
-    counted = ~np.isnan(table.values[:, slice(None) if node is None else [node]]).all(axis=1)
-    if node is not None and not counted.any():
-        raise ModelError(f"{target!r} is never observed, so its predictions cannot be scored.")
+    table, node = problem.table, scored_node(problem.schema, problem.table, target)
     fold = assign_folds(table.group, folds, rng)
     sampler: dict[str, Any] = {"draws": draws, "chains": chains, "tune": tune}
-    sampler |= {"target_accept": target_accept}
-    sampler |= {"cores": 1} if cores is None and executor is not None else {}
-    sampler |= {} if cores is None else {"cores": cores}
+    cores = 1 if cores is None and executor is not None else cores
+    sampler |= {"target_accept": target_accept, "cores": cores}
     # The schema stays whole, so a state that a fold lacks can still be scored.
     splits = [(table.take(fold != f), table.take(fold == f)) for f in range(folds)]
     run = partial(_run, Climber(problem.constraints, tabu, restarts), imputations, sampler, node)
@@ -105,7 +101,7 @@ def cross_validate_structure(
     for message in failures([problems for _, problems in results]):
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     rows = elpd.Pointwise(scores, results[-1][0] - scores)
-    return elpd.to_arviz("kfold", rows, counted, draws * chains)
+    return elpd.to_arviz("kfold", rows, scored_rows(table, node), draws * chains)
 
 
 def _run(

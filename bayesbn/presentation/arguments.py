@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import bayesbn as bbn
-from bayesbn.errors import FileError, ModelError, listing, suggestion
+from bayesbn.errors import FileError, ModelError, suggestion
 from bayesbn.files import check_writable
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A TOML model file.")]
@@ -82,6 +82,18 @@ def codes(texts: Iterable[str] | None) -> list[Any] | dict[str, list[Any]]:
     return found.get("", found)
 
 
+def with_families(nodes: dict[str, Any], texts: Iterable[str] | None) -> dict[str, Any]:
+    """Add ``NODE=NAME`` texts to the nodes' settings."""
+    for text in texts or ():
+        name, _, family = (part.strip() for part in text.rpartition("="))
+        if not name:
+            raise ModelError(f"--family takes NODE=NAME, as in cost=student_t, not {text!r}.")
+        if "family" in nodes.get(name, {}):
+            raise ModelError(f"The family of {name!r} is given twice. Keep one.")
+        nodes = nodes | {name: nodes.get(name, {}) | {"family": family}}
+    return nodes
+
+
 def arcs(texts: Iterable[str] | None) -> list[tuple[str, str]]:
     """Read ``PARENT->CHILD`` texts."""
     for text in texts or ():
@@ -95,8 +107,8 @@ def search_settings(model: Path) -> dict[str, Any]:
     """Take the arguments of a structure search from a model file."""
     network = bbn.Network.from_toml(model)
     settings = network.to_dict()
-    if unusable := settings.keys() & {"latent", "nodes"}:
-        raise ModelError(f"{model} sets {listing(sorted(unusable))}, which a search cannot use.")
+    if "latent" in settings:
+        raise ModelError(f"{model} sets 'latent', which a search cannot use.")
     del settings["graph"]
     return settings | {"columns": network.names, "required": list(network.arcs)}
 

@@ -176,7 +176,11 @@ def learn(
         list[str] | None, Option(metavar="NODE[=LOW,...,HIGH]", help="An ordinal column.")
     ] = None,
     continuous: Annotated[list[str] | None, Option(help="A continuous column.")] = None,
+    count: Annotated[list[str] | None, Option(help="A column of counts.")] = None,
     nominal: Annotated[list[str] | None, Option(help="A nominal column of number codes.")] = None,
+    family: Annotated[
+        list[str] | None, Option(metavar="NODE=NAME", help="A column's family, such as student_t.")
+    ] = None,
     missing: Annotated[
         list[str] | None,
         Option(metavar="[NODE=]CODE", help="A code that means missing, in all columns or in one."),
@@ -214,6 +218,7 @@ def learn(
         "columns": column,
         "ordinal": arg.levels(ordinal),
         "continuous": continuous,
+        "count": count,
         "nominal": nominal,
         "missing": arg.codes(missing),
         "group": group,
@@ -226,6 +231,7 @@ def learn(
         raise ModelError(f"{listing(twice)} is set both in {model} and by an option. Keep one.")
     settings |= {key: value for key, value in given.items() if value not in (None, {})}
     settings["required"] += arg.arcs(require)
+    settings["nodes"] = arg.with_families(settings.get("nodes", {}), family)
     result = bbn.learn_structure(
         data,
         **settings,
@@ -270,7 +276,7 @@ def query(
     group: arg.Group = None,
     new_group: arg.NewGroup = False,
     predictive: Annotated[
-        bool, Option("--predictive", help="A continuous target's values, not their mean.")
+        bool, Option("--predictive", help="A numeric target's values, not their mean.")
     ] = False,
     seed: arg.Seed = None,
 ) -> None:
@@ -293,7 +299,7 @@ def predict(
 ) -> None:
     """Predict TARGET from each row's other cells: its states' probabilities, or its mean.
 
-    A continuous target's sd and interval are those of its mean, not of a single value.
+    A numeric target's sd and interval are those of its mean, not of a single value.
     """
     from bayesbn.presentation.tables import check_table_path, write_table
 

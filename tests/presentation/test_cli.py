@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from examples import clinic_network
@@ -102,6 +103,34 @@ def test_learn_writes_a_model_file_that_fit_accepts(run):
     assert "--force" in run("learn", "data.csv")
     run("learn", "data.csv", "--model", "pooled.toml", "--force", "-q")
     assert set(bbn.Network.from_toml("learned.toml").arcs) >= set(clinic_network().arcs)
+
+
+def test_counts_and_families_go_from_a_search_to_every_command(run):
+    rng = np.random.default_rng(0)
+    visits = rng.poisson(np.exp(1 + 0.6 * (age := rng.normal(size=200))))
+    data = pd.DataFrame({"age": age, "visits": visits, "cost": visits + rng.standard_t(3, 200)})
+    data.assign(visits=data.visits.mask(data.index < 10)).to_csv("d.csv", index=False)
+    options = ["--count", "visits", "--family", "cost=student_t", "--tier", "age"]
+    run("learn", "d.csv", *options, "--tier", "visits", "--tier", "cost", "--seed", "1", "-q")
+    network = bbn.Network.from_toml("learned.toml")
+    assert set(network.arcs) == {("age", "visits"), ("visits", "cost")}
+    assert list(map(network.family, data)) == ["gaussian", "poisson", "student_t"]
+    run("learn", "d.csv", "--model", "learned.toml", "-o", "again.toml", "-q")
+    assert bbn.Network.from_toml("again.toml").nodes == network.nodes
+    twice = ["--model", "learned.toml", "--family", "cost=gaussian", "-o", "new.toml"]
+    assert "given twice" in run("learn", "d.csv", *twice)
+    assert "NODE=NAME" in run("learn", "d.csv", "--family", "student_t", "--force")
+
+    run("fit", "learned.toml", "d.csv", "-o", "f.nc", *QUICK)
+    fit = bbn.load("f.nc")
+    assert run("query", "f.nc", "visits", "-e", "age=1") == f"{fit.query('visits', {'age': 1})}\n"
+    assert run("query", "f.nc", "cost", "-e", "visits=3") == f"{fit.query('cost', {'visits': 3})}\n"
+    assert "whole numbers" in run("query", "f.nc", "cost", "-e", "visits=2.5")
+    predicted = pd.read_csv(io.StringIO(run("predict", "f.nc", "d.csv", "visits")))
+    pd.testing.assert_frame_equal(predicted, fit.predict("d.csv", "visits").reset_index(drop=True))
+    filled = pd.read_csv(io.StringIO(run("impute", "f.nc", "d.csv", "-m", "1"))).visits
+    assert ((filled >= 0) & (filled % 1 == 0)).all()
+    assert filled[10:].tolist() == visits[10:].tolist()
 
 
 def test_learn_takes_missing_codes_and_writes_no_id(run, tmp_path, clinic):

@@ -1,0 +1,129 @@
+"""Fisher scoring for a numeric family, of which only the kernel's gradient is known.
+
+The information comes from differences of that gradient. A single row's can be negative, as an
+outlier's is, and then a small group's effects could not be integrated. So a stratum's total
+information about its predictor and auxiliaries is shared out among its rows. For a located family
+the shares are equal, as those of Fisher's information are.
+"""
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.families.kernels import D_AUX, D_PREDICTOR
+from bayesbn.learning.blocks import cross_products, evaluate
+from bayesbn.learning.scales import Scales
+from bayesbn.learning.scoring import Expansion, Points, Scoring
+from bayesbn.model.regression import Regression
+
+_NUDGE, _TINY = 1e-4, 1e-100
+# So that a copy of a parent has a finite score, a log scale past this meets a wall, which has this
+# curvature for each row. A row that is missed by over the third shows that it is no copy.
+_FAR, _WALL, _MISSED = 11.0, 10.0, 1e-3
+
+
+class NumericScoring(Scoring):
+    """Finds the mode of one unit of a numeric node."""
+
+    def __init__(self, node: Regression, scales: Scales) -> None:
+        super().__init__(node, scales)
+        self._response, self._smooth = node.response, node.response.smooth
+        self._constants = np.array(node.response.constants)
+        # Auxiliaries need the effective number of parameters, which the direct way does not give.
+        self._direct &= not node.n_aux
+
+    def climb(self, points: Points) -> tuple[float, float, Array]:
+        """Climb, but give no score where heavy tails let a scale shrink to a spike on some rows."""
+        with np.errstate(all="ignore"):
+            value, log_likelihood, theta = super().climb(points)
+        if self._response.scaled:
+            log_scale = theta[0, self._n_linear :: self._response.n_aux][points.stratum]
+            missed = np.abs(points.value - _predictor(points, theta)) > _MISSED
+            value = -np.inf if (missed & (log_scale < -_FAR)).any() else value
+        return value, log_likelihood, theta
+
+    def _aux_priors(self, points: Points, log_aux: Array) -> Array:
+        # Without a scale it is a shape that grows, as the square of a scale's reciprocal.
+        far = _FAR if self._response.scaled else 2 * _FAR
+        past = log_aux - np.clip(log_aux, -far, far)
+        wall = np.column_stack([-0.5 * past**2, -past, past != 0])
+        return super()._aux_priors(points, log_aux) + _WALL * points.counts.sum() * wall
+
+    def _steadied(self, now: Expansion, freedom: float) -> tuple[Array, Array]:
+        gradient, information = now.gradient.copy(), now.information.copy()
+        own = np.arange(self._n_linear, gradient.shape[1])
+        # Coefficients fit some of the noise, so the joint mode has too little of it. The slope of
+        # their integral's volume in the auxiliaries makes up for that.
+        gradient[0, own] -= 0.5 * freedom * now.growth
+        # A scale that shrank before the coefficients were near would make outliers of whole groups.
+        information[0, own, own] += np.abs(gradient[0, own]).max(initial=0)
+        return gradient, information
+
+    def _expand(self, points: Points, theta: Array, prior_curvature: Array) -> Expansion:
+        """Expand. The auxiliaries' ``prior_curvature`` may make up for a lack of their own."""
+        n_groups, size = theta.shape
+        (n, width), n_aux = points.design.shape, self._response.n_aux
+        aux = np.exp(theta[0, width:]).reshape(-1, n_aux) if n_aux else np.zeros((1, 0))
+        eta = _predictor(points, theta)
+        counts, members = points.counts[:, 0], points.stratum[:, None] == np.arange(len(aux))
+        weights = counts[:, None] * members
+        density, slopes, curvature = self._derivatives(points, eta, aux)
+
+        # Totals by stratum, with the first axis for no nudge and then one of each auxiliary.
+        scores, bulk = slopes @ weights, np.abs(curvature) @ weights + _TINY
+        total = np.maximum(curvature @ weights, bulk / 4)
+        cross = (scores[0] - scores[1:]).transpose(2, 0, 1) / _NUDGE
+        # With the auxiliaries as further columns of the design, only their own block lacks a part.
+        columns = cross[:, :, 0] / total[0, :, None]
+        lacking = cross[:, :, 1:] - cross[:, :, :1] * columns[:, None]
+        shares = np.ones(n) if self._response.located else np.abs(curvature[0]) + _TINY
+        root = np.sqrt(counts * shares * (total[0] / (shares @ weights + _TINY))[points.stratum])
+        further = (members[:, :, None] * columns).reshape(n, size - width)
+        rows = np.column_stack([points.design, further, counts * slopes[0, 0] / root**2])
+        products = cross_products(rows * root[:, None], points.group, n_groups)
+
+        gradient, information = products[:, -1, :-1], products[:, :-1, :-1]
+        gradient[:, width:] = 0.0
+        gradient[0, width:] = scores[0, 1:].T.ravel()
+        own = width + np.arange(size - width).reshape(aux.shape)
+        prior = prior_curvature.reshape(aux.shape)[:, None] * np.eye(n_aux)
+        information[0, own[:, :, None], own[:, None]] += _positive(lacking + prior) - prior
+        growth = np.log(total[1:] / total[0]) / _NUDGE * weights.sum(axis=0) / (counts.sum() or 1)
+        return Expansion(float(density @ counts), gradient, information, growth.T.ravel())
+
+    def _derivatives(self, points: Points, eta: Array, aux: Array) -> tuple[Array, Array, Array]:
+        """Give each point's log-density and then, as each auxiliary in turn is nudged, the rest.
+
+        Returns
+        -------
+        density
+            Shape (point,).
+        slopes
+            Shape (1 + aux, 1 + aux, point): in the predictor, and in each log auxiliary.
+        curvature
+            Shape (1 + aux, point): in the predictor.
+        """
+        n_aux = aux.shape[1]
+        nudged = aux * np.exp(_NUDGE * np.eye(1 + n_aux, n_aux, k=-1))[:, None]
+        fixed = self._constants, points.value, points.stratum, self._response.n_kept
+        density, kept = evaluate(self._key, eta, nudged, *fixed)
+        slope = kept[:, D_PREDICTOR]
+        by_aux = kept[:, D_AUX:] * nudged.transpose(0, 2, 1)[:, :, points.stratum]
+        if self._smooth:
+            step = _NUDGE * (aux[points.stratum, 0] if self._response.scaled else 1.0)
+            further = evaluate(self._key, eta + step, nudged, *fixed)[1][:, D_PREDICTOR]
+            curvature = (slope - further) / step
+        else:
+            # Beside a kink there may be no curvature, but on average it is the squared slope.
+            curvature = slope**2
+        return density[0], np.concatenate([slope[:, None], by_aux], axis=1), curvature
+
+
+def _predictor(points: Points, theta: Array) -> Array:
+    return np.einsum("ij,ij->i", points.design, theta[points.group, : points.design.shape[1]])
+
+
+def _positive(matrices: Array) -> Array:
+    """Give the symmetric parts of some matrices, with any negative eigenvalue's sign turned."""
+    finite = np.where(np.isfinite(matrices), matrices, 0.0)
+    values, vectors = np.linalg.eigh((finite + finite.swapaxes(1, 2)) / 2)
+    return vectors * np.abs(values)[:, None] @ vectors.swapaxes(1, 2)

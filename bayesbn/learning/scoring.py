@@ -1,0 +1,141 @@
+"""Fisher scoring, for a node whose log-likelihood is not quadratic.
+
+Parameters are shaped (group, parameter): the coefficients, predictor fastest, and then each
+stratum's log auxiliaries, which are the same in every group.
+"""
+
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from bayesbn.arrays import Array
+from bayesbn.learning.blocks import expand
+from bayesbn.learning.scales import Scales, Solution, fit_scales, log_volume
+from bayesbn.model.regression import Regression
+from bayesbn.priors import log_positive
+
+_MOST_STEPS, _LONGEST_STEP = 100, 20.0
+# Steps zigzag along a kink, for ever smaller gains.
+_GAIN_LEFT, _GAIN_LEFT_AT_KINKS = 1e-5, 2e-3
+_NOTHING = np.zeros(0)
+
+
+class Points(NamedTuple):
+    """Distinct rows, by stratum. ``counts`` is shaped (point, state), or (point, 1) if numeric."""
+
+    design: Array
+    stratum: Array
+    group: Array
+    counts: Array
+    value: Array
+
+    def of_group(self, group: int) -> "Points":
+        """Give one group's points, as if there were no other."""
+        own = Points(*(part[self.group == group] for part in self))
+        return own._replace(group=0 * own.group)
+
+
+class Expansion(NamedTuple):
+    """The log-likelihood, and each group's gradient and positive semidefinite information.
+
+    ``growth`` is the slope of the log of the coefficients' information in each log auxiliary.
+    """
+
+    log_likelihood: float
+    gradient: Array
+    information: Array
+    growth: Array | float = 0.0
+
+
+class Scoring:
+    """Finds the mode of one unit of a discrete node. The kernel is registered in this process."""
+
+    def __init__(self, node: Regression, scales: Scales) -> None:
+        self._node, self._scales, self._key = node, scales, node.response.kernel
+        self._n_linear = node.n_predictors * node.design.width
+        self._gain_left = _GAIN_LEFT if node.response.smooth else _GAIN_LEFT_AT_KINKS
+        priors = node.aux_priors * node.n_strata
+        self._forms = [prior.form for prior in priors]
+        self._start = np.zeros((node.n_groups // node.n_units, node.n_free))
+        self._start[:, self._n_linear :] = [log(prior.typical / 2) for prior in priors]
+        # With no scales to fit, one factorisation will do, and LAPACK's is far faster.
+        self._direct = not (scales.n_slots or scales.n_tails)
+
+    def climb(self, points: Points) -> tuple[float, float, Array]:
+        """Give the score but for its constant, and the log-likelihood and parameters at the mode.
+
+        Each step is the exact solution of the quadratic model. At the fixed point, that model's
+        integral is Laplace's approximation.
+        """
+        theta, freedom = self._start, 0.0
+        height, now = self._posterior(points, theta)
+        for _ in range(_MOST_STEPS):
+            gradient, information = self._steadied(now, freedom)
+            solution, blocks = self._solve(theta, gradient, information)
+            step = solution.coefficients - theta
+            bend = (step[:, None] @ information @ step[:, :, None]).sum()
+            # The gain that the model promises counts only once a step has made it.
+            value = height + solution.value - 0.5 * bend
+            if not bend > self._gain_left:
+                break
+            freedom = solution.freedom - self._scales.bayes * len(self._forms)
+            slope, rate = (now.gradient * step).sum(), min(1.0, _LONGEST_STEP / np.abs(step).max())
+            while rate * bend > self._gain_left:
+                trial = self._posterior(points, theta + rate * step)
+                # The quadratic model gains at least rate * bend / 2, so this is an ascent.
+                if trial[0] - height - rate * (slope - 0.5 * rate * bend) > -0.4 * rate * bend:
+                    break
+                rate /= 2
+            else:
+                break
+            theta, (height, now) = theta + rate * step, trial
+        if self._scales.bayes and len(solution.x):
+            value += log_volume(solution, blocks, _NOTHING, self._scales)
+        return value, now.log_likelihood, theta
+
+    def _expand(self, points: Points, theta: Array, prior_curvature: Array) -> Expansion:
+        design, _, group, counts, _ = points
+        return Expansion(*expand(self._key, design, group, counts, theta, self._node.n_predictors))
+
+    def _steadied(self, now: Expansion, freedom: float) -> tuple[Array, Array]:
+        """Give the gradient and the information to step by."""
+        return now.gradient, now.information
+
+    def _aux_priors(self, points: Points, log_aux: Array) -> Array:
+        """Give each log auxiliary's log-prior, its slope and its curvature, as rows."""
+        if not self._scales.bayes:
+            return np.zeros((len(log_aux), 3))
+        pairs = zip(log_aux.tolist(), self._forms, strict=True)
+        return np.array([log_positive(np.exp(x), x, form) for x, form in pairs]).reshape(-1, 3)
+
+    def _posterior(self, points: Points, theta: Array) -> tuple[float, Expansion]:
+        """Give the log-likelihood's height and expansion, each with the auxiliaries' priors."""
+        priors = self._aux_priors(points, theta[0, self._n_linear :])
+        found = self._expand(points, theta, priors[:, 2])
+        height = found.log_likelihood
+        for i, (density, slope, curvature) in enumerate(priors.tolist(), self._n_linear):
+            height += density
+            found.gradient[0, i] += slope
+            found.information[0, i, i] += curvature
+        return height, found
+
+    def _solve(self, theta: Array, gradient: Array, information: Array) -> tuple[Solution, Array]:
+        """Solve the quadratic model that is zero at ``theta``, and give any blocks that took."""
+        scales, size = self._scales, theta.shape[1]
+        linear = gradient + (information @ theta[:, :, None])[:, :, 0]
+        corner = ((linear + gradient) * theta).sum(axis=1)
+        if self._direct:
+            shift = scales.precision * scales.mean
+            factor, mode, failed = dposv(
+                information[0] + np.diag(scales.precision), linear[0] + shift
+            )
+            if not failed:
+                rest = corner[0] + shift @ scales.mean - mode @ (linear[0] + shift)
+                value = -0.5 * rest - scales.bayes * np.log(factor.diagonal()).sum()
+                return Solution(value, _NOTHING, _NOTHING, mode[None], 0.0, 0.0), _NOTHING
+        blocks = np.empty((1, size + 1, size + 1, len(theta)))
+        blocks[0, :-1, :-1], blocks[0, -1, -1] = information.transpose(1, 2, 0), corner
+        blocks[0, :-1, -1] = blocks[0, -1, :-1] = linear.T
+        return fit_scales(blocks, _NOTHING, scales), blocks
