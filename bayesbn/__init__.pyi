@@ -15,6 +15,7 @@ from .families.family import Family as Family
 from .families.family import Parameter as Parameter
 from .fitting.fit import Fit as Fit
 from .fitting.fit import load as load
+from .fitting.from_pymc import from_pymc as from_pymc
 from .fitting.sampling import fit as fit
 from .fitting.verdict import Verdict as Verdict
 from .learning.arcs import ArcProbabilities as ArcProbabilities

@@ -16,7 +16,7 @@ from bayesbn.errors import BayesBNError, DataError, listing
 from bayesbn.progress import Report
 
 # ArviZ knows these by PyMC's names.
-_STATISTICS = {
+PYMC_NAMES = {
     "diverging": "diverging",
     "energy": "energy",
     "n_steps": "n_steps",
@@ -141,9 +141,11 @@ def run_nuts(
     ]
     every = {
         name: np.array([np.asarray(chain[theirs]) for chain in statistics]).reshape(-1, draws, thin)
-        for theirs, name in _STATISTICS.items()
+        for theirs, name in PYMC_NAMES.items()
     }
-    # A divergence counts also where thinning drops its draw.
-    return Run(
-        np.stack(kept), {k: v.any(-1) if v.dtype == bool else v[..., -1] for k, v in every.items()}
-    )
+    return Run(np.stack(kept), thinned(every))
+
+
+def thinned(statistics: dict[str, Array]) -> dict[str, Array]:
+    """Keep the last of (chain, draw, transition) statistics, and any divergence on the way."""
+    return {k: v.any(-1) if v.dtype == bool else v[..., -1] for k, v in statistics.items()}

@@ -20,7 +20,7 @@ from bayesbn.files import PathLike
 from bayesbn.fitting import for_arviz
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo import repair as loo
-from bayesbn.fitting.refitting import Refits, warn_of
+from bayesbn.fitting.refitting import Refits, require_repeatable, warn_of
 from bayesbn.fitting.verdict import Verdict, judge
 from bayesbn.inference.rows import (
     distinct_rows,
@@ -87,6 +87,11 @@ class Fit(Draws):
     def program(self) -> Program:
         """The model and the rows that were fitted."""
         return Program(self.regressions, self.rows)
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether the draws are known to come from `program`, as repairs and refits assume."""
+        return self.settings.get("engine") != "from_pymc"
 
     @property
     def data(self) -> pd.DataFrame:
@@ -174,6 +179,9 @@ class Fit(Draws):
 
     def repaired_loo(self, target: int | None, refits: Refits) -> tuple[elpd.Pointwise, list[str]]:
         """Give each row's LOO after repairs, and what went wrong in any refit."""
+        if refits.effort == 1 and not self.repeatable:
+            return self.pointwise("loo", target), []
+        require_repeatable(self)
         first, which = first_rows(self.rows)
         # With the usual budget the fit's own seed serves, so that every caller gets one answer.
         usual = refits.effort == 1 and refits.may_refit

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bayesbn.data.schema import Schema, Table
-from bayesbn.errors import AccuracyWarning, ConvergenceWarning
+from bayesbn.errors import AccuracyWarning, ConvergenceWarning, ModelError
 from bayesbn.model.program import Program
 from bayesbn.seeds import Seed
 
@@ -43,11 +43,21 @@ class Refits:
 
     def settings(self, fit: "Fit") -> dict[str, Any]:
         """Give the sampler's settings for a refit."""
+        require_repeatable(fit)
         settings = {key: fit.settings[key] for key in ("draws", "chains", "tune", "target_accept")}
         if settings["target_accept"] == TARGETS[0]:
             # Left unset, it starts there too, and rises after divergences.
             del settings["target_accept"]
         return settings | {"cores": None if self.executor is None else 1}
+
+
+def require_repeatable(fit: "Fit") -> None:
+    """Refuse to fit again what may have been another model."""
+    if not fit.repeatable:
+        raise ModelError(
+            "This needs refits, but the draws came from from_pymc, whose model may not be the "
+            "network's own. Use loo(), or bbn.fit(network, data) if the model was not changed."
+        )
 
 
 def refit(schema: Schema, table: Table, **settings: Any) -> "Fit":

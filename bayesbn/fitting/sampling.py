@@ -20,8 +20,9 @@ from bayesbn.engine.modes import latent_nodes
 from bayesbn.engine.nuts import Run, available_cores, run_nuts
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
 from bayesbn.engine.warmup import Launch, warm_up
-from bayesbn.errors import ConvergenceWarning, ModelError, require_count
+from bayesbn.errors import ConvergenceWarning, ModelError, require_choice, require_count
 from bayesbn.fitting.fit import Fit
+from bayesbn.fitting.from_pymc import sample_in_pymc
 from bayesbn.fitting.refitting import TARGETS
 from bayesbn.fitting.verdict import LEAST_ESS, MOST_R_HAT
 from bayesbn.inference.marginal import longer_cuts
@@ -50,6 +51,7 @@ def fit(
     retry: bool = True,
     random_seed: Seed = None,
     progressbar: bool = True,
+    engine: str = "bayesbn",
 ) -> Fit:
     """Sample a network's posterior with NUTS.
 
@@ -73,6 +75,9 @@ def fit(
         Makes the draws repeat, whatever ``cores`` is.
     progressbar
         Whether to show progress, on standard error.
+    engine
+        ``"pymc"`` samples ``to_pymc(network, data, by_node=True)`` with `pymc.sample`. That is
+        the same posterior, more slowly, and without a search for the modes of latent nodes.
 
     Returns
     -------
@@ -96,6 +101,7 @@ def fit(
         retry=retry,
         random_seed=random_seed,
         progressbar=progressbar,
+        engine=engine,
     )
     if not result.verdict.ok:
         warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=2)
@@ -113,11 +119,13 @@ def fit_rows(
     retry: bool = True,
     random_seed: Seed = None,
     progressbar: bool = False,
+    engine: str = "bayesbn",
 ) -> Fit:
     """Do what `fit` does for rows that are already coded, without its warning."""
     cores = available_cores() if cores is None else cores
     iterations = count_iterations(draws, chains, tune)
     require_count("cores", cores)
+    require_choice("engine", engine, ("bayesbn", "pymc"))
     if target_accept is not None and not (
         isinstance(target_accept, float) and 0 < target_accept < 1
     ):
@@ -128,8 +136,8 @@ def fit_rows(
         "chains": int(chains),
         "tune": int(tune),
         "thin": 1,
-    }
-    with one_blas_thread(), progress_bar(progressbar) as advance:
+    } | ({"engine": engine} if engine == "pymc" else {})
+    with one_blas_thread(), progress_bar(progressbar and engine != "pymc") as advance:
         advance("Preparing")
         likelihood, nodes, table = Likelihood(program), program.nodes, program.table
         check_size(likelihood, iterations)
@@ -141,6 +149,8 @@ def fit_rows(
             return run_nuts(*launch, cores=cores, report=advance(stage), **settings | own)
 
         def get_ready(guides: Sequence[Likelihood | None]) -> Callable[[], Sample]:
+            if engine == "pymc":
+                return partial(sample_in_pymc, likelihood, settings, cores, progressbar)
             if latent_nodes(likelihood):
                 mixture = Mixture(likelihood, guides, chains * draws, rng, cores, advance)
                 return partial(mixture.sample, sampler)

@@ -253,7 +253,9 @@ def require_possible(log_prob: Array, names: pd.Index) -> None:
         )
 
 
-def cases_of(schema: Schema, table: Table, keep: Iterable[int] = ()) -> Cases:
+def cases_of(
+    schema: Schema, table: Table, keep: Iterable[int] = (), cut: Collection[int] = ()
+) -> Cases:
     """Standardise rows, and find the factors that each needs, as `Cases.of` does."""
     standard = replace(table, values=schema.standardise(table.values))
-    return Cases.of(Structure.of(schema), standard, keep=keep)
+    return Cases.of(Structure.of(schema), standard, cut, keep)

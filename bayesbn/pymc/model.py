@@ -5,10 +5,13 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bayesbn.data.source import Data
+from bayesbn.errors import ModelError, require_count
 from bayesbn.model.program import Program
 from bayesbn.model.soundness import check_soundness
 from bayesbn.spec.network import Network
@@ -17,28 +20,50 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
-def to_pymc(network: Network, data: Data, *, by_node: bool = False) -> "pm.Model":
+def to_pymc(
+    network: Network, data: Data, *, by_node: bool = False, cuts: Mapping[str, int] | None = None
+) -> "pm.Model":
     """Compile a network and its data to a PyMC model of the posterior that `fit` samples.
 
-    The variables are on the standardised scale, with sum-to-zero contrasts and non-centred
-    group effects. Missing discrete values are summed out. Missing continuous values with an
-    observed descendant are the free variable ``missing``.
+    Missing states are summed out, and so are missing counts that a child reads. Other missing
+    numbers with an observed descendant are free variables.
 
     Parameters
     ----------
     network, data
         As for `fit`.
     by_node
-        False packs all nodes into a few vectors, so that the graph has the same size for any
-        network. True gives the same density with variables named by node, to read, draw and
-        extend: each fully observed family is an observed variable, and the others share one.
+        True gives the generative model, to read, draw, intervene on and extend. Each node is a
+        variable that is named by its column, in the data's units or with states as codes from 0,
+        and the parameters are those of `Fit.idata`. False packs all nodes into a few vectors on
+        the standardised scale, so that the graph has the same size for any network.
+    cuts
+        By node, how many values from 0 up a missing count is summed over. By default the sum
+        runs well past the largest count in the data. `from_pymc` says if that was too short.
 
     Returns
     -------
     pymc.Model
         Ready for `pymc.sample`.
     """
+    return model_of(read_program(network, data, cuts), by_node)
+
+
+def read_program(network: Network, data: Data, cuts: Mapping[str, int] | None) -> Program:
+    """Read a program that has a sound posterior, with the cuts that a user chose."""
     check_soundness(program := Program.read(network, data))
+    schema, cuts = program.schema, {} if cuts is None else cuts
+    if not isinstance(cuts, Mapping):
+        raise ModelError(f"cuts must map the names of counts to whole numbers, not {cuts!r}.")
+    for name, cut in cuts.items():
+        if not schema.counts[schema.node(name)]:
+            raise ModelError(f"Only a count can have a cut, and {name!r} is not one.")
+        require_count(f"The cut of {name!r}", cut)
+    return replace(program, cuts={schema.node(name): int(cut) for name, cut in cuts.items()})
+
+
+def model_of(program: Program, by_node: bool) -> "pm.Model":
+    """Compile a program to either form."""
     _give_pytensor_a_folder()
     import pymc as pm
 

@@ -1,18 +1,25 @@
 """The compiled kernels as PyTensor operations, each with its gradient."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_type
+from pytensor.gradient import DisconnectedType, grad_undefined
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from bayesbn.arrays import Array
 from bayesbn.engine.likelihood_kernel import evaluate
+from bayesbn.families.binding import response_of
 from bayesbn.inference.circuit.gradient import root_logs, root_logs_backward
 from bayesbn.jit import source_stamp
 from bayesbn.terms.correlation import factors
+
+_NO_HESSIAN = (
+    "This model has no second derivatives. Those need to_pymc(..., by_node=True), and data in "
+    "which no missing state or count is summed out."
+)
 
 
 class _Kernel(Op):
@@ -34,21 +41,33 @@ class _Kernel(Op):
         for cell, result in zip(storage, results if len(storage) > 1 else [results], strict=True):
             cell[0] = result
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[i == j == 0 for j in range(len(node.outputs))] for i in range(len(node.inputs))]
-
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        gradient = self.gradient(inputs, outputs, cotangents[0])
-        return [gradient, *(disconnected_type() for _ in inputs[1:])]
+        # Any later output is itself a gradient.
+        if not all(isinstance(other.type, DisconnectedType) for other in cotangents[1:]):
+            raise NotImplementedError(_NO_HESSIAN)
+        data = (grad_undefined(self, i, inputs[i]) for i in range(1, len(inputs)))
+        return [self.gradient(inputs, outputs, cotangents[0]), *data]
 
     def gradient(self, inputs: Any, outputs: Any, cotangent: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} is a gradient, and has none itself.")
+        raise NotImplementedError(_NO_HESSIAN)
 
 
 class LogLikelihood(_Kernel):
-    """The whole log-likelihood of the packed parameters, with its gradient as a second output."""
+    """The whole log-likelihood of the packed parameters, with its gradient as a second output.
+
+    ``responses`` holds arguments of `response_of`. The kernel calls their compiled families, so
+    a process that unpickles it compiles those too.
+    """
 
     output_ranks = (0, 1)
+
+    def __init__(self, responses: Collection[tuple[Any, ...]]) -> None:
+        self._responses = responses
+        for arguments in responses:
+            _ = response_of(*arguments).kernel
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LogLikelihood, (self._responses,)
 
     @staticmethod
     def compute(theta: Array, ints: Array, floats: Array) -> tuple[Array, Array]:

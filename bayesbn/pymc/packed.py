@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.transforms import Interval
 
 from bayesbn.arrays import Array
 from bayesbn.engine.likelihood import Likelihood
@@ -15,6 +16,7 @@ from bayesbn.model.prior import positives
 from bayesbn.model.program import Program
 from bayesbn.priors import Prior
 from bayesbn.pymc.ops import CorrelationFactors, LogLikelihood
+from bayesbn.pymc.priors import Blocks, tail_blocks
 
 
 def _shared(values: Any, dtype: type = np.int64) -> Any:
@@ -35,10 +37,22 @@ def add_packed(program: Program) -> None:
     theta = _set_coefficients(theta, layout)
     if layout.n_unknown:
         where = _shared(np.arange(layout.first_unknown, layout.size))
-        theta = theta[where].set(pm.Flat("missing", shape=where.shape[0]))
+        theta = theta[where].set(_add_missing(likelihood))
     data = _shared(likelihood.ints, np.int32), _shared(likelihood.floats, float)
     jacobian = pytensor.shared(-(~np.isnan(table.values) @ nodes[0].schema.log_units).sum())
-    pm.Potential("likelihood", LogLikelihood()(theta, *data)[0] + jacobian)
+    responses = {n.response.family: (n.response.family, n.n_states, 0.0, 1.0) for n in nodes}
+    pm.Potential("likelihood", LogLikelihood(list(responses.values()))(theta, *data)[0] + jacobian)
+
+
+def _add_missing(likelihood: Likelihood) -> Any:
+    """Add the unknown values, standardised and held within their supports."""
+    schema, columns = likelihood.program.schema, likelihood.cases.unknown.nonzero()[1].tolist()
+    responses: list[Any] = [likelihood.layout.nodes[column].response for column in columns]
+    bounds = np.array([(own.support.low, own.support.high) for own in responses]).T
+    low, high = (bounds - schema.centres[columns]) / schema.scales[columns]
+    transform = Interval(bounds_fn=lambda *_: (low, high)) if np.isfinite(bounds).any() else None
+    size = pytensor.shared(np.int64(len(columns)))
+    return pm.Flat("missing", shape=size, default_transform=transform)
 
 
 def _set_positives(theta: Any, layout: Layout) -> Any:
@@ -89,9 +103,14 @@ def _set_coefficients(theta: Any, layout: Layout) -> Any:
             scale = at.group_sd[node.design.term_of[i]]
             random.append(np.broadcast_arrays(at.coefficients[..., i], z[..., j], scale, factor))
             n_z += z.size
-    coefficient = pm.Normal("coefficient", _shared(means, float), _shared(sds, float))
+    mean, (blocks, nu) = _shared(means, float), tail_blocks(layout.nodes)
+    if len(nu):
+        sd, block = (np.concatenate(arrays, axis=None) for arrays in (sds, blocks))
+        coefficient = Blocks(sd, block, nu, pytensor.shared).add("coefficient", mean)
+    else:
+        coefficient = pm.Normal("coefficient", mean, _shared(sds, float))
     where, source, scale = (_shared(list(arrays)) for arrays in zip(*fixed, strict=True))
-    result = theta[where].set(coefficient[source] * theta[scale])
+    result = theta[where].set(mean[source] + (coefficient - mean)[source] * theta[scale])
     if random:
         z = pm.Normal("group_z", shape=pytensor.shared(np.int64(n_z)))
         where, source, scale, factor = (_shared(list(a)) for a in zip(*random, strict=True))

@@ -1,68 +1,18 @@
-"""Both PyMC forms have the density that `fit` samples."""
+"""What both PyMC forms must do. `test_densities` holds their densities to brute force."""
 
+import subprocess
+import sys
+
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
-from examples import clinic_data, clinic_network, random_problem, sound_fit
-from pymc.pytensorf import constant_fold
+from examples import clinic_data, clinic_network, sound_fit
 from pytensor.graph.traversal import ancestors
-from scipy import stats
 
 import bayesbn as bbn
-
-# Evaluated without compiling, which for this many graphs would take minutes.
-PLAIN = pytensor.compile.Mode(linker="py", optimizer=None)
-
-
-def random_points(packed, by_node, network, rng):
-    """Draw a point of the readable model, and gather the same values for the packed one."""
-    readable, gathered = {}, {}
-    shapes = {
-        by_node.rvs_to_values[rv].name: constant_fold(tuple(rv.shape))
-        if rv.name == "missing"
-        else rv.shape.eval(mode=PLAIN)
-        for rv in by_node.free_RVs
-    }
-    for variable in by_node.value_vars:
-        readable[variable.name] = rng.normal(0, 0.4, shapes[variable.name])
-    for name in [*network.names, None]:
-        for key, value in readable.items():
-            owner, _, kind = key.rpartition(".")
-            if (owner or None) == name:
-                gathered.setdefault(kind, []).append(value.ravel())
-    assert set(gathered) == {variable.name for variable in packed.value_vars}
-    return {key: np.concatenate(parts) for key, parts in gathered.items()}, readable
-
-
-def value_and_gradient(model, point):
-    logp = pm.pytensorf.rewrite_pregrad(model.logp())
-    outputs = [logp, *pytensor.grad(logp, model.value_vars)]
-    function = pytensor.function(model.value_vars, outputs, mode=PLAIN)
-    value, *gradient = function(*(point[variable.name] for variable in model.value_vars))
-    return value, np.sort(np.concatenate([np.ravel(part) for part in gradient]))
-
-
-@pytest.mark.parametrize("seed", range(14))
-def test_both_forms_have_the_same_density(seed):
-    model, data = random_problem(seed, n_rows=9)
-    if seed % 4 == 0:
-        data = data.ffill()
-    packed, by_node = (bbn.to_pymc(model.network, data, by_node=flag) for flag in (False, True))
-    points = random_points(packed, by_node, model.network, np.random.default_rng(seed))
-    first, second = map(value_and_gradient, (packed, by_node), points)
-    assert first[0] == pytest.approx(second[0], abs=1e-9)
-    np.testing.assert_allclose(first[1], second[1], atol=1e-8)
-
-
-def test_readable_form_is_the_textbook_model():
-    data = pd.DataFrame({"y": [3.0, 5.5, 4.2]})
-    model = bbn.to_pymc(bbn.Network("[y]", continuous={"y": (4, 2)}), data, by_node=True)
-    found = value_and_gradient(model, {"y.coefficient": [0.3], "y.sigma_log__": np.array(0.1)})[0]
-    expected = stats.norm.logpdf(data.y, 4 + 2 * 0.3, 2 * np.exp(0.1)).sum()
-    expected += stats.norm.logpdf(0.3, 0, 2.5) + stats.norm.logpdf(0.1, -0.5, 1)
-    assert found == pytest.approx(expected, abs=1e-12)
 
 
 def test_packed_graph_does_not_grow_with_the_network():
@@ -90,13 +40,20 @@ def test_pymc_samples_the_posterior_that_fit_does(by_node):
     network = bbn.Network("[draw][a][mg/dl|a]")
     model, fit = bbn.to_pymc(network, data, by_node=by_node), sound_fit(network, data)
     trace = pm.sample(model=model, chains=2, random_seed=1, nuts_sampler="nutpie", quiet=True)
-    theirs = trace.posterior["mg%2Fdl.sigma" if by_node else "sigma"] * data["mg/dl"].std()
+    # The packed form is on the standardised scale.
+    unit = 1 if by_node else data["mg/dl"].std()
+    theirs = trace.posterior["mg%2Fdl.sigma" if by_node else "sigma"] * unit
     ours = fit.summary().loc["mg/dl", "sigma"]
     # Each mean has a Monte Carlo error under sd / sqrt(800).
     assert theirs.mean() == pytest.approx(ours["mean"], abs=4 * ours["sd"] * (2 / 800) ** 0.5)
     if by_node:
         pm.compute_log_likelihood(trace, model=model, progressbar=False)
-        assert set(trace.log_likelihood.data_vars) == {"draw.observed", "incomplete"}
+        assert set(trace.log_likelihood.data_vars) == {
+            "draw.observed",
+            "a",
+            "mg%2Fdl.observed",
+            "incomplete",
+        }
         total = sum(trace.log_likelihood.data_vars.values()).mean(["chain", "draw"])
         expected = fit.log_likelihood()
         error = expected.std(["chain", "draw"]) * (2 / 800) ** 0.5
@@ -108,3 +65,31 @@ def test_data_with_no_sound_posterior_are_refused(by_node):
     x = np.random.default_rng(0).normal(size=40)
     with pytest.raises(bbn.DataError, match="'y' is an exact function of its parents"):
         bbn.to_pymc(bbn.Network("[x][y|x]"), pd.DataFrame({"x": x, "y": 2 * x}), by_node=by_node)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("by_node", [False, True])
+def test_a_hessian_that_would_omit_the_likelihood_is_refused(by_node):
+    data = pd.DataFrame({"a": ["u", "v", None, "u"], "b": ["u", "v", "v", "v"]})
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        bbn.to_pymc(bbn.Network("[a][b|a]"), data, by_node=by_node).d2logp()
+
+
+@pytest.mark.parametrize("by_node", [False, True])
+def test_a_model_has_the_same_density_in_another_process(by_node):
+    data = pd.DataFrame({"a": ["u", "v", None, "u"], "n": [3, 0, 5, 1]})
+    model = bbn.to_pymc(bbn.Network("[a][n|a]", count=["n"]), data, by_node=by_node)
+    code = """
+import cloudpickle, sys, pytensor
+model = cloudpickle.load(sys.stdin.buffer)
+with pytensor.config.change_flags(mode="FAST_COMPILE"):
+    print(model.compile_logp()(model.initial_point()))
+"""
+    there = subprocess.run(
+        [sys.executable, "-c", code],
+        input=cloudpickle.dumps(model),
+        capture_output=True,
+        check=True,
+    )
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        assert float(there.stdout) == pytest.approx(model.compile_logp()(model.initial_point()))

@@ -20,6 +20,7 @@ from bayesbn.engine.latent.relabel import (
     profile,
     relabel,
     sizes,
+    treats_alike,
 )
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import latent_nodes
@@ -136,6 +137,23 @@ def reorder_levels(latent: Regression, own: Parameters, groups: slice, order: Ar
             table *= sign
             table[0, 0] += shift
     return log_jacobian
+
+
+def turn_to_rise(
+    nodes: Sequence[Regression], latent: Regression, draws: Sequence[Parameters]
+) -> float:
+    """Reverse, in place, the draws whose levels fall, and give the share still out of order."""
+    children, levels, worst = children_of(nodes, latent), np.arange(latent.n_states)[:, None], 0.0
+    for groups in () if latent.response.symmetric else label_sets(latent, children):
+        weights = principal_axis(latent, children, draws, groups).weights
+        scores = weights @ np.concatenate(_profiles(latent, children, draws, groups), axis=1)
+        order = np.where(scores[-1] < scores[0], levels[::-1], levels)
+        steps = np.diff(np.take_along_axis(scores, order, axis=0), axis=0)
+        worst = max(worst, (steps < 0).any(axis=0).mean())
+        if treats_alike(latent, children):
+            permute_children(latent, children, draws, groups, order)
+            reorder_levels(latent, draws[latent.node], groups, order)
+    return worst
 
 
 def put_in_order(likelihood: Likelihood, thetas: Array) -> tuple[Array, Array]:

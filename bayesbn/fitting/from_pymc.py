@@ -1,0 +1,221 @@
+"""Fits from draws of the generative PyMC model."""
+
+import sys
+import warnings
+from collections.abc import Mapping
+from contextlib import redirect_stdout, suppress
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbn.arrays import Array
+from bayesbn.data.source import Data
+from bayesbn.engine.latent.labelling import Labellings, describe
+from bayesbn.engine.latent.mixture import Sample
+from bayesbn.engine.latent.ordering import turn_to_rise
+from bayesbn.engine.latent.relabel import relabel
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.mixing import diagnose
+from bayesbn.engine.modes import latent_nodes
+from bayesbn.engine.nuts import PYMC_NAMES, available_cores, thinned
+from bayesbn.errors import ConvergenceWarning, DataError, ModelError, listing
+from bayesbn.fitting.fit import Fit
+from bayesbn.inference.marginal import longer_cuts
+from bayesbn.model.labelled import Part, from_dataset, parts, to_dataset
+from bayesbn.model.parameters import Parameters
+from bayesbn.model.program import Program
+from bayesbn.model.regression import Regression
+from bayesbn.pymc.model import model_of, read_program
+from bayesbn.pymc.names import observations, variable_names
+from bayesbn.spec.network import Network
+
+_DRAWS = ("chain", "draw")
+# The share of the draws in which an ordinal latent node's levels may be out of order.
+_DISORDER = 0.02
+
+
+def from_pymc(
+    network: Network, data: Data, idata: xr.DataTree, *, cuts: Mapping[str, int] | None = None
+) -> Fit:
+    """Turn draws of ``to_pymc(network, data, by_node=True)`` into a fit.
+
+    The model may have been extended by hand. The fit keeps the network's own parameters, and
+    answers questions from them alone. It cannot be fitted again, so its LOO is not repaired.
+
+    Parameters
+    ----------
+    network, data, cuts
+        As they were given to `to_pymc`.
+    idata
+        What `pymc.sample` returned. A parameter that `pymc.do` fixed is read from its
+        ``constant_data``. Labels may come in any order.
+
+    Returns
+    -------
+    Fit
+        The posterior, with any latent states matched across chains.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the draws fail the checks of `fit`.
+    """
+    if not (isinstance(idata, xr.DataTree) and "posterior" in idata.children):
+        raise ModelError("idata must be what pm.sample returns: a DataTree with a posterior group.")
+    program = read_program(network, data, cuts)
+    _require_same_rows(program, idata)
+    likelihood = Likelihood(program)
+    posterior, statistics, diagnostics = _read(likelihood, idata, available_cores())
+    settings = {"engine": "from_pymc", "seed": 0} | {f"{d}s": posterior.sizes[d] for d in _DRAWS}
+    stats = xr.Dataset(
+        {k: (_DRAWS, v) for k, v in statistics.items()}, posterior[list(_DRAWS)].coords
+    )
+    result = Fit(program.nodes, posterior, stats, program.table, settings, diagnostics)
+    if likelihood.cases.summed_counts and (longer := longer_cuts(result.joint, likelihood.cases)):
+        named = {program.nodes[node].name: cut for node, cut in longer.items()}
+        raise ModelError(
+            f"The sum over the missing counts of {listing(named)} stopped too soon for these "
+            f"draws, so they are not the posterior. Sample again with cuts={named}, given to "
+            "both to_pymc and from_pymc."
+        )
+    if rivals := Labellings(likelihood, np.random.default_rng(0)).rivals(result.joint):
+        diagnostics = diagnostics.assign_attrs(labelling=describe(rivals))
+        result = Fit(program.nodes, posterior, stats, program.table, settings, diagnostics)
+    if not result.verdict.ok:
+        warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def sample_in_pymc(
+    likelihood: Likelihood, settings: Mapping[str, Any], cores: int, progressbar: bool
+) -> Sample:
+    """Sample the generative model with `pymc.sample`, under the settings of a fit."""
+    if progressbar:
+        print("Compiling the PyMC model, which can take minutes.", file=sys.stderr)
+    model, thin = model_of(likelihood.program, by_node=True), settings["thin"]
+    import pymc as pm
+
+    # PyMC draws its bar on standard output.
+    with redirect_stdout(sys.stderr if progressbar else sys.stdout):
+        idata = pm.sample(
+            settings["draws"] * thin,
+            **{key: settings[key] for key in ("chains", "tune", "target_accept")},
+            cores=cores,
+            random_seed=settings["seed"],
+            model=model,
+            nuts_sampler="nutpie",
+            progressbar=progressbar,
+            quiet=not progressbar,
+            compute_convergence_checks=False,
+        )
+    # nutpie answers Ctrl-C with what it has, and pads the shorter chains with NaN.
+    steps = idata["sample_stats"].get("step_size")
+    if steps is None or steps.count() != settings["chains"] * settings["draws"] * thin:
+        raise KeyboardInterrupt("Sampling stopped before it was complete.")
+    return _read(likelihood, idata, cores, thin)
+
+
+def _read(likelihood: Likelihood, idata: xr.DataTree, cores: int, thin: int = 1) -> Sample:
+    """Give the network's own draws, the sampler's statistics and the diagnostics."""
+    nodes, kept = likelihood.program.nodes, slice(thin - 1, None, thin)
+    layout = [part for node in nodes for part in parts(node).values()]
+    posterior = xr.Dataset(
+        {part.name: ((*_DRAWS, *part.coords), _draws(part, idata)[:, kept]) for part in layout},
+        {dim: labels for part in layout for dim, labels in part.coords.items()},
+    )
+    posterior = posterior.assign_coords({dim: np.arange(posterior.sizes[dim]) for dim in _DRAWS})
+    parameters, notes = [_parameters(node, posterior) for node in nodes], {}
+    if latents := latent_nodes(likelihood):
+        relabel(nodes, parameters)
+        if loose := [n.name for n in latents if turn_to_rise(nodes, n, parameters) > _DISORDER]:
+            notes["unsettled"] = (
+                f"The levels of {listing(loose)} are out of order in some of the draws, since "
+                "PyMC does not hold them to it. Use the default engine, or start the chains "
+                "from one of its draws with initvals."
+            )
+        posterior = to_dataset(nodes, parameters, posterior.sizes["chain"])
+    diagnostics = diagnose(posterior, cores).assign_attrs(notes)
+    n_draws = posterior.sizes["chain"] * posterior.sizes["draw"]
+    for part in (part for part in layout if "draw" not in _find(part, idata).dims):
+        # What was fixed cannot have failed to mix.
+        diagnostics[part.name][:] = xr.DataArray([n_draws, n_draws, 1.0], dims="statistic")
+    return posterior, _statistics(idata, thin), diagnostics
+
+
+def _find(part: Part, idata: xr.DataTree) -> xr.DataArray:
+    for group in ("posterior", "constant_data"):
+        if group in idata.children and part.name in idata[group].data_vars:
+            return idata[group].to_dataset()[part.name]
+    raise ModelError(
+        f"The draws have no {part.name!r}. They must come from to_pymc(network, data, "
+        "by_node=True), with every parameter kept. Put one that was fixed into idata.posterior."
+    )
+
+
+def _draws(part: Part, idata: xr.DataTree) -> Array:
+    """Give a variable's (chain, draw, ...) values, with its labels in the network's order."""
+    variable, sizes = _find(part, idata), idata["posterior"].sizes
+    if not set(_DRAWS) <= set(sizes) or set(variable.dims) - set(_DRAWS) != set(part.coords):
+        raise ModelError(
+            f"{part.name!r} must have the dimensions {listing([*_DRAWS, *part.coords])}, but it "
+            f"has {listing(map(str, variable.dims)) or 'none'}."
+        )
+    for dim, labels in part.coords.items():
+        wanted, found = (list(map(str, own.tolist())) for own in (labels, variable[dim].values))
+        if found == wanted:
+            continue
+        if sorted(found) != sorted(wanted) or len(set(wanted)) < len(wanted):
+            raise ModelError(
+                f"In this network {dim!r} has the labels {listing(wanted)}, but in the draws it "
+                f"has {listing(found)}. Give the network and the data that made the model."
+            )
+        variable = variable.isel({dim: list(map(found.index, wanted))})
+    variable = variable.expand_dims({d: sizes[d] for d in _DRAWS if d not in variable.dims})
+    values = np.array(variable.transpose(*_DRAWS, *part.coords), float, order="C")
+    if not (values.size and np.isfinite(values).all()):
+        raise ModelError(
+            f"Some draws of {part.name!r} are missing or not finite, as after an interrupted run."
+        )
+    return values
+
+
+def _parameters(node: Regression, posterior: xr.Dataset) -> Parameters:
+    """Read a node's draws, and refuse any that no model could have given."""
+    with suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore"):
+        own = from_dataset(node, posterior)
+        if (own.aux > 0).all() and (own.group_sd >= 0).all() and (own.interaction_sd >= 0).all():
+            return own
+    raise ModelError(
+        f"Some draws of the parameters of {node.name!r} are impossible: a scale is not positive, "
+        "cutpoints are out of order, or correlations conflict."
+    )
+
+
+def _statistics(idata: xr.DataTree, thin: int) -> dict[str, Array]:
+    """Give the statistics that a fit keeps. A sampler without divergences had none."""
+    shape = tuple(idata["posterior"].sizes[dim] for dim in _DRAWS)
+    found = {"diverging": np.zeros(shape, bool)}
+    for name, own in idata["sample_stats"].items() if "sample_stats" in idata.children else ():
+        if (name := PYMC_NAMES.get(name, name)) in PYMC_NAMES.values() and own.dims == _DRAWS:
+            found[name] = own.to_numpy()
+    return thinned({name: own.reshape(shape[0], -1, thin) for name, own in found.items()})
+
+
+def _require_same_rows(program: Program, idata: xr.DataTree) -> None:
+    """Refuse draws that were not given these rows, since LOO and the checks would mislead."""
+    seen, fixed = (
+        idata[group].to_dataset() if group in idata.children else xr.Dataset()
+        for group in ("observed_data", "constant_data")
+    )
+    for name, column in zip(variable_names(program), observations(program), strict=True):
+        if name in fixed:
+            raise ModelError(
+                f"{name!r} was set by pm.do, so these draws are not a fit of the whole network. "
+                "Sample the model without that intervention, and ask fit.query(..., do=...)."
+            )
+        if name in seen and not np.array_equal(seen[name], column, equal_nan=True):
+            raise DataError(
+                f"The draws were fitted to other values of {name!r} than the data hold. "
+                "Give the rows that the model observed, in the same order."
+            )

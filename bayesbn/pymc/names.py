@@ -1,0 +1,47 @@
+"""What the nodes of the generative PyMC model are called, and what they observe."""
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.model.labelled import parts
+from bayesbn.model.program import Program
+from bayesbn.model.regression import Regression
+from bayesbn.spec.labels import safe_name
+
+INCOMPLETE, GAP = "incomplete", -1
+
+
+def missing_names(node: Regression) -> tuple[str, str]:
+    """Name the variable that holds a node's sampled missing values, and its dimension."""
+    name = f"{safe_name(node.name)}.missing"
+    name += " values" * ("missing" in node.response.aux_names)
+    return name, f"{name}.row"
+
+
+def variable_names(program: Program) -> list[str]:
+    """Name each node after its column, unless PyMC or xarray could not hold that name."""
+    nodes, gaps = program.nodes, bool(np.isnan(program.table.values).any())
+    taken = {"chain", "draw", "row", *[INCOMPLETE] * gaps}
+    for node in nodes:
+        taken.update(missing_names(node) * gaps)
+        for part in parts(node).values():
+            taken.update([part.name, *part.coords])
+    names, columns = [], {node.name for node in nodes}
+    for name in (node.name for node in nodes):
+        if name in taken or "/" in name or name.endswith((":", "__")):
+            name = f"{safe_name(name)}.observed"
+            while name in taken | columns:
+                name += ".observed"
+        names.append(name)
+        taken.add(name)
+    return names
+
+
+def observations(program: Program) -> list[Array]:
+    """Give each node's column. A gap is -1 among states and counts, and otherwise NaN."""
+    schema = program.schema
+    values = np.where(schema.sizes == 1, 0.0, program.table.values)
+    return [
+        np.nan_to_num(column, nan=GAP).astype(np.int64) if whole else column.copy()
+        for column, whole in zip(values.T, (schema.sizes > 0) | schema.counts, strict=True)
+    ]

@@ -1,0 +1,398 @@
+"""The priors of a node's variables, under the labels and in the units of `Fit.idata`.
+
+Each is stated on the standardised scale, where NUTS samples it, and mapped to what a user reads.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.logprob.transforms import Transform
+from scipy import stats
+from scipy.linalg import block_diag
+
+from bayesbn.arrays import Array
+from bayesbn.families.response import Tensor
+from bayesbn.model.coding import recode, term_units, to_user
+from bayesbn.model.labelled import Part, absorbs_intercept, parts
+from bayesbn.model.regression import Regression
+from bayesbn.priors import HALF_LOG_2PI, LogNormal, Positive, log_student, student_constant
+from bayesbn.pymc.laws import Law, Mapped
+from bayesbn.pymc.ops import CorrelationFactors
+from bayesbn.terms.hierarchy import Hierarchy
+
+# The distribution of a value that is normal on a link's scale.
+NORMAL_ON = {"identity": pm.Normal, "log": pm.LogNormal, "logit": pm.LogitNormal}
+# PyMC gives a logit-normal variable no transform of its own.
+TRANSFORMS = {"identity": None, "log": transforms.log, "logit": transforms.logodds}
+
+
+def add_priors(node: Regression) -> dict[str, Tensor]:
+    """Add a node's parameters to the current model, and give them by kind."""
+    layout, found = parts(node), dict[str, Tensor]()
+    for part in layout.values():
+        pm.modelcontext(None).add_coords({d: own.tolist() for d, own in part.coords.items()})
+
+    def positive(kind: str, prior: Positive, unit: Any = 1.0) -> None:
+        if part := layout.get(kind):
+            found[kind] = _distribution(prior)(part.name, **_stretched(prior, unit), **_axes(part))
+
+    def mapped(kind: str, law: Callable[[Regression, Part], Law], *inputs: str) -> None:
+        if part := layout.get(kind):
+            given = (found[name] for name in inputs if name in found)
+            found[kind] = law(node, part).add(part.name, *given, dims=tuple(part.coords))
+
+    positive("interaction_sd", node.priors.interaction_sd)
+    mapped("coefficient", Coefficients, "interaction_sd")
+    if absorbs_intercept(node):
+        mapped("cutpoint", Cutpoints, "coefficient")
+    else:
+        for name, prior in zip(node.response.aux_names, node.aux_priors, strict=True):
+            own, part = node.response.family.parameters[name], layout[name]
+            if own.link == "log":
+                positive(name, prior, node.variable.scale if own.scale else 1.0)
+            else:
+                found[name] = NORMAL_ON[own.link](
+                    part.name, **vars(prior), **_axes(part), default_transform=TRANSFORMS[own.link]
+                )
+    positive("group_sd", node.priors.group_sd, term_units(node))
+    mapped("correlation", Correlations)
+    mapped("group_effect", GroupEffects, "group_sd", "correlation")
+    return found
+
+
+def _axes(part: Part) -> dict[str, Any]:
+    return {"dims": tuple(part.coords) or None, "shape": _shape(part)}
+
+
+def _shape(part: Part) -> tuple[int, ...]:
+    return tuple(map(len, part.coords.values()))
+
+
+def _distribution(prior: Positive) -> Any:
+    return getattr(pm, type(prior).__name__)
+
+
+def _stretched(prior: Positive, unit: Any) -> dict[str, Any]:
+    """Give the arguments of the prior of ``unit`` times a parameter."""
+    if isinstance(prior, LogNormal):
+        return {"mu": prior.mu + np.log(unit), "sigma": prior.sigma}
+    powers = {"sigma": 1, "lam": -1, "beta": -1}
+    return {key: value * unit ** powers.get(key, 0) for key, value in vars(prior).items()}
+
+
+def tail_blocks(nodes: Sequence[Regression]) -> tuple[list[Array], Array]:
+    """Number the sets of coefficients that are jointly Student-t, and give each set's ``nu``.
+
+    Each node's numbers are shaped (unit, predictor, column), with -1 for a normal coefficient.
+    """
+    blocks, nu = [], list[float]()
+    for node in nodes:
+        blocks.append(np.full((node.n_units, node.n_predictors, node.design.width), -1))
+        for tail in node.heavy_tails:
+            blocks[-1][:, :, tail.columns] = len(nu) + np.arange(node.n_units)[:, None, None]
+            nu += [tail.nu] * node.n_units
+    return blocks, np.array(nu)
+
+
+class Blocks(Law):
+    """Coefficients that are normal, or Student-t in the blocks that `tail_blocks` gives.
+
+    They are centred on their input, if they have one. ``enter`` turns an array into a tensor.
+    """
+
+    label = "StudentT"
+
+    def __init__(
+        self, sd: Array, block: Array, nu: Array, enter: Callable[[Any], Tensor] = pt.as_tensor
+    ) -> None:
+        used, block = np.unique(np.append(block, -1), return_inverse=True)
+        block, nu, sizes = block[:-1].reshape(sd.shape), nu[used[1:]], np.bincount(block)[1:]
+        constant = sum(map(student_constant, sizes, nu)) - (np.log(sd) + HALF_LOG_2PI).sum()
+        self.heavy, self._constant = len(nu) > 0, enter(np.float64(constant))
+        self._sd, self._block, self._nu, self._sizes = map(enter, (sd, block, nu, 1.0 * sizes))
+
+    def noise(self, *inputs: Tensor) -> Tensor:
+        """Draw normal values, and give each block a precision of its own."""
+        normal = pm.Normal.dist(0, self._sd)
+        if not self.heavy:
+            return normal
+        precision = pt.concatenate([[1.0], pm.Gamma.dist(self._nu / 2, self._nu / 2)])
+        return normal / pt.sqrt(precision)[self._block]
+
+    def backward(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Add the centre."""
+        return noise + sum(inputs)
+
+    def logp(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Give the joint log-density."""
+        squares = ((value - sum(inputs)) / self._sd) ** 2
+        if not self.heavy:
+            return self._constant - squares.sum() / 2
+        sums = pt.zeros(self._nu.shape[0] + 1)[self._block.ravel()].inc(squares.ravel())
+        return self._constant - sums[0] / 2 + log_student(sums[1:], self._sizes, self._nu)[0].sum()
+
+
+def _deviations(node: Regression, columns: slice, shape: tuple[int, ...]) -> Blocks:
+    (block,), nu = tail_blocks([node])
+    sd = np.broadcast_to(node.coefficient_prior[1][columns], shape)
+    return Blocks(sd.copy(), block[:, :, columns], nu)
+
+
+def recoding(node: Regression, inverse: bool = False) -> Array:
+    """Give the matrix that takes a predictor's coefficients to the user's coding, or back."""
+    return recode(node, np.eye(node.design.width)[None], inverse)[0]
+
+
+class _Linear(Mapped):
+    """Some columns of a node's (..., predictor, column) coefficients, in the user's coding."""
+
+    def __init__(self, node: Regression, part: Part, columns: slice) -> None:
+        self._node, self._shape, self._readout = node, _shape(part), node.response.readout
+        # Recoding moves terms into lower ones alone, so leading or trailing columns stand apart.
+        self._matrix = node.response.unit * recoding(node)[columns, columns]
+        if node.n_predictors == 1:
+            self._matrix = self._matrix * self._readout
+        self._size = math.prod(self._shape)
+
+    def _recode(self, values: Tensor, inverse: bool = False) -> Tensor:
+        matrix, readout = (
+            np.linalg.inv(m) if inverse else m for m in (self._matrix, self._readout)
+        )
+        if len(readout) > 1:
+            values = pt.dot(values.mT, readout.T).mT
+        return pt.dot(values, matrix.T)
+
+    def _log_volume(self, scales: Tensor) -> Tensor:
+        """Give the log-Jacobian of multiplying by some scales, and then recoding."""
+        both = (self._matrix, self._readout)[: 1 + (len(self._readout) > 1)]
+        each = sum(np.linalg.slogdet(matrix)[1] / len(matrix) for matrix in both)
+        return self._size * (each + pt.log(scales).mean())
+
+
+class Coefficients(_Linear):
+    """The coefficients of the population, or of each unpooled group, given any learned scales."""
+
+    def __init__(self, node: Regression, part: Part) -> None:
+        self._columns = columns = slice(int(absorbs_intercept(node)), None)
+        super().__init__(node, part, columns)
+        self._deviations = _deviations(node, columns, self._shape)
+        self.label = "MvStudentT" if self._deviations.heavy else "MvNormal"
+        centre = to_user(node, node.coefficient_prior[0])[:, columns]
+        self._centre = centre[0] if part.axes["state"] is None else centre
+
+    def _scales(self, inputs: Sequence[Tensor]) -> Tensor:
+        if not self._node.orders:
+            return pt.constant(1.0, dtype="float64")
+        learned = self._node.order_of[self._columns] == np.arange(len(self._node.orders))[:, None]
+        scales = pt.dot(inputs[0], 1.0 * learned) + ~learned.any(axis=0)
+        return scales[:, None] if len(self._shape) == 3 else scales
+
+    def noise(self, *inputs: Tensor) -> Tensor:
+        """Draw the deviations, before any learned scale."""
+        return pt.specify_shape(self._deviations.noise(), self._shape)
+
+    def log_noise(self, noise: Tensor) -> Tensor:
+        """Give their log-density."""
+        return self._deviations.logp(noise)
+
+    def backward(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Scale and recode them."""
+        return self._centre + self._recode(noise * self._scales(inputs))
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Invert `backward`."""
+        return self._recode(value - self._centre, inverse=True) / self._scales(inputs)
+
+    def log_jac_det(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Give the log-Jacobian of `backward`."""
+        return self._log_volume(self._scales(inputs))
+
+
+class GroupEffects(_Linear):
+    """The groups' deviations, given their sds and any correlations. See `Hierarchy`."""
+
+    label = "MvNormal"
+
+    def __init__(self, node: Regression, part: Part) -> None:
+        super().__init__(node, part, slice(node.n_random))
+        self._hierarchy, self._units = node.hierarchy, term_units(node)
+
+    def _scales(self, inputs: Sequence[Tensor]) -> Tensor:
+        scales, term_of = inputs[0] / self._units, self._hierarchy.term_of
+        return scales[term_of] if len(term_of) > len(self._units) else scales
+
+    def noise(self, *inputs: Tensor) -> Tensor:
+        """Draw scores."""
+        return pm.Normal.dist(size=self._shape)
+
+    def log_noise(self, noise: Tensor) -> Tensor:
+        """Give their log-density."""
+        return -(noise**2).sum() / 2 - self._size * HALF_LOG_2PI
+
+    def backward(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Correlate, scale and recode them."""
+        if self._hierarchy.correlated:
+            noise = pt.dot(noise, _factor(self._hierarchy, inputs[1]).T)
+        return self._recode(noise * self._scales(inputs))
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Invert `backward`."""
+        scores = self._recode(value, inverse=True) / self._scales(inputs)
+        if self._hierarchy.correlated:
+            return pt.dot(scores, pt.linalg.inv(_factor(self._hierarchy, inputs[1])).T)
+        return scores
+
+    def log_jac_det(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Give the log-Jacobian of `backward`."""
+        scales = self._scales(inputs)
+        if self._hierarchy.correlated:
+            scales = scales * pt.diagonal(_factor(self._hierarchy, inputs[1]))
+        return self._log_volume(scales)
+
+
+def _readout(hierarchy: Hierarchy) -> Array:
+    return block_diag(*(term.readout for term in hierarchy.terms))
+
+
+def _factor(hierarchy: Hierarchy, correlations: Tensor) -> Tensor:
+    """Give the Cholesky factor for the contrasts, from the correlations that a user reads."""
+    inverse, (rows, columns) = np.linalg.inv(_readout(hierarchy)), np.array(hierarchy.pairs).T
+    lower = inverse @ pt.zeros(inverse.shape)[rows, columns].set(correlations) @ inverse.T
+    return pt.linalg.cholesky(np.eye(hierarchy.width) + lower + lower.T)
+
+
+class Correlations(Mapped):
+    """The LKJ prior, held to zero correlation between the contrasts of one term.
+
+    The noise fills a unit lower triangle. Making each term's rows orthonormal turns that into the
+    Cholesky factor.
+    """
+
+    label = "LKJCorr"
+
+    def __init__(self, node: Regression, part: Part) -> None:
+        self._hierarchy = hierarchy = node.hierarchy
+        self._eta, self._pairs = node.priors.correlation.eta, tuple(np.array(hierarchy.pairs).T)
+        self._same = same = 1.0 * (hierarchy.term_of == hierarchy.term_of[:, None])
+        # The Jacobian from the noise to the correlations is a product of powers of the diagonal.
+        self._powers = hierarchy.width - same.sum(axis=1) + 2 * np.triu(same).sum(axis=1)
+
+    def _filled(self, noise: Tensor) -> Tensor:
+        free = pt.as_tensor(np.eye(len(self._same)))[self._pairs].set(noise)
+        root = pt.linalg.cholesky(free @ free.T * self._same)
+        return pt.linalg.solve_triangular(root, free, lower=True)
+
+    def _emptied(self, factor: Tensor) -> Tensor:
+        return pt.linalg.solve_triangular(factor * self._same, factor, lower=True)[self._pairs]
+
+    def noise(self, *inputs: Tensor) -> Tensor:
+        """Draw partial correlations, and give the noise that has the same factor."""
+        hierarchy, n = self._hierarchy, len(self._same)
+        partial = 2 * pm.Beta.dist(hierarchy.shapes, hierarchy.shapes) - 1
+        factor = CorrelationFactors()(partial, hierarchy.first, np.zeros(n * n))
+        return pt.specify_shape(self._emptied(factor.reshape((n, n))), len(hierarchy.pairs))
+
+    def log_noise(self, noise: Tensor) -> Tensor:
+        """Give its log-density, which at zero is that of the partial correlations."""
+        shapes = self._hierarchy.shapes
+        constant = stats.beta.logpdf(0, shapes, shapes, -1, 2).sum()
+        powers = self._powers + 2 * (self._eta - 1)
+        return constant + (powers * pt.log(pt.diagonal(self._filled(noise)))).sum()
+
+    def backward(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Give the correlations between the effects that a user reads."""
+        factor = _readout(self._hierarchy) @ self._filled(noise)
+        return (factor @ factor.T)[self._pairs]
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Invert `backward`."""
+        return self._emptied(_factor(self._hierarchy, value))
+
+    def log_jac_det(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Give the log-Jacobian of `backward`."""
+        n, terms = len(self._same), self._hierarchy.terms
+        constant = sum((n - term.width) * np.linalg.slogdet(term.readout)[1] for term in terms)
+        return constant + (self._powers * pt.log(pt.diagonal(self._filled(noise)))).sum()
+
+
+class Cutpoints(Mapped):
+    """Cutpoints, given the coefficients, from the intercept's deviation and the logs of the gaps.
+
+    They hold the intercept at zero, which is that at the centre less the coefficients' share.
+    """
+
+    label = "Cutpoints"
+
+    def __init__(self, node: Regression, part: Part) -> None:
+        response: Any = node.response
+        self._shape, self._gaps = _shape(part), node.priors.gaps
+        self._intercept = _deviations(node, slice(1), (*self._shape[:-1], 1))
+        self._centre, self._shares = node.coefficient_prior[0][0, 0], recoding(node, True)[0, 1:]
+        self._matrix = np.vstack(
+            [-np.ones(node.n_aux + 1), response.cutpoints(np.eye(node.n_aux)).T]
+        )
+
+    def _shift(self, inputs: Sequence[Tensor]) -> Tensor:
+        return (
+            pt.dot(inputs[0], self._shares)[..., None] if len(self._shares) else 0
+        ) - self._centre
+
+    def _spacings(self) -> Tensor:
+        size = (*self._shape[:-1], self._shape[-1] - 1)
+        return _distribution(self._gaps).dist(**vars(self._gaps), size=size)
+
+    def noise(self, *inputs: Tensor) -> Tensor:
+        """Draw the intercept and the gaps."""
+        both = pt.concatenate([self._intercept.noise(), pt.log(self._spacings())], axis=-1)
+        return pt.specify_shape(both, self._shape)
+
+    def start(self, shape: Any) -> Tensor:
+        """Start at typical gaps."""
+        return pt.zeros(shape)[..., 1:].set(math.log(self._gaps.typical))
+
+    def log_noise(self, noise: Tensor) -> Tensor:
+        """Give their log-density."""
+        logs = noise[..., 1:]
+        gaps = pm.logp(self._spacings(), pt.exp(logs)) + logs
+        return self._intercept.logp(noise[..., :1]) + gaps.sum()
+
+    def backward(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Add the gaps up."""
+        return pt.dot(noise[..., 1:].set(pt.exp(noise[..., 1:])), self._matrix) + self._shift(
+            inputs
+        )
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Invert `backward`."""
+        both = pt.dot(value - self._shift(inputs), np.linalg.inv(self._matrix))
+        return both[..., 1:].set(pt.log(both[..., 1:]))
+
+    def log_jac_det(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Give the log-Jacobian of `backward`. The matrix has determinant 1."""
+        return noise[..., 1:].sum()
+
+
+class Standardise(Transform):
+    """Let NUTS see a variable's distance from a centre, in units of a scale."""
+
+    name = "standard"
+
+    def __init__(self, centre: float, scale: float) -> None:
+        self._centre, self._scale = np.float64(centre), np.float64(scale)
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Give the variable."""
+        return self._centre + self._scale * value
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Invert `backward`."""
+        return (value - self._centre) / self._scale
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Give the log-Jacobian of `backward`."""
+        return pt.full_like(value, np.log(self._scale))

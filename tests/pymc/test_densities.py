@@ -1,0 +1,271 @@
+"""The engine and both PyMC forms have one density, which is that of brute force."""
+
+from functools import cache
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from examples import random_problem
+from oracle import Oracle, finite_differences
+from own_families import EVERY_NUMERIC
+from pymc.model.transform.conditioning import remove_value_transforms
+from pytensor.graph import clone_replace
+from pytensor.graph.traversal import ancestors
+from scipy import stats
+
+import bayesbn as bbn
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.modes import plain_density
+from bayesbn.engine.warmup import refit
+from bayesbn.model.labelled import to_dataset
+from bayesbn.model.program import Program
+from bayesbn.posterior.draws import Draws
+from bayesbn.pymc.ops import LogLikelihood
+
+# Evaluated without compiling, which for this many graphs would take an hour.
+PLAIN = pytensor.compile.Mode(linker="py", optimizer=None)
+SCIPY = {
+    "HalfNormal": lambda p: stats.halfnorm(scale=p.sigma),
+    "LogNormal": lambda p: stats.lognorm(p.sigma, scale=np.exp(p.mu)),
+    "HalfStudentT": lambda p: stats.t(p.nu, scale=p.sigma),
+    "Exponential": lambda p: stats.expon(scale=1 / p.lam),
+    "Gamma": lambda p: stats.gamma(p.alpha, scale=1 / p.beta),
+}
+SEEDS, STEP = range(16), 1e-4
+
+
+def flat(arrays):
+    return np.concatenate([np.ravel(array) for array in arrays])
+
+
+def function(inputs, outputs, shapes):
+    """Make a function that takes its inputs end to end."""
+    run = pytensor.function(inputs, outputs, mode=PLAIN, on_unused_input="ignore")
+    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1]
+    return lambda x: run(*map(np.reshape, np.split(x, ends), shapes))
+
+
+def with_gradient(inputs, logp, shapes):
+    logp = pm.pytensorf.rewrite_pregrad(logp)
+    gradient = pt.concatenate([part.ravel() for part in pytensor.grad(logp, inputs)])
+    return function(inputs, [logp, gradient], shapes)
+
+
+def jacobians(points, xs):
+    """Give the (x, coordinate, entry) slopes of a map that takes many points at once."""
+    steps = STEP * np.eye(n := len(xs[0]))
+    up, down = (np.array(points(np.vstack([x + s for x in xs]))) for s in (steps, -steps))
+    return (up - down).reshape(len(xs), n, n) / (2 * STEP)
+
+
+class Problem:
+    """A random program. A point is the generative model's free variables, end to end."""
+
+    def __init__(self, seed):
+        drawn, data = random_problem(seed, n_rows=6, families=EVERY_NUMERIC)
+        self.data = data.ffill() if seed % 4 == 3 else data
+        self.network, self.rng = drawn.network, np.random.default_rng(seed)
+        self.program = Program.read(self.network, self.data)
+        self.likelihood = Likelihood(self.program)
+        self.plain = plain_density(self.likelihood)
+        self.model = bbn.to_pymc(self.network, self.data, by_node=True)
+        self.names = [variable.name for variable in self.model.free_RVs]
+        inputs, terms, shapes = self.log_terms(self.model)
+        self.value_and_gradient = with_gradient(inputs, sum(term.sum() for term in terms), shapes)
+
+    def log_terms(self, model):
+        model = remove_value_transforms(model)
+        free = [model[name] for name in self.names]
+        inputs = [model.rvs_to_values[variable] for variable in free]
+        dims = (model.named_vars_to_dims.get(name, ()) for name in self.names)
+        shapes = [[len(model.coords[dim]) for dim in own] for own in dims]
+        return inputs, model.logp(free + model.observed_RVs, sum=False), shapes
+
+    def near(self, density):
+        return density.start + self.rng.normal(0, 0.4, density.size)
+
+    def labelled(self, thetas):
+        """Give (draw, position) parameters as a fit holds them, and unknown cells in units."""
+        layout, cases, schema = self.likelihood.layout, self.likelihood.cases, self.program.schema
+        rows, columns = cases.unknown.nonzero()
+        cells = thetas[:, layout.first_unknown :] * schema.scales[columns] + schema.centres[columns]
+        keys = zip(cases.origin[rows], np.array(self.network.names)[columns], strict=True)
+        posterior = to_dataset(layout.nodes, layout.unpack(thetas.T), 1)
+        return posterior, dict(zip(keys, cells.T, strict=True))
+
+    def points(self, thetas):
+        posterior, cells = self.labelled(np.array(thetas))
+        named = {name: own.to_numpy().reshape(len(thetas), -1) for name, own in posterior.items()}
+        for node in {node for _, node in cells}:
+            rows = self.model.coords[f"{node}.missing.row"]
+            named[f"{node}.missing"] = np.transpose([cells[row, node] for row in rows])
+        assert set(named) == set(self.names)
+        return np.hstack([named[name] for name in self.names])
+
+    def oracle(self, theta):
+        return Oracle(Draws(self.program.nodes, self.labelled(theta[None])[0], 0), 0)
+
+    def brute_force(self, theta):
+        """Give each row's log-likelihood, with the density of its unknown values."""
+        oracle, cells = self.oracle(theta), self.labelled(theta[None])[1]
+        return [
+            oracle.row(row, {node: value[0] for (at, node), value in cells.items() if at == i})
+            for i, row in self.data.iterrows()
+        ]
+
+
+problem = cache(Problem)
+
+
+def scipy_prior(layout, theta):
+    """Give the log-prior of the standardised parameters, as the manual states it."""
+    total = 0.0
+    for node, p in zip(layout.nodes, layout.unpack(theta), strict=True):
+        scales = [
+            (node.priors.group_sd, p.group_sd),
+            (node.priors.interaction_sd, p.interaction_sd),
+        ]
+        for prior, values in [*scales, *zip(node.aux_priors, p.aux.T, strict=True)]:
+            total += SCIPY[type(prior).__name__](prior).logpdf(values).sum()
+        mean, sd = node.coefficient_prior
+        learned = np.column_stack([p.interaction_sd, np.ones(node.n_units)])[:, node.order_of]
+        scores = (p.top - mean) / (sd * learned)[:, None]
+        total -= len(mean) * np.log(learned).sum()
+        for index, prior in enumerate(node.term_priors if node.n_predictors else ()):
+            z = scores[:, :, node.design.columns(index)].reshape(node.n_units, -1)
+            nu = getattr(prior, "nu", np.inf)
+            total += stats.multivariate_t(shape=np.eye(z.shape[1]), df=nu).logpdf(z).sum()
+        if n := node.n_random:
+            correlation = p.factor @ p.factor.T if p.factor.size else np.eye(n)
+            sds = p.group_sd[node.design.term_of[:n]]
+            normal = stats.multivariate_normal(cov=correlation * np.outer(sds, sds))
+            total += normal.logpdf(p.effects(node).reshape(-1, n)).sum()
+            total += (node.priors.correlation.eta - 1) * np.linalg.slogdet(correlation)[1]
+    return total
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_generative_model_is_brute_force(seed):
+    own, constants = problem(seed), []
+    evaluate = function(*own.log_terms(own.model))
+    for _ in range(3):
+        theta = own.plain.values(own.near(own.plain))
+        terms = evaluate(own.points([theta])[0])
+        priors, rows = dict(zip(own.names, terms, strict=False)), sum(terms[len(own.names) :])
+        for name in (name for name in own.names if name.endswith(".missing")):
+            rows[list(own.model.coords[f"{name}.row"])] += priors.pop(name)
+        # The sum over a missing count is cut, and brute force runs on.
+        cut = bool(own.likelihood.cases.summed_counts)
+        np.testing.assert_allclose(rows, own.brute_force(theta), atol=1e-3 if cut else 1e-8)
+        # All labels are affine in what SciPy's priors are for, but a probability is from its odds.
+        shown = own.labelled(theta[None])[0]
+        odds = sum(2 * np.log1p(-shown[name].values).sum() for name in shown if "psi" in name)
+        expected = scipy_prior(own.likelihood.layout, theta) - odds
+        constants.append(flat(priors.values()).sum() - expected)
+    assert np.ptp(constants) < 1e-8
+
+
+@pytest.mark.parametrize("operation", [pm.do, pm.observe])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_setting_a_node_gives_the_density_of_brute_force(seed, operation):
+    own = problem(seed)
+    theta, variables = own.plain.values(own.near(own.plain)), own.program.schema.variables
+    # Brute force would integrate a number that the model samples, so the rows keep none missing.
+    chosen = [v for v in variables if f"{v.name}.missing" in own.names]
+    chosen += [v for v in variables if v not in chosen and own.rng.random() < 0.4] or variables[:1]
+    data, coded = own.data.copy(), {}
+    for v in chosen:
+        if v.states:
+            coded[v.name] = own.rng.integers(len(v.states), size=len(data))
+            data[v.name] = np.array(v.states)[coded[v.name]]
+        else:
+            values = own.rng.choice(own.data[v.name].dropna(), len(data))
+            data[v.name] = coded[v.name] = values.astype(own.model[v.name].dtype)
+    # Giving a child a value would make its missing parents matter.
+    for v in (
+        v for v in variables if not v.states and v.name not in coded and operation is pm.observe
+    ):
+        data[v.name] = coded[v.name] = data[v.name].ffill().to_numpy(own.model[v.name].dtype)
+
+    terms = function(*own.log_terms(operation(own.model, coded)))(own.points([theta])[0])
+    oracle, expected = own.oracle(theta), []
+    for _, row in data.iterrows():
+        given = row.dropna().drop("g", errors="ignore").to_dict()
+        do = {name: given.pop(name) for name in coded if operation is pm.do}
+        expected.append(np.log(oracle.probability(given, row.get("g"), do)))
+    tolerance = 1e-3 if own.likelihood.cases.summed_counts else 1e-8
+    found = sum(terms[len(own.names) :], np.zeros(len(data)))
+    np.testing.assert_allclose(found, expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("curved", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_engine_has_the_density_and_gradient_of_the_generative_model(seed, curved):
+    own, constants = problem(seed), []
+    density = own.plain
+    if curved:
+        density = refit(density, np.array([own.near(density) for _ in range(3)]), 2, own.rng)
+
+    def points(xs):
+        return own.points([density.values(x) for x in xs])
+
+    for x in (own.near(density) for _ in range(3)):
+        (ours, gradient), (slopes,) = density.function()(x), jacobians(points, [x])
+        theirs, their_gradient = own.value_and_gradient(points([x])[0])
+        constants.append(ours - theirs - np.linalg.slogdet(slopes)[1])
+    assert np.ptp(constants) < 1e-5
+
+    directions = np.linalg.qr(own.rng.normal(size=(len(x), 3)))[0].T
+    up, down = (np.linalg.slogdet(jacobians(points, x + s * directions))[1] for s in (STEP, -STEP))
+    expected = directions @ slopes @ their_gradient + (up - down) / (2 * STEP)
+    np.testing.assert_allclose(directions @ gradient, expected, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("by_node", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_what_nuts_sees_in_pymc_is_that_density_in_other_coordinates(seed, by_node):
+    own = problem(seed)
+    model = own.model if by_node else bbn.to_pymc(own.network, own.data)
+    # A flat variable cannot be drawn to learn its shape.
+    logp, n_flat = model.logp(), own.likelihood.layout.n_unknown
+    shapes = [[n_flat] if v.name == "missing" else v.shape.eval(mode=PLAIN) for v in model.free_RVs]
+    if by_node:
+        named = function(model.value_vars, model.replace_rvs_by_values(model.free_RVs), shapes)
+    else:
+        (call,) = {
+            v.owner for v in ancestors([logp]) if v.owner and isinstance(v.owner.op, LogLikelihood)
+        }
+        theta = call.inputs[0][:-1]
+        # The likelihood does not read the population's coefficients: those at no group effect.
+        level = {v: pt.zeros_like(v) for v in model.value_vars if v.name == "group_z"}
+        top = clone_replace(theta, level)
+        for at in own.likelihood.layout.positions:
+            theta = theta[at.shared].set(top[at.coefficients[: len(at.shared)]])
+        packed = function(model.value_vars, theta, shapes)
+
+    def points(xs):
+        return [flat(named(x)) for x in xs] if by_node else own.points(list(map(packed, xs)))
+
+    x = own.rng.normal(0, 0.3, own.plain.size)
+    evaluate = with_gradient(model.value_vars, logp, shapes)
+    (value, gradient), direction = evaluate(x), own.rng.normal(size=len(x))
+    # Both densities are normalised, so no constant is allowed for.
+    expected = own.value_and_gradient(points([x])[0])[0]
+    assert value == pytest.approx(
+        expected + np.linalg.slogdet(jacobians(points, [x]))[1][0], abs=1e-4
+    )
+    slope = finite_differences(lambda t: evaluate(x + t * direction)[0], np.zeros(1), 1e-6)
+    assert gradient @ direction == pytest.approx(slope[0], rel=1e-5, abs=1e-5)
+
+
+def test_the_random_programs_hold_every_kind_of_node_prior_and_gap():
+    problems = list(map(problem, SEEDS))
+    nodes = [node for own in problems for node in own.program.nodes]
+    assert len({node.response.family.name for node in nodes}) == 2 + len(EVERY_NUMERIC)
+    kinds = {name.rpartition(".")[2] for own in problems for name in own.names}
+    assert kinds >= {"cutpoint", "correlation", "group_effect", "interaction_sd", "missing"}
+    assert any(node.heavy_tails for node in nodes)
+    assert any(own.likelihood.cases.summed_counts for own in problems)
+    assert any(own.network.latent for own in problems)

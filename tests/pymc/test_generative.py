@@ -1,0 +1,170 @@
+"""The model that `by_node=True` gives can be drawn, drawn from and intervened on."""
+
+import re
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytest
+from every_family import NETWORK, every_family_data, every_family_fit
+from examples import quick_fit
+from pymc.model.transform.conditioning import remove_value_transforms
+from scipy import stats
+
+import bayesbn as bbn
+
+TRIAL = bbn.Network("[x][arm][y|x:arm]", nominal={"arm": ["treated", "control"]})
+# Each of the few hundred comparisons of distributions fails by chance this often.
+CHANCE = 1e-7
+
+
+@pytest.fixture(autouse=True)
+def uncompiled():
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        yield
+
+
+@cache
+def trial(missing):
+    rng = np.random.default_rng(36)
+    x, treated = rng.normal(20, 4, 200), rng.random(200) < 0.5
+    y = 45 + 2 * x + 10 * treated + rng.normal(0, 3, 200)
+    data = pd.DataFrame({"x": x, "arm": np.where(treated, "treated", "control"), "y": y})
+    data = data.mask(rng.random(data.shape) < missing)
+    return data, quick_fit(TRIAL, data, draws=250), bbn.to_pymc(TRIAL, data, by_node=True)
+
+
+def predictive(model, fit, names=None):
+    return pm.sample_posterior_predictive(
+        fit.idata, model, var_names=names, random_seed=1, progressbar=False
+    ).posterior_predictive
+
+
+def log_density(model, point):
+    model = remove_value_transforms(model)
+    return model.compile_logp()({name: np.array(value) for name, value in point.items()})
+
+
+def simulated(model, n, group):
+    """Give ``n`` rows under each draw of the parameters, with states as codes."""
+    draws = range(model.joint.n_draws)
+    rows = pd.concat(model.simulate(n, group=group, draw=i, random_seed=i) for i in draws)
+    return rows.apply(lambda own: own.cat.codes if own.dtype == "category" else own)
+
+
+def assert_alike(ours, theirs):
+    assert stats.ks_2samp(np.ravel(ours), np.ravel(theirs)).pvalue > CHANCE
+
+
+def test_it_is_the_textbook_model_in_the_data_s_units():
+    data = pd.DataFrame({"y": [3.0, 5.5, 4.2]})
+    model = bbn.to_pymc(bbn.Network("[y]", continuous={"y": (4, 2)}), data, by_node=True)
+    expected = stats.norm.logpdf(data.y, 4.6, 2.2).sum() + stats.norm.logpdf(4.6, 4, 2 * 2.5)
+    expected += stats.lognorm.logpdf(2.2, 1, scale=2 * np.exp(-0.5))
+    assert log_density(model, {"y.coefficient": [4.6], "y.sigma": 2.2}) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_its_picture_has_the_network_s_arcs(missing):
+    model = bbn.to_pymc(NETWORK, every_family_data(missing=missing), by_node=True)
+    drawn = re.findall(r'"?([\w.]+)"? -> "?([\w.]+)"?', pm.model_to_graphviz(model).source)
+    assert {arc for arc in drawn if set(arc) <= set(NETWORK.names)} == set(NETWORK.arcs)
+    assert ("heavy.nu", "heavy") in drawn
+    assert ("grade.group_sd", "grade.group_effect") in drawn
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_do_has_the_effects_of_the_fit(missing):
+    data, fit, model = trial(missing)
+
+    def mean(**values):
+        full = {name: np.full(len(data), value) for name, value in values.items()}
+        return float(predictive(pm.do(model, full), fit, ["y"])["y"].mean())
+
+    slopes = fit.coefficients("y")["mean"]
+    # Each mean is of at least 100,000 draws, whose sd is under 10.
+    error = 4.5 * 10 * (2 / 100_000) ** 0.5
+    assert fit.joint.n_draws * len(data) >= 100_000
+    assert mean(x=25.0) - mean(x=20.0) == pytest.approx(5 * slopes["x"], abs=error)
+    assert mean(arm=1) - mean(arm=0) == pytest.approx(slopes["arm[control]"], abs=error)
+    assert [5 * slopes["x"], slopes["arm[control]"]] == pytest.approx([10, -10], abs=1.5)
+    with pytest.raises(ValueError, match="'arm' have the codes 0 to 1"):
+        mean(arm=2)
+
+
+def test_posterior_predictive_draws_are_those_of_the_fit():
+    fit = every_family_fit()
+    drawn = predictive(bbn.to_pymc(NETWORK, every_family_data(), by_node=True), fit)
+    for site, row in zip("abc", range(3), strict=True):
+        ours = simulated(fit, 50, site)
+        for name in NETWORK.names:
+            assert_alike(ours[name], drawn[name].isel(row=slice(row, None, 3)))
+
+
+def test_prior_draws_are_those_of_the_network():
+    network = bbn.Network(
+        "[x][kind][grade|x:kind][visits|kind][y|x:grade:kind]",
+        nominal={"kind": ["q", "p", "r"]},
+        ordinal={"grade": ["low", "mid", "high", "top"]},
+        continuous={"x": (50, 10), "y": (200, 30)},
+        count={"visits": (4, 2)},
+        nodes={
+            "y": bbn.Node(family="student_t", interactions="auto", random="intercept"),
+            "grade": bbn.Node(priors={"effects": "StudentT(4, 0.5, 1)"}),
+        },
+        group="site",
+        random="correlated",
+    )
+    rows = {"x": [40.0, 55], "kind": ["q", "r"], "grade": ["low", None], "visits": [1, 5]}
+    data = pd.DataFrame(rows | {"y": [180.0, 210], "site": ["a", "b"]})
+    model = bbn.to_pymc(network, data, by_node=True)
+    theirs = pm.sample_prior_predictive(2000, model, random_seed=1)
+    prior = bbn.prior(network, groups=["a", "b"], draws=2000, random_seed=2)
+    assert set(theirs.prior) == set(prior.idata.prior)
+    for name, ours in prior.idata.prior.items():
+        other = theirs.prior[name].transpose(*ours.dims)
+        for pair in zip(*(own.values.reshape(2000, -1).T for own in (ours, other)), strict=True):
+            assert_alike(*pair)
+    ours = simulated(prior, 1, "a")
+    for name in network.names:
+        assert_alike(ours[name], theirs.prior_predictive[name].isel(row=0))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_hessian_holds_the_likelihood():
+    data = pd.DataFrame({"n": [3, 0, 5, 1]})
+    network = bbn.Network("[n]", count=["n"], priors={"intercept": "Normal(0, 2)"})
+    model = remove_value_transforms(bbn.to_pymc(network, data, by_node=True))
+    hessian = model.compile_d2logp(negate_output=False)({"n.coefficient": np.array([0.7])})
+    assert hessian.item() == pytest.approx(-4 * np.exp(0.7) - 1 / 4)
+
+
+def test_changes_that_the_sums_cannot_follow_are_refused():
+    data, _, model = trial(0.1)
+    with pytest.raises(bbn.ModelError, match="no place for the gaps that 'x' was given"):
+        pm.observe(model, {"x": np.full(len(data), np.nan)}).logp()
+    with pytest.raises(bbn.ModelError, match="no place for the gaps that 'arm' was given"):
+        pm.do(model, {"arm": np.full(len(data), -1)}).logp()
+    with pytest.raises(bbn.ModelError, match="'x' was set to an expression"):
+        pm.do(model, {"x": model["x.sigma"] * np.ones(len(data))}).logp()
+
+    changed = pm.do(model, {"x": np.full(len(data), 20.0)})
+    logp, point = changed.compile_logp(), changed.initial_point()
+    point["y.coefficient_standard__"] += 0.3
+    before = logp(point)
+    changed.set_data("x", np.full(len(data), 25.0))
+    with pytest.raises(ValueError, match="changed after compiling"):
+        logp(point)
+    assert changed.compile_logp()(point) != before
+
+
+def test_awkward_column_names_stay_apart():
+    names = ["row", "draw", "a/b", "y", "y.sigma", "incomplete"]
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 6)), columns=names)
+    data.loc[0, "row"] = np.nan
+    model = bbn.to_pymc(bbn.Network([*names, ("row", "y")]), data, by_node=True)
+    observed = {variable.name for variable in model.observed_RVs}
+    renamed = {f"{name}.observed" for name in ("row", "draw", "a%2Fb", "y.sigma", "incomplete")}
+    assert observed == {"y", "incomplete", *renamed}
