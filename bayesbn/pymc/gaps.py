@@ -105,7 +105,7 @@ def _add_missing(node: Regression, rows: Array) -> Tensor:
     (name, dim), link = missing_names(node), response.support.link
     pm.modelcontext(None).add_coord(dim, np.flatnonzero(rows).tolist())
     transforms = {"default_transform": TRANSFORMS[link], "transform": Standardise(*response.line)}
-    return NORMAL_ON[link](name, *response.line, dims=dim, shape=rows.sum(), **transforms)
+    return NORMAL_ON[link](name, *response.line, dims=dim, shape=int(rows.sum()), **transforms)
 
 
 class _Incomplete(Law):
