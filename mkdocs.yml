@@ -34,6 +34,7 @@ nav:
       - Comparing models: comparison.md
       - Model criticism: criticism.md
       - Using ArviZ: arviz.md
+      - Using PyMC: pymc.md
       - Choosing interactions: interactions.md
       - Learning a graph: learning.md
       - Plots and the report: plots.md

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.linalg import block_diag
-from scipy.optimize import minimize
 
 from bayesbn.arrays import Array
 from bayesbn.criticism import rows
 from bayesbn.criticism.scores import slopes
+from bayesbn.engine.modes import maximise
 from bayesbn.errors import ModelError, suggestion
 from bayesbn.model.coding import term_units
 from bayesbn.model.regression import Regression
@@ -169,11 +169,11 @@ def _mode(node: Regression, start: Array, aux: Array, values: Array, weight: flo
     mean, sd = (part[..., :n] for part in node.coefficient_prior)
     log_prob = partial(node.response.log_observed, value=values[:, node.node])
 
-    def cost(flat: Array) -> tuple[float, Array]:
+    def posterior(flat: Array) -> tuple[float, Array]:
         coefficients = flat.reshape(mean.shape)
         eta, z = offset + coefficients @ free.T, (coefficients - mean) / sd
-        gradient = z / sd - weight * slopes(log_prob, eta, aux)[:, : len(eta)].T @ free
-        return (z**2).sum() / 2 - weight * log_prob(eta, aux).sum(), gradient.ravel()
+        gradient = weight * slopes(log_prob, eta, aux)[:, : len(eta)].T @ free - z / sd
+        return weight * log_prob(eta, aux).sum() - (z**2).sum() / 2, gradient.ravel()
 
-    best = minimize(cost, start[:, :n].ravel(), jac=True, method="L-BFGS-B").x
+    best = maximise(posterior, start[:, :n].ravel(), np.ones(mean.size, bool), 1000)[1]
     return np.hstack([best.reshape(mean.shape), start[:, n:]])
