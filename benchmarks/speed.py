@@ -93,8 +93,8 @@ def tables(fit):
     return found
 
 
-def _our_fit(work):
-    fit, seconds = checked_fit(*WORK[work]())
+def _our_fit(work, seed=1):
+    fit, seconds = checked_fit(*WORK[work](), seed)
     return fit.verdict.by_node["ess_bulk"].min(), seconds
 
 
@@ -141,9 +141,9 @@ def jags():
     for work, iterations in JAGS_ITERATIONS.items():
         # Its glm module helps Gaussian nodes, and makes discrete networks slow to start.
         theirs = sample(*WORK[work](), iterations, glm=not work.startswith(("ALARM", "CHILD")))
-        versus_jags(
-            f"Least bulk ESS a second, over JAGS: {work}", alone(_our_fit, work), theirs, 200
-        )
+        # Whether a fit needs a second, longer run depends on its seed.
+        ours = np.mean([alone(_our_fit, work, seed) for seed in range(1, 6)], axis=0)
+        versus_jags(f"Least bulk ESS a second, over JAGS: {work}", ours, theirs, 200)
 
 
 def dirichlet():
