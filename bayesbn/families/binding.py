@@ -41,6 +41,12 @@ def _check(family: Family) -> None:
             f"{response.support.words}. Check its support, and that its log-density has every "
             "constant."
         )
+    if not (family.located or family.unit_power or family.support in ("counts", "unit")):
+        raise ModelError(
+            f"The family {family.name!r} would depend on the column's units. Its first parameter "
+            "must be a mean, a scale or a rate under the log link, or the mean of the logarithm. "
+            "Each other one that is in those units, and no other, needs Parameter(scale=True)."
+        )
     if family.located:
         values, density = np.array([-1.3, 0.4, 2.1]), family.function("log_density")
         moved = density(5 + 3 * values, **Numeric(family, 5, 3).parameters(eta, aux)) + np.log(3)

@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from bayesbn.errors import ModelError, listing, require_choice
 from bayesbn.families.from_distribution import Derived
 from bayesbn.families.support import LINKS, SUPPORTS
@@ -172,6 +174,27 @@ class Family:
     def located(self) -> bool:
         """Whether the predictor shifts it along the whole line, and its scales stretch it."""
         return self.support == "real" and self.parameters[self.regressed].link == "identity"
+
+    @cached_property
+    def unit_power(self) -> int:
+        """The ``k`` for which units ``c`` times smaller add ``k log c`` to the predictor, or 0.
+
+        It is 1 for a mean or a scale and -1 for a rate. Counts and shares have no units.
+        """
+        if self.located or self.support in ("counts", "unit"):
+            return 0
+
+        def log_density(c: float, k: int) -> Any:
+            others = {n: self.parameters[n] for n in self.auxiliaries}
+            values = {n: 0.8 * c**own.scale for n, own in others.items()}
+            link = LINKS[self.parameters[self.regressed].link]
+            values[self.regressed] = link.inverse(0.2 + k * np.log(c), np)
+            return self.function("log_density")(c * np.array([0.4, 1.3]), **values) + np.log(c)
+
+        with np.errstate(all="ignore"):
+            return next(
+                (k for k in (1, -1) if np.allclose(log_density(1, 0), log_density(3, k))), 0
+            )
 
     @property
     def regressed(self) -> str:

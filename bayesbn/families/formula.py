@@ -51,8 +51,8 @@ class Symbol(NDArrayOperatorsMixin):
             return _REWRITES[operation](*arguments)
         if operation not in OPERATIONS:
             raise ModelError(
-                f"A log-density cannot use {operation}. It can use "
-                f"{', '.join(sorted({*OPERATIONS, *_REWRITES}))}."
+                f"A log-density cannot use {operation}. Give the Family a log_density that uses "
+                f"only {', '.join(sorted({*OPERATIONS, *_REWRITES}))}."
             )
         if (simpler := _simplified(operation, *arguments)) is not None:
             return simpler

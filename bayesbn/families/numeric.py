@@ -11,7 +11,7 @@ from bayesbn.errors import ModelError
 from bayesbn.families import kernels
 from bayesbn.families.family import Family
 from bayesbn.families.response import NUMPY, Maths, Response, Tensor
-from bayesbn.families.support import CLOSEST, LINKS, SUPPORTS
+from bayesbn.families.support import CLOSEST, LINKS, OR_MORE, SUPPORTS
 
 
 class Numeric(Response):
@@ -32,6 +32,9 @@ class Numeric(Response):
         self.scaled = self.located and any(p.scale for p in family.parameters.values())
         natural = family.parameters[family.regressed].link in ("identity", self.support.link)
         self.offset = self.support.origin(centre) * natural
+        if family.unit_power:
+            size = centre if self.support.bounded and centre > 0 else scale
+            self.offset = family.unit_power * float(np.log(size))
         self.unit = scale if self.located else 1.0
         self.constants = (0.0, 1.0, 0.0) if self.located else (centre, scale, self.offset)
 
@@ -80,7 +83,20 @@ class Numeric(Response):
             return self._formula(eta, aux, value, self.constants)
         with np.errstate(all="ignore"):
             # Only a parameter that has overflowed gives NaN, and no value is possible there.
-            return np.fmax(self._formula(eta, aux, value, self.constants), -np.inf)
+            found = np.fmax(self._formula(eta, aux, value, self.constants), -np.inf)
+            return self._with_tails(found, eta, aux, value) if self.support.whole else found
+
+    def _with_tails(self, log_prob: Array, eta: Array, aux: Array, value: Array) -> Array:
+        """Add the chance of all larger counts, where a count is marked by `OR_MORE`."""
+        marked = np.abs((self.centre + self.scale * value) % 1 - OR_MORE) < OR_MORE / 2
+        if np.any(marked):
+            at = np.broadcast_to(marked, log_prob.shape[1:])
+            first, *others, last = (np.broadcast_to(v, at.shape)[at] for v in (eta[0], *aux, value))
+            # An overflowed mean has all its mass above, and what is nearly 0 is only rounding.
+            below: Any = self.cdf(first[None], np.array(others), last)
+            above = 1 - np.nan_to_num(below)
+            log_prob[0, at] = np.logaddexp(log_prob[0, at], np.log(above * (above > 1e-10)))
+        return log_prob
 
     def draw(self, eta: Array, aux: Array, rng: np.random.Generator) -> Array:
         """Draw one standardised value for each predictor."""

@@ -11,6 +11,8 @@ from bayesbn.arrays import Array
 
 # A standardised value cannot come closer to a bound than this, in standard deviations.
 CLOSEST = 1e-14
+# Added to a count, this makes it stand for all counts from there up.
+OR_MORE = 0.25
 
 
 @dataclass(frozen=True)

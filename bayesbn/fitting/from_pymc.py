@@ -20,6 +20,7 @@ from bayesbn.engine.mixing import diagnose
 from bayesbn.engine.modes import latent_nodes
 from bayesbn.engine.nuts import PYMC_NAMES, available_cores, thinned
 from bayesbn.errors import ConvergenceWarning, DataError, ModelError, listing
+from bayesbn.families.family import DEFINED
 from bayesbn.fitting.fit import Fit
 from bayesbn.inference.marginal import longer_cuts
 from bayesbn.model.labelled import Part, from_dataset, parts, to_dataset
@@ -28,11 +29,13 @@ from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.model import model_of, read_program
 from bayesbn.pymc.names import observations, variable_names
+from bayesbn.spec.labels import safe_name
 from bayesbn.spec.network import Network
 
 _DRAWS = ("chain", "draw")
 # The share of the draws in which an ordinal latent node's levels may be out of order.
 _DISORDER = 0.02
+_KINDS = ("coefficient", "cutpoint", "group_sd", "group_effect", "correlation", "interaction_sd")
 
 
 def from_pymc(
@@ -65,6 +68,7 @@ def from_pymc(
         raise ModelError("idata must be what pm.sample returns: a DataTree with a posterior group.")
     program = read_program(network, data, cuts)
     _require_same_rows(program, idata)
+    _require_no_others(program, idata)
     likelihood = Likelihood(program)
     posterior, statistics, diagnostics = _read(likelihood, idata, available_cores())
     settings = {"engine": "from_pymc", "seed": 0} | {f"{d}s": posterior.sizes[d] for d in _DRAWS}
@@ -208,7 +212,11 @@ def _require_same_rows(program: Program, idata: xr.DataTree) -> None:
         idata[group].to_dataset() if group in idata.children else xr.Dataset()
         for group in ("observed_data", "constant_data")
     )
-    for name, column in zip(variable_names(program), observations(program), strict=True):
+    names, columns = variable_names(program), observations(program)
+    if program.schema.network.group and names[-1] in fixed:
+        # The groups are constant data even without an intervention.
+        seen, fixed = seen.assign({names[-1]: fixed[names[-1]]}), fixed.drop_vars(names[-1])
+    for name, column in zip(names, columns, strict=True):
         if name in fixed:
             raise ModelError(
                 f"{name!r} was set by pm.do, so these draws are not a fit of the whole network. "
@@ -218,4 +226,16 @@ def _require_same_rows(program: Program, idata: xr.DataTree) -> None:
             raise DataError(
                 f"The draws were fitted to other values of {name!r} than the data hold. "
                 "Give the rows that the model observed, in the same order."
+            )
+
+
+def _require_no_others(program: Program, idata: xr.DataTree) -> None:
+    """Refuse draws with parameters that the nodes lack here, since the rest depend on them."""
+    for node in program.nodes:
+        kinds = {*_KINDS, *(name for own in DEFINED.values() for name in own.auxiliaries)}
+        names = (f"{safe_name(node.name)}.{kind}" for kind in sorted(kinds - set(parts(node))))
+        if others := [name for name in names if name in idata["posterior"].data_vars]:
+            raise ModelError(
+                f"The draws have {listing(others)}, which {node.name!r} does not have in this "
+                "network. Give the network that made the model."
             )

@@ -13,18 +13,24 @@ from scipy.sparse.csgraph import connected_components
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ImpossibleEvidenceError, listing
+from bayesbn.families.support import OR_MORE
 
 
 class Counts(NamedTuple):
-    """A count's centre and scale, and how many values from 0 up are summed; 0 if not yet chosen."""
+    """A count's centre and scale, and how many values from 0 up are summed; 0 if not yet chosen.
+
+    In an ``open_ended`` sum, the last value stands for all from there up.
+    """
 
     centre: float
     scale: float
     cut: int = 0
+    open_ended: bool = False
 
     def standardise(self, counts: Array) -> Array:
-        """Put counts on the model's scale."""
-        return (counts - self.centre) / self.scale
+        """Put the summed counts on the model's scale."""
+        last = self.open_ended & (counts == self.cut - 1)
+        return (counts + OR_MORE * last - self.centre) / self.scale
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from bayesbn.inference.joint import Joint, predictor
 # The probability that may lie past a cut, and the change in a result that a longer sum may make.
 _TAIL, _CHANGE = 1e-8, 1e-5
 _DRAWS = 32
+# An open-ended sum starts no longer than this, or than twice what a typical draw needs.
+_AMPLE = 100
 
 
 def with_cuts(cases: Cases, cuts: dict[int, int]) -> Cases:
@@ -41,14 +44,25 @@ def cuts_from_rows(cases: Cases) -> dict[int, int]:
     return cuts
 
 
-def cut_counts(joint: Joint, cases: Cases, results: Callable[[Cases], Array]) -> Cases:
+def cut_counts(
+    joint: Joint, cases: Cases, results: Callable[[Cases], Array], open_ended: bool = False
+) -> Cases:
     """Choose cuts that leave out a negligible part of each sum.
 
     Under every draw and every state of the discrete parents, the count's own tail is negligible.
     Unknown numeric parents and the count's children can still favour larger counts, so the cuts
     then grow until that no longer changes the ``results``.
+
+    A new group or a heavy-tailed parent gives a count a tail with no practical end. A sum that may
+    be ``open_ended`` keeps that tail's probability, and need only go as far as the children care.
     """
-    cuts = {node: _own_tail(joint, cases, node) for node in cases.summed_counts}
+    counts, cuts = dict(cases.structure.counts), {}
+    for node in cases.summed_counts:
+        cuts[node], typical, has_cdf = _own_tail(joint, cases, node)
+        if open_ended and has_cdf:
+            counts[node] = counts[node]._replace(open_ended=True)
+            cuts[node] = min(cuts[node], max(_AMPLE, 2 * typical))
+    cases = replace(cases, structure=replace(cases.structure, counts=counts))
     some = cases.take(cases.hidden[:, list(cuts)].any(axis=1))
     before = results(with_cuts(some, cuts))
     while True:
@@ -59,7 +73,22 @@ def cut_counts(joint: Joint, cases: Cases, results: Callable[[Cases], Array]) ->
         cuts, before = longer, after
 
 
-def _own_tail(joint: Joint, cases: Cases, node: int) -> int:
+def draws_by_reach(joint: Joint, cases: Cases) -> list[Array]:
+    """Sort the draws into sets with like means of the summed counts.
+
+    A few draws can need sums hundreds of times as long as the rest do, as for a new group.
+    """
+    excess = np.zeros(joint.n_draws)
+    for node in cases.summed_counts:
+        response, eta, aux = _distributions(joint, cases, node)
+        own = cases.structure.counts[node]
+        means = np.clip(own.centre + own.scale * response.mean(eta, aux).max(axis=0), 1, 1e9)
+        excess = np.fmax(excess, np.log(means / np.median(means)) // np.log(2))
+    return [np.flatnonzero(excess == own) for own in np.unique(excess)]
+
+
+def _distributions(joint: Joint, cases: Cases, node: int) -> tuple[Any, Array, Array]:
+    """Give a count's response, and its (any, point, draw) arguments wherever it is summed."""
     structure, conditional = cases.structure, joint.conditionals[node]
     rows, parents = np.flatnonzero(cases.hidden[:, node]), structure.discrete[node]
     group, values = cases.group[rows] * structure.grouped[node], cases.values[rows]
@@ -68,14 +97,24 @@ def _own_tail(joint: Joint, cases: Cases, node: int) -> int:
     group, values = group[first[source]], np.nan_to_num(values[first[source]])
     slopes, aux = conditional.at(group, codes)
     eta = predictor(conditional, slopes, dict(enumerate(values.T[:, :, None])))
-    aux, response = np.broadcast_to(aux, (len(aux), *eta.shape[1:])), conditional.response
+    return conditional.response, eta, np.broadcast_to(aux, (len(aux), *eta.shape[1:]))
+
+
+def _own_tail(joint: Joint, cases: Cases, node: int) -> tuple[int, int, bool]:
+    """Give the cuts that every draw and a typical one need, and whether the count has a cdf."""
+    (response, eta, aux), own = _distributions(joint, cases, node), cases.structure.counts[node]
     # The longest tails are where the means are highest.
     means = response.mean(eta, aux)
-    draws = np.append(np.argsort(-means.max(axis=0))[:_DRAWS], evenly(means.shape[1], _DRAWS))
+    spaced = evenly(means.shape[1], _DRAWS)
+    draws = np.append(spaced, np.argsort(-means.max(axis=0))[:_DRAWS])
     points = means.argmax(axis=0)[draws]
-    eta, aux, own = eta[:, points, draws, None], aux[:, points, draws, None], structure.counts[node]
+    eta, aux = eta[:, points, draws, None], aux[:, points, draws, None]
     for length in (2**power for power in range(5, limits.COUNT_RANGE.bit_length() + 1)):
-        chances = np.exp(response.log_prob(eta, aux, own.standardise(np.arange(length)))[0])
-        if (enough := chances.cumsum(axis=1).min(axis=0) > 1 - _TAIL).any():
-            return int(enough.argmax()) + 2
-    return limits.COUNT_RANGE + 1
+        values = (np.arange(length) - own.centre) / own.scale
+        cuts = 2 + (np.exp(response.log_prob(eta, aux, values)[0]).cumsum(axis=1) < 1 - _TAIL).sum(
+            1
+        )
+        if cuts.max() < length + 2:
+            break
+    has_cdf = response.cdf(eta, aux, values[:1]) is not None
+    return int(cuts.max()), int(np.median(cuts[: len(spaced)])), has_cdf

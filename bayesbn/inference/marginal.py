@@ -47,6 +47,9 @@ class Marginal:
         Tighten the tolerance to a small share of each piece's spread over the draws.
     whole
         What ``joint`` is a selection of. Rules are chosen for it, so the selection agrees with it.
+    open_ended
+        Whether a count's far tail may be taken as one value. That suits probabilities, but not
+        means or draws.
 
     Attributes
     ----------
@@ -64,12 +67,13 @@ class Marginal:
         target: int | None = None,
         relative: bool = False,
         whole: Joint | None = None,
+        open_ended: bool = False,
     ) -> None:
         self._relative = relative
         self._joint, self._target, self._n_cases = joint, target, len(cases)
         whole = whole or joint
         if any(not cases.structure.counts[node].cut for node in cases.summed_counts):
-            cases = cut_counts(whole, cases, partial(_pilot_results, whole, target))
+            cases = cut_counts(whole, cases, partial(_pilot_results, whole, target), open_ended)
         self.cases = cases
         rest, self._parts, self._case_of = cases.split(target)
         self._hidden_target = self._parts.hidden & (np.arange(cases.values.shape[1]) == target)

@@ -109,7 +109,7 @@ class Population:
         costly = len(evidence) > _MANY_ROWS or evidence.unknown.any()
         count = _FEWER_CANDIDATES if costly else CANDIDATES
         joint, cases = self.integrated(evidence, count)
-        marginal = Marginal(joint, cases, _TOLERANCE)
+        marginal = Marginal(joint, cases, _TOLERANCE, open_ended=True)
         log_weights, rng = marginal.log_prob(), np.random.default_rng(self.seed)
         require_possible(log_weights.max(axis=1), cases.names)
         picks = _resample(log_weights, rng)[:, self.kept]

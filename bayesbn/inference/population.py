@@ -103,6 +103,10 @@ class _Mixture(Response):
     def mean(self, eta: Array, aux: Array) -> Array:
         return self._response.mean(*self._split(eta, aux)).mean(axis=0)
 
+    def cdf(self, eta: Array, aux: Array, value: Array) -> Array | None:
+        each = self._response.cdf(*self._split(eta, aux), value)
+        return None if each is None else each.mean(axis=0)
+
 
 @dataclass(frozen=True, eq=False)
 class Averaged:

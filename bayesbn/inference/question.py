@@ -1,8 +1,9 @@
 """The distribution of some nodes given the rest of each row, for every draw."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from bayesbn.arrays import Array, all_codes, choose
 from bayesbn.data.schema import Table
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.inference.cases import Cases, require_possible
+from bayesbn.inference.counts import draws_by_reach
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import Marginal
 from bayesbn.inference.new_group import Population
@@ -122,15 +124,30 @@ class Question:
         if self._target is None:
             cases.values[:, targets] = all_codes(sizes)[state]
         self._cases = replace(cases, group=group if mixed else cases.group)
-        self._marginal = Marginal(
-            joint, self._cases, 1e-3, self._target, relative=True, whole=whole
+        self._draws = draws_by_reach(joint, self._cases)
+        build = partial(
+            Marginal, target=self._target, relative=True, open_ended=self._target is None
         )
+        self._marginals = (
+            [build(joint.take(draws), self._cases, 1e-3) for draws in self._draws]
+            if len(self._draws) > 1
+            else [build(joint, self._cases, 1e-3, whole=whole)]
+        )
+
+    def _joined(self, parts: Iterable[Array]) -> Array:
+        """Put each set of draws' results back in the draws' order."""
+        parts = list(parts)
+        if len(parts) == 1 or not parts[0].size:
+            return parts[0]
+        return np.concatenate(parts, axis=-1)[..., np.argsort(np.concatenate(self._draws))]
 
     def answer(self) -> tuple[Array, float]:
         """Give (row, state, draw) probabilities or (row, 1, draw) means, and their error."""
-        log_prob, mean = self._marginal.log_prob_and_mean()
+        results = (marginal.log_prob_and_mean() for marginal in self._marginals)
+        log_prob, mean = map(self._joined, zip(*results, strict=True))
         weights = self._weights(log_prob)
-        errors = self._marginal.error.reshape(self._shape[:3]) * weights.mean(axis=-1)
+        errors = np.average([m.error for m in self._marginals], 0, list(map(len, self._draws)))
+        errors = errors.reshape(self._shape[:3]) * weights.mean(axis=-1)
         if self._target is not None:
             with np.errstate(invalid="ignore"):
                 weights = np.where(weights > 0, weights * mean.reshape(self._shape), 0)
@@ -151,9 +168,11 @@ class Question:
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw a continuous target once for each (row, draw)."""
+        log_prob = self._joined(marginal.log_prob() for marginal in self._marginals)
         with np.errstate(divide="ignore"):
-            group = choose(np.log(self._weights(self._marginal.log_prob())), rng, axis=1)
-        values = self._marginal.sample(rng)[int(self._target or 0)].reshape(self._shape)
+            group = choose(np.log(self._weights(log_prob)), rng, axis=1)
+        drawn = (marginal.sample(rng)[int(self._target or 0)] for marginal in self._marginals)
+        values = self._joined(drawn).reshape(self._shape)
         return self._picked(np.take_along_axis(values, group[:, None], axis=1)[:, 0])
 
     def _picked(self, result: Array) -> Array:

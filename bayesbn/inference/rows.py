@@ -49,7 +49,7 @@ def log_cases(schema: Schema, joint: Joint, cases: Cases) -> Iterator[tuple[slic
     worst = 0.0
     for rows in chunks(len(cases), min(CHUNK / joint.n_draws, 5000)):
         part = cases.take(rows)
-        marginal = Marginal(joint, part)
+        marginal = Marginal(joint, part, open_ended=True)
         worst = max(worst, marginal.error.max())
         log_prob = marginal.log_prob()
         log_prob -= ((part.active & ~np.isnan(part.values)) @ schema.log_units)[:, None]

@@ -131,16 +131,18 @@ def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
 
 
 def _signature(family: Family) -> dict[str, Any]:
-    """Give what tells a family from another of its name: its shape, and some of its densities."""
+    """Give what tells a family from another of its name: its shape, and some of its values."""
     response = Numeric(family, 0.5, 0.25)
     aux, values = (
         1.1 + 0.3 * np.arange(response.n_aux),
         np.array([-2.0, 2, 6] if family.counts else [-1.2, 0.3, 1.5]),
     )
+    with np.errstate(all="ignore"):
+        mean = response.mean(np.array([0.2]), aux) if family.mean else 0.0
     return {
         "support": family.support,
         "parameters": [[name, own.link, own.scale] for name, own in family.parameters.items()],
-        "log_density": np.nan_to_num(response.log_prob(np.array(0.2), aux, values)).tolist(),
+        "values": np.nan_to_num([*response.log_prob(np.array(0.2), aux, values), mean]).tolist(),
     }
 
 
@@ -153,7 +155,7 @@ def _require_families(path: PathLike, signatures: dict[str, Any]) -> None:
                 "code, so define that bayesbn.Family in Python before you load it."
             )
         here = _signature(DEFINED[name])
-        if not np.allclose(here.pop("log_density"), saved.pop("log_density")) or here != saved:
+        if not np.allclose(here.pop("values"), saved.pop("values")) or here != saved:
             raise FileError(
                 f"{path} was fitted with another definition of the family {name!r}. Define it as "
                 "it was then, or fit again."

@@ -2,22 +2,24 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.raise_op import CheckAndRaise
 
-from bayesbn.arrays import Array
 from bayesbn.data.schema import Variable
 from bayesbn.families.response import Maths, Tensor
 from bayesbn.families.support import LINKS
 from bayesbn.model.labelled import absorbs_intercept, parts
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.laws import Law
+from bayesbn.pymc.names import GAP
 from bayesbn.pymc.priors import recoding
 
 PYTENSOR = Maths(pt, pt.softplus, partial(pt.special.log_softmax, axis=0))
+_FARTHEST = 30.0
 
 
 class Categorical(Law):
@@ -37,24 +39,33 @@ class Categorical(Law):
 
 
 def node_variable(
-    node: Regression, variables: Mapping[str, Tensor], group: Array, parents: Mapping[int, Tensor]
+    node: Regression, variables: Mapping[str, Tensor], group: Tensor, parents: Mapping[int, Tensor]
 ) -> Tensor:
     """Give a node as an unnamed random variable, from its parents' codes or numbers in units."""
     read = {p: _as_parent(node.schema.variables[p], values) for p, values in parents.items()}
     conditional = Conditional(node, variables, group, read)
     if not node.response.discrete:
         return conditional.distribution()
-    shape = (node.n_states, len(group))
+    shape = (node.n_states, group.type.shape[0])
     return Categorical().variable(pt.specify_shape(conditional.log_states(), shape))
 
 
+def is_gap(values: Tensor, xp: Any = pt) -> Tensor:
+    """Mark the gaps in a column."""
+    return xp.isnan(values) if "float" in str(values.dtype) else xp.equal(values, GAP)
+
+
 def _as_parent(parent: Variable, values: Tensor) -> Tensor:
-    """Standardise numbers, or check codes, since `pymc.do` can set any."""
-    if not parent.discrete:
-        return (values - np.float64(parent.centre)) / np.float64(parent.scale)
-    last = len(parent.states) - 1
-    check = CheckAndRaise(ValueError, f"The states of {parent.name!r} have the codes 0 to {last}.")
-    return check(values, pt.all((values >= 0) & (values <= last)))
+    """Check values, since `pymc.do` can set any, and standardise numbers."""
+    if parent.discrete:
+        last = len(parent.states) - 1
+        rule = (
+            f"The states of {parent.name!r} have the codes 0 to {last}, and cannot be set to gaps."
+        )
+        return CheckAndRaise(ValueError, rule)(values, pt.all((values >= 0) & (values <= last)))
+    rule = f"{parent.name!r} cannot be set to gaps. Fill them first, as fit.impute() does."
+    values = CheckAndRaise(ValueError, rule)(values, ~pt.any(is_gap(values)))
+    return (values - np.float64(parent.centre)) / np.float64(parent.scale)
 
 
 class Conditional:
@@ -65,7 +76,7 @@ class Conditional:
     node, variables
         The node, and its parameters by kind.
     group
-        Each row's group.
+        Each row's group, as a tensor of known length.
     parents
         Each parent's codes or standardised numbers.
     """
@@ -74,17 +85,17 @@ class Conditional:
         self,
         node: Regression,
         variables: Mapping[str, Tensor],
-        group: Array,
+        group: Tensor,
         parents: Mapping[int, Tensor],
     ) -> None:
         self._node, self._variables, self._parts = node, variables, parts(node)
-        self._group, self._parents = group, parents
+        self._group, self._parents, self._n_rows = group, parents, group.type.shape[0]
 
     def log_states(self) -> Tensor:
         """Give a discrete node's (state, row) log-probabilities."""
         node, response = self._node, self._node.response
         if not node.n_predictors:
-            return pt.zeros((1, len(self._group)))
+            return pt.zeros((1, self._n_rows))
         eta, spacings = self._predictor(), None
         if absorbs_intercept(node):
             cutpoints = pt.atleast_2d(self._by_row("cutpoint")).T
@@ -96,7 +107,13 @@ class Conditional:
     def distribution(self) -> Tensor:
         """Give a numeric node's PyMC distribution."""
         family = self._node.response.family
-        first = LINKS[family.parameters[family.regressed].link].inverse(self._predictor(), pt)
+        link, eta = family.parameters[family.regressed].link, self._predictor()
+        # A prior draw can reach a mean or a share that NumPy refuses to draw from.
+        if link == "logit":
+            eta = pt.clip(eta, -_FARTHEST, _FARTHEST)
+        elif family.counts:
+            eta = pt.minimum(eta, _FARTHEST)
+        first = LINKS[link].inverse(eta, pt)
         others = {name: self._by_row(name) for name in family.auxiliaries}
         return family.pymc(**{family.regressed: first}, **others)
 
@@ -123,7 +140,7 @@ class Conditional:
                 terms.append(pt.dot(own, columns.T))
             else:
                 terms.append((own * (columns[:, None] if own.ndim == 3 else columns)).sum(-1).T)
-        return sum(terms[1:], terms[0]) if terms else pt.zeros(len(self._group))
+        return sum(terms[1:], terms[0]) if terms else pt.zeros(self._n_rows)
 
     def _design(self) -> Tensor:
         """Give the (row, column) design matrix that the user's coefficients multiply."""
@@ -139,5 +156,5 @@ class Conditional:
             block = block[tuple(self._parents[parent] for parent in discrete)]
             for parent in (parent for parent in read if parent not in discrete):
                 block = block * self._parents[parent][:, None]
-            blocks.append(pt.broadcast_to(block, (len(self._group), term.width)))
+            blocks.append(pt.broadcast_to(block, (self._n_rows, term.width)))
         return pt.concatenate(blocks, axis=1) @ recoding(self._node, inverse=True)

@@ -15,6 +15,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.abstract import ValuedRV
 from pymc.pytensorf import rvs_in_graph
+from pytensor.graph import Constant
 from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.raise_op import CheckAndRaise
 
@@ -26,47 +27,41 @@ from bayesbn.inference.cells import Points, find_cells, plan_cases
 from bayesbn.inference.counts import cuts_from_rows, with_cuts
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
-from bayesbn.pymc.conditional import Conditional, node_variable
+from bayesbn.pymc.conditional import Conditional, is_gap, node_variable
 from bayesbn.pymc.laws import Law, observe
-from bayesbn.pymc.names import GAP, INCOMPLETE, missing_names
+from bayesbn.pymc.names import INCOMPLETE, missing_names
 from bayesbn.pymc.ops import SumOut
 from bayesbn.pymc.priors import NORMAL_ON, TRANSFORMS, Standardise
 
 _UNCOMPILED = pytensor.compile.Mode(linker="py", optimizer=None)
 
 
-def _is_gap(values: Tensor, xp: Any = pt) -> Tensor:
-    return xp.isnan(values) if "float" in str(values.dtype) else xp.equal(values, GAP)
-
-
 class WhereComplete(Law):
-    """A node, given its parameters of some kinds and then its parents. A gap in either scores 0."""
+    """A node, given the groups, its parameters of some kinds, and its parents. Gaps score 0."""
 
     by_row = True
 
-    def __init__(
-        self, node: Regression, kinds: Sequence[str], group: Array, columns: Sequence[Array]
-    ) -> None:
-        self._node, self._kinds, self._group = node, kinds, group
+    def __init__(self, node: Regression, kinds: Sequence[str], columns: Sequence[Array]) -> None:
+        self._node, self._kinds = node, kinds
         self._parents = node.schema.parents[node.node]
         # A gap is scored at a usual value and then masked, which keeps NaN out of the gradient.
-        seen = (columns[n][~_is_gap(columns[n], np)] for n in (*self._parents, node.node))
+        seen = (columns[n][~is_gap(columns[n], np)] for n in (*self._parents, node.node))
         self._usual = [np.sort(own)[len(own) // 2] if len(own) else 0 for own in seen]
 
     def noise(self, *inputs: Tensor) -> Tensor:
         """Draw the node."""
-        parameters = dict(zip(self._kinds, inputs, strict=False))
-        parents = dict(zip(self._parents, inputs[len(parameters) :], strict=True))
-        draw = node_variable(self._node, parameters, self._group, parents)
+        parameters = dict(zip(self._kinds, inputs[1:], strict=False))
+        parents = dict(zip(self._parents, inputs[1 + len(parameters) :], strict=True))
+        draw = node_variable(self._node, parameters, inputs[0], parents)
         self.label = getattr(draw.owner.op, "_print_name", ["Unknown"])[0]
         return draw
 
     def logp(self, value: Tensor, *inputs: Tensor) -> Tensor:
         """Score the rows that have the node and its parents."""
-        parameters, family = inputs[: len(self._kinds)], (*inputs[len(self._kinds) :], value)
-        gaps = [_is_gap(values) for values in family]
+        rest, family = inputs[: 1 + len(self._kinds)], (*inputs[1 + len(self._kinds) :], value)
+        gaps = [is_gap(values) for values in family]
         *parents, own = map(pt.switch, gaps, self._usual, family)
-        logp = pm.logp(self.noise(*parameters, *parents), own, warn_rvs=False)
+        logp = pm.logp(self.noise(*rest, *parents), own, warn_rvs=False)
         return pt.switch(pt.any(gaps, axis=0), 0.0, logp)
 
 
@@ -74,6 +69,7 @@ def add_incomplete(
     program: Program,
     parameters: Mapping[int, Mapping[str, Tensor]],
     variables: Mapping[int, Tensor],
+    group: Tensor,
 ) -> None:
     """Add the variable that scores the rest of each row, given the nodes that gaps touch."""
     plan_cases(cases := _incomplete_cases(program))
@@ -82,7 +78,7 @@ def add_incomplete(
     read = {n: variables[n] for node in parameters for n in (*cases.structure.parents[node], node)}
     groups: list[Mapping[Any, Tensor]] = [read, missing, *parameters.values()]
     law = _Incomplete(program, cases.unknown, list(parameters), [list(own) for own in groups])
-    variable = law.variable(*(tensor for own in groups for tensor in own.values()))
+    variable = law.variable(group, *(tensor for own in groups for tensor in own.values()))
     observe(INCOMPLETE, variable, pt.constant(np.zeros(len(cases))))
 
 
@@ -111,8 +107,8 @@ def _add_missing(node: Regression, rows: Array) -> Tensor:
 class _Incomplete(Law):
     """The factors that hold a gap, with hidden states and counts summed out. It draws zeros.
 
-    Its inputs are named by ``keys``: the nodes that it reads, the values that stand for the
-    ``unknown`` cells, and the parameters of each of ``nodes``.
+    Its inputs are the groups, and then what ``keys`` names: the nodes that it reads, the values
+    that stand for the ``unknown`` cells, and the parameters of each of ``nodes``.
     """
 
     label, by_row = "SummedOut", True
@@ -126,9 +122,9 @@ class _Incomplete(Law):
         return pt.zeros(len(self._unknown))
 
     def logp(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        rest = iter(inputs)
+        rest = iter(inputs[1:])
         read, missing, *by_node = ({key: next(rest) for key in keys} for keys in self._keys)
-        cases, unchanged = self._cases(read)
+        cases, unchanged = self._cases(inputs[0], read)
         logp, unknowns = pt.zeros(len(cases)), []
         for node, values in missing.items():
             # The cells hold these values' true density, so their reference prior is divided out.
@@ -158,28 +154,17 @@ class _Incomplete(Law):
         check = CheckAndRaise(ValueError, "Data that gaps touch were changed after compiling.")
         return check(logp, *unchanged) if unchanged else logp
 
-    def _cases(self, read: Mapping[int, Tensor]) -> tuple[Cases, list[Tensor]]:
+    def _cases(self, group: Tensor, read: Mapping[int, Tensor]) -> tuple[Cases, list[Tensor]]:
         """Give the cases for the nodes' present values, and checks that those stay as they are."""
         program, names = self._program, self._program.schema.network.names
-        values, fixed, unchanged = program.table.values.copy(), [], []
+        values, unchanged = program.table.values.copy(), list[Tensor]()
         for node, found in read.items():
-            if not (found.owner and isinstance(found.owner.op, ValuedRV)):
-                fixed.append(node)
-            while found.owner and isinstance(found.owner.op, ValuedRV):
-                found = found.owner.inputs[1]
-            if rvs_in_graph(found) or list(explicit_graph_inputs(found)):
-                raise ModelError(
-                    f"{names[node]!r} was set to an expression of other variables, but summing "
-                    "out the missing values needs its numbers. Predictive draws are still right."
-                )
-            column = getattr(found, "data", None)
-            if column is None:
-                column = found.eval(mode=_UNCOMPILED)
-                unchanged.append(pt.isclose(found, column, 0, 0, equal_nan=True).all())
-            values[:, node] = np.where(_is_gap(column, np), np.nan, column)
-        cases = _incomplete_cases(
-            replace(program, table=replace(program.table, values=values)), fixed
-        )
+            column = _numbers(found, names[node], unchanged)
+            values[:, node] = np.where(is_gap(column, np), np.nan, column)
+        codes = _numbers(group, str(program.schema.network.group), unchanged)
+        fixed = [node for node, found in read.items() if not _is_observed(found)]
+        table = replace(program.table, values=values, group=codes)
+        cases = _incomplete_cases(replace(program, table=table), fixed)
         new = (cases.unknown & ~self._unknown).any(axis=0)
         new[fixed] |= np.isnan(values[:, fixed]).any(axis=0)
         for node in set(np.flatnonzero(cases.active.any(axis=0)).tolist()) - set(self._nodes):
@@ -187,10 +172,30 @@ class _Incomplete(Law):
             new[family] |= np.isnan(cases.values[:, family]).any(axis=0)
         if misplaced := [names[node] for node in np.flatnonzero(new).tolist()]:
             raise ModelError(
-                f"The model has no place for the gaps that {listing(misplaced)} was given. "
-                "Pass the new data to to_pymc."
+                f"With these values, {listing(misplaced)} has gaps that the model has no place "
+                "for. Pass the new data to to_pymc."
             )
         return cases, unchanged
+
+
+def _is_observed(found: Tensor) -> bool:
+    return found.owner is not None and isinstance(found.owner.op, ValuedRV)
+
+
+def _numbers(found: Tensor, name: str, unchanged: list[Tensor]) -> Array:
+    """Give the values that a column has now. If they can change, add a check that they have not."""
+    while _is_observed(found):
+        found = found.owner.inputs[1]
+    if rvs_in_graph(found) or list(explicit_graph_inputs(found)):
+        raise ModelError(
+            f"{name!r} was set to an expression of other variables, but summing out the missing "
+            "values needs its numbers. Predictive draws are still right."
+        )
+    if isinstance(found, Constant):
+        return found.data
+    column = found.eval(mode=_UNCOMPILED)
+    unchanged.append(pt.isclose(found, column, 0, 0, equal_nan=True).all())
+    return column
 
 
 def _log_cells(
@@ -214,7 +219,7 @@ def _log_cells(
             given[member] = given[member][rows].set((own - centre) / scale)
     codes = map(pt.as_tensor, points.codes[points.config].T.astype(np.int64))
     given |= zip(node.design.discrete, codes, strict=True)
-    conditional = Conditional(node, parameters, points.group[points.config], given)
+    conditional = Conditional(node, parameters, pt.constant(points.group[points.config]), given)
     if node.response.discrete:
         return conditional.log_states().ravel()
     return pm.logp(conditional.distribution(), given[node.node], warn_rvs=False)

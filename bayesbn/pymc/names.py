@@ -19,18 +19,19 @@ def missing_names(node: Regression) -> tuple[str, str]:
 
 
 def variable_names(program: Program) -> list[str]:
-    """Name each node after its column, unless PyMC or xarray could not hold that name."""
+    """Name each node, and then any groups, after its column, if PyMC and xarray allow that."""
     nodes, gaps = program.nodes, bool(np.isnan(program.table.values).any())
     taken = {"chain", "draw", "row", *[INCOMPLETE] * gaps}
     for node in nodes:
         taken.update(missing_names(node) * gaps)
         for part in parts(node).values():
             taken.update([part.name, *part.coords])
-    names, columns = [], {node.name for node in nodes}
-    for name in (node.name for node in nodes):
+    network = program.schema.network
+    names, columns = [], [*network.names, *[network.group] * bool(network.group)]
+    for name in map(str, columns):
         if name in taken or "/" in name or name.endswith((":", "__")):
             name = f"{safe_name(name)}.observed"
-            while name in taken | columns:
+            while name in taken or name in columns:
                 name += ".observed"
         names.append(name)
         taken.add(name)
@@ -38,10 +39,10 @@ def variable_names(program: Program) -> list[str]:
 
 
 def observations(program: Program) -> list[Array]:
-    """Give each node's column. A gap is -1 among states and counts, and otherwise NaN."""
+    """Give the columns of `variable_names`. A gap is -1 among states and counts, or else NaN."""
     schema = program.schema
     values = np.where(schema.sizes == 1, 0.0, program.table.values)
     return [
         np.nan_to_num(column, nan=GAP).astype(np.int64) if whole else column.copy()
         for column, whole in zip(values.T, (schema.sizes > 0) | schema.counts, strict=True)
-    ]
+    ] + [program.table.group.astype(np.int64)] * bool(schema.network.group)

@@ -171,6 +171,7 @@ GOOD["parameters"] = {"mu": bbn.Parameter("identity"), "sigma": SCALE}
         ({"parameters": {"mu": bbn.Parameter(), "group_sd": SCALE}}, "cannot be called 'group_sd'"),
         ({"distribution": "Normall"}, "does not give a PyMC variable"),
         ({"distribution": "Beta"}, "total probability"),
+        ({"support": "positive", "distribution": "LogNormal"}, "depend on the column's units"),
         ({"log_density": lambda y, mu, sigma: -(((y - mu) / sigma) ** 2) / 2}, "total probability"),
         (
             {

@@ -150,6 +150,62 @@ def test_mean_that_a_heavy_tail_makes_infinite_is_refused():
     assert model.query("k", {"x": 2}).draws.item() == pytest.approx(np.e)
 
 
+@pytest.mark.parametrize("family", ["poisson", INFLATED])
+def test_a_count_with_an_endless_tail_is_summed_for_a_probability(family):
+    nodes = {"x": T, "k": bbn.Node(family=family)}
+    network = bbn.Network("[x][k|x][b|k]", nominal={"b": [0, 1]}, nodes=nodes)
+    psi = {"psi": 0.7} if family is INFLATED else {}
+    parameters = {
+        "x": {"sigma": 1, "nu": 3},
+        "k": {"coefficients": {"Intercept": 1.5, "x": 0.6}, **psi},
+        "b": {"coefficients": {"Intercept": -2, "k": 0.3}},
+    }
+    counts, share = np.arange(400), psi.get("psi", 1)
+
+    def chance_of_no(x):
+        pmf = share * stats.poisson.pmf(counts, np.exp(min(1.5 + 0.6 * x, 50)))
+        pmf[0] += 1 - share
+        return stats.t.pdf(x, 3) * pmf @ special.expit(2 - 0.3 * counts)
+
+    expected = integrate.quad(chance_of_no, -np.inf, np.inf)[0]
+    model = bbn.known(network, parameters)
+    assert model.query("b")[1].draws.item() == pytest.approx(1 - expected, abs=2e-4)
+    found = model.log_likelihood(pd.DataFrame({"x": [np.nan], "k": [np.nan], "b": [1]})).item()
+    assert found == pytest.approx(np.log1p(-expected), abs=2e-3)
+
+
+def test_draws_with_very_different_counts_each_get_their_own_sum():
+    network = bbn.Network("[k][y|k]", count={"k": (20, 10)}, continuous={"y": (0, 1)})
+    prior = bbn.prior(
+        network.replace(priors={"intercept": "Normal(0, 1.5)"}), draws=60, random_seed=0
+    )
+    draws = prior.idata.prior
+    rate, (intercept, slope) = np.exp(draws["k.coefficient"][0, :, 0]), draws["y.coefficient"][0].T
+    assert rate.max() > 8 * rate.median()
+    expected = intercept.values + slope.values * rate.values
+    np.testing.assert_allclose(prior.query("y").draws[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("parameter", ["lam", "scale"])
+def test_a_rate_or_a_scale_gives_the_same_answer_in_any_units(parameter):
+    family = bbn.Family(
+        parameter,
+        support="positive",
+        parameters={parameter: bbn.Parameter()},
+        distribution="Exponential",
+    )
+    network, y = bbn.Network("[y]", nodes={"y": bbn.Node(family=family)}), np.array([0.3, 1.1, 2.9])
+    means = [
+        bbn.prior(network, pd.DataFrame({"y": unit * y}), random_seed=0).query("y").draws / unit
+        for unit in (1, 86400)
+    ]
+    np.testing.assert_allclose(*means, rtol=1e-9)
+    # The prior of its logarithm is centred on the data's mean, with an sd of at most 2.5.
+    assert np.log(means[0]).mean() == pytest.approx(
+        np.log(y.mean()), abs=4 * 2.5 / means[0].size ** 0.5
+    )
+
+
 @pytest.mark.parametrize("nu", [1.5, 4, 50])
 def test_mean_far_into_a_heavy_tail_equals_quadrature(nu):
     network = bbn.Network("[x][b|x]", nominal={"b": [0, 1]}, nodes={"x": T})

@@ -105,6 +105,8 @@ def test_draws_are_read_by_label():
     [
         (lambda d: d.drop_vars("y.sigma"), "have no 'y.sigma'"),
         (lambda d: d.assign({"y.sigma": -d["y.sigma"]}), "'y' are impossible"),
+        (lambda d: d.assign({"y.group_sd": d["y.sigma"]}), "have 'y.group_sd', which 'y' does not"),
+        (lambda d: d.assign({"y.nu": d["y.sigma"]}), "have 'y.nu', which 'y' does not"),
         (lambda d: d.where(d.draw > 0), "missing or not finite"),
         (lambda d: d.assign({"y.sigma": d["y.coefficient"]}), "must have the dimensions"),
         (lambda d: d.assign_coords({"y.term": ["Intercept", "z"]}), "has the labels"),
@@ -125,6 +127,13 @@ def test_draws_that_saw_other_rows_are_refused():
         bbn.from_pymc(LINE, data, tree)
     with pytest.raises(bbn.ModelError, match="DataTree"):
         bbn.from_pymc(LINE, data, tree["posterior"].to_dataset())
+
+
+def test_draws_that_saw_other_groups_are_refused():
+    data, tree = every_family_data(), with_posterior(every_family_fit(), lambda draws: draws)
+    tree["constant_data"] = xr.Dataset({"site": ("row", np.arange(len(data))[::-1] % 3)})
+    with pytest.raises(bbn.DataError, match="other values of 'site'"):
+        bbn.from_pymc(NETWORK, data, tree)
 
 
 def test_a_sum_over_a_count_that_stopped_too_soon_is_refused():

@@ -10,6 +10,7 @@ import pytensor
 import pytest
 from every_family import NETWORK, every_family_data, every_family_fit
 from examples import quick_fit
+from own_families import BETA, GAMMA, INFLATED
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
@@ -92,6 +93,8 @@ def test_do_has_the_effects_of_the_fit(missing):
     assert [5 * slopes["x"], slopes["arm[control]"]] == pytest.approx([10, -10], abs=1.5)
     with pytest.raises(ValueError, match="'arm' have the codes 0 to 1"):
         mean(arm=2)
+    with pytest.raises(ValueError, match="'x' cannot be set to gaps"):
+        mean(x=np.nan)
 
 
 def test_posterior_predictive_draws_are_those_of_the_fit():
@@ -132,6 +135,34 @@ def test_prior_draws_are_those_of_the_network():
         assert_alike(ours[name], theirs.prior_predictive[name].isel(row=0))
 
 
+@pytest.mark.parametrize("family", ["poisson", INFLATED, BETA, GAMMA])
+def test_default_priors_can_be_drawn_from(family):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"t": rng.normal(size=200), "n": rng.poisson(5, 200)})
+    data["y"] = rng.beta(3, 4, 200) if family in (BETA, GAMMA) else rng.poisson(3, 200)
+    families = {"t": "student_t", "n": "poisson", "y": family}
+    nodes = {name: bbn.Node(family=own) for name, own in families.items()}
+    model = bbn.to_pymc(bbn.Network("[t][n|t][y|n]", nodes=nodes), data, by_node=True)
+    drawn = pm.sample_prior_predictive(model=model, random_seed=0).prior_predictive
+    assert drawn["n"].max() > 1e12
+    assert (drawn["y"] >= 0).all()
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_rows_can_be_moved_to_another_group(missing):
+    network, data = TRIAL.replace(group="site", random="intercept"), trial(missing)[0]
+    models = [
+        bbn.to_pymc(network, data.assign(site=np.resize(list(sites), 200)), by_node=True)
+        for sites in ("ab", "abb")
+    ]
+    models.append(pm.do(models[0], {"site": np.resize([0, 1, 1], 200)}))
+    point = {name: own + 0.3 for name, own in models[0].initial_point().items()}
+    point["y.group_effect_standard__"][0] = -1
+    before, expected, moved = (model.compile_logp()(point) for model in models)
+    assert moved == pytest.approx(expected)
+    assert moved != pytest.approx(before)
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_the_hessian_holds_the_likelihood():
     data = pd.DataFrame({"n": [3, 0, 5, 1]})
@@ -143,9 +174,9 @@ def test_the_hessian_holds_the_likelihood():
 
 def test_changes_that_the_sums_cannot_follow_are_refused():
     data, _, model = trial(0.1)
-    with pytest.raises(bbn.ModelError, match="no place for the gaps that 'x' was given"):
+    with pytest.raises(bbn.ModelError, match="'x' has gaps that the model has no place"):
         pm.observe(model, {"x": np.full(len(data), np.nan)}).logp()
-    with pytest.raises(bbn.ModelError, match="no place for the gaps that 'arm' was given"):
+    with pytest.raises(bbn.ModelError, match="'arm' has gaps that the model has no place"):
         pm.do(model, {"arm": np.full(len(data), -1)}).logp()
     with pytest.raises(bbn.ModelError, match="'x' was set to an expression"):
         pm.do(model, {"x": model["x.sigma"] * np.ones(len(data))}).logp()
