@@ -124,7 +124,8 @@ class Question:
         if self._target is None:
             cases.values[:, targets] = all_codes(sizes)[state]
         self._cases = replace(cases, group=group if mixed else cases.group)
-        self._draws = draws_by_reach(joint, self._cases)
+        every = [np.arange(joint.n_draws)]
+        self._draws = every if self._target is None else draws_by_reach(joint, self._cases)
         build = partial(
             Marginal, target=self._target, relative=True, open_ended=self._target is None
         )
@@ -159,11 +160,18 @@ class Question:
         settled = np.isfinite(means).all(axis=1) & (errors < 1)
         if self._curved and not settled.all():
             case = int(settled.argmin()) * self._shape[1]
+            name = self._cases.structure.names[self._target or 0]
+            lacking = self._cases.unknown[case] | self._cases.hidden[case]
+            lacking[self._target] = False
+            if not lacking.any():
+                raise ModelError(
+                    f"The mean of {name!r} is infinite under some draws. Ask with predictive=True "
+                    "and take the median."
+                )
             raise ModelError(
-                f"The mean of {self._cases.structure.names[self._target or 0]!r} is infinite, or "
-                "rests on the far tail of an unknown parent, for "
-                f"{self._cases.describe(case, self._cases.unknown[case])}. Give those parents "
-                "values, or ask with predictive=True and take the median."
+                f"The mean of {name!r} is infinite, or rests on the far tail of an unknown parent, "
+                f"for {self._cases.describe(case, lacking)}. Give those parents values, or ask "
+                "with predictive=True and take the median."
             )
 
     def sample(self, rng: np.random.Generator) -> Array:
