@@ -61,7 +61,7 @@ def _link(node, data, at):
     p, q, eta = f"p{v}[{at}", f"q{v}[{at}", f"eta{v}[{at}"
     if n == 2:
         return [], [f"{p}2] <- ilogit({eta}1])", f"{p}1] <- 1 - {p}2]"]
-    if node.family.name == "nominal":
+    if node.response.family.name == "nominal":
         data[f"Q{v}"] = contrasts(n)
         return [], [f"for (s in 1:{n}) {{ {p}s] <- exp(inprod(Q{v}[s, ], {eta}])) }}"]
     above, prior = np.tri(n - 1, n - 2, k=-1), node.aux_priors[0]
