@@ -21,6 +21,8 @@ _ENOUGH = 20.0
 _SCREENED_ROWS, _PAIRED_ROWS = 240, 60
 # The candidates for a node: single sources, first sources of a pair, and seconds for each first.
 _SINGLES, _FIRSTS, _SECONDS = 10, 4, 2
+# Enough for a node's rank among its screened rows.
+_RANK_BITS = (2 * _SCREENED_ROWS).bit_length()
 
 
 def with_derivations(schema: Schema, table: Table) -> Schema:
@@ -42,6 +44,9 @@ class _Search:
             if variable.states and all(isinstance(state, int | float) for state in variable.states):
                 seen = ~np.isnan(column := self._columns[node])
                 column[seen] = np.array(variable.states, float)[column[seen].astype(int)]
+        # A gap has rank -1. The low bits take a second key, as a sort is much faster than argsort.
+        ranks = [pd.factorize(column, sort=True)[0] << _RANK_BITS for column in self._columns]
+        self._ranks = np.array(ranks, np.min_scalar_type(-(len(table) + 1 << _RANK_BITS)))
 
     def run(self) -> tuple[Derivation, ...]:
         samples = {node: self._sample(node) for node in range(len(self._columns))}
@@ -77,36 +82,32 @@ class _Search:
 
     def _singles(self, node: int, rows: Array) -> list[int]:
         """List the columns along which a node's rank moves least."""
-        rows = rows[np.argsort(self._columns[node, rows])]
-        rank, others = pd.factorize(self._columns[node, rows])[0], self._columns[:, rows]
-        order = np.argsort(others, axis=1, kind="stable")
-        seen = ~np.isnan(np.take_along_axis(others, order, axis=1))[:, 1:]
-        steps = np.abs(np.diff(rank[order], axis=1))
+        rank = pd.factorize(self._columns[node, rows], sort=True)[0].astype(self._ranks.dtype)
+        keys = np.sort(self._ranks.take(rows, axis=1) + rank, axis=1)
+        seen = keys[:, :-1] >= 0
+        steps = np.abs(np.diff(keys & (2**_RANK_BITS - 1), axis=1)) * seen
         # The order of states means nothing, nor does that of a discrete source's.
-        labels = self._discrete[node] | self._discrete[:, None]
-        moves = np.where(labels, steps > 0, steps / (1 + rank[-1] / 6))
-        roughness = (moves * seen).sum(axis=1) / seen.sum(axis=1)
+        labels = self._discrete[node] | self._discrete
+        distance = steps.sum(axis=1) / (1 + rank.max() / 6)
+        roughness = np.where(labels, np.count_nonzero(steps, axis=1), distance) / seen.sum(axis=1)
         roughness[node] = np.nan
         return [other for other in np.argsort(roughness)[:_SINGLES] if roughness[other] <= 1]
 
     def _pairs(self, node: int, rows: Array) -> Iterator[tuple[int, ...]]:
         """Yield pairs of columns that leave little of a node unexplained."""
-        y, others = self._columns[node, rows], self._columns[:, rows]
+        y, others = self._columns[node, rows], self._columns.take(rows, axis=1)
         usable = ~self._follows[node] & (self._discrete | ~self._discrete[node])
-        # A product of centred columns is related to them only in its distance from the centre.
-        distances = [np.abs(_standard(values)) for values in (y, others)]
-        related = np.maximum(_correlation(y, others), _correlation(*distances))
-        firsts = [first for first in np.argsort(-related) if usable[first]][:_FIRSTS]
-        for first in firsts:
+        order = np.argsort(-_relatedness(others, node))
+        for first in order[usable[order]][:_FIRSTS]:
             both = np.flatnonzero(~np.isnan(others[first]))
             seconds = np.flatnonzero(usable & ~self._follows[first] & ~self._follows[:, first])
             if not len(both) or not len(seconds):
                 continue
             if self._discrete[node]:
-                misfits = [_clashes(y[both], others[first, both], others[seconds][:, both])]
+                misfits = [_clashes(y, others[first], others)[seconds]]
             else:
                 both = both[evenly(len(both), _PAIRED_ROWS)]
-                columns = y[both], others[first, both], others[seconds][:, both]
+                columns = y[both], others[first, both], others[:, both][seconds]
                 misfits = [_misfit(formula, *columns) for formula in exact.OF_TWO]
             misfit = np.fmin.reduce(misfits)
             for best in np.argsort(misfit)[:_SECONDS]:
@@ -226,16 +227,36 @@ def _standard(values: Array) -> Array:
     return centred / np.sqrt(np.nansum(centred**2, axis=-1, keepdims=True) / count)
 
 
-def _correlation(y: Array, others: Array) -> Array:
-    products = _standard(y) * _standard(others)
-    return np.abs(np.nansum(products, axis=1)) / np.sum(~np.isnan(products), axis=1)
+def _relatedness(columns: Array, node: int) -> Array:
+    """Give each column's correlation with a complete one, or that of their sizes if it is greater.
+
+    A product of centred columns is related to them only in its distance from the centre.
+    """
+    gaps, found = np.isnan(columns), []
+    values, seen = np.where(gaps, 0, columns), 1.0 - gaps
+    count = seen.sum(axis=1)
+    for _ in range(2):
+        values -= (values.sum(axis=1) / count)[:, None]
+        values *= seen
+        sd = np.sqrt(np.vecdot(values, values) / count)
+        found.append(np.abs(values @ values[node]) / (count * sd * sd[node]))
+        np.abs(values, out=values)
+    return np.maximum(*found)
 
 
 def _clashes(y: Array, first: Array, seconds: Array) -> Array:
     """Give, for each second column, 1 if ``y`` differs where both agree, or else much less."""
+    # A few pairs of rows rule out most columns, which then need no sorting.
+    rows = evenly(len(y), _PAIRED_ROWS)
+    pairs = rows[np.argwhere((first[rows, None] == first[rows]) & (y[rows, None] < y[rows]))]
+    one, other = pairs[evenly(len(pairs), _PAIRED_ROWS)].T
+    left, misfit = ~(seconds[:, one] == seconds[:, other]).any(axis=1), np.ones(len(seconds))
+    seconds = seconds[left]
     order = np.lexsort([seconds, np.broadcast_to(first, seconds.shape)])
     same = (np.diff(np.take_along_axis(seconds, order, axis=1)) == 0) & (np.diff(first[order]) == 0)
-    return np.where((same & (np.diff(y[order]) != 0)).any(axis=1), 1, 1 / (10 + same.sum(axis=1)))
+    clash = (same & (np.diff(y[order]) != 0)).any(axis=1)
+    misfit[left] = np.where(clash, 1, 1 / (10 + same.sum(axis=1)))
+    return misfit
 
 
 def _misfit(formula: exact.Formula, y: Array, first: Array, seconds: Array) -> Array:
