@@ -247,9 +247,8 @@ def _relatedness(columns: Array, node: int) -> Array:
 def _clashes(y: Array, first: Array, seconds: Array) -> Array:
     """Give, for each second column, 1 if ``y`` differs where both agree, or else much less."""
     # A few pairs of rows rule out most columns, which then need no sorting.
-    rows = evenly(len(y), _PAIRED_ROWS)
-    pairs = rows[np.argwhere((first[rows, None] == first[rows]) & (y[rows, None] < y[rows]))]
-    one, other = pairs[evenly(len(pairs), _PAIRED_ROWS)].T
+    pairs = np.flatnonzero((first[:, None] == first) & (y[:, None] < y))
+    one, other = np.divmod(pairs[evenly(len(pairs), _PAIRED_ROWS)], len(y))
     left, misfit = ~(seconds[:, one] == seconds[:, other]).any(axis=1), np.ones(len(seconds))
     seconds = seconds[left]
     order = np.lexsort([seconds, np.broadcast_to(first, seconds.shape)])
