@@ -1,7 +1,7 @@
 """Time bayesbn beside JAGS, pyAgrum and plain PyMC, and print the table of ratios.
 
 Each measurement runs alone in a new process, with the compile cache warm. Needs ``jags`` on
-PATH, Linux, and an idle machine; takes about 15 minutes on two cores.
+PATH, Linux, and an idle machine; takes about 30 minutes on two cores.
 """
 
 import argparse
@@ -164,6 +164,7 @@ def gradient_of(network, data):
 
 
 def _first_draw():
+    import_module("bayesbn.fitting.sampling")
     return timed(short_fit, *alarm(), 1, draws=1, tune=1, chains=1, cores=2)[1]
 
 
