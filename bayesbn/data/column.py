@@ -230,7 +230,7 @@ class Column:
         values = np.array([label if type(label) is bool else n for label, n in pairs], float)
         if len(odd := np.flatnonzero(~(np.abs(values) <= 1e150))):
             raise DataError(
-                f"Continuous column {self.name!r} holds {self.labels[odd[0]]!r} in "
+                f"Numeric column {self.name!r} holds {self.labels[odd[0]]!r} in "
                 f"{self.where(odd[0])}, which is not a finite number of ordinary size. Correct it, "
                 "list it in missing=[...] if it means unknown, or declare the column nominal."
             )

@@ -97,11 +97,14 @@ def to_arviz(
     }
 
     prior = draw_prior(fit.regressions, draws.joint.n_draws, rng)
+    taken = ["row", "nodes.order", *(f"{name}.states" for name in names)]
+    taken += map(str, draws._labelled_draws.variables)
+    group_dim = _free(safe_name(str(schema.network.group)), taken)
     tree = {
-        "posterior": _for_tree(draws._labelled_draws, schema),
-        "sample_stats": _for_tree(fit._sample_stats.thin(draw=thin), schema),
-        "prior": _for_tree(prior._labelled_draws, schema),
-        "constant_data": _constants(schema, table, names),
+        "posterior": _for_tree(draws._labelled_draws, group_dim),
+        "sample_stats": _for_tree(fit._sample_stats.thin(draw=thin), group_dim),
+        "prior": _for_tree(prior._labelled_draws, group_dim),
+        "constant_data": _constants(schema, table, names, group_dim),
         **{group: xr.Dataset(variables) for group, variables in groups.items()},
     }
     return xr.DataTree.from_dict(tree)
@@ -155,17 +158,13 @@ def _by_row(
     )
 
 
-def _group_name(schema: Schema) -> str:
-    return _free(safe_name(str(schema.network.group)), ["row"])
-
-
-def _for_tree(draws: xr.Dataset, schema: Schema) -> xr.Dataset:
+def _for_tree(draws: xr.Dataset, group_dim: str) -> xr.Dataset:
     """Copy draws, number them from 0, and name their groups' dimension after its column."""
     draws = draws.copy(deep=True).assign_coords(draw=np.arange(draws.sizes["draw"]))
-    return draws.rename(group=_group_name(schema)) if "group" in draws.dims else draws
+    return draws.rename(group=group_dim) if "group" in draws.dims else draws
 
 
-def _constants(schema: Schema, table: Table, names: Sequence[str]) -> xr.Dataset:
+def _constants(schema: Schema, table: Table, names: Sequence[str], group_dim: str) -> xr.Dataset:
     """Give the labels of the states, the order of the nodes, and each row's group."""
     labels = {
         f"{name}.states": coordinate(variable.states)
@@ -175,5 +174,5 @@ def _constants(schema: Schema, table: Table, names: Sequence[str]) -> xr.Dataset
     labels["nodes.order"] = coordinate([names[node] for node in schema.order])
     constants = xr.Dataset(coords=labels | {"row": np.arange(len(table))})
     if schema.groups:
-        constants[_group_name(schema)] = ("row", coordinate(schema.groups)[table.group])
+        constants[group_dim] = ("row", coordinate(schema.groups)[table.group])
     return constants

@@ -195,6 +195,16 @@ def test_names_that_arviz_uses_and_certain_rows_are_no_obstacle():
     assert found.identical(fit.to_arviz(random_seed=4, progressbar=False))
 
 
+@pytest.mark.parametrize("column", ["y.term", "y.sigma", "x.states"])
+def test_a_group_column_gives_way_to_a_name_of_the_draws(column):
+    rng = np.random.default_rng(5)
+    data = pd.DataFrame({"x": rng.random(40) < 0.5, "y": rng.normal(size=40), column: [3, 7] * 20})
+    found = quick_fit(bbn.Network("[x][y|x]", group=column), data).to_arviz(progressbar=False)
+    assert found["posterior"][f"{column}_"].to_numpy().tolist() == [3, 7]
+    assert found["constant_data"][f"{column}_"].to_numpy().tolist() == [3, 7] * 20
+    assert found["constant_data"]["x.states"].size == 2
+
+
 @pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
 def test_bad_requests_are_refused(tmp_path, monkeypatch):
     fit = every_family_fit()
