@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import finite_differences
 from own_families import EVERY_NUMERIC
-from scipy import stats
+from prior_oracle import correlations, scipy_prior
 
 import bayesbn as bbn
 from bayesbn.data.encode import encode
@@ -18,14 +18,6 @@ from bayesbn.engine.modes import plain_density
 from bayesbn.engine.preparation import prepare
 from bayesbn.engine.warmup import refit, warm_up
 from bayesbn.model.program import Program
-
-SCIPY = {
-    "HalfNormal": lambda p: stats.halfnorm(scale=p.sigma),
-    "LogNormal": lambda p: stats.lognorm(p.sigma, scale=np.exp(p.mu)),
-    "HalfStudentT": lambda p: stats.t(p.nu, scale=p.sigma),
-    "Exponential": lambda p: stats.expon(scale=1 / p.lam),
-    "Gamma": lambda p: stats.gamma(p.alpha, scale=1 / p.beta),
-}
 
 
 def curved_density(seed):
@@ -41,13 +33,6 @@ def curved_density(seed):
     return refit(density, density.start + rng.normal(0, 0.3, (3, density.size)), 2, rng), rng
 
 
-def correlations(node, p):
-    """Give the correlations of a node's group effects, and each column's term."""
-    term = node.design.term_of[: node.n_random]
-    matrix = p.factor @ p.factor.T if node.hierarchy.correlated else np.eye(len(term))
-    return matrix, term
-
-
 def natural(density, x):
     """Give the free parameters as the manual states their priors."""
     theta, free = density.values(x), []
@@ -59,30 +44,8 @@ def natural(density, x):
 
 
 def log_posterior(density, x):
-    theta, total = density.values(x), 0.0
-    for node, p in zip(density.layout.nodes, density.layout.unpack(theta), strict=True):
-        positive = [
-            (node.priors.group_sd, p.group_sd),
-            (node.priors.interaction_sd, p.interaction_sd),
-        ]
-        for prior, values in [*positive, *zip(node.aux_priors, p.aux.T, strict=True)]:
-            total += SCIPY[type(prior).__name__](prior).logpdf(values).sum()
-        fixed, (mean, sd) = p.shared if node.n_random else p.coefficients, node.coefficient_prior
-        learned = np.column_stack([p.interaction_sd, np.ones(node.n_units)])[:, node.order_of]
-        scores = (fixed - mean) / (sd * learned)[:, None]
-        total -= len(mean) * np.log(learned).sum()
-        for index, prior in enumerate(node.term_priors if node.n_predictors else ()):
-            z = scores[:, :, node.design.columns(index)].reshape(node.n_units, -1)
-            nu = getattr(prior, "nu", np.inf)
-            total += stats.multivariate_t(shape=np.eye(z.shape[1]), df=nu).logpdf(z).sum()
-        if n := node.n_random:
-            correlation, term = correlations(node, p)
-            np.testing.assert_allclose(correlation * (term == term[:, None]), np.eye(n), atol=1e-12)
-            effects = (p.coefficients - p.shared)[..., :n]
-            covariance = correlation * np.outer(p.group_sd[term], p.group_sd[term])
-            total += stats.multivariate_normal.logpdf(effects.reshape(-1, n), cov=covariance).sum()
-            total += (node.priors.correlation.eta - 1) * np.linalg.slogdet(correlation)[1]
-    return total + density.likelihood(theta)[0]
+    theta = density.values(x)
+    return scipy_prior(density.layout, theta) + density.likelihood(theta)[0]
 
 
 def assert_gradient(density, rng):

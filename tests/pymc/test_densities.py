@@ -10,10 +10,10 @@ import pytest
 from examples import random_problem
 from oracle import Oracle, finite_differences
 from own_families import EVERY_NUMERIC
+from prior_oracle import scipy_prior
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph import clone_replace
 from pytensor.graph.traversal import ancestors
-from scipy import stats
 
 import bayesbn as bbn
 from bayesbn.engine.likelihood import Likelihood
@@ -26,13 +26,6 @@ from bayesbn.pymc.ops import LogLikelihood
 
 # Evaluated without compiling, which for this many graphs would take an hour.
 PLAIN = pytensor.compile.Mode(linker="py", optimizer=None)
-SCIPY = {
-    "HalfNormal": lambda p: stats.halfnorm(scale=p.sigma),
-    "LogNormal": lambda p: stats.lognorm(p.sigma, scale=np.exp(p.mu)),
-    "HalfStudentT": lambda p: stats.t(p.nu, scale=p.sigma),
-    "Exponential": lambda p: stats.expon(scale=1 / p.lam),
-    "Gamma": lambda p: stats.gamma(p.alpha, scale=1 / p.beta),
-}
 SEEDS, STEP = range(16), 1e-4
 
 
@@ -117,33 +110,6 @@ class Problem:
 
 
 problem = cache(Problem)
-
-
-def scipy_prior(layout, theta):
-    """Give the log-prior of the standardised parameters, as the manual states it."""
-    total = 0.0
-    for node, p in zip(layout.nodes, layout.unpack(theta), strict=True):
-        scales = [
-            (node.priors.group_sd, p.group_sd),
-            (node.priors.interaction_sd, p.interaction_sd),
-        ]
-        for prior, values in [*scales, *zip(node.aux_priors, p.aux.T, strict=True)]:
-            total += SCIPY[type(prior).__name__](prior).logpdf(values).sum()
-        mean, sd = node.coefficient_prior
-        learned = np.column_stack([p.interaction_sd, np.ones(node.n_units)])[:, node.order_of]
-        scores = (p.top - mean) / (sd * learned)[:, None]
-        total -= len(mean) * np.log(learned).sum()
-        for index, prior in enumerate(node.term_priors if node.n_predictors else ()):
-            z = scores[:, :, node.design.columns(index)].reshape(node.n_units, -1)
-            nu = getattr(prior, "nu", np.inf)
-            total += stats.multivariate_t(shape=np.eye(z.shape[1]), df=nu).logpdf(z).sum()
-        if n := node.n_random:
-            correlation = p.factor @ p.factor.T if p.factor.size else np.eye(n)
-            sds = p.group_sd[node.design.term_of[:n]]
-            normal = stats.multivariate_normal(cov=correlation * np.outer(sds, sds))
-            total += normal.logpdf(p.effects(node).reshape(-1, n)).sum()
-            total += (node.priors.correlation.eta - 1) * np.linalg.slogdet(correlation)[1]
-    return total
 
 
 @pytest.mark.parametrize("seed", SEEDS)
