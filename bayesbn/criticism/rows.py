@@ -13,8 +13,7 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError
-from bayesbn.inference.cases import Cases
-from bayesbn.inference.simulation import complete_cases, fill_forwards
+from bayesbn.inference.simulation import complete_rows
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.posterior.draws import Draws
@@ -62,11 +61,7 @@ def completed(
     fit: Model, table: Table, draws: Array, nodes: Sequence[int], rng: np.random.Generator
 ) -> Array:
     """Fill the gaps of some nodes and their parents under some draws: (draw, row, node)."""
-    joint, skip = fit.joint.take(draws), unrelated(fit.schema, nodes)
-    filled = complete_cases(joint, Cases.of(joint.structure, table), rng)
-    for draw, values in enumerate(filled):
-        fill_forwards(joint.take(slice(draw, draw + 1)), values, table.group, rng, skip)
-    return filled
+    return complete_rows(fit.joint.take(draws), table, rng, unrelated(fit.schema, nodes))
 
 
 def predictors(

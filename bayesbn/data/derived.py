@@ -104,7 +104,7 @@ class _Search:
             if not len(both) or not len(seconds):
                 continue
             if self._discrete[node]:
-                misfits = [_clashes(y, others[first], others)[seconds]]
+                misfits = [_clashes(y, others[first], others[seconds])]
             else:
                 both = both[evenly(len(both), _PAIRED_ROWS)]
                 columns = y[both], others[first, both], others[:, both][seconds]

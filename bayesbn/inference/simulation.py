@@ -34,8 +34,12 @@ def fill_forwards(
             values[rows, node] = draw_node(joint, node, values[rows], group[rows], rng)[:, 0]
 
 
-def complete_rows(joint: Joint, table: Table, rng: np.random.Generator) -> Array:
+def complete_rows(
+    joint: Joint, table: Table, rng: np.random.Generator, skip: Collection[int] = ()
+) -> Array:
     """Draw all missing values of standardised rows jointly, once for each draw.
+
+    A node in ``skip`` stays missing where it has no observed descendant.
 
     Returns
     -------
@@ -44,7 +48,7 @@ def complete_rows(joint: Joint, table: Table, rng: np.random.Generator) -> Array
     """
     completed = complete_cases(joint, Cases.of(joint.structure, table), rng)
     for draw, values in enumerate(completed):
-        fill_forwards(joint.take(slice(draw, draw + 1)), values, table.group, rng)
+        fill_forwards(joint.take(slice(draw, draw + 1)), values, table.group, rng, skip)
     return completed
 
 

@@ -43,7 +43,7 @@ class LocalModel:
     """
 
     def __init__(self, regression: Regression, bayes: bool, n_rows: int) -> None:
-        self.regression, self._bayes = regression, bayes
+        self.regression = regression
         self._scales, constant = scales_of(regression, bayes)
         n_parameters = regression.n_units * regression.n_free + self._scales.n_slots
         self.constant = constant if bayes else -0.5 * log(n_rows) * n_parameters
@@ -63,7 +63,7 @@ class LocalModel:
         )
         fits = [fit_scales(*unit, self._scales) for unit in zip(blocks, by_unit, strict=True)]
         score = self.constant + sum(fit.value for fit in fits)
-        if self._bayes:
+        if self._scales.bayes:
             score += sum(map(log_volume, fits, blocks, by_unit, [self._scales] * len(fits)))
         return Estimate(
             score,
@@ -92,7 +92,7 @@ class LocalModel:
 
     def _too_few(self, rows: Array) -> bool:
         needed = self.regression.design.width / self.regression.n_strata + 0.99
-        return not self._bayes and bool(((rows > 0) & (rows < needed)).any())
+        return not self._scales.bayes and bool(((rows > 0) & (rows < needed)).any())
 
     @cached_property
     def _scoring(self) -> Scoring:

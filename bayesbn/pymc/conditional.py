@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.raise_op import CheckAndRaise
 
+from bayesbn.arrays import all_codes
 from bayesbn.data.schema import Variable
 from bayesbn.families.response import Maths, Tensor
 from bayesbn.families.support import LINKS
@@ -148,10 +149,7 @@ class Conditional:
         for term in design.terms:
             read = term.parents if term.table is None else design.discrete
             discrete = [parent for parent in read if sizes[parent]]
-            states = np.indices(tuple(sizes[discrete])).reshape(
-                len(discrete), sizes[discrete].prod()
-            )
-            table = term.design(dict(zip(discrete, states, strict=True)))
+            table = term.design(dict(zip(discrete, all_codes(sizes[discrete]).T, strict=True)))
             block = pt.as_tensor(table.reshape(*sizes[discrete], term.width))
             block = block[tuple(self._parents[parent] for parent in discrete)]
             for parent in (parent for parent in read if parent not in discrete):
