@@ -1,6 +1,7 @@
 """Binding a family to a column, once it is known to be a distribution."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,13 @@ from bayesbn.families.response import FiniteFamily, Response
 _COUNTS, _POINTS, _LEEWAY = 100_000, 20_001, 0.02
 
 
-def response_of(family: Family, n_states: int, centre: float, scale: float) -> Response:
-    """Give a family's distribution for a column with some states, or else centre and scale."""
+def response_of(family: Family, n_states: int, *column: Any) -> Response:
+    """Give a family's distribution for a column with some states, or else what `Numeric` takes."""
     if isinstance(family, FiniteFamily):
         return family.response(family, n_states)
-    if family.name not in BUILT_IN:
-        _check(family)
-    return Numeric(family, centre, scale)
+    if family.base.name not in BUILT_IN:
+        _check(family.base)
+    return Numeric(family, *column)
 
 
 @cache

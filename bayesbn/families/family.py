@@ -15,6 +15,8 @@ from bayesbn.priors import LogNormal, Normal, Positive, Prior
 # By name: all that this process has defined, the latest of each, and those of the package.
 DEFINED: dict[str, "Family"] = {}
 BUILT_IN: dict[str, "Family"] = {}
+# What makes a family of another, by the prefix that it gives the name.
+WRAPPERS: dict[str, Callable[["Family"], "Family"]] = {}
 
 # These name priors or posterior variables that every node may have.
 _TAKEN = [
@@ -30,6 +32,9 @@ _TAKEN = [
     "group_sd",
     "group_effect",
     "interaction_sd",
+    "smooth_sd",
+    "effect_sd",
+    "steps",
     "term",
     "state",
     "given",
@@ -104,6 +109,12 @@ class Family:
         Functions to use in place of those that PyMC has for the distribution, written with
         NumPy and ``scipy.special``. The first two take a value, and ``draw`` a random generator,
         before the parameters.
+    log_survival
+        The log of the chance of exceeding a value, written like ``log_density``. With it, a
+        positive family can be censored by ``Node(event=...)``.
+    trials
+        For successes among a known number of trials, the argument that takes that number. The
+        first parameter is then their log-odds, or their chance under the logit link.
 
     Examples
     --------
@@ -126,6 +137,8 @@ class Family:
     cdf: Callable[..., Any] | None = None
     mean: Callable[..., Any] | None = None
     draw: Callable[..., Any] | None = None
+    log_survival: Callable[..., Any] | None = None
+    trials: str | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.strip()):
@@ -157,6 +170,8 @@ class Family:
             )
         if "sigma" in self.auxiliaries and given["sigma"].link != "log":
             raise ModelError("A parameter called 'sigma' is positive, so its link is 'log'.")
+        if self.trials is not None and (not self.counts or self.trials in given):
+            raise ModelError("trials names a further argument of a distribution of counts.")
         for name in self.auxiliaries:
             given[name].positive_prior(name, given[name].prior)
 
@@ -169,6 +184,24 @@ class Family:
     def counts(self) -> bool:
         """Whether its values are whole numbers."""
         return self.support == "counts"
+
+    @property
+    def base(self) -> "Family":
+        """The family without any extra zeros."""
+        return self
+
+    @property
+    def hurdle(self) -> bool:
+        """Whether it has a density, and besides a chance of being exactly zero."""
+        return self.base is not self and not self.counts
+
+    @property
+    def link(self) -> str:
+        """The scale on which the parents' effects add up."""
+        own = self.parameters[self.regressed].link
+        if self.finite or self.trials:
+            return "logit"
+        return SUPPORTS[self.support].link if own == "identity" else own
 
     @property
     def located(self) -> bool:
@@ -215,12 +248,14 @@ class Family:
         return getattr(found, "dist", found)(**parameters)
 
     def function(self, kind: str) -> Any:
-        """Give its ``"log_density"``, ``"cdf"``, ``"mean"`` or ``"draw"``; None if it has none."""
+        """Give one of its functions, such as its ``"cdf"``; None if it has none."""
+        if kind == "log_survival":
+            return self.log_survival
         return getattr(self, kind) or getattr(self._derived, kind)
 
     @cached_property
     def _derived(self) -> Derived:
-        return Derived(self.name, list(self.parameters), self.pymc)
+        return Derived(self.name, [*self.parameters, *filter(None, [self.trials])], self.pymc)
 
     def __repr__(self) -> str:
         return f"Family({self.name!r}: {', '.join(self.parameters)})"
@@ -244,6 +279,9 @@ def find_family(family: object) -> Family:
         return family
     if isinstance(family, str) and family in DEFINED:
         return DEFINED[family]
+    for prefix, wrap in WRAPPERS.items() if isinstance(family, str) else ():
+        if (inner := DEFINED.get(str(family).removeprefix(prefix))) and wrap(inner).name == family:
+            return wrap(inner)
     raise ModelError(
         f"family cannot be {family!r}. The choices are {listing(DEFINED, 30)}. If it is a "
         "bayesbn.Family of your own, define it in Python first: no file holds its code."

@@ -91,6 +91,13 @@ def _power(base: Any, exponent: Any) -> Any:
     return reduce(np.multiply, [base if exponent > 0 else 1 / base] * abs(int(exponent)))
 
 
+def _log_ndtr(z: Any) -> Any:
+    r = 1 / (z * z)
+    series = np.log1p(-r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r))))
+    far = series - 0.5 * z * z - np.log(-z * math.sqrt(2 * math.pi))
+    return np.where(z > -25, np.log(0.5 * special.erfc(-z / math.sqrt(2))), far)
+
+
 class Operation(NamedTuple):
     """Source code with a place for each argument, and from the result and those, the partials."""
 
@@ -136,6 +143,7 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     "sign": lambda a: np.where(a > 0, 1.0, np.where(a < 0, -1.0, 0.0)),
     "tanh": lambda a: 2 * special.expit(2 * a) - 1,
     "log_expit": lambda a: -np.logaddexp(0.0, -a),
+    "log_ndtr": _log_ndtr,
     "betaln": lambda a, b: special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b),
     "xlogy": lambda a, b: np.where(a == 0, 0.0, a * np.log(b)),
     "less": lambda a, b: np.greater(b, a),

@@ -1,8 +1,9 @@
 """The compiled pair through which a family gives the sampler its density and gradient.
 
 ``forward`` fills (state, point) ``cells`` with log-probabilities, and keeps what ``backward`` needs
-to turn the cells' expected counts into a gradient. The engine finds a pair by its key and calls it
-by address. So the engine is compiled once for all families, and only those in use are compiled.
+to turn the cells' expected counts into a gradient. Its ``value`` has a row for the node's own
+values, and then one for each side column. The engine finds a pair by its key and calls it by
+address. So the engine is compiled once for all families, and only those in use are compiled.
 """
 
 import math
@@ -22,7 +23,7 @@ from bayesbn.jit import address_of, caller, from_source, inner, shared_table
 from bayesbn.vector_math import add_logs, digamma, exp, gammaln, log, log1p
 
 _VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
-_FORWARD = (_MATRIX, _VECTOR, _VECTOR, _VECTOR, _MATRIX, _MATRIX)
+_FORWARD = (_MATRIX, _VECTOR, _VECTOR, _MATRIX, _MATRIX, _MATRIX)
 _BACKWARD = (_MATRIX, _VECTOR, _MATRIX, _MATRIX, _VECTOR)
 _call_forward, _call_backward = caller(_FORWARD), caller(_BACKWARD)
 
@@ -30,7 +31,8 @@ _call_forward, _call_backward = caller(_FORWARD), caller(_BACKWARD)
 _PAIRS = np.zeros((1024, 3), np.int64)
 _pairs = shared_table("bayesbn_families", _PAIRS)
 
-# What a numeric family keeps, by row: its derivatives in the predictor, the value and the rest.
+# What a numeric family keeps, by row: its derivatives in the predictor, the value, each auxiliary
+# and last each side column.
 D_PREDICTOR, D_VALUE, D_AUX = range(3)
 
 
@@ -85,11 +87,12 @@ def _weigh_derivatives(counts: Array, aux: Array, kept: Array, d_eta: Array, d_a
         d_aux[j] += total
 
 
-def trace(formula: Callable[..., Any], n_aux: int, n_constants: int) -> list[Any]:
+def trace(formula: Callable[..., Any], n_aux: int, n_sides: int, n_constants: int) -> list[Any]:
     """Record ``formula(eta, aux, value, constants)``, and give it and then its derivatives."""
     steps: dict[Any, Symbol] = {}
-    eta, value = Symbol(steps, "eta[0, i]"), Symbol(steps, "value[i]")
+    eta, value = Symbol(steps, "eta[0, i]"), Symbol(steps, "value[0, i]")
     aux = [Symbol(steps, f"aux[{j}]") for j in range(n_aux)]
+    aux += [Symbol(steps, f"value[{1 + j}, i]") for j in range(n_sides)]
     result = formula(
         eta, aux, value, [Symbol(steps, f"constants[{j}]") for j in range(n_constants)]
     )
@@ -99,7 +102,7 @@ def trace(formula: Callable[..., Any], n_aux: int, n_constants: int) -> list[Any
 def is_smooth(results: Sequence[Any]) -> bool:
     """Tell whether a traced log-density has no kink in its predictor."""
     # A branch makes one if it compares the predictor with the value.
-    both = {"eta[0, i]", "value[i]"}
+    both = {"eta[0, i]", "value[0, i]"}
     causes = {"absolute": {"eta[0, i]"}, "greater": both, "greater_equal": both}
     steps = (step for step in needed([results[0]]) if step.operation in causes)
     return not any(causes[step.operation] <= step.inputs for step in steps)
@@ -112,11 +115,11 @@ def source(results: Sequence[Any]) -> str:
         code = step.operation
         if step.arguments:
             code = OPERATIONS[step.operation].source.format(*map(text, step.arguments))
-        varies = not step.inputs.isdisjoint(["eta[0, i]", "value[i]"])
+        varies = any(name.endswith("i]") for name in step.inputs)
         (inside if varies else before).append(f"{step.name} = {code}")
     targets = ["cells[0, i]", *(f"kept[{row}, i]" for row in range(len(results) - 1))]
     inside += [f"{target} = {text(r)}" for target, r in zip(targets, results, strict=True)]
-    body = [*before, "for i in range(len(value)):", *(f"    {line}" for line in inside)]
+    body = [*before, "for i in range(cells.shape[1]):", *(f"    {line}" for line in inside)]
     return "\n    ".join(["def generated(eta, aux, constants, value, cells, kept):", *body])
 
 

@@ -1,7 +1,8 @@
 """A numeric family's distribution for one column, on the standardised scale."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,30 +14,69 @@ from bayesbn.families.family import Family
 from bayesbn.families.response import NUMPY, Maths, Response, Tensor
 from bayesbn.families.support import CLOSEST, LINKS, OR_MORE, SUPPORTS
 
+# The trials of a response that is made without a column, to look at its family.
+_EXAMPLE_TRIALS = 10.0
+_IMPOSSIBLE = -1e30
+# In inverse hyperbolic sines of scales: far past any value, and halved down to rounding.
+_FARTHEST, _HALVINGS = 30.0, 56
+
 
 class Numeric(Response):
     """The response of a column of numbers with some centre and scale.
 
     A located family is the same on every scale, so it works on standardised values as they are.
     Any other is evaluated in the column's units, with its predictor measured from the centre.
+
+    Parameters
+    ----------
+    sides
+        The centre and scale of its ``"exposure"``, ``"trials"`` or ``"event"`` column. A scale of 0
+        stands for a constant, which takes no row of values.
+    bounds
+        The ends of a share's scale. Its own centre and scale are then those of the share.
     """
 
     discrete, n_predictors = False, 1
 
-    def __init__(self, family: Family, centre: float = 0.0, scale: float = 1.0) -> None:
+    def __init__(
+        self,
+        family: Family,
+        centre: float = 0.0,
+        scale: float = 1.0,
+        sides: Mapping[str, tuple[float, float]] | None = None,
+        bounds: tuple[float, float] | None = None,
+    ) -> None:
+        self.bounds, self.sides = bounds, dict(sides or {})
+        if family.trials:
+            self.sides.setdefault("trials", (_EXAMPLE_TRIALS, 0.0))
+        if bounds:
+            width = bounds[1] - bounds[0]
+            centre, scale = (centre - bounds[0]) / width, scale / width
         self.family, self.centre, self.scale = family, centre, scale
         self.support, self.located = SUPPORTS[family.support], family.located
-        self.aux_names, self.n_kept = family.auxiliaries, kernels.D_AUX + len(family.auxiliaries)
+        self.aux_names = family.auxiliaries
         self.aux_kinds = {name: slice(j, j + 1) for j, name in enumerate(self.aux_names)}
+        self._read = [role for role, (_, spread) in self.sides.items() if spread]
+        self.n_values = 1 + len(self._read) + family.hurdle
+        self.n_kept = kernels.D_AUX + self.n_aux + self.n_values - 1
         self.linear = family.name == "gaussian"
         self.scaled = self.located and any(p.scale for p in family.parameters.values())
-        natural = family.parameters[family.regressed].link in ("identity", self.support.link)
-        self.offset = self.support.origin(centre) * natural
+        self.offset, self.unit = self._origin(), scale if self.located else 1.0
+        own = (0.0, 1.0, 0.0) if self.located else (centre, scale, self.offset)
+        self.constants = (*own, *chain.from_iterable(self.sides.values()))
+
+    def _origin(self) -> float:
+        """Give the predictor at which the mean is about the column's centre."""
+        family, centre = self.family, self.centre
         if family.unit_power:
-            size = centre if self.support.bounded and centre > 0 else scale
-            self.offset = family.unit_power * float(np.log(size))
-        self.unit = scale if self.located else 1.0
-        self.constants = (0.0, 1.0, 0.0) if self.located else (centre, scale, self.offset)
+            size = centre if self.support.bounded and centre > 0 else self.scale
+            return family.unit_power * float(np.log(size))
+        if family.trials:
+            return SUPPORTS["unit"].origin(centre / (self.sides["trials"][0] or 1))
+        if "exposure" in self.sides:
+            return self.support.origin(centre) - self.support.origin(self.sides["exposure"][0])
+        natural = family.parameters[family.regressed].link in ("identity", self.support.link)
+        return self.support.origin(centre) * natural
 
     def parameters(self, eta: Tensor, aux: Any, xp: Any = np) -> dict[str, Tensor]:
         """Give the distribution's parameters in the column's units, for one predictor."""
@@ -51,28 +91,58 @@ class Numeric(Response):
         link = LINKS[self.family.parameters[self.family.regressed].link]
         return {self.family.regressed: link.inverse(eta, xp), **found}
 
+    def _side(self, role: str, aux: Any, constants: Sequence[Any]) -> Any:
+        """Give a side column's values in its units."""
+        at = 3 + 2 * list(self.sides).index(role)
+        if role not in self._read:
+            return constants[at]
+        value = constants[at] + constants[at + 1] * aux[self.n_aux + self._read.index(role)]
+        return np.maximum(value, CLOSEST * constants[at]) if role == "exposure" else np.rint(value)
+
     def _arguments(self, eta: Any, aux: Any, constants: Sequence[Any]) -> dict[str, Any]:
         if self.located:
             return self._parameters(eta, aux, 1.0)
-        return self._parameters(constants[2] + eta, aux, constants[1])
+        if "exposure" in self.sides:
+            eta = eta + np.log(self._side("exposure", aux, constants))
+        found = self._parameters(constants[2] + eta, aux, constants[1])
+        if self.family.trials:
+            found[self.family.trials] = self._side("trials", aux, constants)
+        return found
 
-    def _value(self, value: Any, constants: Sequence[Any]) -> Any:
+    def _value(self, value: Any, constants: Sequence[Any], zero: bool = True) -> Any:
         if self.located:
             return value
         value, margin = constants[0] + constants[1] * value, CLOSEST * constants[1]
         if self.support.whole:
             return np.rint(value)
-        if self.support.bounded:
+        if self.family.hurdle and zero:
+            value = np.where(value > margin + CLOSEST * constants[0], value, 0.0)
+        elif self.support.bounded:
             value = np.maximum(value, self.support.low + margin)
         if np.isfinite(self.support.high):
             value = np.minimum(value, self.support.high - margin)
         return value
 
     def _formula(self, eta: Any, aux: Any, value: Any, constants: Sequence[Any]) -> Any:
-        density = self.family.function("log_density")(
-            self._value(value, constants), **self._arguments(eta, aux, constants)
-        )
-        return density if self.located or self.support.whole else density + np.log(constants[1])
+        y, arguments = self._value(value, constants), self._arguments(eta, aux, constants)
+        density = self.family.function("log_density")(y, **arguments)
+        if self.located or self.support.whole:
+            return density
+        if self.family.hurdle:
+            return density + np.where(y == 0, 0.0, np.log(constants[1]))
+        density = density + np.log(constants[1])
+        if "event" not in self.sides:
+            return density
+        survival = self.family.function("log_survival")(y, **arguments)
+        return np.where(self._side("event", aux, constants) == 0, survival, density)
+
+    def _kernel_formula(self, eta: Any, aux: Any, value: Any, constants: Sequence[Any]) -> Any:
+        density = self._formula(eta, aux, value, constants)
+        if self.family.hurdle:
+            # A last row marks the zeros that keep a spare positive value. See `Points`.
+            return density + aux[-1] * np.log(aux[self.aux_names.index("zeros")])
+        # Sums run past the trials, and the engine multiplies those cells by a weight of zero.
+        return np.maximum(density, _IMPOSSIBLE) if self.family.trials else density
 
     def _standardised(self, values: Array) -> Array:
         return values if self.located else (values - self.centre) / self.scale
@@ -129,6 +199,40 @@ class Numeric(Response):
             self._value(value, self.constants), **self._arguments(eta[0], aux, self.constants)
         )
 
+    def log_between(self, eta: Array, aux: Array, low: Array, high: Array) -> Array:
+        """Give the log of the chance of a value above ``low`` and at most ``high``."""
+        if self.family.function("cdf") is None:
+            raise ModelError(
+                f"PyMC has no cdf for the family {self.family.name!r}. Give it a cdf function."
+            )
+        with np.errstate(all="ignore"):
+            (below, above), (within, past) = (self._tails(eta, aux, end) for end in (low, high))
+            # Each difference is taken in the tail in which it keeps its digits.
+            upper = above + np.log(-np.expm1(np.minimum(past - above, 0)))
+            found = np.where(below < 0.5, np.log(np.maximum(within - below, 0)), upper)
+        return np.fmax(found, -np.inf)
+
+    def _tails(self, eta: Array, aux: Array, end: Array) -> tuple[Any, Any]:
+        """Give the chance of at most some values, and the log of the chance of more."""
+        y, support = self.centre + self.scale * end, self.support
+        margin = CLOSEST * (self.scale + abs(self.centre))
+        least = -0.5 if support.whole else support.low + margin * (-1 if self.family.hurdle else 1)
+        outside, past = (y <= least) | (y >= support.high), y >= support.high
+        if outside.all():
+            return 1.0 * past, np.log(1.0 * ~past)
+        end = np.where(outside, 0.0, end)
+        below: Any = self.cdf(eta, aux, end)
+        below = np.where(outside, past, np.nan_to_num(below))
+        if (log_survival := self.family.function("log_survival")) is None:
+            return below, np.log1p(-below)
+        arguments = self._arguments(eta[0], aux, self.constants)
+        above = log_survival(self._value(end, self.constants), **arguments)
+        return below, np.where(outside, np.log1p(-below), above)
+
+    def snap(self, value: Array) -> Array:
+        """Give the nearest standardised values that the column can hold."""
+        return self._standardised(self._value(value, self.constants))
+
     @cached_property
     def line(self) -> tuple[float, float]:
         """The column's centre on the scale of its support's link, and roughly its sd there."""
@@ -145,7 +249,7 @@ class Numeric(Response):
     def to_line(self, value: Array) -> Array:
         """Invert `from_line`."""
         value = (
-            self._value(value, self.constants)
+            self._value(value, self.constants, zero=False)
             if self.support.bounded
             else self.centre + self.scale * value
         )
@@ -167,7 +271,9 @@ class Numeric(Response):
 
     @cached_property
     def _traced(self) -> list[Any]:
-        return kernels.trace(self._formula, self.n_aux, len(self.constants))
+        return kernels.trace(
+            self._kernel_formula, self.n_aux, self.n_values - 1, len(self.constants)
+        )
 
     @property
     def smooth(self) -> bool:
@@ -178,3 +284,17 @@ class Numeric(Response):
     def kernel(self) -> int:
         """The key of the pair that is generated from the formula."""
         return kernels.register_source(kernels.source(self._traced))
+
+
+def draw_between(
+    response: Any, eta: Array, aux: Array, low: Array, high: Array, rng: np.random.Generator
+) -> Array:
+    """Draw a standardised value above ``low`` and at most ``high``, by inverting the cdf."""
+    total = response.log_between(eta, aux, low, high)
+    wanted = total + np.log(rng.random(total.shape))
+    left, right = (np.arcsinh(end).clip(-_FARTHEST, _FARTHEST) for end in (low, high))
+    for _ in range(_HALVINGS):
+        middle = (left + right) / 2
+        reached = response.log_between(eta, aux, low, np.sinh(middle)) >= wanted
+        left, right = np.where(reached, left, middle), np.where(reached, middle, right)
+    return response.snap(np.sinh(right))

@@ -60,7 +60,8 @@ class Response:
     """A node's distribution, given its linear predictors and its auxiliary parameters.
 
     Predictors, auxiliaries and states run along the first axis of every array; the other axes
-    broadcast. Values are states' positions or standardised numbers. Auxiliaries are positive.
+    broadcast. Values are states' positions or standardised numbers. Auxiliaries are positive. After
+    them come the standardised values of any side columns, such as an exposure.
 
     Attributes
     ----------
@@ -72,6 +73,8 @@ class Response:
         The predictor that a user reads is ``offset + unit * eta``.
     constants, n_kept
         What the kernel is given, and the rows of scratch space that it needs.
+    n_values
+        The rows of values that the kernel reads: the node's own, and any that go with them.
     discrete
         Whether it has states, each with a cell of its own.
     symmetric
@@ -90,7 +93,7 @@ class Response:
     n_kept: int
     aux_names: tuple[str, ...] = ()
     aux_kinds: Mapping[str, slice] = MappingProxyType({})
-    offset, unit = 0.0, 1.0
+    offset, unit, n_values = 0.0, 1.0, 1
     constants: tuple[float, ...] = ()
     discrete, symmetric, located, scaled, linear = True, False, False, False, False
 
@@ -152,6 +155,19 @@ class Response:
 
     def aux_labels(self, states: Sequence[object]) -> list[str]:
         """Name the cutpoints, if `show_aux` gives those."""
+        return []
+
+
+class Unmodelled(Response):
+    """A given column, which has no distribution and no parameters."""
+
+    n_predictors = n_kept = 0
+
+    def __init__(self, family: Family) -> None:
+        self.family, self.discrete = family, family.finite
+
+    def predictor_labels[T](self, states: Sequence[T]) -> Sequence[T]:
+        """Name none."""
         return []
 
 

@@ -42,6 +42,8 @@ class Support:
         The link that takes their mean to the whole line.
     whole
         Whether only whole numbers count.
+    closed
+        Whether the lower bound itself belongs.
     """
 
     words: str
@@ -49,10 +51,12 @@ class Support:
     low: float = -np.inf
     high: float = np.inf
     whole: bool = False
+    closed: bool = False
 
     def holds(self, values: Array) -> Array:
         """Tell which of some numbers belong."""
-        return (values > self.low) & (values < self.high) & ((values % 1 == 0) | (not self.whole))
+        above = values >= self.low if self.closed else values > self.low
+        return above & (values < self.high) & ((values % 1 == 0) | (not self.whole))
 
     @property
     def bounded(self) -> bool:
@@ -68,6 +72,16 @@ class Support:
         """Give a column's centre on the link's scale, or 0 if it has no place there."""
         with np.errstate(all="ignore"):
             return float(np.nan_to_num(LINKS[self.link].forward(centre), posinf=0, neginf=0))
+
+    def stretched(self, bounds: tuple[float, float] | None, closed: bool) -> "Support":
+        """Give the numbers that a column can hold, with other ``bounds`` or with its lower one."""
+        if not (bounds or closed):
+            return self
+        low, high = bounds or (self.low, self.high)
+        words = f"numbers between {low:g} and {high:g}, without the ends"
+        if closed:
+            words = f"numbers from {low:g} " + ("up" if high == np.inf else f"to below {high:g}")
+        return Support(words, self.link, low, high, closed=closed)
 
 
 SUPPORTS = {

@@ -1,0 +1,42 @@
+"""Shares whose mean is linear on the logit scale, with a precision as in betareg."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import betainc, expit, gammaln
+
+from bayesbn.arrays import Array
+from bayesbn.families.family import Family, Parameter
+from bayesbn.priors import LogNormal
+
+# Past this, a prior draw would give a shape that NumPy refuses to draw from.
+_FARTHEST = 300.0
+
+
+def _distribution(logit_mu: Any, phi: Any) -> Any:
+    import pymc as pm
+
+    logit_mu = pm.math.clip(logit_mu, -_FARTHEST, _FARTHEST)
+    return pm.Beta.dist(phi * pm.math.sigmoid(logit_mu), phi * pm.math.sigmoid(-logit_mu))
+
+
+def _shapes(logit_mu: Array, phi: Array) -> tuple[Array, Array]:
+    # The parameter is the logit, since one less a mean near 1 would lose its digits.
+    return phi * expit(logit_mu), phi * expit(-logit_mu)
+
+
+def _log_density(y: Array, logit_mu: Array, phi: Array) -> Array:
+    a, b = _shapes(logit_mu, phi)
+    return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - gammaln(a) - gammaln(b) + gammaln(phi)
+
+
+BETA = Family(
+    "beta",
+    support="unit",
+    parameters={"logit_mu": Parameter("identity"), "phi": Parameter("log", LogNormal(2.5, 2))},
+    distribution=_distribution,
+    log_density=_log_density,
+    cdf=lambda y, logit_mu, phi: betainc(*_shapes(logit_mu, phi), y),
+    mean=lambda logit_mu, phi: expit(logit_mu),
+    draw=lambda rng, logit_mu, phi: rng.beta(*_shapes(logit_mu.clip(-_FARTHEST, _FARTHEST), phi)),
+)
