@@ -86,7 +86,7 @@ def _regression(node, data):
         at, own, loops, ends = "i, ", "i, ", "for (i in 1:N) {", "}"
         eta = " + ".join(
             f"b{v}[{group}, k, {j + 1}]"
-            + "".join(f" * x{p}[i]" for p in design.monomials[design.monomial_of[j]])
+            + "".join(f" * x{p}[i]" for p in design.inputs.monomials[design.feature_of[j]])
             + f" * X{v}[1, {row}{j + 1}]" * bool(design.terms[design.term_of[j]].sizes)
             for j in range(design.width)
         )

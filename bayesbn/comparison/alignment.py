@@ -13,16 +13,17 @@ from bayesbn.spec.labels import Lookup
 _ADVICE = "Predictive scores only compare on the same cells."
 
 
-def _kind(variable: Variable) -> str:
-    return (
-        "discrete" if variable.discrete else "a count" if variable.family.counts else "continuous"
-    )
+def _kind(schema: Schema, variable: Variable) -> str:
+    if variable.discrete or variable.family.counts:
+        return "discrete" if variable.discrete else "a count"
+    censored = schema.node(variable.name) in schema.events
+    return "continuous" + " with zeros" * variable.family.hurdle + " and censored" * censored
 
 
 def check_same_nodes(schemas: Mapping[str, Schema]) -> None:
-    """Refuse models whose observed nodes differ, or are not states, counts and continuous alike."""
+    """Refuse models whose scored nodes differ, or are not states, counts and continuous alike."""
     kinds = {
-        name: {v.name: _kind(v) for v in schema.variables if not v.latent}
+        name: {v.name: _kind(schema, v) for v in schema.variables if not (v.latent or v.given)}
         for name, schema in schemas.items()
     }
     first_name, first = next(iter(kinds.items()))
@@ -30,11 +31,12 @@ def check_same_nodes(schemas: Mapping[str, Schema]) -> None:
         if odd := own.keys() ^ first.keys():
             raise DataError(
                 f"{name!r} and {first_name!r} differ in the observed nodes {listing(sorted(odd))}. "
-                f"{_ADVICE} Keep such a node in both graphs, without arcs if need be."
+                f"{_ADVICE} Keep such a node in both graphs, without arcs if need be, and given "
+                "in both or in neither."
             )
         for node in (node for node in first if own[node] != first[node]):
             why = "A probability cannot be compared with a density."
-            if "continuous" not in (own[node], first[node]):
+            if "continuous" not in own[node] + first[node]:
                 why = "States exclude the counts that were not seen, which flatters their score."
             raise DataError(
                 f"{node!r} is {first[node]} in {first_name!r} and {own[node]} in {name!r}. {why} "
@@ -46,7 +48,8 @@ def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
     """Give, for each fit, the position in it of each of the first fit's rows."""
     check_same_nodes({name: fit.schema for name, fit in fits.items()})
     (first_name, first), *_ = fits.items()
-    cells = {name: _cells(first_name, first, name, fit) for name, fit in fits.items()}
+    shared = _shared(fits)
+    cells = {name: _cells(first_name, first, name, fit, shared) for name, fit in fits.items()}
     groups = {name: _groups(fit) for name, fit in fits.items() if len(fit.groups) > 1}
     same_order = all(np.array_equal(table, cells[first_name]) for table in cells.values())
 
@@ -59,7 +62,7 @@ def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
     for name, order in orders.items():
         if not np.array_equal(cells[name][order], reference):
             columns = np.sort(cells[name], axis=0) != np.sort(reference, axis=0)
-            nodes = np.array(_observed(first))[columns.any(axis=0)].tolist()
+            nodes = np.array(shared)[columns.any(axis=0)].tolist()
             raise DataError(
                 f"{name!r} and {first_name!r} were fitted to different rows"
                 f"{f' (see {listing(nodes)})' if nodes else ''}. {_ADVICE}"
@@ -82,15 +85,19 @@ def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
     return paired
 
 
-def _observed(fit: Fit) -> list[str]:
-    return sorted(variable.name for variable in fit.schema.variables if not variable.latent)
+def _shared(fits: Mapping[str, Fit]) -> list[str]:
+    """List the observed nodes that all fits have, and read as states or as numbers alike."""
+    kinds = (
+        {(v.name, v.discrete) for v in f.schema.variables if not v.latent} for f in fits.values()
+    )
+    return sorted(name for name, _ in set.intersection(*kinds))
 
 
 def _groups(fit: Fit) -> Array:
     return np.array(list(map(str, fit.groups)))[fit.rows.group]
 
 
-def _cells(first_name: str, first: Fit, name: str, fit: Fit) -> Array:
+def _cells(first_name: str, first: Fit, name: str, fit: Fit, nodes: list[str]) -> Array:
     """Give a fit's cells in the first fit's codes, with infinity for missing."""
     if len(fit.rows) != len(first.rows):
         raise DataError(
@@ -98,7 +105,7 @@ def _cells(first_name: str, first: Fit, name: str, fit: Fit) -> Array:
             + _ADVICE
         )
     columns = []
-    for node in _observed(first):
+    for node in nodes:
         own, theirs = (f.schema.variables[f.schema.node(node)] for f in (fit, first))
         values = fit.rows.values[:, fit.schema.node(node)]
         if own.discrete:

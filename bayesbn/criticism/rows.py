@@ -73,10 +73,11 @@ def predictors(
     """
     n_draws, n_rows, n_nodes = values.shape
     design, stratum = node.design_rows(values.reshape(-1, n_nodes))
-    coefficients = draws.coefficients[group * (node.n_groups > 1)]
+    coefficients = node.design.effective(draws.coefficients)[group * (node.n_groups > 1)]
     eta = np.einsum("drc,rkcd->krd", design.reshape(n_draws, n_rows, -1), coefficients)
     unit, draw = group * (node.n_units > 1), np.arange(n_draws)[:, None]
-    return eta, draws.aux[unit, stratum.reshape(n_draws, n_rows), :, draw].T
+    aux = draws.aux[unit, stratum.reshape(n_draws, n_rows), :, draw].T
+    return eta, node.design.inputs.with_sides(aux, dict(enumerate(values.T)))
 
 
 def resolution(values: Array) -> float:

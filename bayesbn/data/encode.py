@@ -11,20 +11,26 @@ import pandas as pd
 
 from bayesbn import limits
 from bayesbn.arrays import Array
+from bayesbn.data.choice import choose_family
 from bayesbn.data.codes import refuse_codes, with_extent, without_codes
 from bayesbn.data.column import Column
+from bayesbn.data.covariates import imputation_order, with_knots
 from bayesbn.data.descriptions import refuse_descriptions
 from bayesbn.data.odd_states import refuse_odd_groups, refuse_odd_states
 from bayesbn.data.outside import refuse_outside
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.sheet import Sheet
+from bayesbn.data.sides import check_sides, read_events
 from bayesbn.data.source import Data, open_sheet, skip_blank_rows
 from bayesbn.data.totals import refuse_totals
 from bayesbn.errors import DataError, DataWarning, LimitError, ModelError, listing, require_count
-from bayesbn.families.family import find_family
+from bayesbn.families.family import Family, find_family
+from bayesbn.families.zeros import with_zeros
 from bayesbn.spec.columns import check_state_count
 from bayesbn.spec.labels import Label, declared_states, in_order
 from bayesbn.spec.network import Network
+from bayesbn.spec.node import Node
+from bayesbn.spec.sides import check_settings, check_shape
 
 _ADD_STATE = (
     "Declare that state or correct it. If it means unknown, leave those cells empty or list it in "
@@ -64,7 +70,12 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     for name in network.latent.keys() & set(sheet.frame.columns):
         sheet.notes.append(f"Ignored column {name!r}, since that node is declared latent.")
     refuse_descriptions(sheet, network)
-    variables = tuple(_variable(network, n, columns.get(n), repeats) for n in network.names)
+    imputed = imputation_order(
+        network, {n: int(repeats @ (c.codes < 0)) for n, c in columns.items()}
+    )
+    variables = tuple(
+        _variable(network, n, columns.get(n), repeats, imputed.get(n)) for n in network.names
+    )
     groups: tuple[Label, ...] = ()
     codes, sizes = np.zeros(len(repeats), np.int64), []
     if network.group is not None:
@@ -72,8 +83,12 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
         _require_labels(column, columns.values())
         groups, codes = _learn_groups(column)
         sizes = np.bincount(codes[codes >= 0], repeats[codes >= 0]).astype(int).tolist()
-    table = _table(variables, sheet, columns, np.maximum(codes, 0))
-    numbers = {v.name: table.values[:, i] for i, v in enumerate(variables) if not v.discrete}
+    table = _table(network, variables, sheet, columns, np.maximum(codes, 0))
+    numbers = {
+        v.name: table.values[:, i]
+        for i, v in enumerate(variables)
+        if not v.discrete and network.role(v.name) != "event"
+    }
     if network.frequency is not None:
         numbers[network.frequency] = repeats
     refuse_totals(sheet, numbers, table.group * bool(sheet.groups))
@@ -91,10 +106,12 @@ def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
                 f"Without data, node {name!r} must be declared: nominal={{{name!r}: [states]}}, "
                 f"ordinal={{{name!r}: [levels]}} or continuous=[{name!r}]."
             )
-        centre, scale = network.centre_and_scale(name) or (0.0, 1.0)
-        variables.append(
-            Variable(name, family, states or (), centre, scale, name in network.latent)
-        )
+        variable = replace(_blank(network, name, family), states=states or ())
+        low, high = variable.bounds or (0.0, 0.0)
+        usual = ((low + high) / 2, (high - low) / 4) if variable.bounds else (0.0, 1.0)
+        own = network.centre_and_scale(name) if network.role(name) != "event" else None
+        centre, scale = own or usual
+        variables.append(_as_parent(network, replace(variable, centre=centre, scale=scale), None))
     if (network.group is None) != (groups is None):
         raise ModelError(
             "Without data, groups= is needed just when the network has a group column."
@@ -164,11 +181,13 @@ def encode_present(
         for node, v in enumerate(schema.variables)
         if v.name in sheet.frame and not (v.latent or node in ignore)
     }
-    table = _table(schema.variables, sheet, columns, np.broadcast_to(group, len(sheet.frame)))
+    table = _table(
+        schema.network, schema.variables, sheet, columns, np.broadcast_to(group, len(sheet.frame))
+    )
     for node, variable in enumerate(schema.variables):
-        if variable.name in columns and not variable.discrete:
+        if variable.name in columns and not (variable.discrete or node in schema.events.values()):
             refuse_codes(columns[variable.name], schema.network, variable)
-            refuse_outside(columns[variable.name], variable.family)
+            refuse_outside(columns[variable.name], variable, schema.network)
             if variable.name in sheet.value_codes:
                 # So that imputed numbers do not land among labels.
                 sheet.frame[variable.name] = table.values[:, node]
@@ -197,18 +216,60 @@ def _fitted_column(schema: Schema, sheet: Sheet, name: str, states: Sequence[Lab
     return Column(sheet, name, states, schema.network.missing_codes(name))
 
 
-def _variable(network: Network, name: str, column: Column | None, repeats: Array) -> Variable:
+def _blank(network: Network, name: str, family: Family) -> Variable:
+    """Give a variable with all that the network says of it, but for its states or scale."""
+    bounds, latent = network.nodes.get(name, Node()).bounds, name in network.latent
+    return Variable(name, family, latent=latent, given=name in network.given, bounds=bounds)
+
+
+def _as_parent(network: Network, variable: Variable, values: Array | None) -> Variable:
+    """Check a variable against the curves and monotonic effects in it, and give it any knots."""
+    for setting in ("monotonic", "smooth"):
+        if any(variable.name in (getattr(node, setting) or ()) for node in network.nodes.values()):
+            check_shape(setting, variable.name, network.kind(variable.name), variable.family)
+            variable = with_knots(variable, values) if setting == "smooth" else variable
+    return variable
+
+
+def _family(network: Network, column: Column, repeats: Array, modelled: bool) -> Family:
+    """Work out the family of a column that is not declared."""
+    node, found = network.nodes.get(column.name, Node()), column.family()
+    family = find_family(network.defaults.continuous if found == "gaussian" else found)
+    if not family.finite and modelled and network.defaults.undeclared == "by_values":
+        values = np.repeat(column.measure(), repeats)
+        chosen, cause = choose_family(np.sort(values[~np.isnan(values)]))
+        if chosen is not None:
+            family = chosen
+            column.sheet.notes.append(
+                f"Took {column.name!r} as {family.name}: {cause}. "
+                "Declare it continuous for a Gaussian."
+            )
+    return with_zeros(family) if node.zeros else family
+
+
+def _variable(
+    network: Network,
+    name: str,
+    column: Column | None,
+    repeats: Array,
+    imputed_from: tuple[str, ...] | None,
+) -> Variable:
     family, states = network.family_of(name), network.states(name)
     if column is None:
-        return Variable(name, find_family(family), states or (), latent=True)
+        return replace(_blank(network, name, find_family(family)), states=states or ())
+    if network.role(name) == "event":
+        return _blank(network, name, find_family(family))
     if not column.labels and states is None and network.centre_and_scale(name) is None:
         raise DataError(
             f"Column {name!r} has no values. Take the node out of the graph, declare its states, "
             "or declare it latent."
         )
     if family is None:
-        found = column.family()
-        family = find_family(network.defaults.continuous if found == "gaussian" else found)
+        family = _family(
+            network, column, repeats, name not in network.given or imputed_from is not None
+        )
+        check_settings(name, network.nodes.get(name, Node()), family)
+    variable = replace(_blank(network, name, family), imputed_from=imputed_from)
     if name in network.nodes and network.nodes[name].variance and family.finite:
         raise ModelError(f"variance applies to Gaussian nodes, and {name!r} is {family.name}.")
     if family.finite:
@@ -220,22 +281,35 @@ def _variable(network: Network, name: str, column: Column | None, repeats: Array
             if family.name == "ordinal" and (column.value_codes or not column.categorical):
                 refuse_codes(column, network)
                 states = without_codes(states, column, network)
-        return Variable(name, family, states)
+        return _as_parent(network, replace(variable, states=states), None)
     values = np.repeat(column.measure(), repeats)
     values = values[~np.isnan(values)]
     refuse_codes(column, network)
-    refuse_outside(column, family)
-    if (declared := network.centre_and_scale(name)) and (len(values) < 2 or np.ptp(values) > 0):
-        return with_extent(Variable(name, family, (), *declared), values)
-    if not len(values) or np.ptp(values) <= 1e-14 * np.abs(values).max():
-        raise DataError(
-            f"Numeric column {name!r} is always {listing(column.labels, 1)}, so it has no "
-            "spread to model. Take the node out of the graph, or declare it nominal."
+    refuse_outside(column, variable, network)
+    centre, scale = _centre_and_scale(network, column, values)
+    variable = with_extent(replace(variable, centre=centre, scale=scale), values)
+    return _as_parent(network, variable, values)
+
+
+def _centre_and_scale(network: Network, column: Column, values: Array) -> tuple[float, float]:
+    name, declared = column.name, network.centre_and_scale(column.name)
+    if declared and (len(values) < 2 or np.ptp(values) > 0):
+        return declared
+    if len(values) and np.ptp(values) > 1e-14 * np.abs(values).max():
+        # Sorted, so that not even rounding depends on the order of the rows.
+        values = np.sort(values)
+        return float(values.mean()), float(values.std(ddof=1))
+    if network.role(name) and name in network.given and (column.codes >= 0).all():
+        return declared or (float(values[0]), float(values[0]) or 1.0)
+    raise DataError(
+        f"Numeric column {name!r} is always {listing(column.labels, 1)}, so it has no spread to "
+        "model. "
+        + (
+            "Fill its gaps with that number."
+            if network.role(name)
+            else "Take the node out of the graph, or declare it nominal."
         )
-    # Sorted, so that not even rounding depends on the order of the rows.
-    values.sort()
-    centre, scale = float(values.mean()), float(values.std(ddof=1))
-    return with_extent(Variable(name, family, (), centre, scale), values)
+    )
 
 
 def _require_labels(column: Column, nodes: Iterable[Column] | None) -> None:
@@ -302,7 +376,11 @@ def _repeat(table: Table, repeats: Array) -> Table:
 
 
 def _table(
-    variables: Sequence[Variable], sheet: Sheet, columns: dict[str, Column], group: Array
+    network: Network,
+    variables: Sequence[Variable],
+    sheet: Sheet,
+    columns: dict[str, Column],
+    group: Array,
 ) -> Table:
     values = np.full((len(sheet.frame), len(variables)), np.nan)
     markers = Counter[str]()
@@ -311,10 +389,12 @@ def _table(
             continue
         markers.update(column.markers)
         if not variable.discrete:
-            values[:, node] = column.measure()
+            is_event = network.role(variable.name) == "event"
+            values[:, node] = read_events(column) if is_event else column.measure()
             continue
         codes = column.match(variable.states, _ADD_STATE)
         values[:, node] = np.where(codes < 0, np.nan, codes)
+    check_sides(network, sheet, values, list(columns))
     notes = list(sheet.notes)
     if markers:
         counts = (f"{repr(mark) if mark else 'blank'} ({n:,})" for mark, n in markers.most_common())

@@ -1,7 +1,7 @@
 """What was learned once about the columns, and rows coded by it."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +12,10 @@ import pandas as pd
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError, listing, suggestion
 from bayesbn.families.family import Family, find_family
+from bayesbn.families.support import CLOSEST, SUPPORTS, Support
 from bayesbn.spec.labels import Label, Lookup
 from bayesbn.spec.network import Network
+from bayesbn.spec.node import Node
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Variable:
         so as to give no row away, and 0 if unknown.
     signed
         False if no fitted value was negative.
+    given
+        Whether it is conditioned on, and adds nothing to any score.
+    imputed_from
+        For a given column with gaps, the other given columns that its model for those reads.
+    bounds
+        The ends of a share's scale, if not 0 and 1.
+    knots
+        Where any curve in it has its knots, in its units.
     """
 
     name: str
@@ -37,11 +47,40 @@ class Variable:
     latent: bool = False
     reach: int = 0
     signed: bool = True
+    given: bool = False
+    imputed_from: tuple[str, ...] | None = None
+    bounds: tuple[float, float] | None = None
+    knots: tuple[float, ...] = ()
+
+    @property
+    def modelled(self) -> bool:
+        """Whether it has a distribution, if only for its gaps."""
+        return not self.given or self.imputed_from is not None
+
+    @property
+    def support(self) -> Support:
+        """The numbers that a numeric column can hold, in its units."""
+        return SUPPORTS[self.family.support].stretched(self.bounds, self.family.hurdle)
 
     @property
     def discrete(self) -> bool:
         """Whether it has states."""
         return bool(self.states)
+
+    def in_units(self, standard: Array) -> Array:
+        """Turn standardised values into ones that the column can hold."""
+        values = standard * self.scale + self.centre
+        if self.family.counts:
+            return np.rint(values) + 0.0
+        if self.discrete or not (support := self.support).bounded:
+            return values
+        margin = CLOSEST * (self.scale + abs(self.centre - support.low))
+        inside = values.clip(support.low + margin, support.high - margin)
+        return (
+            np.where(values <= support.low + margin, support.low, inside)
+            if support.closed
+            else inside
+        )
 
     def code(self, state: object) -> int:
         """Give the position of one of the states."""
@@ -134,19 +173,44 @@ class Schema:
     withheld: tuple[int, int] = field(default=(0, 0), compare=False)
 
     @cached_property
-    def resolved(self) -> Network:
-        """The network with every kind, state, centre and scale declared."""
+    def declared(self) -> Network:
+        """The network with every kind, family, state, centre and scale declared."""
         seen = [v for v in self.variables if not v.latent]
         ordered = {
             v.name for v in seen if v.family.name == "ordinal" or v.name in self.network.ordinal
         }
         numeric = [v for v in seen if not v.discrete]
+        nodes, usual = dict(self.network.nodes), self.network.defaults.continuous
+        for v in numeric:
+            if self.network.family_of(v.name) is None and v.family.name != usual:
+                nodes[v.name] = replace(nodes.get(v.name, Node()), family=v.family)
         return self.network.replace(
+            nodes=nodes,
             ordinal={v.name: v.states for v in seen if v.name in ordered},
             nominal={v.name: v.states for v in seen if v.discrete and v.name not in ordered},
             continuous={v.name: (v.centre, v.scale) for v in numeric if not v.family.counts},
             count={v.name: (v.centre, v.scale) for v in numeric if v.family.counts},
         )
+
+    @cached_property
+    def resolved(self) -> Network:
+        """The `declared` network, in which given columns with gaps have their models for those."""
+        network, imputed = self.declared, [v for v in self.variables if v.given and v.modelled]
+        if not imputed:
+            return network
+        pooling = "complete" if network.pooling == "complete" else "partial"
+        nodes, graph = dict(network.nodes), [*network.names, *network.arcs]
+        for v in imputed:
+            own = nodes.get(v.name, Node())
+            nodes[v.name] = replace(
+                own,
+                interactions=own.interactions or 1,
+                pooling=own.pooling or pooling,
+                random=own.random or "intercept",
+            )
+            graph += [(parent, v.name) for parent in v.imputed_from or ()]
+        given = [v.name for v in self.variables if not v.modelled]
+        return network.replace(graph=graph, nodes=nodes, given=given)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -160,13 +224,40 @@ class Schema:
 
     @cached_property
     def parents(self) -> tuple[tuple[int, ...], ...]:
-        """The positions of each node's parents."""
-        return tuple(tuple(map(self.node, above)) for above in self.network.parents.values())
+        """The positions of each node's parents, or of the columns that impute its gaps."""
+        return tuple(
+            tuple(map(self.node, v.imputed_from or self.network.parents[v.name]))
+            for v in self.variables
+        )
 
     @cached_property
     def order(self) -> tuple[int, ...]:
         """The nodes with parents before children."""
-        return tuple(map(self.node, nx.lexicographical_topological_sort(self.network.graph)))
+        graph = self.network.graph
+        graph.add_edges_from((p, v.name) for v in self.variables for p in v.imputed_from or ())
+        return tuple(map(self.node, nx.lexicographical_topological_sort(graph)))
+
+    @cached_property
+    def given(self) -> Array:
+        """Whether each node is given."""
+        return np.array([variable.given for variable in self.variables])
+
+    @cached_property
+    def modelled(self) -> Array:
+        """Whether each node has a distribution."""
+        return np.array([variable.modelled for variable in self.variables])
+
+    @cached_property
+    def events(self) -> dict[int, int]:
+        """The event column of each node that has one."""
+        named = ((name, node.event) for name, node in self.network.nodes.items() if node.event)
+        return {self.node(name): self.node(event) for name, event in named}
+
+    @cached_property
+    def zeros(self) -> dict[int, float]:
+        """The standardised zero of each node that has a hurdle."""
+        hurdles = ((n, v) for n, v in enumerate(self.variables) if v.family.hurdle and v.modelled)
+        return {n: (v.support.low - v.centre) / v.scale for n, v in hurdles}
 
     @cached_property
     def sizes(self) -> Array:
@@ -188,19 +279,25 @@ class Schema:
         """Whether each node holds counts."""
         return np.array([variable.family.counts for variable in self.variables])
 
-    @cached_property
-    def log_units(self) -> Array:
-        """What standardising adds to each node's log-density. A probability has no unit."""
-        return np.where(self.counts, 0, np.log(self.scales))
+    def log_units(self, values: Array) -> Array:
+        """Give what standardising adds to the log-density of (row, node) standardised cells.
+
+        A gap adds nothing, and nor does a probability: of a state, a count, a zero or a censoring.
+        """
+        dense = ~np.isnan(values) & ~self.counts & self.modelled
+        for node, event in self.events.items():
+            dense[:, node] &= values[:, event] != 0
+        for node, zero in self.zeros.items():
+            dense[:, node] &= values[:, node] > zero + CLOSEST * (1 - zero)
+        return dense * np.log(self.scales)
 
     def standardise(self, values: Array) -> Array:
         """Put the numeric columns of (row, node) values on the model's scale."""
         return (values - self.centres) / self.scales
 
     def in_units(self, values: Array) -> Array:
-        """Invert `standardise`, so that counts are whole again."""
-        values = values * self.scales + self.centres
-        return np.where(self.counts, np.rint(values) + 0.0, values)
+        """Invert `standardise`, so that counts are whole again and other numbers within bounds."""
+        return np.stack([v.in_units(values[..., n]) for n, v in enumerate(self.variables)], -1)
 
     def group_code(self, label: object) -> int:
         """Give the position of a group."""
@@ -254,15 +351,20 @@ class Schema:
         (grouping,) = plain["groupings"] or [{"labels": (), "sizes": ()}]
         return cls(
             Network.from_dict(plain["network"]),
-            tuple(
-                Variable(**v | {"family": find_family(v["family"]), "states": tuple(v["states"])})
-                for v in plain["variables"]
-            ),
+            tuple(map(_variable, plain["variables"])),
             tuple(grouping["labels"]),
             tuple(grouping["sizes"]),
             tuple(derivations) if "derivations" in plain else None,
             tuple(plain.get("withheld", (0, 0))),
         )
+
+
+def _variable(plain: dict[str, Any]) -> Variable:
+    tuples: dict[str, Any] = {
+        key: tuple(value) for key, value in plain.items() if isinstance(value, list)
+    }
+    tuples["family"] = find_family(plain["family"])
+    return Variable(**plain | tuples)
 
 
 def _categorical(codes: Array, states: tuple[Label, ...], ordered: bool) -> pd.Categorical:

@@ -10,7 +10,9 @@ from bayesbn import limits
 from bayesbn.arrays import Array, distinct, run_edges, runs, starts
 from bayesbn.engine import likelihood_kernel
 from bayesbn.engine.pools import Pools
+from bayesbn.engine.shapes import CURVE, STEPS
 from bayesbn.errors import LimitError
+from bayesbn.families.response import contrasts
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.cells import Points, find_cells
 from bayesbn.inference.counts import cuts_from_rows, with_cuts
@@ -23,7 +25,7 @@ from bayesbn.model.regression import Regression
 class _Segment:
     """Points that share their auxiliaries, sorted by configuration.
 
-    ``features`` is shaped (point, monomial + 1) and ``weights`` (state, point).
+    ``features`` is shaped (point, feature + value) and ``weights`` (state, point).
     """
 
     config: Array
@@ -57,7 +59,7 @@ class Likelihood:
         first, which = distinct([own, cases.group, *cases.values.T], len(cases))
         self.cases, repeats = cases.take(first), np.bincount(which, table.weights).astype(float)
         self.layout = Layout(nodes, int(self.cases.unknown.sum()))
-        cells = find_cells(self.cases)
+        cells = find_cells(self.cases.for_sampling())
         circuit, self.n_terms = cells.circuit, len(cells.circuit.out)
 
         self._pools, self._headers = Pools(likelihood_kernel.ROOT), list[dict[str, Any]]()
@@ -82,6 +84,7 @@ class Likelihood:
             **{k: pools.ints(getattr(circuit, k)) for k in ("leaf_start", "left", "right", "out")},
             **{k: pools.work(self.n_cells) for k in ("cells", "counts")},
             **{k: pools.work(circuit.n_values) for k in ("value", "adjoint")},
+            **self._steps(),
         }
         self.ints, self.floats = pools.finish(
             **root,
@@ -103,6 +106,35 @@ class Likelihood:
         """Return the log-likelihood and its gradient."""
         return likelihood_kernel.evaluate(np.ascontiguousarray(theta), self.ints, self.floats)
 
+    @property
+    def floors(self) -> Array:
+        """What each unknown value lies above: a lower bound, or where it is censored."""
+        rows, columns = self.cases.unknown.nonzero()
+        floors = np.empty(len(rows))
+        for node in np.unique(columns).tolist():
+            response: Any = self.layout.nodes[node].response
+            own, ends = columns == node, self.cases.bounds.get(node)
+            least = (response.support.low - response.centre) / response.scale
+            floors[own] = least if ends is None else np.maximum(least, ends[rows[own], 0])
+        return floors
+
+    def _steps(self) -> dict[str, Any]:
+        """Store where each group's monotonic effects lie."""
+        found = []
+        for node, at in zip(self.layout.nodes, self.layout.positions, strict=True):
+            for whole, steps, columns in node.design.steps if node.n_predictors else ():
+                matrix = self._pools.floats(contrasts(steps.width + 1))
+                found += [
+                    {"whole": own[whole], "first": own[columns.start], "width": steps.width}
+                    | {"contrasts": matrix, "shares": self._pools.work(steps.width + 1)}
+                    for own in at.coefficients[:, 0]
+                ]
+        return {
+            "steps": self._pools.records(STEPS, found),
+            "n_steps": len(found),
+            "effective": self._pools.work((self.layout.size + 1) * bool(found)),
+        }
+
     def _add_node(self, node: Regression, points: Points, weights: Array, in_sums: Array) -> Array:
         """Store a node's segments, and return where its (state, point) cells went."""
         n_numeric = len(node.design.continuous)
@@ -110,7 +142,9 @@ class Likelihood:
         if node.response.discrete:
             values = np.column_stack([values, np.zeros(len(points))])
             slots = np.column_stack([slots, np.full(len(points), -1)])
-        features = np.column_stack([node.design.features(values[:, :n_numeric]), values[:, -1]])
+        sides = [node.design.continuous.index(side) for side in node.design.inputs.sides]
+        own = [values[:, -1], *values.T[sides], points.spare][: node.response.n_values]
+        features = np.column_stack([node.design.features(values[:, :n_numeric]), *own])
         slots = np.where(slots >= 0, slots + self.layout.first_unknown, -1)
         plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & node.response.linear
 
@@ -130,15 +164,28 @@ class Likelihood:
 
     def _add_segment(self, node: Regression, points: Points, segment: _Segment, aux: int) -> None:
         pools, design, at = self._pools, node.design, self.layout.positions[node.node]
-        (n_states, n_points), n_monomials = segment.weights.shape, len(design.monomials)
+        (n_states, n_points), n_features = segment.weights.shape, len(design.inputs)
         first = run_edges(segment.config)
         configs = segment.config[first[:-1]]
         blocks = _blocks(node, at.coefficients, points.group[configs])
         opened = np.flatnonzero((segment.slots >= 0).any(axis=1))
         within = np.searchsorted(first, opened, side="right") - 1
-        members = [[p in m for p in design.continuous] + [False] for m in design.monomials]
-        members.append([False] * len(design.continuous) + [True])
-        n_slopes = n_monomials * node.n_predictors * len(configs)
+        inputs, numeric = design.inputs, [*design.continuous, node.node]
+        products = [*inputs.monomials, *[()] * (n_features - len(inputs.monomials))]
+        products += [(node.node,), *((side,) for side in inputs.sides), ()]
+        members = [[v in product for v in numeric] for product in products]
+        curves = [
+            {
+                "parent": numeric.index(curve.parents[0]),
+                "feature": inputs.parents.index(curve.parents, len(inputs.monomials)),
+                "width": curve.width,
+                "n_pieces": len(curve.spline.x) - 1,
+                "breaks": pools.floats(curve.spline.x),
+                "cubics": pools.floats(np.moveaxis(curve.spline.c, 0, -1)),
+            }
+            for curve in (inputs.curves if len(opened) else ())
+        ]
+        n_slopes = n_features * node.n_predictors * len(configs)
         self._headers.append(
             {
                 "family": node.response.kernel,
@@ -148,7 +195,10 @@ class Likelihood:
                 "n_states": n_states,
                 "n_predictors": node.n_predictors,
                 "width": design.width,
-                "n_monomials": n_monomials,
+                "n_features": n_features,
+                "n_values": node.response.n_values,
+                "curves": pools.records(CURVE, curves),
+                "n_curves": len(curves),
                 "n_configs": len(configs),
                 "n_points": n_points,
                 "n_blocks": len(blocks),
@@ -178,13 +228,13 @@ def _blocks(node: Regression, coefficients: Array, group: Array) -> Array:
     """Cut the design of configurations, sorted by ``group``, into the kernel's blocks."""
     if not node.n_predictors:
         return np.zeros((0, 5), np.int64)
-    monomial = np.asarray(node.design.monomial_of)
-    (low, n), (column, width) = runs(group)[:, :, None], runs(monomial)
+    feature = np.asarray(node.design.feature_of)
+    (low, n), (column, width) = runs(group)[:, :, None], runs(feature)
     fields = np.broadcast_arrays(
         coefficients[group[low] * (node.n_groups > 1), 0, column],
         width,
         column * len(group) + low,
-        monomial[column] * node.n_predictors * len(group) + low,
+        feature[column] * node.n_predictors * len(group) + low,
         n,
     )
     return np.stack(fields, axis=-1).reshape(-1, 5)

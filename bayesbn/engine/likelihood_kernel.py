@@ -9,29 +9,31 @@ from typing import Any
 import numpy as np
 
 from bayesbn.arrays import Array
+from bayesbn.engine import shapes
 from bayesbn.engine.pools import record
 from bayesbn.engine.products import add_dots, add_rows
+from bayesbn.engine.shapes import CURVE, STEPS
 from bayesbn.families import kernels
-from bayesbn.families.kernels import D_VALUE
+from bayesbn.families.kernels import D_AUX, D_VALUE
 from bayesbn.inference.circuit.gradient import sweep
 from bayesbn.jit import headers, inline, inner, kernel, view
 
 ROOT = record(
     *("segments", "n_segments", "n_work", "n_cells", "cells", "counts", "weights"),
     *("leaves", "n_leaves", "leaf_start", "n_factors", "left", "right", "out", "n_terms"),
-    *("runs", "n_runs"),
+    *("runs", "n_runs", "steps", "n_steps", "effective"),
     *("roots", "root_weights", "n_roots", "value", "adjoint", "n_values"),
 )
 SEGMENT = record(
-    *("family", "n_states", "n_predictors", "width", "n_monomials", "n_configs", "n_points"),
+    *("family", "n_states", "n_predictors", "width", "n_features", "n_configs", "n_points"),
     *("n_blocks", "n_open", "n_numeric", "n_aux", "aux", "cells"),
-    *("constants", "n_constants", "n_kept"),
-    "blocks",  # (block, 5): one group's configurations, by neighbouring columns of one monomial
+    *("constants", "n_constants", "n_kept", "n_values", "curves", "n_curves"),
+    "blocks",  # (block, 5): one group's configurations, by neighbouring columns of one feature
     "design",  # (column, configuration)
     "first",  # (configuration + 1,): where each one's points begin
-    "features",  # (monomial + 1, point): products of known values, and last the node's own
+    "features",  # (feature + value, point): of known values, and last those that the family reads
     "open",  # (open point, 3 + n_numeric): point, configuration, where its unknown values are
-    "members",  # (monomial + 1, n_numeric + 1): which values each row of features multiplies
+    "members",  # (feature + value, n_numeric + 1): which values each row of features multiplies
     *("filled", "slopes", "d_slopes", "eta", "kept"),  # scratch
 )
 
@@ -44,6 +46,13 @@ def log_likelihood(theta: Array, ints: Array, floats: Array, work: Array, grad: 
     cells, counts = view(work, root.cells, root.n_cells), view(work, root.counts, root.n_cells)
     for i in range(len(grad)):
         grad[i] = 0.0
+    steps = headers(ints, root.steps, root.n_steps, STEPS)
+    if root.n_steps:
+        for i in range(len(theta)):
+            work[root.effective + i] = theta[i]
+        theta = view(work, root.effective, len(theta))
+    for s in range(len(steps)):
+        shapes.steps_forward(steps[s], floats, theta, work)
     for s in range(len(segments)):
         _forward(segments[s], theta, ints, floats, work, cells)
     total, weights = 0.0, view(floats, root.weights, root.n_cells)
@@ -66,6 +75,8 @@ def log_likelihood(theta: Array, ints: Array, floats: Array, work: Array, grad: 
     )
     for s in range(len(segments)):
         _backward(segments[s], theta, ints, floats, work, counts, grad)
+    for s in range(len(steps)):
+        shapes.steps_backward(steps[s], floats, theta, work, grad)
     return total
 
 
@@ -79,7 +90,7 @@ def evaluate(theta: Array, ints: Array, floats: Array) -> tuple[float, Array]:
 
 @inline
 def _features(s: Any, floats: Array, work: Array) -> Array:
-    shape = (s.n_monomials + 1, s.n_points)
+    shape = (s.n_features + s.n_values, s.n_points)
     return view(work, s.filled, shape) if s.n_open else view(floats, s.features, shape)
 
 
@@ -91,13 +102,13 @@ def _block(blocks: Array, b: int) -> tuple[int, int, int, int, int]:
 
 @inner
 def _one_point_each(s: Any) -> bool:
-    """Tell whether the slopes on the empty monomial are the predictors themselves."""
+    """Tell whether the slopes on the constant feature are the predictors themselves."""
     return s.n_numeric == 0 and s.n_points == s.n_configs and s.n_states > 1
 
 
 @inner
 def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cells: Array) -> None:
-    n_slopes = s.n_monomials * s.n_predictors * s.n_configs
+    n_slopes = s.n_features * s.n_predictors * s.n_configs
     flat = view(work, s.slopes, n_slopes)
     for i in range(n_slopes):
         flat[i] = 0.0
@@ -115,7 +126,7 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
     features = _features(s, floats, work)
     eta = view(work, s.slopes if _one_point_each(s) else s.eta, (s.n_predictors, s.n_points))
     if not _one_point_each(s):
-        slopes = view(flat, 0, (s.n_monomials, s.n_predictors, s.n_configs))
+        slopes = view(flat, 0, (s.n_features, s.n_predictors, s.n_configs))
         first = view(ints, s.first, s.n_configs + 1)
         for k in range(s.n_predictors):
             for c in range(s.n_configs):
@@ -123,7 +134,7 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
                 constant = slopes[0, k, c]
                 for i in range(low, high):
                     eta[k, i] = constant * features[0, i]
-                for m in range(1, s.n_monomials):
+                for m in range(1, s.n_features):
                     constant = slopes[m, k, c]
                     for i in range(low, high):
                         eta[k, i] += constant * features[m, i]
@@ -132,7 +143,7 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
         eta,
         view(theta, s.aux, s.n_aux),
         view(floats, s.constants, s.n_constants),
-        features[s.n_monomials],
+        features[s.n_features :],
         view(cells, s.cells, (s.n_states, s.n_points)),
         view(work, s.kept, (s.n_kept, s.n_points)),
     )
@@ -141,16 +152,24 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
 @inner
 def _fill(s: Any, theta: Array, ints: Array, floats: Array, work: Array) -> None:
     """Multiply the unknown values into a copy of the features."""
-    size = (s.n_monomials + 1) * s.n_points
+    size = (s.n_features + s.n_values) * s.n_points
     known, filled = view(floats, s.features, size), view(work, s.filled, size)
     for i in range(size):
         filled[i] = known[i]
     points = view(ints, s.open, (s.n_open, s.n_numeric + 3))
-    members = view(ints, s.members, (s.n_monomials + 1, s.n_numeric + 1))
+    members = view(ints, s.members, (s.n_features + s.n_values, s.n_numeric + 1))
+    curves = headers(ints, s.curves, s.n_curves, CURVE)
     for o in range(s.n_open):
+        for index in range(len(curves)):
+            c = curves[index]
+            if points[o, 2 + c.parent] >= 0:
+                at, x = shapes.piece_of(c, floats, theta[points[o, 2 + c.parent]])
+                for j in range(c.width):
+                    value = shapes.cubic(floats, at + 4 * j, x)[0]
+                    filled[(c.feature + j) * s.n_points + points[o, 0]] = value
         for v in range(s.n_numeric + 1):
             if points[o, 2 + v] >= 0:
-                for m in range(1, s.n_monomials + 1):
+                for m in range(1, s.n_features + s.n_values):
                     if members[m, v]:
                         filled[m * s.n_points + points[o, 0]] *= theta[points[o, 2 + v]]
 
@@ -171,11 +190,11 @@ def _backward(
     if s.n_open:
         _fill_backward(s, theta, ints, floats, work, counts, d_eta, grad)
     if not _one_point_each(s):
-        d_slopes = view(work, s.d_slopes, (s.n_monomials, s.n_predictors, s.n_configs))
+        d_slopes = view(work, s.d_slopes, (s.n_features, s.n_predictors, s.n_configs))
         features, first = _features(s, floats, work), view(ints, s.first, s.n_configs + 1)
         for k in range(s.n_predictors):
             for c in range(s.n_configs):
-                for m in range(s.n_monomials):
+                for m in range(s.n_features):
                     total = 0.0
                     for i in range(np.uint32(first[c]), np.uint32(first[c + 1])):
                         total += d_eta[k, i] * features[m, i]
@@ -201,15 +220,31 @@ def _fill_backward(
     d_eta: Array,
     grad: Array,
 ) -> None:
-    slopes = view(work, s.slopes, (s.n_monomials, s.n_predictors, s.n_configs))
+    slopes = view(work, s.slopes, (s.n_features, s.n_predictors, s.n_configs))
     points = view(ints, s.open, (s.n_open, s.n_numeric + 3))
-    members = view(ints, s.members, (s.n_monomials + 1, s.n_numeric + 1))
+    members = view(ints, s.members, (s.n_features + s.n_values, s.n_numeric + 1))
+    curves = headers(ints, s.curves, s.n_curves, CURVE)
     for o in range(s.n_open):
         i, config, own = points[o, 0], points[o, 1], points[o, 2 + s.n_numeric]
         if own >= 0:
             grad[own] += counts[s.cells + i] * work[s.kept + D_VALUE * s.n_points + i]
+        for index in range(len(curves)):
+            c = curves[index]
+            slot = points[o, 2 + c.parent]
+            if slot >= 0:
+                at, x = shapes.piece_of(c, floats, theta[slot])
+                for j in range(c.width):
+                    rise = shapes.cubic(floats, at + 4 * j, x)[1]
+                    for k in range(s.n_predictors):
+                        grad[slot] += d_eta[k, i] * slopes[c.feature + j, k, config] * rise
         for v in range(s.n_numeric):
-            for m in range(1, s.n_monomials if points[o, 2 + v] >= 0 else 1):
+            if points[o, 2 + v] < 0:
+                continue
+            for side in range(1, s.n_values):
+                if members[s.n_features + side, v]:
+                    kept = work[s.kept + (D_AUX + s.n_aux + side - 1) * s.n_points + i]
+                    grad[points[o, 2 + v]] += counts[s.cells + i] * kept
+            for m in range(1, s.n_features):
                 if members[m, v]:
                     others = floats[s.features + m * s.n_points + i]
                     for u in range(s.n_numeric):

@@ -22,6 +22,7 @@ from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo import repair as loo
 from bayesbn.fitting.refitting import Refits, require_repeatable, warn_of
 from bayesbn.fitting.verdict import Verdict, judge
+from bayesbn.inference.covariates import Covariates
 from bayesbn.inference.rows import (
     distinct_rows,
     first_rows,
@@ -83,6 +84,13 @@ class Fit(Draws):
             )
         return self._rows
 
+    @cached_property
+    def covariates(self) -> Covariates | None:
+        """The fitted rows' given values, with their gaps filled, if the fit has its rows."""
+        if self._rows is None:
+            return None
+        return Covariates.of(self.schema, self._rows, self.joint, self._seed)
+
     @property
     def program(self) -> Program:
         """The model and the rows that were fitted."""
@@ -100,7 +108,7 @@ class Fit(Draws):
 
     def counted(self, target: int | None = None) -> Array:
         """Tell which rows have anything to score: any observed cell, or else the target's."""
-        return scored_rows(self.rows, target)
+        return scored_rows(self.schema, self.rows, target)
 
     def target_node(self, target: str | None) -> int | None:
         """Give the position of a node to be scored."""

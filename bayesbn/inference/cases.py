@@ -1,7 +1,7 @@
 """Rows, each with the set of factors that its probability needs."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,8 +12,11 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema, Table
-from bayesbn.errors import ImpossibleEvidenceError, listing
+from bayesbn.errors import ImpossibleEvidenceError, ModelError, listing
 from bayesbn.families.support import OR_MORE
+
+# By node, (case, 2) standardised ends: a missing value is above the first and at most the second.
+type Bounds = Mapping[int, Array]
 
 
 class Counts(NamedTuple):
@@ -47,6 +50,13 @@ class Structure:
         Whether each node's distribution depends on the group.
     counts
         The numeric nodes that hold counts.
+    given, unmodelled
+        The nodes that are conditioned on, and those of them that have no factor.
+    events, zeros
+        By node, the event column of a time, and the standardised zero of a hurdle.
+    switched
+        The hurdles whose missing values are both summed, over zero and not, and unknown. Only a
+        sampler needs that, since it cannot visit a single point.
     """
 
     names: tuple[str, ...]
@@ -55,16 +65,30 @@ class Structure:
     order: tuple[int, ...]
     grouped: tuple[bool, ...]
     counts: Mapping[int, Counts]
+    given: tuple[int, ...] = ()
+    unmodelled: tuple[int, ...] = ()
+    events: Mapping[int, int] = field(default_factory=dict)
+    zeros: Mapping[int, float] = field(default_factory=dict)
+    switched: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, schema: Schema) -> "Structure":
         """Take the structure of a schema."""
-        network = schema.network
-        grouped = tuple(network.settings(name).pooling != "complete" for name in network.names)
-        counts = {
-            n: Counts(v.centre, v.scale) for n, v in enumerate(schema.variables) if v.family.counts
-        }
-        return cls(network.names, schema.sizes, schema.parents, schema.order, grouped, counts)
+        network = schema.resolved if schema.given.any() else schema.network
+        nodes = [(n, v) for n, v in enumerate(schema.variables) if v.modelled]
+        grouped = {n for n, v in nodes if network.settings(v.name).pooling != "complete"}
+        return cls(
+            network.names,
+            schema.sizes,
+            schema.parents,
+            schema.order,
+            tuple(node in grouped for node in range(len(schema.variables))),
+            {n: Counts(v.centre, v.scale) for n, v in nodes if v.family.counts},
+            tuple(np.flatnonzero(schema.given).tolist()),
+            tuple(np.flatnonzero(~schema.modelled).tolist()),
+            schema.events,
+            schema.zeros,
+        )
 
     @cached_property
     def discrete(self) -> tuple[list[int], ...]:
@@ -86,14 +110,26 @@ class Structure:
 
     def summed(self, node: int) -> list[int]:
         """Give the variables of a factor that sums can run over: its counts, and its `scope`."""
-        return [v for v in self.numeric(node) if v in self.counts] + self.scope(node)
+        numbers = (v for v in self.numeric(node) if v in self.counts or v in self.switched)
+        return [*numbers, *self.scope(node)]
 
     @cached_property
     def ranges(self) -> Array:
         """How many values a sum over each node has."""
         ranges = self.sizes.copy()
         ranges[list(self.counts)] = [own.cut for own in self.counts.values()]
+        ranges[list(self.switched)] = 2
         return ranges
+
+    def needed(self, wanted: Array, cut: Collection[int] = ()) -> Array:
+        """Mark the (case, node) pairs that are ``wanted`` or lead to one, short of ``cut``."""
+        needed = wanted.copy()
+        for node in reversed(self.order):
+            if node in cut:
+                needed[:, node] = False
+            for parent in self.parents[node]:
+                needed[:, parent] |= needed[:, node]
+        return needed
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +144,10 @@ class Cases:
         Shape (case, node): the factors to multiply.
     origin
         Each case's position in ``names``, which holds what messages call it.
+    bounds
+        What is known of missing numbers, from a range or from censoring.
+    kept
+        The nodes whose own values are asked for.
     """
 
     structure: Structure
@@ -116,53 +156,113 @@ class Cases:
     active: Array
     origin: Array
     names: pd.Index
+    bounds: Bounds = field(default_factory=dict)
+    kept: tuple[int, ...] = ()
 
     @classmethod
     def of(
-        cls, structure: Structure, table: Table, cut: Collection[int] = (), keep: Iterable[int] = ()
+        cls,
+        structure: Structure,
+        table: Table,
+        cut: Collection[int] = (),
+        keep: Iterable[int] = (),
+        bounds: Bounds | None = None,
+        uncensor: bool = False,
     ) -> "Cases":
         """Find the factors that standardised rows need.
 
         A missing node with no observed descendant sums to one, so it is left out unless it is
         in ``keep``. Nodes in ``cut`` were set by intervention, and lose their own factors.
+        A censored time that a child reads, or with ``uncensor`` any, becomes a gap with a bound.
         """
-        active = ~np.isnan(table.values)
-        active[:, list(keep)] = True
-        for node in reversed(structure.order):
-            if node in cut:
-                active[:, node] = False
-            for parent in structure.parents[node]:
-                active[:, parent] |= active[:, node]
-        values = np.where(structure.sizes == 1, 0.0, table.values)
-        return cls(structure, values, table.group, active, np.arange(len(table)), table.names)
+        wanted, keep, bounds = ~np.isnan(table.values), tuple(keep), dict(bounds or {})
+        wanted[:, list(keep)] = True
+        for node, ends in bounds.items():
+            wanted[:, node] |= np.isfinite(ends).any(axis=1)
+        active, values = (
+            structure.needed(wanted, cut),
+            np.where(structure.sizes == 1, 0.0, table.values),
+        )
+        for node, event in structure.events.items():
+            children = [child for child, above in enumerate(structure.parents) if node in above]
+            censored = (values[:, event] == 0) & ~np.isnan(values[:, node]) & active[:, node]
+            opened = censored & (active[:, children].any(axis=1) | uncensor)
+            values[:, event] = ~censored | opened
+            if opened.any():
+                bounds[node] = bounds.get(node, np.tile([-np.inf, np.inf], (len(table), 1))).copy()
+                bounds[node][opened, 0], values[opened, node] = values[opened, node], np.nan
+        unmodelled = list(structure.unmodelled)
+        if (lacking := (active & np.isnan(values))[:, unmodelled].any(axis=0)).any():
+            names = listing(structure.names[node] for node in np.compress(lacking, unmodelled))
+            raise ModelError(f"This needs values of {names}, which the network takes as given.")
+        active[:, unmodelled] = False
+        origin = np.arange(len(table))
+        return cls(structure, values, table.group, active, origin, table.names, bounds, keep)
 
     def __len__(self) -> int:
         return len(self.values)
 
     @cached_property
+    def _missing(self) -> Array:
+        return np.isnan(self.values) & self.active
+
+    @cached_property
+    def ranged(self) -> Array:
+        """Shape (case, node): the missing values that have a bound."""
+        ranged = np.zeros(self.values.shape, bool)
+        for node, ends in self.bounds.items():
+            ranged[:, node] = self._missing[:, node] & np.isfinite(ends).any(axis=1)
+        return ranged
+
+    @cached_property
+    def read(self) -> Array:
+        """Shape (case, node): the missing numbers whose values matter, beyond their own factors."""
+        read = np.zeros(self.values.shape, bool)
+        read[:, list(self.kept)] = self.ranged[:, list(self.kept)]
+        gaps = self._missing.any(axis=0)
+        for child, parents in enumerate(self.structure.continuous):
+            for parent in (parent for parent in parents if gaps[parent]):
+                read[:, parent] |= self.active[:, child]
+        return read & self._missing
+
+    @cached_property
     def hidden(self) -> Array:
         """Shape (case, node): the states, and the counts that children read, to sum out."""
-        structure = self.structure
-        summed = np.tile(structure.sizes > 0, (len(self), 1))
-        for child, parents in enumerate(structure.continuous):
-            for parent in structure.counts.keys() & parents:
-                summed[:, parent] |= self.active[:, child]
-        return np.isnan(self.values) & self.active & summed
+        hidden = self._missing & (self.structure.sizes > 0)
+        numbers = [*self.structure.counts, *self.structure.switched]
+        hidden[:, numbers] = self.read[:, numbers] & ~self.ranged[:, numbers]
+        return hidden
 
     @cached_property
     def summed_counts(self) -> list[int]:
-        """The counts that are hidden in some case."""
-        return [node for node in self.structure.counts if self.hidden[:, node].any()]
+        """The counts that are summed over in some case."""
+        return [node for node in self.structure.counts if self.read[:, node].any()]
 
     @cached_property
     def unknown(self) -> Array:
         """Shape (case, node): the other missing values, to integrate out."""
-        return np.isnan(self.values) & self.active & ~self.hidden
+        switched = np.isin(np.arange(self.values.shape[1]), self.structure.switched)
+        return self._missing & (~self.hidden | switched)
+
+    def for_sampling(self) -> "Cases":
+        """Give cases in which a missing hurdle is summed over being zero or not."""
+        structure = replace(self.structure, switched=tuple(self.structure.zeros))
+        return replace(self, structure=structure) if structure.switched else self
+
+    def conditioned(self) -> "Cases":
+        """Leave out the given columns' factors that hold no gap, which cancel from any answer."""
+        active = self.active.copy()
+        for node in self.structure.given:
+            active[:, node] &= np.isnan(self.values[:, [node, *self.structure.parents[node]]]).any(
+                1
+            )
+        return replace(self, active=active) if self.structure.given else self
 
     def codes(self, rows: Array | slice, nodes: list[int]) -> Array:
         """Give the state codes of some nodes, with -1 for missing and 0 for a known count."""
         values = self.values[:, nodes][rows] * (self.structure.sizes[nodes] > 0)
-        return np.where(np.isnan(values), -1, values).astype(np.int16)
+        codes = np.where(np.isnan(values), -1, values).astype(np.int16)
+        return codes * ~self.ranged[:, nodes][rows] if self.bounds else codes
 
     def take(self, rows: Array | slice) -> "Cases":
         """Select cases."""
@@ -172,6 +272,7 @@ class Cases:
             group=self.group[rows],
             active=self.active[rows],
             origin=self.origin[rows],
+            bounds={node: ends[rows] for node, ends in self.bounds.items()},
         )
 
     def describe(self, row: int, nodes: Array) -> str:

@@ -31,6 +31,9 @@ class Points:
         Shape (point, continuous parent), with a continuous node's own value as a last column.
     slots
         Like ``values``: the number of an unknown value, or -1 for a known one.
+    spare
+        Marks the points at which a hurdle's missing value is zero. The sampler still holds a
+        positive value there, which no child reads, and whose density the point keeps.
     """
 
     group: Array
@@ -38,6 +41,7 @@ class Points:
     config: Array
     values: Array
     slots: Array
+    spare: Array
 
     def __len__(self) -> int:
         return len(self.config)
@@ -100,7 +104,7 @@ def _points(
     """Return a node's points, the cells of its distinct tables, and each row's table."""
     structure = cases.structure
     scope, numeric, own = structure.summed(node), structure.numeric(node), structure.sizes[node] > 0
-    counts = [v for v in numeric if v in structure.counts]
+    counts = [v for v in numeric if v in scope]
     group = cases.group[rows] * structure.grouped[node]
     values, slots = cases.values[:, numeric][rows], slots[:, numeric][rows]
     context = distinct([group, *values.T, *slots.T], len(rows))[1] if numeric else group
@@ -115,13 +119,20 @@ def _points(
     source, above = first[source], filled[:, : len(scope) - own]
     chosen, point = distinct([context[source], *above.T], len(source))
     source, above = source[chosen], above[chosen]
-    values = values[source]
+    values, slots, spare = values[source], slots[source], np.zeros(len(source), bool)
     for count, tried in zip(counts, above.T, strict=False):
-        column = values[:, numeric.index(count)]
-        np.copyto(column, structure.counts[count].standardise(tried), where=np.isnan(column))
+        column, slot = values[:, numeric.index(count)], slots[:, numeric.index(count)]
+        if count in structure.counts:
+            tried = structure.counts[count].standardise(tried)
+            np.copyto(column, tried, where=np.isnan(column) & (slot < 0))
+        elif count == node:
+            spare = (slot >= 0) & (tried == 0)
+        else:
+            zero = (slot >= 0) & (tried == 0)
+            column[zero], slot[zero] = structure.zeros[count], -1
     above = above[:, len(counts) :]
     same, config = distinct([group[source], *above.T], len(source))
     if own:
         point = point + filled[:, -1].astype(np.int64) * len(chosen)
-    points = Points(group[source][same], above[same], config, values, slots[source])
+    points = Points(group[source][same], above[same], config, values, slots, spare)
     return points, point, offsets[table]

@@ -10,7 +10,7 @@ from bayesbn import limits
 from bayesbn.arrays import Array, complete, distinct, evenly
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Cases
-from bayesbn.inference.joint import Joint, predictor
+from bayesbn.inference.joint import Joint
 
 # The probability that may lie past a cut, and the change in a result that a longer sum may make.
 _TAIL, _CHANGE = 1e-8, 1e-5
@@ -22,10 +22,11 @@ _AMPLE = 100
 def with_cuts(cases: Cases, cuts: dict[int, int]) -> Cases:
     """Give cases whose missing counts are summed from 0 to just below some cuts."""
     for node in (node for node, cut in cuts.items() if cut > limits.COUNT_RANGE):
-        row = int(cases.hidden[:, node].argmax())
+        row = int(cases.read[:, node].argmax())
+        lacking = cases.hidden[row] | cases.read[row]
         raise LimitError(
             f"The count {cases.structure.names[node]!r} can exceed {limits.COUNT_RANGE:,}, too "
-            f"many values to sum over in {cases.describe(row, cases.hidden[row])}. Supply it or "
+            f"many values to sum over in {cases.describe(row, lacking)}. Supply it or "
             "its parents, or model it as continuous."
         )
     counts = {
@@ -62,8 +63,11 @@ def cut_counts(
         if open_ended and has_cdf:
             counts[node] = counts[node]._replace(open_ended=True)
             cuts[node] = min(cuts[node], max(_AMPLE, 2 * typical))
+        if node in cases.bounds:
+            ends = counts[node].centre + counts[node].scale * cases.bounds[node]
+            cuts[node] = max(cuts[node], int(ends[np.isfinite(ends)].max(initial=0)) + 3)
     cases = replace(cases, structure=replace(cases.structure, counts=counts))
-    some = cases.take(cases.hidden[:, list(cuts)].any(axis=1))
+    some = cases.take(cases.read[:, list(cuts)].any(axis=1))
     before = results(with_cuts(some, cuts))
     while True:
         longer = {node: 5 + cut + cut // 2 for node, cut in cuts.items()}
@@ -90,13 +94,13 @@ def draws_by_reach(joint: Joint, cases: Cases) -> list[Array]:
 def _distributions(joint: Joint, cases: Cases, node: int) -> tuple[Any, Array, Array]:
     """Give a count's response, and its (any, point, draw) arguments wherever it is summed."""
     structure, conditional = cases.structure, joint.conditionals[node]
-    rows, parents = np.flatnonzero(cases.hidden[:, node]), structure.discrete[node]
+    rows, parents = np.flatnonzero(cases.read[:, node]), structure.discrete[node]
     group, values = cases.group[rows] * structure.grouped[node], cases.values[rows]
     first = distinct([group, *values[:, list(structure.parents[node])].T], len(rows))[0]
     codes, source, _ = complete(cases.codes(rows[first], parents), structure.sizes[parents])
     group, values = group[first[source]], np.nan_to_num(values[first[source]])
     slopes, aux = conditional.at(group, codes)
-    eta = predictor(conditional, slopes, dict(enumerate(values.T[:, :, None])))
+    eta, aux = conditional.inputs.arguments(slopes, aux, dict(enumerate(values.T[:, :, None])))
     return conditional.response, eta, np.broadcast_to(aux, (len(aux), *eta.shape[1:]))
 
 

@@ -6,30 +6,36 @@ quadrature over:
 
 - the *outer* variables, which other factors read;
 - the *pivots*, given which the Gaussian factors are linear. They are all but one of the unknown
-  values that an interaction multiplies, and those of located families that are not Gaussian;
-- the *bounded* variables, of any other family, on the scale of their link.
+  values that an interaction multiplies, those that a curve reads, and
+  those of located families that are not Gaussian;
+- the *bounded* variables, of any other family or with a known range, on the scale of their link.
 
-A *leaf* is a variable that is not Gaussian and that no factor reads. It integrates to one.
+A *leaf* is a variable that is not Gaussian and that no factor reads. It integrates to one. One with
+a range, of any family, integrates to a difference of its cdf.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
 
 from bayesbn.arrays import Array, chunks, complete, starts
+from bayesbn.families.numeric import draw_between
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import plan_cases
 from bayesbn.inference.circuit.build import build
 from bayesbn.inference.circuit.draws import log_rows
-from bayesbn.inference.joint import BLOCK, Joint, predictor
+from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.normal import NormalSystem, Residual
 from bayesbn.priors import HALF_LOG_2PI
 
 # Quadrature nodes z stand for sinh(a z + b z^3) / a, which reaches far enough into the tails: to
 # millions of scales for a heavy one, and to a factor of e^23 on the scale of a link.
 _HEAVY_STRETCH, _BOUNDED_STRETCH = (0.7, 0.02), (0.35, 0.0)
+# The variance that keeps a curve in an unknown value from steering the guess at that value.
+_VAGUE = 100.0
 
 type Local = dict[int, tuple[Array, Array]]
 
@@ -46,18 +52,30 @@ class Integral:
         factors = np.flatnonzero(cases.active[0]).tolist()
         touches = {f: unknown.intersection([f, *structure.continuous[f]]) for f in factors}
         responses = {f: joint.conditionals[f].response for f in factors}
-        others = sorted(v for v in unknown if not responses[v].linear)
-        read = {parent for f in factors for parent in structure.continuous[f]}
-        self._leaves = [v for v in others if v not in read]
-        self._heavy = [v for v in others if v in read and responses[v].located]
-        self._bounded = [v for v in others if v in read and not responses[v].located]
-        self._linear = [f for f in factors if touches[f] and responses[f].linear]
+        self._ranged, read = cases.ranged[0], cases.read[0]
+        others = [
+            v
+            for v in structure.order
+            if v in unknown and (self._ranged[v] or not responses[v].linear)
+        ]
+        self._tails = [v for v in others if not read[v] and self._ranged[v]]
+        self._leaves = [v for v in others if not (read[v] or self._ranged[v])]
+        self._heavy = [
+            v for v in others if read[v] and responses[v].located and not self._ranged[v]
+        ]
+        self._bounded = [v for v in others if read[v] and v not in self._heavy]
+        self._linear = [
+            f for f in factors if touches[f] and responses[f].linear and f not in self._tails
+        ]
         self._others = [f for f in factors if f not in self._linear + self._leaves]
         normal, self._pivots = unknown.difference(others), list(self._heavy)
         # A located leaf's mean is linear in its parents, so their conditional means will do.
         shifted = [leaf for leaf in self._leaves if responses[leaf].located]
         for factor in self._linear + shifted:
-            for monomial in joint.conditionals[factor].monomials:
+            inputs = joint.conditionals[factor].inputs
+            for v in (curve.parents[0] for curve in inputs.curves):
+                self._pivots += [v] * (v in normal and v not in self._pivots)
+            for monomial in inputs.monomials:
                 self._pivots += [v for v in monomial if v in normal and v not in self._pivots][1:]
         curved = (touches[f] for f in factors if f not in self._linear + shifted)
         outer = sorted(normal.intersection(set().union(*curved)).difference(self._pivots))
@@ -65,15 +83,21 @@ class Integral:
         # Children first, which keeps the elimination sparse.
         self._free = [v for v in reversed(structure.order) if v in inner] + outer
         self.nodes = self._free + self._pivots + self._bounded + self._leaves
+        self.drawn = self.nodes + self._tails
         self.dimensions = self._bounded + self._pivots + outer
-        self.is_plain = all(r.discrete or r.linear for r in responses.values())
+        self.is_plain = not self._ranged.any() and all(
+            (r.discrete or r.linear) and not joint.conditionals[f].inputs.curves
+            for f, r in responses.items()
+        )
 
         lengths = np.zeros(len(structure.sizes), np.int64)
         for factor in self._others:
             scope = structure.scope(factor)
             lengths[factor] = structure.sizes[scope][self._hidden[scope]].prod()
         self._n_cells = int(lengths.sum())
-        self._breadth = max(joint.conditionals[factor].breadth for factor in factors)
+        self._breadth = max(
+            own.breadth + len(own.inputs) // 4 for own in (joint.conditionals[f] for f in factors)
+        )
         if self._others:
             first = cases.take(np.zeros(1, np.int64))
             start = np.where(lengths > 0, starts(lengths)[:-1], -1)[None]
@@ -109,16 +133,11 @@ class Integral:
         factors = self._linear + self._others + self._leaves
         local = {f: self._parameters(joint, cases, f, draws) for f in factors}
         numeric = {v for f in factors for v in cases.structure.numeric(f)}
-        x = {v: cases.values[:, v, None] for v in numeric.difference(self.nodes)}
-        total: Any = sum(0.5 * z[v] ** 2 for v in self._bounded + self._pivots)
+        x = {v: cases.values[:, v, None] for v in numeric.difference(self.drawn)}
+        total: Any = sum(0.5 * z[v] ** 2 for v in self._pivots)
         for v in self._bounded:
-            response: Any = self._conditionals[v].response
-            guess = response.mean(
-                self._predictor(v, local, dict.fromkeys(self.nodes, 0.0) | x), local[v][1]
-            )
-            step, log_slope = _stretch(z[v], *_BOUNDED_STRETCH)
-            x[v], log_volume = response.from_line(response.to_line(guess[0]) + step)
-            total = total + log_volume + log_slope + HALF_LOG_2PI
+            x[v], log_volume = self._place(v, cases, local, x, z[v])
+            total = total + log_volume
         if self._pivots:
             residuals = self._residuals(self._linear + self._heavy, local, x)
             guess = NormalSystem(self._free + self._pivots, residuals)
@@ -136,13 +155,31 @@ class Integral:
         x |= system.point(z) if z else centre
         if self._others:
             total = total + self._log_circuit(cases, local, x)
-        for v in self._leaves:
-            response, eta = self._conditionals[v].response, self._predictor(v, local, x)
+        for v in self._leaves + self._tails * (rng is not None):
+            response, (eta, aux) = self._conditionals[v].response, self._arguments(v, local, x)
             if rng is None:
-                x[v] = response.mean(eta, local[v][1])[0]
+                x[v] = response.mean(eta, aux)[0]
+            elif self._ranged[v]:
+                eta = eta + np.zeros(z[v].shape)
+                x[v] = draw_between(response, eta, aux, *_ends(cases, v), rng)[0]
             else:
-                x[v] = response.draw(eta + np.zeros(z[v].shape), local[v][1], rng)[0]
-        return total, {v: x[v] for v in self.nodes}
+                x[v] = response.draw(eta + np.zeros(z[v].shape), aux, rng)[0]
+        return total, {v: x[v] for v in self.drawn if v in x}
+
+    def _place(
+        self, v: int, cases: Cases, local: Local, x: Mapping[int, Array], z: Array
+    ) -> tuple[Array, Array]:
+        """Turn scores into a bounded variable's values, and give the log of their weights."""
+        response: Any = self._conditionals[v].response
+        guess = response.mean(*self._arguments(v, local, dict.fromkeys(self.nodes, 0.0) | {**x}))
+        centre, log_mass = response.to_line(guess[0]), np.zeros(1)
+        stretch = (_HEAVY_STRETCH[0], 0.0) if response.located else _BOUNDED_STRETCH
+        if self._ranged[v]:
+            steps = (response.to_line(end) - centre for end in _ends(cases, v))
+            z, log_mass = _truncate(z, *(np.arcsinh(stretch[0] * s) / stretch[0] for s in steps))
+        step, log_slope = _stretch(z, *stretch)
+        value, log_volume = response.from_line(centre + step)
+        return value, log_volume + log_slope + log_mass + 0.5 * z**2 + HALF_LOG_2PI
 
     def _parameters(
         self, joint: Joint, cases: Cases, factor: int, draws: Array | slice
@@ -169,8 +206,16 @@ class Integral:
             variance = aux[0, 0] ** 2 if self._conditionals[factor].response.scaled else np.ones(1)
             constant = x.get(factor, 0.0)
             linear: dict[int, Any] = {} if factor in x else {factor: 1.0}
-            monomials: Sequence[tuple[int, ...]] = self._conditionals[factor].monomials
-            for slope, monomial in zip(slopes[:, 0, 0], monomials, strict=True):
+            inputs = self._conditionals[factor].inputs
+            monomials, bends = inputs.monomials, iter(slopes[len(inputs.monomials) :, 0, 0])
+            for curve in inputs.curves:
+                own = [next(bends) for _ in range(curve.width)]
+                if curve.parents[0] in x:
+                    columns = np.moveaxis(curve.spline(x[curve.parents[0]]), -1, 0)
+                    constant = constant - sum(map(np.multiply, own, columns))
+                else:
+                    variance = variance + _VAGUE
+            for slope, monomial in zip(slopes[:, 0, 0], monomials, strict=False):
                 slope = slope * math.prod(x[v] for v in monomial if v in x)
                 match [v for v in monomial if v not in x]:
                     case []:
@@ -184,23 +229,28 @@ class Integral:
                 # Further predictors are loadings on noise, and have no slope in an unknown value.
                 loadings = sum(
                     slope * math.prod(x[v] for v in monomial)
-                    for slope, monomial in zip(slopes[:, 1:], monomials, strict=True)
+                    for slope, monomial in zip(slopes[:, 1:], monomials, strict=False)
                     if set(monomial).isdisjoint(self.nodes)
                 )
                 variance = variance + np.square(loadings).sum(axis=0)[0]
             yield constant, linear, variance
 
     def _log_prob(self, factor: int, local: Local, x: Mapping[int, Array]) -> Array:
-        eta = self._predictor(factor, local, x)
-        return self._conditionals[factor].response.log_prob(eta, local[factor][1], x.get(factor))
+        eta, aux = self._arguments(factor, local, x)
+        return self._conditionals[factor].response.log_prob(eta, aux, x.get(factor))
 
-    def _predictor(self, factor: int, local: Local, x: Mapping[int, Any]) -> Array:
-        return predictor(self._conditionals[factor], local[factor][0], x)
+    def _arguments(self, factor: int, local: Local, x: Mapping[int, Any]) -> tuple[Array, Array]:
+        return self._conditionals[factor].inputs.arguments(*local[factor], x)
 
     def _log_circuit(self, cases: Cases, local: Local, x: Mapping[int, Array]) -> Array:
         tables = []
         for factor in self._others:
-            table = self._log_prob(factor, local, x)
+            if factor in self._tails:
+                response: Any = self._conditionals[factor].response
+                arguments = *self._arguments(factor, local, x), *_ends(cases, factor)
+                table = (response.log_between(*arguments) + np.zeros(arguments[0].shape[1:]))[None]
+            else:
+                table = self._log_prob(factor, local, x)
             if len(table) > 1 and not self._hidden[factor]:
                 own = cases.codes(slice(None), [factor]).reshape(1, 1, 1, -1, 1)
                 table = np.take_along_axis(table, own, axis=0)
@@ -208,6 +258,24 @@ class Integral:
         shape = np.broadcast_shapes(*(table.shape[1:] for table in tables))
         cells = np.concatenate([np.broadcast_to(t, (len(t), *shape)) for t in tables])
         return log_rows(self._circuit, cells.reshape(len(cells), -1)).reshape(shape)
+
+
+def _ends(cases: Cases, node: int) -> tuple[Array, Array]:
+    return cases.bounds[node][:, :1], cases.bounds[node][:, 1:]
+
+
+def _truncate(z: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Map standard normal scores into an interval, and give the log of its probability."""
+    # Mirrored, an interval in the upper tail keeps its digits.
+    sign = np.where(low > 0, -1.0, 1.0)
+    bottom, top = (
+        log_ndtr(np.minimum(sign * low, sign * high)),
+        log_ndtr(np.maximum(sign * low, sign * high)),
+    )
+    with np.errstate(divide="ignore"):
+        log_mass = top + np.log(-np.expm1(bottom - top) * (high > low))
+    moved = ndtri_exp(np.minimum(np.logaddexp(bottom, log_mass + log_ndtr(z)), -1e-17))
+    return sign * moved, log_mass
 
 
 def _stretch(z: Array, a: float, b: float) -> tuple[Array, Array]:

@@ -3,8 +3,7 @@
 This is all that code after sampling sees, whether the numbers came from a fit or from tables.
 """
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -19,6 +18,7 @@ from bayesbn.inference.cells import Cells
 from bayesbn.inference.circuit.draws import log_rows
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
+from bayesbn.terms.inputs import Inputs
 
 # Arrays of about this many numbers amortise Python's overhead and still fit in cache.
 BLOCK = 2**19
@@ -34,8 +34,8 @@ class Conditional(Protocol):
         """What turns predictors into probabilities."""
 
     @property
-    def monomials(self) -> tuple[tuple[int, ...], ...]:
-        """The products of continuous parents in the predictors, the empty one first."""
+    def inputs(self) -> Inputs:
+        """What it reads of its numeric parents."""
 
     @property
     def breadth(self) -> int:
@@ -47,7 +47,7 @@ class Conditional(Protocol):
         Returns
         -------
         slopes
-            Shape (monomial, predictor, combination, draw).
+            Shape (feature, predictor, combination, draw).
         aux
             Shape (aux, combination or 1, draw).
         """
@@ -74,9 +74,9 @@ class Regressed:
         return self.regression.response
 
     @property
-    def monomials(self) -> tuple[tuple[int, ...], ...]:
-        """The design's monomials."""
-        return self.regression.design.monomials
+    def inputs(self) -> Inputs:
+        """The design's inputs."""
+        return self.regression.design.inputs
 
     def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
         """Multiply design rows by each group's coefficients."""
@@ -85,12 +85,12 @@ class Regressed:
             self.coefficients.shape,
         )
         rows, group = design.rows(codes), group * (n_groups > 1)
-        slopes = np.empty((len(self.monomials), n_predictors, len(rows), n_draws))
-        for index, monomial in enumerate(slopes):
-            columns = np.flatnonzero(design.monomial_of == index)
-            for g in np.unique(group):
-                members = np.flatnonzero(group == g)
-                monomial[:, members] = rows[members][:, columns] @ self.coefficients[g][:, columns]
+        slopes = np.empty((len(self.inputs), n_predictors, len(rows), n_draws))
+        by_feature = [np.flatnonzero(design.feature_of == index) for index in range(len(slopes))]
+        for g in np.unique(group):
+            members, own = np.flatnonzero(group == g), design.effective(self.coefficients[g])
+            for feature, columns in zip(slopes, by_feature, strict=True):
+                feature[:, members] = rows[members][:, columns] @ own[:, columns]
         return slopes, self.aux_at(group, codes)
 
     def aux_at(self, group: Array, codes: Array) -> Array:
@@ -119,7 +119,7 @@ class Tabled:
     log_table: Array
     n_draws: int = 1
     response = _Given()
-    monomials = ((),)
+    inputs = Inputs()
     breadth = 1
 
     def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
@@ -151,14 +151,6 @@ def from_table(schema: Schema, node: int, table: Array, where: str = "") -> Tabl
         return Tabled(np.log(table / totals))
 
 
-def predictor(conditional: Conditional, slopes: Array, values: Mapping[int, Array]) -> Array:
-    """Sum slopes times monomials, given the continuous parents' values by node."""
-    eta = slopes[0]
-    for slope, monomial in zip(slopes[1:], conditional.monomials[1:], strict=True):
-        eta = eta + slope * math.prod(values[parent] for parent in monomial)
-    return eta
-
-
 @dataclass(frozen=True, eq=False)
 class Joint:
     """The product of all nodes' conditionals. Draws run along the last axis of every result."""
@@ -177,13 +169,13 @@ class Joint:
         old = self.structure
         with np.errstate(divide="ignore"):
             child = Tabled(np.log(np.column_stack([likelihood, 1 - likelihood])), self.n_draws)
-        structure = Structure(
-            (*old.names, f"evidence on {old.names[parent]}"),
-            np.append(old.sizes, 2),
-            (*old.parents, (parent,)),
-            (*old.order, len(old.order)),
-            (*old.grouped, False),
-            old.counts,
+        structure = replace(
+            old,
+            names=(*old.names, f"evidence on {old.names[parent]}"),
+            sizes=np.append(old.sizes, 2),
+            parents=(*old.parents, (parent,)),
+            order=(*old.order, len(old.order)),
+            grouped=(*old.grouped, False),
         )
         return replace(self, structure=structure, conditionals=(*self.conditionals, child))
 
@@ -203,7 +195,7 @@ class Joint:
             if unknown is not None and (slots := points.slots.T).max(initial=-1) >= 0:
                 numbers = np.where(slots[:, :, None] < 0, numbers, unknown[:, draws][slots])
             values = dict(zip(numeric, numbers, strict=True))
-            eta = predictor(conditional, slopes, values)
+            eta, aux = conditional.inputs.arguments(slopes, aux, values)
             log_prob = conditional.response.log_prob(eta, aux, values.get(node))
             result[cells.start[node] : cells.start[node + 1]] = log_prob.reshape(-1, eta.shape[-1])
         return result

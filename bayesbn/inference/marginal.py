@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesbn import limits
-from bayesbn.arrays import Array, choose, chunks, complete, distinct, evenly, members_of
+from bayesbn.arrays import Array, choose, chunks, complete, distinct, evenly, members_of, run_edges
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import find_cells
@@ -24,6 +24,8 @@ PROPOSALS, _MOST_PROPOSALS = 256, 8192
 _WORTH_A_CALL = 10_000
 # The rule by which to judge which values of a count matter, and the most slack that the rest get.
 _SURVEY, _MOST_SLACK = 5, 100
+# The gap between two rules of which only one finds any probability.
+_NO_AGREEMENT = 1e3
 
 
 class Marginal:
@@ -31,7 +33,7 @@ class Marginal:
 
     A case is a product of *parts* that share no missing value. A part is a mixture of
     *components*, one for each state of the hidden discrete parents of its numeric factors, and
-    each value of its hidden counts. A
+    each value of its hidden counts, and for a hurdle's being zero or not. A
     component is a product of *pieces*, each one `Integral`.
 
     Parameters
@@ -50,6 +52,8 @@ class Marginal:
     open_ended
         Whether a count's far tail may be taken as one value. That suits probabilities, but not
         means or draws.
+    peers
+        The number of consecutive cases that are added up, so that a negligible one needs no care.
 
     Attributes
     ----------
@@ -68,6 +72,7 @@ class Marginal:
         relative: bool = False,
         whole: Joint | None = None,
         open_ended: bool = False,
+        peers: int = 1,
     ) -> None:
         self._relative = relative
         self._joint, self._target, self._n_cases = joint, target, len(cases)
@@ -76,14 +81,16 @@ class Marginal:
             cases = cut_counts(whole, cases, partial(_pilot_results, whole, target), open_ended)
         self.cases = cases
         rest, self._parts, self._case_of = cases.split(target)
-        self._hidden_target = self._parts.hidden & (np.arange(cases.values.shape[1]) == target)
+        is_target = np.arange(cases.values.shape[1]) == target
+        self._wanted = self._parts.unknown | (self._parts.hidden & is_target)
         self._rest, self.error = find_cells(rest), np.zeros(len(cases))
         self._integrals: list[tuple[Integral, Array, Array]] = []
         self._size = len(cases)
         if not len(self._parts):
             return
-        components, self._part_of, self._first = _mixture(self._parts)
-        self._filled = components
+        components, self._part_of, self._first, self._excluded = _mixture(self._parts)
+        # The wanted values that a component fixes, and NaN for all others.
+        self._fixed = np.where(self._wanted[self._part_of], components.values, np.nan)
         rest, pieces, self._component_of = components.split()
         self._component_rest, self._size = (
             find_cells(rest),
@@ -92,7 +99,9 @@ class Marginal:
         self._part_sum = _summing(self._case_of, len(cases))
 
         pilot = whole.take(evenly(whole.n_draws, _PILOT_DRAWS))
-        patterns = np.packbits(np.hstack([pieces.active, pieces.hidden | pieces.unknown]), axis=1)
+        patterns = np.packbits(
+            np.hstack([pieces.active, pieces.hidden | pieces.unknown, pieces.ranged]), axis=1
+        )
         pattern, errors = distinct(patterns.T, len(pieces))[1], np.zeros(len(components))
         for members in members_of(pattern):
             integral = Integral(joint, pieces.take(members))
@@ -103,6 +112,14 @@ class Marginal:
             # Most values of a count weigh next to nothing, and are the hardest to integrate.
             shares = self._mix(self._components(pilot)[0])[1].max(axis=1)
             slack = np.maximum(10 * shares, _MOST_SLACK**-2.0).clip(max=1) ** -0.5
+        if peers > 1 and any(integral.dimensions for integral, *_ in self._integrals):
+            totals = (
+                pilot.log_rows(self._rest)
+                + self._part_sum @ self._mix(self._components(pilot)[0])[0]
+            )
+            totals = np.maximum(totals, -1e300).reshape(-1, peers, pilot.n_draws)
+            shares = np.exp(totals - totals.max(axis=1, keepdims=True)).max(axis=2).ravel()
+            slack *= np.clip(100 * shares, 1e-30, 1)[self._case_of[self._part_of]] ** -0.5
         for integral, component, levels in self._integrals:
             levels[:], error = self._choose_levels(integral, pilot, tolerance, slack[component])
             errors[component] += error
@@ -133,16 +150,17 @@ class Marginal:
         The draws are exact unless an unknown value has a discrete child or multiplies another.
         Those are resampled from at least some number of ``proposals``.
         """
-        nodes = np.flatnonzero((self._parts.unknown | self._hidden_target).any(axis=0)).tolist()
+        nodes = np.flatnonzero(self._wanted.any(axis=0)).tolist()
         values = {node: np.full((self._n_cases, self._joint.n_draws), np.nan) for node in nodes}
         for draws, joint in self._draw_blocks():
             scores = self._components(joint)[0]
             scores += rng.gumbel(size=scores.shape)
             picked = scores == np.maximum.reduceat(scores, self._first[:-1])[self._part_of]
-            for node in np.flatnonzero(self._hidden_target.any(axis=0)).tolist():
-                i, d = np.nonzero(picked & self._hidden_target[self._part_of, node, None])
-                where = self._case_of[self._part_of[i]], draws.start + d
-                values[node][where] = self._filled.values[i, node]
+            for node in nodes:
+                i, d = np.nonzero(picked & ~np.isnan(self._fixed[:, node, None]))
+                values[node][self._case_of[self._part_of[i]], draws.start + d] = self._fixed[
+                    i, node
+                ]
             for integral, component, levels in self._integrals:
                 case, dimensions = self._case_of[self._part_of[component]], len(integral.dimensions)
                 # A rule that needs many points marks an integrand that needs many proposals.
@@ -150,13 +168,13 @@ class Marginal:
                 n_points = int(min(n_points, _MOST_PROPOSALS)) if dimensions else 1
                 for members, some in _picked_blocks(integral, picked[component], n_points):
                     shape = (n_points, len(members), len(some))
-                    z = {node: rng.standard_normal(shape) for node in integral.nodes}
+                    z = {node: rng.standard_normal(shape) for node in integral.drawn}
                     log_weights, x = integral.evaluate(joint, members, some, z, rng)
                     point = choose(np.broadcast_to(log_weights, shape), rng)
                     i, d = np.nonzero(picked[component[members]][:, some])
                     for node, value in x.items():
                         where = case[members[i]], draws.start + some[d]
-                        values[node][where] = value[point[i, d], i, d]
+                        values[node][where] = np.broadcast_to(value, shape)[point[i, d], i, d]
         return values
 
     def _draw_blocks(self) -> Iterator[tuple[slice, Joint]]:
@@ -168,9 +186,9 @@ class Marginal:
         """Give each component's log-probability, and the target's mean in it."""
         log_prob = joint.log_rows(self._component_rest)
         mean = np.zeros(log_prob.shape if self._target is not None else 0)
-        if self._hidden_target.any():
-            summed = self._hidden_target.any(axis=1)[self._part_of]
-            mean[summed] = self._filled.values[summed, self._target, None]
+        log_prob[self._excluded] = -np.inf
+        if self._target is not None:
+            mean[:] = np.nan_to_num(self._fixed[:, self._target, None])
         for integral, component, levels in self._integrals:
             for level in np.unique(levels):
                 members = np.flatnonzero(levels == level)
@@ -225,6 +243,7 @@ class Marginal:
             fine = self._integrate(integral, pilot, pending, level)
             with np.errstate(invalid="ignore"):
                 gap = np.where(fine == coarse, 0, np.abs(fine - coarse)).max(axis=(0, 2))
+                gap = np.minimum(gap, _NO_AGREEMENT)
                 spread = np.nan_to_num(fine.std(axis=2)).max(axis=0) if self._relative else np.inf
             close = gap < slack[pending] * np.clip(_SHARE_OF_SPREAD * spread, _FINEST, tolerance)
             done = close & calm
@@ -251,7 +270,7 @@ def _picked_blocks(
 
 def longer_cuts(joint: Joint, cases: Cases) -> dict[int, int]:
     """Give longer cuts for the cases' missing counts, if theirs leave out more than a trace."""
-    cases = cases.take(cases.hidden[:, cases.summed_counts].any(axis=1))
+    cases = cases.take(cases.read[:, cases.summed_counts].any(axis=1))
     results = partial(_pilot_results, joint, None)
     chosen = cut_counts(joint, cases, results)
     with np.errstate(invalid="ignore"):
@@ -270,15 +289,20 @@ def _summing(owner: Array, n_owners: int) -> csr_array:
     return csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))), (n_owners, len(owner)))
 
 
-def _mixture(parts: Cases) -> tuple[Cases, Array, Array]:
-    """Expand parts into components; give also the part of each, and each part's first."""
+def _mixture(parts: Cases) -> tuple[Cases, Array, Array, Array]:
+    """Expand parts into components.
+
+    Returns also the part of each, each part's first, and the components that lie out of range. A
+    part keeps one of those only if it would have no other.
+    """
     structure, switch = parts.structure, np.zeros_like(parts.active)
     for node in np.flatnonzero(structure.sizes == 0).tolist():
         touched = parts.active[:, node] & parts.unknown[:, structure.numeric(node)].any(1)
         switch[:, structure.discrete[node]] |= touched[:, None]
-    switch[:, list(structure.counts)] = True
     switch &= parts.hidden
-    counts = np.where(switch, structure.ranges, 1.0).prod(axis=1)
+    numbers, ranges = [*structure.counts, *structure.zeros], structure.ranges.copy()
+    switch[:, numbers], ranges[list(structure.zeros)] = parts.read[:, numbers], 2
+    counts = np.where(switch, ranges, 1.0).prod(axis=1)
     if (
         counts.max() > limits.MIXTURE_COMPONENTS
         or counts.sum() * len(switch.T) > limits.TABLE_CELLS
@@ -289,13 +313,19 @@ def _mixture(parts: Cases) -> tuple[Cases, Array, Array]:
             f"{counts.max():,.0f} distributions, {counts.sum():,.0f} in all, which is too "
             f"many. The largest is in {parts.describe(worst, switch[worst])}. Supply some of those."
         )
-    filled, source, first = complete(-switch.astype(np.int16), structure.ranges)
+    filled, source, first = complete(-switch.astype(np.int16), ranges)
     filled = filled.astype(float)
     for node, own in structure.counts.items():
         filled[:, node] = own.standardise(filled[:, node])
-    components = parts.take(source)
-    return (
-        replace(components, values=np.where(switch[source], filled, components.values)),
-        source,
-        first,
-    )
+    for node, zero in structure.zeros.items():
+        filled[:, node] = np.where(filled[:, node] == 0, zero, np.nan)
+    filled, excluded = np.where(switch[source], filled, np.nan), np.zeros(len(source), bool)
+    for node in parts.bounds.keys() & numbers:
+        # Whole numbers and a hurdle's zero lie on the ends, but for rounding.
+        low, high = parts.bounds[node][source].T + 1e-12
+        excluded |= (filled[:, node] <= low) | (filled[:, node] > high)
+    kept = ~excluded
+    kept[first[:-1]] |= np.logical_and.reduceat(excluded, first[:-1])
+    components, filled, source = parts.take(source[kept]), filled[kept], source[kept]
+    components = replace(components, values=np.where(switch[source], filled, components.values))
+    return components, source, run_edges(source), excluded[kept]

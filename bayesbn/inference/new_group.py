@@ -133,6 +133,7 @@ def _regression_rows(effects: Effects, values: Array) -> tuple[Array, Array, Arr
     node, (n_rows, n_draws, _) = effects.regression, values.shape
     design, stratum = node.design_rows(values.reshape(n_rows * n_draws, -1))
     aux = effects.aux[0].swapaxes(0, 1)[:, stratum.reshape(n_rows, -1), np.arange(n_draws)]
+    aux = node.design.inputs.with_sides(aux, dict(enumerate(np.moveaxis(values, -1, 0))))
     return design.reshape(n_rows, n_draws, -1).swapaxes(1, 2), aux, values[..., node.node]
 
 
@@ -141,7 +142,8 @@ def _condition_normal(
 ) -> Array:
     """Move the scores by their regression on how far a simulated value misses the real one."""
     design, (sigma,), value = _regression_rows(effects, values)
-    mean = (design * effects.coefficients(effects.z[None])[0, 0]).sum(axis=1)
+    own = effects.regression.design.effective(effects.coefficients(effects.z[None]))
+    mean = (design * own[0, 0]).sum(axis=1)
     miss = value - mean - sigma * rng.standard_normal(value.shape[1])
     loadings = np.empty((len(value), *effects.z.shape[1:]))
     for rows in members_of(distinct(held.T, len(held))[1]):
@@ -158,7 +160,8 @@ def _choose_candidate(
     """Choose a candidate by the chance that it gives each row's value, the first if possible."""
     design, aux, value = _regression_rows(effects, values)
     candidates, draws = effects.candidates(count), np.arange(value.shape[1])
-    eta = np.einsum("mkcd,rcd->kmrd", effects.coefficients(candidates), design)
+    coefficients = effects.regression.design.effective(effects.coefficients(candidates))
+    eta = np.einsum("mkcd,rcd->kmrd", coefficients, design)
     weights = _relative(effects.regression.response.log_observed(eta, aux[:, None], value), axis=0)
     stay, share = rng.random((2, len(draws)))
     surplus = np.maximum(weights - 1, 0).cumsum(axis=0)

@@ -17,6 +17,7 @@ from bayesbn.families.numeric import Numeric
 from bayesbn.families.response import NUMPY, Maths, Response, Tensor
 from bayesbn.inference.joint import Regressed
 from bayesbn.model.regression import Regression
+from bayesbn.terms.inputs import Inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +70,14 @@ class Effects:
         return scores
 
     def on_unknown(self, unknown: Array) -> Array:
-        """Mark the (row, random column) pairs that multiply one of some (row, node) unknowns."""
+        """Mark the (row, random column) pairs that multiply one of some (row, node) unknowns.
+
+        A monotonic effect is marked too, since it multiplies its steps.
+        """
         design = self.regression.design
-        marked = np.column_stack([unknown[:, list(m)].any(axis=1) for m in design.monomials])
-        return marked[:, design.monomial_of[: self.regression.n_random]]
+        marked = np.column_stack([unknown[:, list(m)].any(axis=1) for m in design.inputs.monomials])
+        marked = marked[:, design.feature_of[: self.regression.n_random]]
+        return marked | np.isin(np.arange(marked.shape[1]), [whole for whole, *_ in design.steps])
 
     def free(self, z: Array, held: Array) -> Array:
         """Give the part of (any, random column, draw) scores that the ``held`` effects ignore."""
@@ -93,6 +98,7 @@ class _Mixture(Response):
         self._response, self._count, self.discrete = response, count, response.discrete
         if not self.discrete:
             self.from_line, self.to_line = response.from_line, response.to_line
+            self.snap = response.snap
 
     def _split(self, eta: Array, aux: Array) -> tuple[Array, Array]:
         return eta.reshape(self._count, -1, *eta.shape[1:]).swapaxes(0, 1), aux[:, None]
@@ -106,6 +112,9 @@ class _Mixture(Response):
     def cdf(self, eta: Array, aux: Array, value: Array) -> Array | None:
         each = self._response.cdf(*self._split(eta, aux), value)
         return None if each is None else each.mean(axis=0)
+
+    def log_between(self, eta: Array, aux: Array, low: Array, high: Array) -> Array:
+        return log_mean(self._response.log_between(*self._split(eta, aux), low, high), axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +130,9 @@ class Averaged:
         return _Mixture(self.effects.regression.response, self.count)
 
     @property
-    def monomials(self) -> tuple[tuple[int, ...], ...]:
-        """The design's monomials."""
-        return self.effects.regression.design.monomials
+    def inputs(self) -> Inputs:
+        """The design's inputs."""
+        return self.effects.regression.design.inputs
 
     @property
     def breadth(self) -> int:
@@ -145,7 +154,14 @@ class _Loaded(Numeric):
     """A normal whose predictors are its mean and then its slopes in standard normal noise."""
 
     def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
-        return super().log_prob(eta[:1], np.sqrt(aux**2 + (eta[1:] ** 2).sum(axis=0)), value)
+        return super().log_prob(*_widened(eta, aux), value)
+
+    def log_between(self, eta: Array, aux: Array, low: Array, high: Array) -> Array:
+        return super().log_between(*_widened(eta, aux), low, high)
+
+
+def _widened(eta: Array, aux: Array) -> tuple[Array, Array]:
+    return eta[:1], np.sqrt(aux**2 + (eta[1:] ** 2).sum(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,9 +178,9 @@ class Widened:
     response = _Loaded(GAUSSIAN)
 
     @property
-    def monomials(self) -> tuple[tuple[int, ...], ...]:
-        """The design's monomials."""
-        return self.effects.regression.design.monomials
+    def inputs(self) -> Inputs:
+        """The design's inputs."""
+        return self.effects.regression.design.inputs
 
     @property
     def breadth(self) -> int:
@@ -174,16 +190,16 @@ class Widened:
     def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
         """Give the slopes of the mean and of the loadings."""
         effects, design, width = self.effects, self.effects.regression.design, self.breadth - 1
-        slopes = np.empty((len(self.monomials), 1 + width, len(codes), effects.z.shape[-1]))
+        slopes = np.empty((len(self.inputs), 1 + width, len(codes), effects.z.shape[-1]))
         kinds, kind_of = np.unique(self.held[group], axis=0, return_inverse=True)
         for kind, held in enumerate(kinds):
             members = np.flatnonzero(kind_of == kind)
             centre = effects.conditional((effects.z - effects.free(effects.z, held))[None])
             slopes[:, :1, members] = centre.at(group[members], codes[members])[0]
             rows = design.rows(codes[members])[:, :width, None]
-            for index, monomial in enumerate(slopes):
-                own = rows * (design.monomial_of[:width, None] == index)
-                monomial[1:, members] = effects.loadings(own, held).swapaxes(0, 1)
+            for index, feature in enumerate(slopes):
+                own = rows * (design.feature_of[:width, None] == index)
+                feature[1:, members] = effects.loadings(own, held).swapaxes(0, 1)
         return slopes, centre.aux_at(group, codes)
 
     def take(self, draws: Array | slice) -> "Widened":

@@ -11,7 +11,7 @@ from bayesbn import limits
 from bayesbn.arrays import Array, all_codes, choose
 from bayesbn.data.schema import Table
 from bayesbn.errors import LimitError, ModelError, listing
-from bayesbn.inference.cases import Cases, require_possible
+from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.counts import draws_by_reach
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import Marginal
@@ -71,6 +71,11 @@ class Question:
         The distribution, the evidence and the targets. The targets' own cells are ignored.
     cut
         The nodes whose values were set by intervention.
+    bounds
+        The ranges in which some numbers are known to lie.
+    edges
+        For a numeric target, ascending values that cut it into intervals. These then stand for its
+        states.
     """
 
     def __init__(
@@ -79,12 +84,14 @@ class Question:
         table: Table,
         targets: Sequence[int],
         cut: Collection[int] = (),
+        bounds: Bounds | None = None,
+        edges: Array | None = None,
     ) -> None:
         structure, targets = scope.joint.structure, list(targets)
         values = table.values.copy()
         values[:, targets] = np.nan
         table = replace(table, values=values)
-        cases = Cases.of(structure, table, cut, keep=targets)
+        cases = Cases.of(structure, table, cut, targets, bounds).conditioned()
         if scope.barred or scope.population:
             # What is not tied to a target cancels, so it does not matter that it is unknown.
             cases = replace(cases, active=cases.tied_to(targets))
@@ -95,6 +102,7 @@ class Question:
         )
 
         sizes = structure.sizes[targets].tolist()
+        sizes = sizes if edges is None else [len(edges) + 1]
         self._target = targets[0] if not sizes[0] else None
         self._curved = not (sizes[0] or scope.joint.conditionals[targets[0]].response.located)
         if (n_states := math.prod(sizes) or 1) > limits.ANSWER_STATES:
@@ -111,7 +119,7 @@ class Question:
         joint, whole, self._picks = scope.joint, None, None
         if scope.population is not None:
             whole = scope.population.joint
-            telling = cases.active & Cases.of(structure, table, cut).active
+            telling = cases.active & Cases.of(structure, table, cut, bounds=bounds).active
             telling &= telling[:, list(scope.population.effects)].any(axis=1, keepdims=True)
             if telling.any():
                 whole, picks = scope.population.given(replace(cases, active=telling))
@@ -121,13 +129,19 @@ class Question:
                 self._shape = (*self._shape[:3], joint.n_draws)
         row, group, state = np.indices(self._shape[:3]).reshape(3, -1)
         cases = cases.take(row)
-        if self._target is None:
+        if edges is not None:
+            cases = _in_intervals(cases, targets[0], edges, state)
+        elif self._target is None:
             cases.values[:, targets] = all_codes(sizes)[state]
         self._cases = replace(cases, group=group if mixed else cases.group)
         every = [np.arange(joint.n_draws)]
         self._draws = every if self._target is None else draws_by_reach(joint, self._cases)
         build = partial(
-            Marginal, target=self._target, relative=True, open_ended=self._target is None
+            Marginal,
+            target=self._target,
+            relative=True,
+            open_ended=self._target is None,
+            peers=1 if edges is None else n_states,
         )
         self._marginals = (
             [build(joint.take(draws), self._cases, 1e-3) for draws in self._draws]
@@ -194,3 +208,11 @@ class Question:
         require_possible(top.min(axis=(1, 2, 3)), self._cases.names)
         weights = np.exp(log_prob - top)
         return weights / weights.sum(axis=(1, 2), keepdims=True)
+
+
+def _in_intervals(cases: Cases, target: int, edges: Array, interval: Array) -> Cases:
+    """Hold each case's target to an interval between edges, within any range of its own."""
+    ends = np.concatenate([[-np.inf], edges, [np.inf]])[interval[:, None] + [0, 1]]
+    if (own := cases.bounds.get(target)) is not None:
+        ends = np.clip(ends, own[:, :1], own[:, 1:])
+    return replace(cases, bounds={**cases.bounds, target: ends}, kept=())

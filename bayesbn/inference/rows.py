@@ -44,15 +44,20 @@ def log_factors(
     return log_cases(schema, joint, replace(cases, active=cases.active & factors))
 
 
-def log_cases(schema: Schema, joint: Joint, cases: Cases) -> Iterator[tuple[slice, Array]]:
-    """Yield the (case, draw) log-probabilities of the active factors, in the user's units."""
-    worst = 0.0
+def log_cases(
+    schema: Schema, joint: Joint, cases: Cases, conditional: bool = True
+) -> Iterator[tuple[slice, Array]]:
+    """Yield the (case, draw) log-probabilities of the active factors, in the user's units.
+
+    They are ``conditional`` on the observed given cells, or else they count those too, as the
+    sampler does.
+    """
+    worst, cases = 0.0, cases.conditioned() if conditional else cases
     for rows in chunks(len(cases), min(CHUNK / joint.n_draws, 5000)):
         part = cases.take(rows)
-        marginal = Marginal(joint, part, open_ended=True)
-        worst = max(worst, marginal.error.max())
-        log_prob = marginal.log_prob()
-        log_prob -= ((part.active & ~np.isnan(part.values)) @ schema.log_units)[:, None]
+        log_prob, error = log_standard(joint, part, conditional)
+        worst, scored = max(worst, error), part.active & ~(schema.given & conditional)
+        log_prob -= (scored * schema.log_units(part.values)).sum(axis=1, keepdims=True)
         yield rows, log_prob
     if worst > _PROMISED_ERROR:
         warnings.warn(
@@ -61,6 +66,16 @@ def log_cases(schema: Schema, joint: Joint, cases: Cases) -> Iterator[tuple[slic
             AccuracyWarning,
             stacklevel=4,
         )
+
+
+def log_standard(joint: Joint, cases: Cases, conditional: bool = True) -> tuple[Array, float]:
+    """Give the same at once and on the standardised scale, with the worst error of integration."""
+    marginal = Marginal(joint, cases, open_ended=True)
+    log_prob = marginal.log_prob()
+    given = cases.active & np.isin(np.arange(cases.active.shape[1]), cases.structure.given)
+    if conditional and given.any():
+        log_prob -= Marginal(joint, replace(cases, active=given), open_ended=True).log_prob()
+    return log_prob, marginal.error.max()
 
 
 def stack(log_probs: Iterable[tuple[slice, Array]]) -> Array:
@@ -77,15 +92,17 @@ def log_likelihood(schema: Schema, joint: Joint, table: Table) -> Array:
     return result if len(table) == len(which) else result[which]
 
 
-def scored_rows(table: Table, target: int | None) -> Array:
-    """Tell which rows have anything to score: any observed cell, or else the target's."""
-    return ~np.isnan(table.values[:, slice(None) if target is None else [target]]).all(axis=1)
+def scored_rows(schema: Schema, table: Table, target: int | None = None) -> Array:
+    """Tell which rows have anything to score: any cell that is not given, or else the target's."""
+    return ~np.isnan(table.values[:, ~schema.given if target is None else [target]]).all(axis=1)
 
 
 def scored_node(schema: Schema, table: Table, target: str | None) -> int | None:
     """Give the position of a node whose predictions are to be scored."""
     node = None if target is None else schema.node(target)
-    if not scored_rows(table, node).any():
+    if node is not None and schema.given[node]:
+        raise ModelError(f"{target!r} is given, so the network has no prediction of it to score.")
+    if not scored_rows(schema, table, node).any():
         what = "Nothing is" if target is None else f"{target!r} is never"
         raise ModelError(f"{what} observed in these rows, so no prediction can be scored.")
     return node

@@ -9,7 +9,7 @@ from bayesbn.data.schema import Table
 from bayesbn.inference.cases import Cases, require_possible
 from bayesbn.inference.cells import find_cells
 from bayesbn.inference.circuit.draws import log_rows, sample_cells
-from bayesbn.inference.joint import Joint, predictor
+from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import PROPOSALS, Marginal
 
 
@@ -21,14 +21,16 @@ def draw_node(
     codes, group = values[:, structure.discrete[node]].astype(int), group * structure.grouped[node]
     first, which = distinct([group, *codes.T], len(values))
     slopes, aux = conditional.at(group[first], codes[first])
-    eta = predictor(conditional, slopes[:, :, which], dict(enumerate(values.T[:, :, None])))
-    return conditional.response.draw(eta, aux[:, which] if aux.shape[1] > 1 else aux, rng)
+    slopes, aux = slopes[:, :, which], aux[:, which] if aux.shape[1] > 1 else aux
+    numbers = dict(enumerate(values.T[:, :, None]))
+    return conditional.response.draw(*conditional.inputs.arguments(slopes, aux, numbers), rng)
 
 
 def fill_forwards(
     joint: Joint, values: Array, group: Array, rng: np.random.Generator, skip: Collection[int] = ()
 ) -> None:
     """Fill, in place and under one draw, missing values that have no observed descendant."""
+    skip = {*skip, *joint.structure.unmodelled}
     for node in joint.structure.order:
         if node not in skip and len(rows := np.flatnonzero(np.isnan(values[:, node]))):
             values[rows, node] = draw_node(joint, node, values[rows], group[rows], rng)[:, 0]
@@ -39,14 +41,15 @@ def complete_rows(
 ) -> Array:
     """Draw all missing values of standardised rows jointly, once for each draw.
 
-    A node in ``skip`` stays missing where it has no observed descendant.
+    A node in ``skip`` stays missing where it has no observed descendant. A censored time is
+    replaced by a draw of the true one.
 
     Returns
     -------
     numpy.ndarray
         Shape (draw, row, node).
     """
-    completed = complete_cases(joint, Cases.of(joint.structure, table), rng)
+    completed = complete_cases(joint, Cases.of(joint.structure, table, uncensor=True), rng)
     for draw, values in enumerate(completed):
         fill_forwards(joint.take(slice(draw, draw + 1)), values, table.group, rng, skip)
     return completed
@@ -78,7 +81,7 @@ def complete_cases(
         n_points = np.diff(cells.start) // np.maximum(joint.structure.sizes, 1)
         states = (picked[own] - cells.start[owner[own]]) // n_points[owner[own]]
         completed[block][draws[own], rows[own], owner[own]] = states
-        for node in cases.summed_counts:
+        for node in (node for node in cases.summed_counts if cases.hidden[:, node].any()):
             at = own[owner[own] == node]
             counts = cells.points[node].values[picked[at] - cells.start[node], -1]
             completed[block][draws[at], rows[at], node] = counts

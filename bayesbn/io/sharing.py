@@ -18,7 +18,7 @@ def small_groups(schema: Schema, table: Table | None) -> Array:
     """Mark the groups whose label or parameters could point to a person."""
     if table is None or not schema.groups:
         return np.array(schema.group_sizes, int) < FEW_ROWS
-    return np.bincount(table.group, scored_rows(table, None), len(schema.groups)) < FEW_ROWS
+    return np.bincount(table.group, scored_rows(schema, table), len(schema.groups)) < FEW_ROWS
 
 
 def redact(text: str, schema: Schema, small: Array) -> str:
@@ -68,7 +68,7 @@ def for_sharing(contents: Contents) -> Contents:
         )
     sizes, kept = np.array(schema.group_sizes), np.flatnonzero(~small)
     variables = schema.variables
-    if rows is not None and (small[rows.group] & scored_rows(rows, None)).sum() < FEW_ROWS:
+    if rows is not None and (small[rows.group] & scored_rows(schema, rows)).sum() < FEW_ROWS:
         variables = _rescaled(schema, rows.take(~small[rows.group]))
     shared = replace(
         schema,
@@ -103,7 +103,10 @@ def _rescaled(schema: Schema, table: Table) -> tuple[Variable, ...]:
     variables = list(schema.variables)
     for node, (variable, values) in enumerate(zip(schema.variables, table.values.T, strict=True)):
         values, declared = values[~np.isnan(values)], schema.network.continuous.get(variable.name)
-        if not (variable.discrete or declared) and len(np.unique(values)) > 1:
+        if (
+            not (variable.discrete or declared or node in schema.events.values())
+            and len(np.unique(values)) > 1
+        ):
             centre = variable.centre if node in anchors else float(values.mean())
             variables[node] = replace(variable, centre=centre, scale=float(values.std(ddof=1)))
     return tuple(variables)

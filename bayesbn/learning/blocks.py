@@ -37,10 +37,9 @@ def evaluate(
             continue
         cells, own = np.empty((1, high - low)), np.empty((n_kept, high - low))
         predictor = eta[low:high].reshape(1, high - low)
+        values = np.ascontiguousarray(value[low:high].T)
         for trial in range(len(aux)):
-            forward(
-                key, predictor, aux[trial, stratum[low]], constants, value[low:high], cells, own
-            )
+            forward(key, predictor, aux[trial, stratum[low]], constants, values, cells, own)
             for i in range(high - low):
                 density[trial, low + i] = cells[0, i]
             for row in range(n_kept):
@@ -81,7 +80,7 @@ def expand(
             for column in range(design.shape[1]):
                 factor[column * k + p] = design[point, column]
                 eta[p, 0] += design[point, column] * theta[g, column * k + p]
-        forward(key, eta, aux, slope, slope, cells, kept)
+        forward(key, eta, aux, slope, eta, cells, kept)
         for s in range(n_states):
             # The family's gradient for a single count is that state's score.
             for e in range(len(aux)):

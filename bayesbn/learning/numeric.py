@@ -37,7 +37,7 @@ class NumericScoring(Scoring):
             value, log_likelihood, theta = super().climb(points)
         if self._response.scaled:
             log_scale = theta[0, self._n_linear :: self._response.n_aux][points.stratum]
-            missed = np.abs(points.value - _predictor(points, theta)) > _MISSED
+            missed = np.abs(points.value[:, 0] - _predictor(points, theta)) > _MISSED
             value = -np.inf if (missed & (log_scale < -_FAR)).any() else value
         return value, log_likelihood, theta
 
@@ -107,7 +107,7 @@ class NumericScoring(Scoring):
         fixed = self._constants, points.value, points.stratum, self._response.n_kept
         density, kept = evaluate(self._key, eta, nudged, *fixed)
         slope = kept[:, D_PREDICTOR]
-        by_aux = kept[:, D_AUX:] * nudged.transpose(0, 2, 1)[:, :, points.stratum]
+        by_aux = kept[:, D_AUX : D_AUX + n_aux] * nudged.transpose(0, 2, 1)[:, :, points.stratum]
         if self._smooth:
             step = _NUDGE * (aux[points.stratum, 0] if self._response.scaled else 1.0)
             further = evaluate(self._key, eta + step, nudged, *fixed)[1][:, D_PREDICTOR]

@@ -58,7 +58,7 @@ class Problem:
 
     def rows(self) -> Table:
         """Give the standardised rows that have an observed cell; the others have likelihood 1."""
-        table = self.table.take(scored_rows(self.table, None))
+        table = self.table.take(scored_rows(self.schema, self.table))
         if not len(table):
             raise DataError("Every cell of the data is missing, so there is nothing to learn.")
         return replace(table, values=self.schema.standardise(table.values))

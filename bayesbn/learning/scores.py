@@ -144,7 +144,7 @@ class Scorer:
             column.astype(np.int64 if size else float)
             for column, size in zip(self._values.T, models.schema.sizes, strict=True)
         ]
-        self._units = -observed * models.schema.log_units
+        self._units = -observed * np.where(models.schema.counts, 0, np.log(models.schema.scales))
         self.cache: dict[tuple[int, tuple[int, ...]], tuple[tuple[float, float], ...]] = {}
 
     @property
@@ -214,7 +214,10 @@ class Scorer:
         design, stratum = regression.design_rows(values)
         order = np.argsort(stratum) if regression.n_strata > 1 else slice(None)
         group = self._group[first] * (regression.n_groups > 1)
-        parts = design, stratum, group, counts, values[:, -1]
+        own = np.zeros((len(values), regression.response.n_values))
+        read = [-1, *regression.design.inputs.sides]
+        own[:, : len(read)] = values[:, read]
+        parts = design, stratum, group, counts, own
         return model.fit_points(Points(*(np.ascontiguousarray(part[order]) for part in parts)))
 
     def _distinct(

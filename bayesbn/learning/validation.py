@@ -101,7 +101,7 @@ def cross_validate_structure(
     for message in failures([problems for _, problems in results]):
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     rows = elpd.Pointwise(scores, results[-1][0] - scores)
-    return elpd.to_arviz("kfold", rows, scored_rows(table, node), draws * chains)
+    return elpd.to_arviz("kfold", rows, scored_rows(problem.schema, table, node), draws * chains)
 
 
 def _run(

@@ -56,12 +56,12 @@ def recode(node: Regression, values: Array, inverse: bool, units: bool = True) -
     blocks = {
         term.parents: flat[design.columns(index)]
         for index, term in enumerate(design.terms)
-        if term.table is None and design.offsets[index] < shape[1]
+        if term.coded and design.offsets[index] < shape[1]
     }
     for term, column in zip(design.terms, design.offsets, strict=False):
-        if term.table is not None and column < shape[1]:
+        if not term.coded and column < shape[1]:
             flat[0] += flat[column] * term.centre * (1 if inverse else -1 / term.scale)
-            flat[column] *= term.scale if inverse else 1 / term.scale
+            flat[column : column + term.width] *= term.scale if inverse else 1 / term.scale
     for parent in node.schema.parents[node.node] if units else design.discrete:
         variable, size = variables[parent], len(variables[parent].states)
         if variable.discrete:

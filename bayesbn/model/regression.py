@@ -8,10 +8,11 @@ import numpy as np
 
 from bayesbn import limits
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Schema
+from bayesbn.data.schema import Schema, Variable
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.families.binding import response_of
 from bayesbn.families.family import BUILT_IN
+from bayesbn.families.response import Response, Unmodelled
 from bayesbn.priors import Normal, StudentT
 from bayesbn.spec.terms import parse_term
 from bayesbn.terms.design import Design
@@ -23,6 +24,23 @@ class HeavyTail(NamedTuple):
 
     columns: slice
     nu: float
+
+
+def response_arguments(schema: Schema, variable: Variable) -> tuple[Any, ...]:
+    """Give what `response_of` takes for a node."""
+    settings, n_states = schema.resolved.settings(variable.name), len(variable.states)
+    columns = {role: schema.variables[schema.node(name)] for role, name in settings.sides.items()}
+    sides = {role: (column.centre, column.scale) for role, column in columns.items()}
+    if isinstance(settings.trials, int):
+        sides["trials"] = (float(settings.trials), 0.0)
+    family = BUILT_IN["nominal"] if n_states == 1 else variable.family
+    return family, n_states, variable.centre, variable.scale, sides, variable.bounds
+
+
+def _response(schema: Schema, variable: Variable) -> Response:
+    if variable.modelled:
+        return response_of(*response_arguments(schema, variable))
+    return Unmodelled(variable.family)
 
 
 class Regression:
@@ -48,10 +66,7 @@ class Regression:
         self.schema, self.node, self.variable = schema, node, schema.variables[node]
         self.name, self.n_states = self.variable.name, len(self.variable.states)
         settings = schema.resolved.settings(self.name)
-        family = BUILT_IN["nominal"] if self.n_states == 1 else self.variable.family
-        self.response = response_of(
-            family, self.n_states, self.variable.centre, self.variable.scale
-        )
+        self.response = _response(schema, self.variable)
         self.design, self.priors = Design(schema, node), settings.priors
         self.n_predictors, self.n_aux = self.response.n_predictors, self.response.n_aux
         self.pooling = settings.pooling if self.n_predictors else "complete"
@@ -64,7 +79,7 @@ class Regression:
         learned = settings.interactions == "auto" and self.n_predictors > 0
         self.orders = sorted({t.order for t in self.design.terms if learned and t.order > 1})
 
-        self.by_parents = settings.variance == "by_parents"
+        self.by_parents = settings.variance == "by_parents" and self.n_aux > 0
         self.n_strata = math.prod(map(int, self.design.sizes)) if self.by_parents else 1
         given = self.priors.given()
         self.aux_priors = [self.response.aux_prior(n, given[n]) for n in self.response.aux_names]
@@ -115,7 +130,7 @@ class Regression:
     @cached_property
     def term_priors(self) -> list[Any]:
         """The prior of each term's coefficients, before any learned scale."""
-        parents, terms = self.schema.network.parents[self.name], self.design.terms[1:]
+        parents, terms = self.schema.resolved.parents[self.name], self.design.terms[1:]
         own = {term.name for term in terms if term.table is not None}
         chosen = {
             key if key in own else ":".join(parse_term(key, self.name, parents)): prior

@@ -15,6 +15,25 @@ from bayesbn.errors import ModelError, listing
 from bayesbn.posterior.summary import CI_PROB, describe_draws
 from bayesbn.spec.labels import Lookup
 
+_SIGNS = {
+    np.add: "+",
+    np.subtract: "-",
+    np.multiply: "*",
+    np.divide: "/",
+    np.power: "**",
+    np.greater: ">",
+    np.less: "<",
+}
+
+
+def _as_numbers(draws: xr.DataArray) -> xr.DataArray:
+    """Turn truth values into 0 and 1, whose mean is then a posterior probability."""
+    return draws.astype(float)
+
+
+def _typical(moved: xr.DataArray) -> float:
+    return float(moved.median(["chain", "draw"]).max())
+
 
 def with_index(array: xr.DataArray, dim: str, labels: Any) -> xr.DataArray:
     """Label one dimension, also with a MultiIndex."""
@@ -28,7 +47,8 @@ class Answer:
     """One value, or one for each state, for every posterior draw.
 
     Answers from the same fit add, subtract, multiply and divide draw by draw, which gives
-    contrasts and ratios their own posteriors. ``answer["yes"]`` picks one state.
+    contrasts and ratios their own posteriors. So do NumPy's functions of single numbers, such as
+    ``np.exp(answer)``. ``answer["yes"]`` picks one state.
 
     Attributes
     ----------
@@ -47,9 +67,6 @@ class Answer:
     label: str
     error: float = 0.0
     source: int = 0
-
-    # Lets a NumPy scalar on the left defer to the reflected operators below.
-    __array_ufunc__ = None
 
     def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
         """Tabulate the mean, the standard deviation and an equal-tailed interval.
@@ -80,7 +97,21 @@ class Answer:
         draws = self.draws.drop_vars(set(self.draws.xindexes.get_all_coords("state")))
         return replace(self, draws=draws.isel(state=position), label=f"{self.label}[{state}]")
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options or ufunc.nout > 1 or len(inputs) > 2:
+            plain = (np.asarray(x) if isinstance(x, Answer) else x for x in inputs)
+            return getattr(ufunc, method)(*plain, **options)
+        if len(inputs) == 2:
+            flip = inputs[0] is not self
+            return self._combine(inputs[not flip], _SIGNS.get(ufunc, ufunc.__name__), ufunc, flip)
+        draws = _as_numbers(ufunc(self.draws))
+        error = _typical(abs(ufunc(self.draws + self.error) - draws)) if self.error else 0.0
+        label = f"{ufunc.__name__}({self.label})"
+        return Answer(draws.drop_attrs(deep=False), label, error, self.source)
+
     def _combine(self, other: object, sign: str, op: Callable[..., Any], flip: bool = False) -> Any:
+        if isinstance(other, np.ndarray) and not other.ndim:
+            other = other.item()
         if isinstance(other, Real):
             other = Answer(xr.DataArray(float(other)), f"{float(other):g}", source=self.source)
         if not isinstance(other, Answer):
@@ -97,11 +128,16 @@ class Answer:
             raise ModelError(
                 f"{a.label} and {b.label} have different states. Pick one of each: answer[state]."
             ) from None
-        draws = op(left, right).transpose("chain", "draw", ...)
+        draws = _as_numbers(op(left, right)).transpose("chain", "draw", ...)
         moved = abs(op(left + a.error, right) - draws) + abs(op(left, right + b.error) - draws)
-        error = float(moved.median(["chain", "draw"]).max()) if a.error or b.error else 0.0
+        error = _typical(moved) if a.error or b.error else 0.0
+        if sign.isidentifier():
+            label = f"{sign}({a.label}, {b.label})"
+            return Answer(draws.drop_attrs(deep=False), label, error, self.source)
         words = [f"({x.label})" if x.draws.attrs.get("combined") else x.label for x in (a, b)]
-        return Answer(draws.assign_attrs(combined=1), f" {sign} ".join(words), error, self.source)
+        return Answer(
+            draws.assign_attrs(combined=sign), f" {sign} ".join(words), error, self.source
+        )
 
     def __add__(self, other: "Answer | float") -> "Answer":
         return self._combine(other, "+", operator.add)
@@ -120,6 +156,29 @@ class Answer:
 
     def __rtruediv__(self, other: float) -> "Answer":
         return self._combine(other, "/", operator.truediv, flip=True)
+
+    def __pow__(self, other: "Answer | float") -> "Answer":
+        return self._combine(other, "**", operator.pow)
+
+    def __rpow__(self, other: float) -> "Answer":
+        return self._combine(other, "**", operator.pow, flip=True)
+
+    def __gt__(self, other: "Answer | float") -> "Answer":
+        return self._combine(other, ">", operator.gt)
+
+    def __lt__(self, other: "Answer | float") -> "Answer":
+        return self._combine(other, "<", operator.lt)
+
+    def __neg__(self) -> "Answer":
+        return 0 - self
+
+    def __abs__(self) -> "Answer":
+        return np.abs(self)  # type: ignore[return-value]
+
+    def __bool__(self) -> bool:
+        if self.draws.attrs.get("combined") in ("<", ">"):
+            raise ModelError("This holds under some draws. Its mean is the chance that it does.")
+        return True
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -1,8 +1,9 @@
 """What every question needs: the draws, and the groups that it is about."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from bayesbn.arrays import Array, chunks
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError
 from bayesbn.inference import rows as row_likelihood
+from bayesbn.inference.covariates import Covariates
+from bayesbn.inference.inquiry import Inquiry
 from bayesbn.inference.joint import Joint
-from bayesbn.inference.question import Question, Scope
+from bayesbn.inference.question import Scope
 from bayesbn.posterior.answer import with_index
 from bayesbn.spec.network import Network
 
@@ -50,21 +53,42 @@ class Base:
         """The coded rows that were fitted."""
         raise ModelError("This network was not fitted to rows, so it needs data to be passed.")
 
-    def _ask(
+    @cached_property
+    def covariates(self) -> Covariates | None:
+        """The rows over which given columns are averaged, if there are any."""
+        return None
+
+    def _donors(self, table: Table) -> Covariates | None:
+        """Give `covariates`, which take some work, only if some rows could need them."""
+        gaps = np.isnan(table.values[:, : len(self.schema.given)]).any(axis=0) & self.schema.given
+        gaps[list(self.schema.events.values())] = False
+        return self.covariates if gaps.any() else None
+
+    def _inquiry(
         self,
         scope: Scope,
         table: Table,
         targets: list[int],
         cut: Sequence[int] = (),
-        keep: Any = None,
+        imputed: Sequence[int] = (),
+    ) -> Inquiry:
+        """Pose a question about standardised rows, whose ``imputed`` given nodes have models."""
+        averaged = [node for node in self.joint.structure.given if node not in imputed]
+        return Inquiry(scope, table, targets, cut, self._donors(table), averaged, {}, len(table))
+
+    def _ask(
+        self,
+        inquiry: Inquiry,
+        keep: Callable[[Array], Array],
+        ask: Callable[[Inquiry], tuple[Array, float]] = Inquiry.answer,
+        n_states: float = 1,
     ) -> tuple[Array, float]:
         """Answer for many rows, a chunk at a time, keeping a digest of each chunk."""
-        table = replace(table, values=self.schema.standardise(table.values))
-        width = max(np.prod(self.schema.sizes[targets], dtype=float), 1)
-        width *= max(self.joint.n_draws, 200) * scope.breadth
+        width = max(np.prod(self.schema.sizes[list(inquiry.targets)], dtype=float), n_states)
+        width *= max(self.joint.n_draws, 200) * inquiry.scope.breadth
         results, worst = [], 0.0
-        for rows in chunks(len(table), row_likelihood.CHUNK / width):
-            result, error = Question(scope, table.take(rows), targets, cut).answer()
+        for rows in chunks(len(inquiry.table), row_likelihood.CHUNK / width):
+            result, error = ask(replace(inquiry, table=inquiry.table.take(rows)))
             results.append(keep(result))
             worst = max(worst, error)
         return np.concatenate(results), worst

@@ -73,6 +73,7 @@ class Draws(Model):
         thinned = self._with_draws(self._labelled_draws.thin(draw=every))
         kept = self.population.kept.reshape(self._chains, -1)[:, ::every].ravel()
         thinned.population = replace(self.population, kept=kept)
+        thinned.covariates = self.covariates if self.schema.given.any() else None
         return thinned
 
     def _with_draws(self, labelled: xr.Dataset) -> "Draws":

@@ -12,7 +12,9 @@ from bayesbn.data.encode import encode_present, group_codes, open_new_rows
 from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, require_count
-from bayesbn.inference.simulation import complete_rows, fill_forwards
+from bayesbn.inference import new_rows
+from bayesbn.inference.covariates import require
+from bayesbn.inference.simulation import fill_forwards
 from bayesbn.posterior.base import NEW_GROUP
 from bayesbn.posterior.evidence import (
     Settings,
@@ -51,6 +53,7 @@ class Generation(Queries):
             Copies of the data with the nodes' columns filled. Observed cells, other columns,
             the index and dtypes are as they were, so integer columns get rounded values. From
             a file, the nodes' columns come back as understood: as numbers, or as categories.
+            A censored time stays as it is, and an imputed one has the event 1.
         """
         require_count("m", m)
         schema, rng = self.schema, make_rng(random_seed)
@@ -63,9 +66,11 @@ class Generation(Queries):
             raise LimitError(f"{m} tables would hold over {limits.DRAW_VALUES:,} cells. Lower m.")
         n_draws = self.joint.n_draws
         joint = self.joint.take(rng.choice(n_draws, m, replace=m > n_draws))
-        completed = complete_rows(
-            joint, replace(table, values=schema.standardise(table.values)), rng
-        )
+        for node, event in schema.events.items():
+            # An imputed time is the true one, whatever its event cell said.
+            table.values[np.isnan(table.values[:, node]), event] = np.nan
+        standard = replace(table, values=schema.standardise(table.values))
+        completed = new_rows.complete(joint, standard, self._donors(table), rng)
         frames = []
         for values in schema.in_units(completed):
             frame = sheet.frame.copy()
@@ -117,7 +122,8 @@ class Generation(Queries):
         Returns
         -------
         pandas.DataFrame
-            Discrete columns are Categoricals with all their states.
+            Discrete columns are Categoricals with all their states. Given columns are those of
+            fitted rows, drawn with replacement, and no time is censored.
         """
         require_count("n", n)
         schema, rng, known = (
@@ -138,9 +144,17 @@ class Generation(Queries):
         if scope.shares is not None:
             codes = rng.choice(len(scope.shares), n, p=scope.shares)
         values = np.tile(schema.standardise(known.values), (n, 1))
+        values[:, list(schema.events.values())] = 1
+        if (lacking := np.isnan(values[:1]) & schema.given).any():
+            rows = require(self.covariates, scope.joint.structure, lacking)
+            picks = rng.choice(len(rows.shares), n, p=rows.shares)
+            values = np.where(lacking, rows.values[picks], values)
+            codes = codes if scope.shares is None else rows.group[picks]
         fill_forwards(scope.joint.take(slice(draw, draw + 1)), values, codes, rng)
         values = np.where(np.isnan(known.values), schema.in_units(values), known.values)
         values[rng.random(values.shape) < rates] = np.nan
+        for node, event in schema.events.items():
+            values[:, event] = np.where(np.isnan(values[:, node]), np.nan, 1)
         table = Table(values, codes, pd.RangeIndex(n))
         frame = schema.to_frame(table, range(len(schema.variables)) if latent else None)
         label = "new"

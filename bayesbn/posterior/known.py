@@ -19,6 +19,7 @@ from bayesbn.model.regression import Regression
 from bayesbn.posterior.by_states import by_states, finite_numbers
 from bayesbn.posterior.model import Model
 from bayesbn.spec.network import Network
+from bayesbn.terms.inputs import Inputs
 
 
 def known(
@@ -107,8 +108,8 @@ class _ByGroup:
         return self.members[0].response
 
     @property
-    def monomials(self) -> tuple[tuple[int, ...], ...]:
-        return self.members[0].monomials
+    def inputs(self) -> Inputs:
+        return self.members[0].inputs
 
     def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
         slopes, aux = zip(*(member.at(group, codes) for member in self.members), strict=True)
@@ -125,6 +126,10 @@ class _ByGroup:
 
 def _conditional(schema: Schema, node: int, given: Mapping[str, Any] | None) -> Conditional:
     name, parents = schema.variables[node].name, list(schema.parents[node])
+    if schema.given[node]:
+        if given:
+            raise ModelError(f"{name!r} is given, so it has no parameters.")
+        return _regressed(Regression(schema, node), {})
     if not isinstance(given, Mapping):
         raise ModelError(
             f"Node {name!r} needs parameters, such as {{'table': ...}}, not {given!r}."

@@ -7,6 +7,7 @@ from bayesbn import limits
 from bayesbn.data.encode import encode
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError
+from bayesbn.inference import new_rows
 from bayesbn.inference import rows as row_likelihood
 from bayesbn.posterior.generation import Generation
 from bayesbn.posterior.tables import Tables
@@ -19,7 +20,7 @@ class Model(Generation, Tables):
     """
 
     def log_likelihood(self, data: Data | None = None) -> xr.DataArray:
-        """Compute log P(observed cells | group) for each row and draw, in the data's units.
+        """Compute log P(observed cells | given cells, group) by row and draw, in the data's units.
 
         Parameters
         ----------
@@ -39,7 +40,7 @@ class Model(Generation, Tables):
                 f"more than {limits.DRAW_VALUES:,} numbers. Pass the rows in parts; loo() and "
                 "waic() do so by themselves."
             )
-        values = row_likelihood.log_likelihood(self.schema, self.joint, table)
+        values = new_rows.log_likelihood(self.schema, self.joint, table, self._donors(table))
         return self._labelled(values, row=np.arange(len(table))).rename("log_likelihood")
 
     def deviance(self, data: Data, target: str | None = None) -> float:
@@ -56,8 +57,8 @@ class Model(Generation, Tables):
         """
         table = encode(self.schema, data, any(self.joint.structure.grouped))
         node = row_likelihood.scored_node(self.schema, table, target)
-        scores = row_likelihood.log_predictive(self.schema, self.joint, table, node)
-        return -2 * float(scores[row_likelihood.scored_rows(table, node)].mean())
+        scores = new_rows.log_predictive(self.schema, self.joint, table, node, self._donors(table))
+        return -2 * float(scores[row_likelihood.scored_rows(self.schema, table, node)].mean())
 
     def __repr__(self) -> str:
         return f"Known parameters for a {self.network!r}".replace("Network of", "network of", 1)

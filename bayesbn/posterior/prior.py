@@ -8,8 +8,10 @@ import xarray as xr
 
 from bayesbn import limits
 from bayesbn.data.encode import declared_schema, learn
+from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, require_count
+from bayesbn.inference.covariates import Covariates
 from bayesbn.model.labelled import to_dataset
 from bayesbn.model.prior import draw
 from bayesbn.model.regression import Regression, regressions
@@ -42,7 +44,7 @@ def prior(
     network
         The model.
     data
-        Rows from which to take the states, centres, scales and groups, and nothing else.
+        Rows from which to take the states, centres, scales, groups and given values.
         Without them, the network must declare its states, and a continuous node has centre 0
         and scale 1 unless it declares others.
     groups
@@ -59,14 +61,21 @@ def prior(
     """
     if data is not None and groups is not None:
         raise ModelError("Give either data or groups: the data name their own groups.")
-    schema = declared_schema(network, groups) if data is None else learn(network, data)[0]
-    return draw_prior(regressions(schema), draws, make_rng(random_seed))
+    schema, table = (
+        (declared_schema(network, groups), None) if data is None else learn(network, data)
+    )
+    return draw_prior(regressions(schema), draws, make_rng(random_seed), table)
 
 
-def draw_prior(nodes: Sequence[Regression], draws: int, rng: np.random.Generator) -> PriorDraws:
-    """Draw from the prior of resolved nodes."""
+def draw_prior(
+    nodes: Sequence[Regression], draws: int, rng: np.random.Generator, table: Table | None = None
+) -> PriorDraws:
+    """Draw from the prior of resolved nodes, whose given values some rows may supply."""
     require_count("draws", draws)
     if draws * sum(node.n_parameters for node in nodes) > limits.DRAW_VALUES:
         raise LimitError(f"The draws would be over {limits.DRAW_VALUES:,} numbers. Take fewer.")
     labelled = to_dataset(nodes, [draw(node, draws, rng) for node in nodes], chains=1)
-    return PriorDraws(nodes, labelled, int(rng.integers(2**63)))
+    found = PriorDraws(nodes, labelled, int(rng.integers(2**63)))
+    if table is not None and found.schema.given.any():
+        found.covariates = Covariates.of(found.schema, table, None)
+    return found

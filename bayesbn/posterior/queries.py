@@ -14,16 +14,16 @@ from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.inference import rows as row_likelihood
-from bayesbn.inference.question import Question, Scope
+from bayesbn.inference.question import Scope
 from bayesbn.posterior.answer import Answer
 from bayesbn.posterior.base import NEW_GROUP, Base
 from bayesbn.posterior.evidence import (
     Settings,
     read_evidence,
     read_targets,
-    state_index,
 )
 from bayesbn.posterior.interventions import check_intervention
+from bayesbn.posterior.statistics import Statistic
 from bayesbn.posterior.summary import CI_PROB, describe_draws
 from bayesbn.seeds import Seed, make_rng
 
@@ -38,6 +38,9 @@ class Queries(Base):
         do: Settings = None,
         group: Any = None,
         *,
+        above: Any = None,
+        at_most: Any = None,
+        quantile: float | Sequence[float] | None = None,
         predictive: bool = False,
         random_seed: Seed = None,
     ) -> Answer:
@@ -48,13 +51,20 @@ class Queries(Base):
         target
             A node, or a list of discrete nodes for their joint distribution.
         evidence
-            Observed values by node. For soft evidence, give a dictionary of the likelihood of
-            each state; states left out have likelihood zero.
+            Observed values by node. A pair ``(low, high)`` is a range that holds both its ends,
+            with None for an open one. For soft evidence, give a dictionary of the likelihood of
+            each state; states left out have likelihood zero. Given nodes that are left out are
+            averaged over the fitted rows.
         do
             Values set by intervention, which cuts the nodes' incoming arcs.
         group
             A group's label, `NEW_GROUP`, or None for the fitted groups mixed by their shares
             of the rows. The evidence updates a new group, and the mix.
+        above, at_most
+            Ask for the chance that a numeric or ordinal target is above a value, or at most that.
+            A list of values gives a curve, such as a survival curve.
+        quantile
+            Ask for a numeric target's quantile, such as 0.5 for the median, or for a list of them.
         predictive
             For a numeric target, draw a value for each draw in place of its mean.
         random_seed
@@ -64,39 +74,37 @@ class Queries(Base):
         -------
         Answer
             Its draws have dimensions ``(chain, draw, state)``, or ``(chain, draw)`` for a
-            numeric target.
+            single number. A list of values or quantiles stands for the states.
         """
         schema, known = self.schema, read_evidence(self.schema, evidence, do)
         targets, (scope, code) = read_targets(schema, target), self._scope(group)
-        names = [schema.variables[node].name for node in targets]
-        if fixed := [
-            n for n, node in zip(names, targets, strict=True) if not np.isnan(known.values[node])
-        ]:
+        statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
+        if fixed := [schema.variables[n].name for n in targets if not np.isnan(known.values[n])]:
             raise ModelError(f"{listing(fixed)} is the target, so it cannot also be given a value.")
         if predictive and schema.sizes[targets[0]]:
             raise ModelError("predictive=True is for numeric targets. Use simulate() for states.")
+        if predictive and statistic.kind:
+            raise ModelError(f"Ask for one of predictive and {statistic.kind} at a time.")
         check_intervention(schema, known, targets, self.query)
         for node, likelihood in known.soft.items():
             scope = scope.with_child(node, likelihood)
         values = np.append(schema.standardise(known.values), np.zeros(len(known.soft)))
         case = pd.Index([f"the query with {', '.join(known.words) or 'no evidence'}"])
         table = Table(values[None], np.array([code]), case)
-        question = Question(scope, table, targets, known.cut)
-        if predictive:
-            result, error = question.sample(make_rng(random_seed)), 0.0
-        else:
-            result, error = question.answer()
+        inquiry = self._inquiry(scope, table, targets, known.cut + known.outside)
+        inquiry = replace(inquiry, bounds=known.bounds)
 
         words = list(known.words)
         if group is not None:
             words.append(
                 f"{self.network.group}={'new' if group is NEW_GROUP else self.groups[code]}"
             )
-        letter = "P" if schema.sizes[targets[0]] else "" if predictive else "E"
-        label = f"{letter}({', '.join(names)}{' | ' * bool(words)}{', '.join(words)})"
-        answer = self._answer(result[0], targets, label, error)
-        whole = predictive and schema.counts[targets[0]]
-        return replace(answer, draws=answer.draws.round()) if whole else answer
+        label = statistic.label(", ".join(words))
+        if predictive:
+            drawn = statistic.in_units(inquiry.sample(make_rng(random_seed)))
+            return self._answer(drawn, statistic, label.removeprefix("E"), 0.0)
+        result, error = statistic.ask(inquiry)
+        return self._answer(result[0], statistic, label, error)
 
     def predict(
         self,
@@ -104,6 +112,9 @@ class Queries(Base):
         target: str | Sequence[str],
         *,
         group: Any = None,
+        above: Any = None,
+        at_most: Any = None,
+        quantile: float | Sequence[float] | None = None,
         draws: bool = False,
         ci_prob: float = CI_PROB,
     ) -> pd.DataFrame | Answer:
@@ -118,6 +129,8 @@ class Queries(Base):
         group
             A label or `NEW_GROUP` for all rows. By default each row's own, or the fitted mix if
             the data have no group column.
+        above, at_most, quantile
+            As for `query`.
         draws
             Return every draw's answer, with a ``row`` dimension, in place of a table.
         ci_prob
@@ -127,46 +140,55 @@ class Queries(Base):
         -------
         pandas.DataFrame
             Indexed like the data. For a discrete target, each state's posterior predictive
-            probability; for a numeric one, the posterior of its conditional mean.
+            probability; for a numeric one, the posterior of its conditional mean, or of what was
+            asked for. A list of values gives the posterior mean for each.
         """
         schema, targets = self.schema, read_targets(self.schema, target)
+        statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
         by_group = group is None and any(self.joint.structure.grouped)
-        sheet = open_new_rows(schema, data, by_group, ignore=targets)
+        ignored = [*targets, *(schema.events[node] for node in targets if node in schema.events)]
+        sheet = open_new_rows(schema, data, by_group, ignore=ignored)
         scope, code = self._scope(group)
         codes: Array | int = code
         if by_group and self.network.group in sheet.frame:
             scope, codes = Scope(self.joint), group_codes(schema, sheet)
-        table, which = row_likelihood.distinct_rows(encode_present(schema, sheet, codes, targets))
-        n_states = int(np.prod(schema.sizes[targets], dtype=float)) or 1
-        if draws and len(which) * n_states * self.joint.n_draws > limits.DRAW_VALUES:
+        table, which = row_likelihood.distinct_rows(encode_present(schema, sheet, codes, ignored))
+        axis = statistic.axis
+        if (
+            draws
+            and len(which) * (1 if axis is None else len(axis)) * self.joint.n_draws
+            > limits.DRAW_VALUES
+        ):
             raise LimitError(
                 f"The draws would be over {limits.DRAW_VALUES:,} numbers. Pass fewer rows."
             )
 
         def keep(result: Array) -> Array:
-            if draws or schema.sizes[targets[0]]:
+            if draws or axis is not None:
                 return result if draws else result.mean(axis=-1)
-            means = result[:, 0] * schema.scales[targets[0]] + schema.centres[targets[0]]
-            return np.column_stack(list(describe_draws(means, ci_prob).values()))
+            return np.column_stack(list(describe_draws(result[:, 0], ci_prob).values()))
 
-        result, error = self._ask(scope, table, targets, keep=keep)
+        imputed = [
+            node
+            for node, v in enumerate(schema.variables)
+            if v.given and v.modelled and (v.name in sheet.frame or node in targets)
+        ]
+        table = replace(table, values=schema.standardise(table.values))
+        inquiry = self._inquiry(scope, table, targets, imputed=imputed)
+        result, error = self._ask(inquiry, keep, statistic.ask, statistic.n_values)
         index = sheet.frame.index if isinstance(data, pd.DataFrame | Mapping) else None
         kept = np.ones(len(which), bool) if sheet.kept is None else sheet.kept
         if draws:
-            label = f"{'P' if schema.sizes[targets[0]] else 'E'}({target} | row)"
-            return self._answer(result[which], targets, label, error, row=np.flatnonzero(kept))
-        summary = list(describe_draws(np.zeros(1), ci_prob))
-        columns = state_index(schema, targets) if schema.sizes[targets[0]] else summary
+            label = statistic.label("row")
+            return self._answer(result[which], statistic, label, error, row=np.flatnonzero(kept))
+        columns = list(describe_draws(np.zeros(1), ci_prob)) if axis is None else axis
         lined_up = np.full((len(kept), len(columns)), np.nan)
         lined_up[kept] = result[which]
         return pd.DataFrame(lined_up, index, columns)
 
     def _answer(
-        self, result: Array, targets: list[int], label: str, error: float, **rows: Array
+        self, result: Array, statistic: Statistic, label: str, error: float, **rows: Array
     ) -> Answer:
-        variable = self.schema.variables[targets[0]]
-        if variable.discrete:
-            draws = self._labelled(result, **rows, state=state_index(self.schema, targets))
-        else:
-            draws = self._labelled(result[..., 0, :] * variable.scale + variable.centre, **rows)
-        return Answer(draws, label, error * variable.scale, self._source)
+        if (axis := statistic.axis) is None:
+            return Answer(self._labelled(result[..., 0, :], **rows), label, error, self._source)
+        return Answer(self._labelled(result, **rows, state=axis), label, error, self._source)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesbn import limits
 from bayesbn.arrays import Array, all_codes
-from bayesbn.data.schema import Table
+from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.files import PathLike
 from bayesbn.io.networks.writing import write_bif, write_xmlbif
@@ -17,6 +17,10 @@ from bayesbn.posterior.evidence import (
     read_evidence,
 )
 from bayesbn.posterior.summary import CI_PROB, describe_draws
+
+
+def _are_trials(schema: Schema) -> Array:
+    return np.array([schema.network.role(name) == "trials" for name in schema.network.names])
 
 
 class Tables(Base):
@@ -57,10 +61,11 @@ class Tables(Base):
             tables = [self.table(node, group=g, at=at, ci_prob=ci_prob) for g in self.groups]
             return pd.concat(tables, keys=list(self.groups), names=[self.network.group])
         schema, index = self.schema, self.schema.node(node)
-        given, structure = read_evidence(schema, at, None).values, self.joint.structure
-        if set(np.flatnonzero(~np.isnan(given))) - set(structure.continuous[index]):
+        given, (numeric, discrete) = read_evidence(schema, at, None).values, self._parents(index)
+        if set(np.flatnonzero(~np.isnan(given))) - set(numeric):
             raise ModelError(f"at takes values for the continuous parents of {node!r} only.")
-        given = np.where(np.isnan(given), schema.centres, given)
+        centres = np.where(_are_trials(schema), schema.centres.round(), schema.centres)
+        given = np.where(np.isnan(given), centres, given)
 
         def keep(result: Array) -> Array:
             result = result * schema.scales[index] + schema.centres[index]
@@ -68,7 +73,7 @@ class Tables(Base):
 
         result = self._local(index, group, given, keep)
         shown = [
-            schema.variables[p] for p in [*structure.continuous[index], *structure.scope(index)]
+            schema.variables[p] for p in [*numeric, *discrete, *[index] * bool(schema.sizes[index])]
         ]
         levels = [list(v.states) or [given[schema.node(v.name)]] for v in shown]
         rows = (
@@ -112,19 +117,31 @@ class Tables(Base):
             for node in range(len(schema.variables))
         ]
 
+    def _parents(self, node: int) -> tuple[list[int], list[int]]:
+        """Give a node's numeric and discrete parents in the graph, less any event column."""
+        schema = self.schema
+        parents = () if schema.given[node] else schema.parents[node]
+        numeric = [p for p in parents if not schema.sizes[p] and p != schema.events.get(node)]
+        return numeric, [parent for parent in parents if schema.sizes[parent]]
+
     def _local(self, node: int, group: Any, continuous: Array, keep: Any) -> Array:
         """Ask for a node given each combination of its parents."""
         structure, (scope, code) = self.joint.structure, self._scope(group)
-        discrete, parents = structure.discrete[node], list(structure.parents[node])
+        numeric, discrete = self._parents(node)
+        parents = numeric + discrete
         if (
-            size := np.prod(structure.sizes[structure.scope(node)], dtype=float)
+            size := np.prod(structure.sizes[[*discrete, node]].clip(min=1), dtype=float)
         ) > limits.CELLS / 10:
             name = structure.names[node]
             raise LimitError(f"The table of {name!r} has {size:.3g} entries. Use query() instead.")
         codes = all_codes(structure.sizes[discrete])
         values = np.full((len(codes), len(structure.names)), np.nan)
         values[:, parents], values[:, discrete] = continuous[parents], codes
-        table = Table(values, np.full(len(codes), code), pd.RangeIndex(len(codes), name="row"))
+        table = Table(
+            self.schema.standardise(values),
+            np.full(len(codes), code),
+            pd.RangeIndex(len(codes), name="row"),
+        )
         # In a mix, the parents are evidence about the group. Otherwise their own factors cancel.
         mixed = scope.shares is not None and structure.grouped[node]
-        return self._ask(scope, table, [node], () if mixed else parents, keep)[0]
+        return self._ask(self._inquiry(scope, table, [node], () if mixed else parents), keep)[0]

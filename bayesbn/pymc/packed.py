@@ -11,9 +11,11 @@ from pymc.distributions.transforms import Interval
 
 from bayesbn.arrays import Array
 from bayesbn.engine.likelihood import Likelihood
+from bayesbn.inference.cases import cases_of
 from bayesbn.model.parameters import Layout
 from bayesbn.model.prior import positives
 from bayesbn.model.program import Program
+from bayesbn.model.regression import response_arguments
 from bayesbn.priors import Prior
 from bayesbn.pymc.ops import CorrelationFactors, LogLikelihood
 from bayesbn.pymc.priors import Blocks, tail_blocks
@@ -28,7 +30,7 @@ def _shared(values: Any, dtype: type = np.int64) -> Any:
 def add_packed(program: Program) -> None:
     """Add the parameters and the likelihood to the current model."""
     likelihood, nodes, table = Likelihood(program), program.nodes, program.table
-    layout = likelihood.layout
+    layout, schema = likelihood.layout, program.schema
     # The last entry is the constant 1, for whatever has no scale or no correlation.
     theta = pt.zeros(pytensor.shared(np.int64(layout.size + 1)))[-1].set(1.0)
     theta = _set_positives(theta, layout)
@@ -39,17 +41,21 @@ def add_packed(program: Program) -> None:
         where = _shared(np.arange(layout.first_unknown, layout.size))
         theta = theta[where].set(_add_missing(likelihood))
     data = _shared(likelihood.ints, np.int32), _shared(likelihood.floats, float)
-    jacobian = pytensor.shared(-(~np.isnan(table.values) @ nodes[0].schema.log_units).sum())
-    responses = {n.response.family: (n.response.family, n.n_states, 0.0, 1.0) for n in nodes}
+    jacobian = pytensor.shared(-schema.log_units(cases_of(schema, table).values).sum())
+    responses = {
+        n.response.kernel: response_arguments(schema, n.variable)
+        for n in nodes
+        if n.variable.modelled
+    }
     pm.Potential("likelihood", LogLikelihood(list(responses.values()))(theta, *data)[0] + jacobian)
 
 
 def _add_missing(likelihood: Likelihood) -> Any:
     """Add the unknown values, standardised and held within their supports."""
-    schema, columns = likelihood.program.schema, likelihood.cases.unknown.nonzero()[1].tolist()
+    columns = likelihood.cases.unknown.nonzero()[1].tolist()
     responses: list[Any] = [likelihood.layout.nodes[column].response for column in columns]
-    bounds = np.array([(own.support.low, own.support.high) for own in responses]).T
-    low, high = (bounds - schema.centres[columns]) / schema.scales[columns]
+    high = np.array([(own.support.high - own.centre) / own.scale for own in responses])
+    bounds = low, high = likelihood.floors, high
     transform = Interval(bounds_fn=lambda *_: (low, high)) if np.isfinite(bounds).any() else None
     size = pytensor.shared(np.int64(len(columns)))
     return pm.Flat("missing", shape=size, default_transform=transform)

@@ -57,6 +57,13 @@ def latent_columns(value: object) -> States:
     return columns
 
 
+def given_columns(value: object) -> tuple[str, ...]:
+    """Read the ``given`` setting."""
+    if isinstance(value, Mapping):
+        raise ModelError(f"given must be a list of nodes, not {value!r}.")
+    return tuple(sorted(_by_name("given", value)))
+
+
 def numeric_columns(setting: str, value: object) -> Scales:
     """Read the ``continuous`` or ``count`` setting."""
     return {

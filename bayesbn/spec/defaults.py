@@ -6,10 +6,15 @@ from functools import cache
 from numbers import Real
 from typing import Any
 
-from bayesbn.errors import ModelError, suggestion
+from bayesbn.errors import ModelError, require_choice, require_count, suggestion
 from bayesbn.families.family import BUILT_IN, Family, find_family
-from bayesbn.priors import LKJ, Gamma, HalfNormal, Normal
+from bayesbn.families.zeros import with_zeros
+from bayesbn.priors import LKJ, Gamma, HalfNormal, HalfStudentT, Normal
 from bayesbn.spec.priors import Priors
+
+# The families that a column can get by its values.
+_PLAIN = [BUILT_IN[name] for name in ("negative_binomial", "gamma", "lognormal", "beta")]
+NEVER_NEGATIVE = (*_PLAIN, *map(with_zeros, _PLAIN))
 
 
 @cache
@@ -27,6 +32,9 @@ def usual_priors(family: Family) -> Priors:
         interaction_sd=HalfNormal(learned),
         group_sd=HalfNormal(1),
         correlation=LKJ(2),
+        effect_sd=HalfNormal(1),
+        smooth_sd=HalfStudentT(4, 1),
+        steps=Normal(0, 2),
     ).over(Priors.of({name: family.parameters[name].prior for name in family.auxiliaries}))
 
 
@@ -38,6 +46,11 @@ class Defaults:
     ----------
     continuous, count
         The built-in family of each kind of numeric column.
+    undeclared
+        ``"by_values"`` gives a numeric column that is not declared, and lies close above zero, a
+        family that cannot be negative. ``"continuous"`` takes it as a measurement all the same.
+    many_parents
+        With this many parents, a node learns the scale of its main effects. 0 means never.
     cutpoint_span
         About how far an ordinal node's cutpoints reach in all, however many levels it has.
     priors
@@ -46,6 +59,8 @@ class Defaults:
 
     continuous: str = "gaussian"
     count: str = "poisson"
+    undeclared: str = "by_values"
+    many_parents: int = 8
     cutpoint_span: float = 6.0
     priors: Mapping[str, Priors] = field(default_factory=dict)
 
@@ -54,6 +69,8 @@ class Defaults:
             family = BUILT_IN.get(name) if isinstance(name, str) else None
             if family is None or family.finite or family.counts != (kind == "count"):
                 raise ModelError(f"The default family of {kind} columns cannot be {name!r}.")
+        require_choice("undeclared", self.undeclared, ("by_values", "continuous"))
+        require_count("many_parents", self.many_parents, least=0)
         if not (isinstance(self.cutpoint_span, Real) and 0 < self.cutpoint_span <= 200):
             raise ModelError(f"cutpoint_span must be from 0 to 200, not {self.cutpoint_span!r}.")
         if not isinstance(self.priors, Mapping):

@@ -30,6 +30,8 @@ _UNSAID_1 = {
     "random": "slopes",
     "defaults": {
         "continuous": "gaussian",
+        "undeclared": "continuous",
+        "many_parents": 0,
         "cutpoint_span": 6.0,
         "priors": {"nominal": _LOGIT_1, "ordinal": _LOGIT_1, "gaussian": _GAUSSIAN_1},
     },

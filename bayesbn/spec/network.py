@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import FrozenInstanceError, replace
+from heapq import merge
 from itertools import islice
 from types import MappingProxyType
 from typing import Any
@@ -13,9 +14,10 @@ import pandas as pd
 from bayesbn.display import html_table
 from bayesbn.errors import BayesBNError, ModelError, listing, require_choice, suggestion
 from bayesbn.families.family import BUILT_IN, Family, find_family
+from bayesbn.families.zeros import with_zeros
 from bayesbn.files import PathLike
 from bayesbn.spec import columns
-from bayesbn.spec.defaults import Defaults
+from bayesbn.spec.defaults import NEVER_NEGATIVE, Defaults
 from bayesbn.spec.description import describe, heading, outline
 from bayesbn.spec.graph import GraphLike, parse_graph, to_digraph, to_plain
 from bayesbn.spec.labels import Label
@@ -23,9 +25,12 @@ from bayesbn.spec.missing import Codes, MissingCodes, MissingLike, missing_to_pl
 from bayesbn.spec.model_file import read_settings, write_settings
 from bayesbn.spec.node import POOLINGS, RANDOM, Node, check_interactions
 from bayesbn.spec.priors import Priors
-from bayesbn.spec.terms import Term, parse_term, terms_up_to
+from bayesbn.spec.sides import IMPLIED, OF_SIDE, check_settings, check_shape, with_sides
+from bayesbn.spec.terms import Term, discrete_terms, parse_term, terms_up_to
 
 KINDS = ("nominal", "ordinal", "continuous", "count", "latent")
+INTERACTIONS = 1
+_PLAIN = Node()
 
 
 class Network:
@@ -50,9 +55,13 @@ class Network:
         states that the data lack.
     latent
         The number of states, or the states, of each discrete node that is never observed.
+    given
+        Nodes without parents that are conditioned on and not modelled, as a regression's
+        covariates are. A column that is only an exposure, trials or event is always given.
     interactions
-        The highest order of interaction between parents, ``"saturated"`` for an unrestricted
-        table, or ``"auto"`` to learn how much each order matters.
+        ``"discrete"`` for main effects and shrunk interactions among the discrete parents, the
+        highest order of interaction, ``"saturated"`` for an unrestricted table, or ``"auto"`` to
+        learn how much each order of that table matters.
     group
         The column that names each row's data set. It is not a node.
     pooling
@@ -88,6 +97,7 @@ class Network:
     count: Mapping[str, tuple[float, float] | None]
     nominal: Mapping[str, tuple[Label, ...] | None]
     latent: Mapping[str, tuple[Label, ...]]
+    given: tuple[str, ...]
     interactions: int | str
     group: str | None
     pooling: str
@@ -97,6 +107,9 @@ class Network:
     frequency: str | None
     missing: MissingCodes
     defaults: Defaults
+    _written: Mapping[str, tuple[str, ...]]
+    _given: tuple[str, ...]
+    _roles: dict[str, str]
     _pooling: str
     _settings: dict[str, Node]
 
@@ -109,7 +122,8 @@ class Network:
         count: Mapping[str, Any] | Iterable[str] | None = None,
         nominal: Mapping[str, Any] | Iterable[str] | None = None,
         latent: Mapping[str, Any] | None = None,
-        interactions: int | str = 1,
+        given: Iterable[str] | None = None,
+        interactions: int | str = INTERACTIONS,
         group: str | None = None,
         pooling: str | None = None,
         random: str = "slopes",
@@ -123,8 +137,13 @@ class Network:
         require_choice("random", random, RANDOM)
         if not isinstance(nodes, Mapping | None):
             raise ModelError(f"nodes must map names to Node settings, not {nodes!r}.")
+        written, declared = parse_graph(graph), columns.given_columns(given)
+        chosen = {name: Node.of(node) for name, node in (nodes or {}).items()}
+        parents = with_sides(written, chosen)
+        roles = {column: role for node in chosen.values() for role, column in node.sides.items()}
         vars(self).update(
-            parents=MappingProxyType(parse_graph(graph)),
+            parents=MappingProxyType(parents),
+            given=tuple(n for n in parents if n in declared or (n in roles and not parents[n])),
             ordinal=MappingProxyType(columns.discrete_columns("ordinal", ordinal)),
             continuous=MappingProxyType(columns.numeric_columns("continuous", continuous)),
             count=MappingProxyType(columns.numeric_columns("count", count)),
@@ -135,21 +154,24 @@ class Network:
             pooling="complete" if group is None else pooling or "partial",
             random=random,
             priors=Priors.of(priors),
-            nodes=MappingProxyType({name: Node.of(node) for name, node in (nodes or {}).items()}),
+            nodes=MappingProxyType(chosen),
             frequency=frequency,
             missing=read_missing(missing),
             defaults=Defaults.of(defaults),
             # Kept so that adding a group to an ungrouped network pools it as was asked.
             _pooling=pooling or "partial",
             _settings={},
+            _written=written,
+            _given=declared,
+            _roles=roles,
         )
         self._check_names()
         for name in self.nodes:
             self._check_node(name)
 
     def _check_names(self) -> None:
-        for setting in (*KINDS, "nodes"):
-            for name in getattr(self, setting):
+        for setting in (*KINDS, "nodes", "given"):
+            for name in self._given if setting == "given" else getattr(self, setting):
                 if name not in self.parents:
                     raise ModelError(
                         f"{setting} names {name!r}, which is not a node of the graph. "
@@ -159,6 +181,16 @@ class Network:
             kinds = [kind for kind in KINDS if name in getattr(self, kind)]
             if len(kinds) > 1:
                 raise ModelError(f"Node {name!r} is declared {' and '.join(kinds)}. Choose one.")
+        for name in self.given:
+            if self.parents[name] or name in self.latent:
+                cause = "is latent" if name in self.latent else "has parents"
+                raise ModelError(
+                    f"{name!r} {cause}, so it cannot be given. A given column is observed and has "
+                    "no parents, though it may depend on the other given columns in any way."
+                )
+        for name, role in self._roles.items():
+            if not self.is_numeric(name):
+                raise ModelError(f"{name!r} is named as {role}, so it holds numbers, not states.")
         for setting, column in (("group", self.group), ("frequency", self.frequency)):
             if not isinstance(column, str | None):
                 raise ModelError(f"{setting} must be the name of a column, not {column!r}.")
@@ -181,8 +213,10 @@ class Network:
         node = self.nodes[name]
         family, kind = self.family_of(name), self.kind(name)
         usual = self._usual_family(kind) if kind else family
-        if family and usual and (family.finite, family.counts) != (usual.finite, usual.counts):
+        if family and usual and (family.finite != usual.finite or usual.counts > family.counts):
             raise ModelError(f"Node {name!r} is {kind}, so it cannot be {family.name!r}.")
+        if family:
+            check_settings(name, node, family)
         if node.variance and family and (family.finite or not family.auxiliaries):
             raise ModelError(
                 f"variance applies to nodes with a residual scale, such as Gaussian ones, and "
@@ -191,8 +225,18 @@ class Network:
         for slot in Priors.of(node.priors).parameters:
             if family is None or slot not in family.auxiliaries:
                 raise ModelError(f"Node {name!r} has a prior for {slot!r}, but no such parameter.")
-        for term in (*(node.terms or ()), *Priors.of(node.priors).terms):
-            parse_term(term, name, self.parents[name])
+        for term in (*(node.terms or ()), *(node.add_terms or ()), *Priors.of(node.priors).terms):
+            parents = parse_term(term, name, self.parents[name])
+            if len(parents) > 1 and (ordered := set(parents).intersection(node.monotonic or ())):
+                raise ModelError(
+                    f"The effect of {listing(ordered)} on {name!r} is monotonic, so it cannot be "
+                    f"in the interaction {':'.join(parents)!r}."
+                )
+        for setting in ("smooth", "monotonic"):
+            for parent in getattr(node, setting) or ():
+                parse_term((parent,), name, self.parents[name])
+                if own := self.family_of(parent):
+                    check_shape(setting, parent, self.kind(parent), own)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -215,10 +259,19 @@ class Network:
 
     def family_of(self, name: str) -> Family | None:
         """Give a node's family, or None where the data will decide it."""
-        family = self.nodes[name].family if name in self.nodes else None
-        if family is None and (kind := self.kind(name)):
-            return self._usual_family(kind)
-        return None if family is None else find_family(family)
+        node, kind = self.nodes.get(name, _PLAIN), self.kind(name)
+        implied = (family for key, family in IMPLIED.items() if getattr(node, key) is not None)
+        family = node.family or next(implied, None)
+        if family is None and name in self._roles and kind in (None, "continuous", "count"):
+            family = OF_SIDE["trials" if kind == "count" else self._roles[name]]
+        if family is None and kind is None:
+            return None
+        family = self._usual_family(str(kind)) if family is None else find_family(family)
+        return with_zeros(family) if node.zeros else family
+
+    def role(self, name: str) -> str | None:
+        """Tell whether a column is some node's ``"exposure"``, ``"trials"`` or ``"event"``."""
+        return self._roles.get(name)
 
     def _usual_family(self, kind: str) -> Family:
         usual = {"continuous": self.defaults.continuous, "count": self.defaults.count}
@@ -259,6 +312,7 @@ class Network:
         chosen = node.terms is not None or node.design is not None
         interactions = None if chosen else node.interactions or self.interactions
         variance = node.variance or ("by_parents" if interactions == "saturated" else "shared")
+        pooling = "complete" if name in self.given else self.pooling
         defaults = self.defaults.priors_of(
             family or BUILT_IN["nominal"], len(self.states(name) or ()) or 1
         )
@@ -266,7 +320,7 @@ class Network:
             node,
             family=family,
             interactions=interactions,
-            pooling="complete" if self.group is None else node.pooling or self.pooling,
+            pooling="complete" if self.group is None else node.pooling or pooling,
             random=node.random or self.random,
             variance=variance if family and not family.finite and family.auxiliaries else None,
             priors=Priors.of(node.priors).over(self.priors.over(defaults)),
@@ -275,25 +329,49 @@ class Network:
     def terms(self, name: str) -> Iterator[Term]:
         """Yield a node's terms after the intercept, lowest order first.
 
-        A node with its own design matrix has terms only for its continuous parents.
+        A node with its own design matrix has terms only for its continuous parents. A curve and a
+        monotonic effect are listed as their parent's main effect.
         """
-        node, parents = self.nodes.get(name, Node()), self.parents[name]
+        node, usual = self.nodes.get(name, _PLAIN), self._usual_terms(name)
+        shaped = (
+            p for p in self.parents[name] if p in (*(node.smooth or ()), *(node.monotonic or ()))
+        )
+        added = sorted([*((parent,) for parent in shaped), *self.added_terms(name)], key=len)
+        seen = set[Term]()
+        for term in merge(usual, added, key=len):
+            if term not in seen:
+                seen.add(term)
+                yield term
+
+    def added_terms(self, name: str) -> list[Term]:
+        """List the terms that a node has by ``add_terms``."""
+        added = self.nodes.get(name, _PLAIN).add_terms or ()
+        return [parse_term(term, name, self.parents[name]) for term in added]
+
+    def _usual_terms(self, name: str) -> Iterable[Term]:
+        node = self.nodes.get(name, _PLAIN)
+        if node.terms is not None:
+            return sorted((parse_term(t, name, self.parents[name]) for t in node.terms), key=len)
+        apart = {*node.sides.values(), *(node.monotonic or ())}
+        parents = tuple(parent for parent in self.parents[name] if parent not in apart)
         continuous = {parent for parent in parents if self.is_numeric(parent)}
         if node.design is not None:
-            yield from ((parent,) for parent in parents if parent in continuous)
-        elif node.terms is not None:
-            chosen = dict.fromkeys(parse_term(term, name, parents) for term in node.terms)
-            yield from sorted(chosen, key=len)
-        else:
-            yield from terms_up_to(parents, node.interactions or self.interactions, continuous)
+            return [(parent,) for parent in parents if parent in continuous]
+        if (order := node.interactions or self.interactions) != "discrete":
+            return terms_up_to(parents, order, continuous)
+        sizes = {p: len(self.states(p) or (0, 1)) for p in parents if p not in continuous}
+        return discrete_terms(parents, sizes)
 
     def replace(self, **changes: Any) -> "Network":
         """Return a copy with some of the constructor's arguments changed."""
         plain = self._arguments()
-        if "graph" in changes and isinstance(self.missing, Mapping):
-            # A node's codes leave the graph with it.
+        if "graph" in changes and (self._given or isinstance(self.missing, Mapping)):
+            # What was said of a node's role and codes leaves the graph with it.
             changes["graph"] = to_plain(parents := parse_graph(changes["graph"]))
-            plain["missing"] = {n: codes for n, codes in self.missing.items() if n in parents}
+            kept = {*parents, *self._roles}
+            plain["given"] = [name for name in self._given if name in kept]
+            if isinstance(self.missing, Mapping):
+                plain["missing"] = {n: codes for n, codes in self.missing.items() if n in kept}
         return self.from_dict({**plain, **changes})
 
     def _arguments(self) -> dict[str, Any]:
@@ -302,8 +380,9 @@ class Network:
     def to_dict(self) -> dict[str, Any]:
         """Return the constructor's arguments as plain data, leaving out defaults."""
         plain: dict[str, Any] = {
-            "graph": to_plain(self.parents),
-            "interactions": None if self.interactions == 1 else self.interactions,
+            "graph": to_plain(self._written),
+            "given": list(self._given),
+            "interactions": None if self.interactions == INTERACTIONS else self.interactions,
             "group": self.group,
             "pooling": None if self._pooling == "partial" else self._pooling,
             "random": None if self.random == "slopes" else self.random,
@@ -324,6 +403,8 @@ class Network:
         families = [self.family_of(name) for name in self.names]
         if None in families:
             families += map(self._usual_family, ("nominal", "ordinal", "continuous"))
+            if self.defaults.undeclared == "by_values":
+                families += NEVER_NEGATIVE
         return self.to_dict() | {
             "interactions": self.interactions,
             "pooling": self._pooling,

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesbn.errors import ModelError, require_choice, suggestion
+from bayesbn.errors import ModelError, require_choice, require_count, suggestion
 from bayesbn.families.family import BUILT_IN, Family, find_family
 from bayesbn.spec.labels import Label, to_label
 from bayesbn.spec.priors import Priors
@@ -16,17 +16,19 @@ from bayesbn.spec.priors import Priors
 POOLINGS = ("partial", "complete", "none")
 RANDOM = ("intercept", "slopes", "correlated")
 VARIANCES = ("shared", "by_parents")
+# The settings that name a column which a node's distribution reads, but which has no coefficient.
+SIDES = ("exposure", "trials", "event")
 
 
 def check_interactions(value: object) -> int | str:
     """Check an interaction order."""
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1:
         return int(value)
-    if isinstance(value, str) and value in ("saturated", "auto"):
+    if isinstance(value, str) and value in ("discrete", "saturated", "auto"):
         return value
     raise ModelError(
         f"interactions cannot be {value!r}. Use 1 for main effects, a higher order, "
-        "'saturated' or 'auto'."
+        "'discrete', 'saturated' or 'auto'. To add one term, use Node(add_terms=['a:b'])."
     )
 
 
@@ -97,10 +99,29 @@ class Node:
     Parameters
     ----------
     family
-        ``"nominal"``, ``"ordinal"``, ``"gaussian"``, ``"student_t"``, ``"poisson"`` or a `Family`
-        of your own. Use ``"nominal"`` to free an ordinal column from proportional odds.
+        ``"nominal"``, ``"ordinal"``, ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``,
+        ``"weibull"``, ``"beta"``, ``"poisson"``, ``"negative_binomial"``, ``"binomial"`` or a
+        `Family` of your own. Use ``"nominal"`` to free an ordinal column from proportional odds.
+    exposure
+        For a count, the column that its mean is in proportion to, such as years at risk.
+    trials
+        For a binomial count, the column with its number of trials, or that number.
+    event
+        For a time, the column that is 1 where the event was seen and 0 where the time is
+        right-censored.
+    zeros
+        Whether a row has a further chance of being zero: zero inflation for a count, and a hurdle
+        for a positive number or a share.
+    bounds
+        For a share, the ``(low, high)`` ends of its scale, if not 0 and 1.
+    smooth
+        The numeric parents whose effects are penalised curves.
+    monotonic
+        The ordinal parents whose effects only rise, or only fall, from level to level.
     interactions
-        The highest order of interaction, ``"saturated"`` or ``"auto"``.
+        The highest order of interaction, ``"discrete"``, ``"saturated"`` or ``"auto"``.
+    add_terms
+        Interactions to have besides the others, such as ``["age:sex"]``. They are not shrunk.
     terms
         The terms to use in place of an order, such as ``["a", "b", "c", "a:b"]``. A term can
         also be a tuple of parents.
@@ -121,7 +142,15 @@ class Node:
     """
 
     family: str | Family | None = None
+    exposure: str | None = None
+    trials: str | int | None = None
+    event: str | None = None
+    zeros: bool | None = None
+    bounds: Any = None
+    smooth: Any = None
+    monotonic: Any = None
     interactions: int | str | None = None
+    add_terms: Any = None
     terms: Any = None
     design: Any = None
     pooling: str | None = None
@@ -133,7 +162,16 @@ class Node:
         if self.family is not None:
             # A user's family is held itself, since its name may later be given to another.
             family = find_family(self.family)
+            if family.base is not family:
+                family = family.base
+                object.__setattr__(self, "zeros", True)
             object.__setattr__(self, "family", family.name if family.name in BUILT_IN else family)
+        self._check_distribution()
+        for setting in ("smooth", "monotonic"):
+            object.__setattr__(self, setting, _check_parents(setting, getattr(self, setting)))
+        if self.add_terms is not None:
+            terms = [self.add_terms] if isinstance(self.add_terms, str) else self.add_terms
+            object.__setattr__(self, "add_terms", _check_terms(terms) or None)
         require_choice("pooling", self.pooling, (None, *POOLINGS))
         require_choice("random", self.random, (None, *RANDOM))
         require_choice("variance", self.variance, (None, *VARIANCES))
@@ -148,6 +186,31 @@ class Node:
             object.__setattr__(self, "design", DesignTable.of(self.design))
         priors = Priors.of(self.priors)
         object.__setattr__(self, "priors", priors if priors.to_dict() else None)
+
+    def _check_distribution(self) -> None:
+        for setting in SIDES:
+            value = getattr(self, setting)
+            if setting == "trials" and isinstance(value, Integral):
+                require_count("trials", value)
+                object.__setattr__(self, "trials", int(value))
+            elif value is not None and not (isinstance(value, str) and value.strip()):
+                raise ModelError(f"{setting} must be the name of a column, not {value!r}.")
+        if not isinstance(self.zeros, bool | np.bool_ | None):
+            raise ModelError(f"zeros must be True or False, not {self.zeros!r}.")
+        object.__setattr__(self, "zeros", True if self.zeros else None)
+        if self.bounds is not None:
+            ends = list(self.bounds) if isinstance(self.bounds, Iterable) else []
+            numbers = len(ends) == 2 and all(isinstance(end, Real) for end in ends)
+            if not (numbers and -np.inf < ends[0] < ends[1] < np.inf):
+                raise ModelError(
+                    f"bounds must be (low, high), as in (0, 100), not {self.bounds!r}."
+                )
+            object.__setattr__(self, "bounds", tuple(map(float, ends)))
+
+    @property
+    def sides(self) -> dict[str, str]:
+        """The columns of its exposure, trials or event, by setting."""
+        return {s: getattr(self, s) for s in SIDES if isinstance(getattr(self, s), str)}
 
     @classmethod
     def of(cls, value: object) -> "Node":
@@ -173,6 +236,15 @@ class Node:
 
     def __repr__(self) -> str:
         return f"Node({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"
+
+
+def _check_parents(setting: str, names: object) -> tuple[str, ...] | None:
+    names = [names] if isinstance(names, str) else () if names is None else names
+    if isinstance(names, Iterable) and not isinstance(names, Mapping):
+        listed = list(names)
+        if all(isinstance(name, str) for name in listed):
+            return tuple(sorted(set(listed))) or None
+    raise ModelError(f"{setting} must be a list of parents, not {names!r}.")
 
 
 def _check_terms(terms: object) -> tuple[str | tuple[str, ...], ...]:

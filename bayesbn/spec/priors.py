@@ -30,12 +30,15 @@ _ALLOWED: dict[str, tuple[type[Prior], ...]] = {
     "group_sd": _POSITIVE,
     "interaction_sd": _POSITIVE,
     "correlation": (LKJ,),
+    "effect_sd": _POSITIVE,
+    "smooth_sd": _POSITIVE,
+    "steps": (Normal,),
 }
 
 
 def _allowed(slot: str) -> tuple[type[Prior], ...]:
     """Give the kinds of prior that a slot, or some family's parameter of that name, can take."""
-    allowed = dict(_ALLOWED)
+    allowed = _ALLOWED | {"zeros": (Normal,)}
     for family in () if slot in allowed else DEFINED.values():
         for name in family.auxiliaries:
             own = _POSITIVE if family.parameters[name].link == "log" else (Normal,)
@@ -90,11 +93,17 @@ class Priors:
     group_sd
         The standard deviation of a term across partially pooled groups.
     interaction_sd
-        The scale of each interaction order under ``interactions="auto"``.
+        The scale of each interaction order under ``interactions="discrete"`` or ``"auto"``.
     correlation
         The correlations between group effects under ``random="correlated"``.
     terms
         Priors for single terms, such as ``{"age": Normal(1, 0.5)}``.
+    effect_sd
+        The scale of the main effects of a node with many parents.
+    smooth_sd
+        How far a curve typically departs from its straight line.
+    steps
+        The log of the ratio between any two steps of a monotonic effect.
     **parameters
         Any other parameter of a family, by its name, such as the Student-t's ``nu``.
     """
@@ -108,6 +117,9 @@ class Priors:
     group_sd: Any
     interaction_sd: Any
     correlation: Any
+    effect_sd: Any
+    smooth_sd: Any
+    steps: Any
     terms: Mapping[str, Any]
     parameters: Mapping[str, Any]
 
@@ -123,12 +135,17 @@ class Priors:
         interaction_sd: Any = None,
         correlation: Any = None,
         terms: Mapping[str, Any] | None = None,
+        *,
+        effect_sd: Any = None,
+        smooth_sd: Any = None,
+        steps: Any = None,
         **parameters: Any,
     ) -> None:
         if not isinstance(terms, Mapping | None):
             raise ModelError(f"A prior's terms must map terms to priors, not {terms!r}.")
         usual = intercept, effects, slopes, interactions, gaps, sigma, group_sd, interaction_sd
-        given = dict(zip(_ALLOWED, (*usual, correlation), strict=True)) | parameters
+        slots = *usual, correlation, effect_sd, smooth_sd, steps
+        given = dict(zip(_ALLOWED, slots, strict=True)) | parameters
         given = {k: _parse(k, v, _allowed(k)) for k, v in given.items() if v is not None}
         vars(self).update(
             {slot: given.pop(slot, None) for slot in _ALLOWED},

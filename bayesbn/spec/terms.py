@@ -1,11 +1,15 @@
 """Which terms a node's regression has."""
 
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations
 
 from bayesbn.errors import ModelError, suggestion
 
 type Term = tuple[str, ...]
+
+# The most columns that the default's interactions may bring a design to.
+MOST_COLUMNS = 64
 
 
 def parse_term(term: str | Term, node: str, parents: Term) -> Term:
@@ -21,6 +25,22 @@ def parse_term(term: str | Term, node: str, parents: Term) -> Term:
     if len(set(term)) < len(term):
         raise ModelError(f"The term {':'.join(term)!r} of {node!r} names a parent twice.")
     return tuple(parent for parent in parents if parent in term)
+
+
+def discrete_terms(parents: Term, sizes: Mapping[str, int]) -> Iterator[Term]:
+    """Yield the main effects, and each whole order of interaction that the design has room for.
+
+    ``sizes`` holds the number of states of each discrete parent.
+    """
+    yield from combinations(parents, 1)
+    discrete = [parent for parent in parents if sizes.get(parent, 0) > 1]
+    width = 1 + sum(sizes.get(parent, 2) - 1 for parent in parents)
+    for order in range(2, len(discrete) + 1):
+        for term in combinations(discrete, order):
+            width += math.prod(sizes[parent] - 1 for parent in term)
+            if width > MOST_COLUMNS:
+                return
+        yield from combinations(discrete, order)
 
 
 def terms_up_to(parents: Term, order: int | str, continuous: Collection[str]) -> Iterator[Term]:

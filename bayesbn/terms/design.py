@@ -1,8 +1,8 @@
 """Design matrices: the Z of Rijmen's (2008) linear predictor, eta = Z beta.
 
-Every column is a function of the discrete parents times a monomial, a product of numeric
-parents. For one combination of the discrete parents, the linear predictor is thus a short
-polynomial in the numeric ones, however many columns there are.
+Every column is a function of the discrete parents times a feature of the numeric ones, which is a
+product of them or a column of a curve. For one combination of the discrete parents, the linear
+predictor is thus a short sum of features, however many columns there are.
 """
 
 from functools import cached_property
@@ -12,14 +12,28 @@ import numpy as np
 from bayesbn import limits
 from bayesbn.arrays import Array, distinct, starts
 from bayesbn.data.schema import Schema
-from bayesbn.errors import LimitError
+from bayesbn.errors import LimitError, ModelError
+from bayesbn.spec.node import Node
+from bayesbn.terms.curve import Curve
+from bayesbn.terms.inputs import Inputs
+from bayesbn.terms.monotonic import Monotonic, Steps
 from bayesbn.terms.own_columns import own_columns
 from bayesbn.terms.product import Product
 from bayesbn.terms.term import Term
 
 
 class Design:
-    """The design matrix of one node, intercept first and then by order of interaction."""
+    """The design matrix of one node, intercept first, then by order of interaction, then bends.
+
+    Attributes
+    ----------
+    discrete, continuous
+        The parents with states and with numbers. Side columns are among the latter.
+    inputs, feature_of
+        What it reads of the numeric parents, and each column's feature.
+    steps
+        For each monotonic effect, the column of the whole, and its steps with their columns.
+    """
 
     def __init__(self, schema: Schema, node: int) -> None:
         name = schema.variables[node].name
@@ -28,8 +42,11 @@ class Design:
         self.sizes = schema.sizes[list(self.discrete)]
         terms: list[Term] = [Product(schema, ()), *own_columns(schema, name, self.discrete)]
         budget = limits.NODE_PARAMETERS // max(1, schema.sizes[node] - 1)
+        settings = schema.resolved.nodes.get(name, Node())
         for names in schema.resolved.terms(name):
-            term = Product(schema, tuple(map(schema.node, names)))
+            term: Term = Product(schema, tuple(map(schema.node, names)))
+            if names[0] in (settings.monotonic or ()) and term.width > 1:
+                term = Monotonic(schema, term.parents[0])
             budget -= term.width or 1
             if budget < 0:
                 raise LimitError(
@@ -37,13 +54,23 @@ class Design:
                     "Lower its interaction order, or give it fewer parents."
                 )
             terms += [term] * bool(term.width)
-        self.terms = tuple(terms)
+        steps = _steps(schema, node, terms)
+        curves = [Curve(schema, schema.node(parent)) for parent in settings.smooth or ()]
+        self.terms = tuple(terms := [*terms, *steps, *curves])
         self.offsets = starts(np.array([term.width for term in terms]))
         self.width = int(self.offsets[-1])
         self.term_of = np.repeat(np.arange(len(terms)), np.diff(self.offsets))
         products = [tuple(p for p in term.parents if p in self.continuous) for term in terms]
-        self.monomials = tuple(dict.fromkeys(products))
-        self.monomial_of = np.array([self.monomials.index(m) for m in products])[self.term_of]
+        monomials = tuple(dict.fromkeys(products))
+        self.inputs = Inputs(
+            monomials, tuple(curves), tuple(map(schema.node, settings.sides.values()))
+        )
+        self.feature_of = np.array([monomials.index(m) for m in products])[self.term_of]
+        self.feature_of[self.offsets[-1 - len(curves)] :] = range(len(monomials), len(self.inputs))
+        self.steps = [
+            (int(self.offsets[terms.index(own.whole)]), own, self.columns(terms.index(own)))
+            for own in steps
+        ]
 
     def columns(self, term: int) -> slice:
         """Give the columns of a term."""
@@ -72,13 +99,37 @@ class Design:
         return matrix
 
     def features(self, values: Array) -> Array:
-        """Give each monomial's value, for (row, numeric parent) values."""
-        picks = [[self.continuous.index(p) for p in monomial] for monomial in self.monomials]
-        return np.stack([values[:, pick].prod(axis=1) for pick in picks], axis=1)
+        """Give each feature's value, for (row, numeric parent) values."""
+        found = np.empty((len(values), len(self.inputs)))
+        for index, feature in enumerate(
+            self.inputs.features(dict(zip(self.continuous, values.T, strict=True)))
+        ):
+            found[:, index] = feature
+        return found
+
+    def effective(self, coefficients: Array) -> Array:
+        """Give what the columns multiply, for (..., column, draw) coefficients.
+
+        Those are the coefficients themselves, but for the steps of a monotonic effect.
+        """
+        found = np.moveaxis(coefficients.copy() if self.steps else coefficients, -2, 0)
+        for whole, steps, columns in self.steps:
+            found[columns] = found[whole] * steps.departures(found[columns])
+        return np.moveaxis(found, 0, -2)
 
     def matrix(self, values: Array) -> Array:
         """Give the (row, column) design of complete, standardised (row, node) values."""
         codes = values[:, list(self.discrete)].astype(np.int64)
         first, which = distinct(codes.T, len(codes))
         features = self.features(values[:, list(self.continuous)])
-        return self.rows(codes[first])[which] * features[:, self.monomial_of]
+        return self.rows(codes[first])[which] * features[:, self.feature_of]
+
+
+def _steps(schema: Schema, node: int, terms: list[Term]) -> list[Steps]:
+    variable, wholes = schema.variables[node], [t for t in terms if isinstance(t, Monotonic)]
+    if wholes and variable.family.name == "nominal" and len(variable.states) > 2:
+        raise ModelError(
+            f"The states of {variable.name!r} have no order, so no effect on it can be monotonic. "
+            "Declare it ordinal, or leave monotonic out."
+        )
+    return [Steps(whole, variable.scale if variable.family.located else 1.0) for whole in wholes]

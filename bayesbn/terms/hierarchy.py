@@ -33,7 +33,9 @@ class Hierarchy:
     """
 
     def __init__(self, design: Design, random: str | None, prior: LKJ) -> None:
-        self.terms = [term for term in design.terms if term.order <= _HIGHEST[random]]
+        self.terms = [
+            term for term in design.terms if term.order <= _HIGHEST[random] and not term.bends
+        ]
         self.width, self._eta = int(design.offsets[len(self.terms)]), prior.eta
         self.term_of = design.term_of[: self.width]
         self.first = design.offsets[self.term_of]

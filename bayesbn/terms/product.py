@@ -18,6 +18,8 @@ from bayesbn.terms.term import Term
 class Product(Term):
     """A column for each combination of its discrete parents' contrasts."""
 
+    coded = True
+
     def __init__(self, schema: Schema, parents: tuple[int, ...]) -> None:
         self.parents, self.order = parents, len(parents)
         self._variables = [schema.variables[parent] for parent in parents]

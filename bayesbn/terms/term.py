@@ -24,9 +24,13 @@ class Term:
         0 for the intercept, 1 for a main effect, and so on.
     width
         The number of its columns.
+    coded
+        Whether it is a product of contrasts and numbers, which a user reads in R's coding. Any
+        other term's columns are what a user reads, less its ``centre`` and over its ``scale``.
+    bends
+        Whether it only shapes a main effect that another term holds, and is the same in all groups.
     table
-        If it tells states apart in a way of its own, its value in each combination of the node's
-        discrete parents, less its ``centre`` and over its ``scale``.
+        If a user wrote it, its value in each combination of the node's discrete parents.
     """
 
     name: str
@@ -35,7 +39,7 @@ class Term:
     parents: tuple[int, ...] = ()
     sizes: tuple[int, ...] = ()
     table: Array | None = None
-    centre, scale = 0.0, 1.0
+    centre, scale, coded, bends = 0.0, 1.0, False, False
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ UNITS = {"real": (50, 4), "counts": (30, 9), "positive": (8, 5), "unit": (0.3, 0
 
 @kernel
 def forward(key, eta, aux, constants, value, cells, kept):
-    kernels.forward(key, eta, aux, constants, value, cells, kept)
+    kernels.forward(key, eta, aux, constants, np.atleast_2d(value), cells, kept)
 
 
 def run(key, eta, aux, value, constants=()):
@@ -101,7 +101,7 @@ def test_every_function_of_a_formula_has_its_derivative():
 
     rng = np.random.default_rng(0)
     a, b, aux = rng.normal(size=40), rng.uniform(0.2, 3, 40), np.array([1.7])
-    key = kernels.register_source(kernels.source(kernels.trace(formula, 1, 0)))
+    key = kernels.register_source(kernels.source(kernels.trace(formula, 1, 0, 0)))
     expected = [
         formula(a, aux, b),
         central(lambda x: formula(x, aux, b), a),
@@ -112,7 +112,7 @@ def test_every_function_of_a_formula_has_its_derivative():
 
 
 def test_branch_that_is_not_taken_leaves_the_derivative_alone():
-    traced = kernels.trace(lambda a, aux, b, _: np.where(a > 0, np.sqrt(a), 2 * a), 0, 0)
+    traced = kernels.trace(lambda a, aux, b, _: np.where(a > 0, np.sqrt(a), 2 * a), 0, 0, 0)
     key = kernels.register_source(kernels.source(traced))
     found = run(key, np.array([-1.0, 4.0]), np.zeros(0), np.zeros(2))
     np.testing.assert_array_equal(found[:2], [[-2, 2], [2, 0.25]])

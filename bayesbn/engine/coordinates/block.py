@@ -75,7 +75,7 @@ class Block:
             cases.values[rows, node.node],
             cases.group[rows] * (self.n_groups > 1),
         )
-        few = np.flatnonzero((counts > 0) & (counts < _FEW_ROWS * len(node.design.monomials)))
+        few = np.flatnonzero((counts > 0) & (counts < _FEW_ROWS * len(node.design.inputs)))
         if len(few) and self._curvature is not None:
             self.n_leading, self.weighted = node.design.width, few
 

@@ -136,8 +136,9 @@ class Density:
         residuals = theta.copy()
         for at, sigma, coefficients, row in self._anchors():
             residuals[at] = (theta[at] - row @ theta[coefficients]) / theta[sigma]
-        for response, slots in self._bounded_slots():
-            residuals[slots] = response.to_line(theta[slots])
+        for response, slots, floors in self._bounded_slots():
+            above = theta[slots] - floors - response.centre / response.scale
+            residuals[slots] = response.to_line(above)
         centre, scale = self._unknown
         return np.concatenate([*parts, (residuals[self.layout.first_unknown :] - centre) / scale])
 
@@ -240,22 +241,24 @@ class Density:
                 "numbers": pools.floats([nu, sd[columns][0], block.widening[columns][0]]),
             }
 
-    def _bounded_slots(self) -> Iterator[tuple[Any, Array]]:
-        """Yield the responses with a bounded support, and the positions of their unknown values."""
-        columns = np.nonzero(self.likelihood.cases.unknown)[1]
+    def _bounded_slots(self) -> Iterator[tuple[Any, Array, Array]]:
+        """Yield the responses with bounds, and their unknown values' places and floors."""
+        columns, floors = np.nonzero(self.likelihood.cases.unknown)[1], self.likelihood.floors
         for index in np.unique(columns):
             response: Any = self.layout.nodes[index].response
             if response.support.bounded:
-                yield response, self.layout.first_unknown + np.flatnonzero(columns == index)
+                own = np.flatnonzero(columns == index)
+                yield response, self.layout.first_unknown + own, floors[own]
 
     def _bounded(self) -> Iterator[dict[str, Any]]:
-        for response, at in self._bounded_slots():
-            numbers = [*response.line, response.centre, response.scale, 1 / response.support.high]
+        for response, at, floors in self._bounded_slots():
+            numbers = [*response.line, response.scale, 1 / response.support.high]
             yield {
                 "n": len(at),
                 "at": self._pools.ints(at),
                 "numbers": self._pools.floats(numbers),
                 "values": self._pools.work(len(at)),
+                "floors": self._pools.floats(floors),
             }
 
     def _anchor(self, at: int, sigma: int, coefficients: Array, row: Array) -> dict[str, Any]:

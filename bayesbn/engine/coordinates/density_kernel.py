@@ -40,7 +40,11 @@ ANCHOR = record("at", "sigma", "coefficients", "width", "row", "residual")
 TAIL = record(
     "n", "at", "mean", "numbers"
 )  # nu, the prior's scale, and the normal's multiple of it
-BOUNDED = record("n", "at", "values", "numbers")  # the line, the centre and scale, 1 / upper bound
+BOUNDED = record(
+    *("n", "at", "values"),
+    "floors",  # where each value's zero lies, standardised: for a censored time, at that time
+    "numbers",  # the line, the scale, 1 / upper bound
+)
 
 _log_student = kernel(priors.log_student)
 
@@ -60,21 +64,21 @@ def _heavy_tail(t: Any, ints: Array, floats: Array, theta: Array, d_theta: Array
 @inner
 def _bound(b: Any, ints: Array, floats: Array, theta: Array, work: Array) -> float:
     """Do what `Numeric.from_line` does, in place."""
-    n, total = view(floats, b.numbers, 5), 0.0
+    n, total = view(floats, b.numbers, 4), 0.0
     for i in range(b.n):
-        value = work[b.values + i] = 1.0 / (n[4] + exp(-n[0] - n[1] * theta[ints[b.at + i]]))
-        theta[ints[b.at + i]] = (value - n[2]) / n[3]
-        total += log(value * (1.0 - n[4] * value) * n[1] / n[3])
+        value = work[b.values + i] = 1.0 / (n[3] + exp(-n[0] - n[1] * theta[ints[b.at + i]]))
+        theta[ints[b.at + i]] = floats[b.floors + i] + value / n[2]
+        total += log(value * (1.0 - n[3] * value) * n[1] / n[2])
     return total
 
 
 @inner
 def _bound_backward(b: Any, ints: Array, floats: Array, work: Array, d_theta: Array) -> None:
-    n = view(floats, b.numbers, 5)
+    n = view(floats, b.numbers, 4)
     for i in range(b.n):
         at, value = ints[b.at + i], work[b.values + i]
-        slope = value * (1.0 - n[4] * value) / n[3]
-        d_theta[at] = n[1] * (d_theta[at] * slope + 1.0 - 2 * n[4] * value)
+        slope = value * (1.0 - n[3] * value) / n[2]
+        d_theta[at] = n[1] * (d_theta[at] * slope + 1.0 - 2 * n[3] * value)
 
 
 @inner

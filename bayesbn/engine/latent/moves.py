@@ -155,8 +155,8 @@ class Moves:
                 codes = self._rng.integers(design.sizes, size=(most, len(design.sizes)))
             rows = design.rows(codes)
             inverse = np.empty(rows.T.shape)
-            for monomial in range(len(design.monomials)):
-                columns = design.monomial_of == monomial
+            for monomial in range(len(design.inputs)):
+                columns = design.feature_of == monomial
                 inverse[columns] = np.linalg.pinv(rows[:, columns])
             self._designs[child.node] = codes, inverse
         return self._designs[child.node]
@@ -167,7 +167,7 @@ class Moves:
         """Give each of `_design`'s combinations the predictors of another, as far as can be."""
         at, design = self._layout.positions[child.node], child.design
         before, inverse = self._design(child)
-        matrix = inverse @ design.rows(codes) * (design.monomial_of[:, None] == design.monomial_of)
+        matrix = inverse @ design.rows(codes) * (design.feature_of[:, None] == design.feature_of)
         unit = np.median(theta[at.aux[..., 0]]) if child.response.scaled else 1.0
         noise = self._rng.normal(0, spread * unit, at.coefficients.shape[1:])
         # The noise that survives this difference lies only in the combinations that changed.

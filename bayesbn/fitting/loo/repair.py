@@ -115,7 +115,7 @@ def _integrate(
         for own in [table] if target is None else [table, without(table, target)]:
             joint, cases = fit.population.integrated(cases_of(fit.schema, own), _CANDIDATES)
             sides.append(stack(log_cases(fit.schema, joint, cases)))
-        log_prob = (sides[0] - sum(sides[1:])) * scored_rows(table, target)[:, None]
+        log_prob = (sides[0] - sum(sides[1:])) * scored_rows(fit.schema, table, target)[:, None]
         found = elpd.psis([(slice(None), log_prob)], len(table), fit.relative_ess)
         scores[alone[some]], pareto_k[alone[some]] = found.elpd, found.pareto_k
     return elpd.Pointwise(scores, raw.p + raw.elpd - scores, pareto_k, raw.raw_k)

@@ -178,6 +178,6 @@ class RowsLikelihood:
         if len(self._others):
             active = self._others.active & self._others.tied_to(list(moved))
             cases, schema = replace(self._others, active=active), self._nodes[0].schema
-            for rows, log_prob in log_cases(schema, joint_of(self._nodes, draws), cases):
+            for rows, log_prob in log_cases(schema, joint_of(self._nodes, draws), cases, False):
                 total += self._counts[rows] @ log_prob
         return total

@@ -1,0 +1,146 @@
+"""The fitted rows' given values, over which to average those that a row or a question lacks."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesbn.arrays import Array, chunks, distinct, evenly, members_of
+from bayesbn.data.schema import Schema, Table
+from bayesbn.errors import ImpossibleEvidenceError, ModelError, listing
+from bayesbn.inference.cases import Bounds, Structure
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.simulation import complete_rows
+
+_COMPLETIONS = 5
+# The most fitted rows to average over: for one case or a few, and for each row of a table.
+_FOR_FEW, _FOR_MANY, _FEW = 20_000, 200, 10
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """Distinct rows of standardised given values, each with its group and its share of the rows.
+
+    ``values`` is shaped (row, node), with NaN for the other nodes.
+    """
+
+    values: Array
+    group: Array
+    shares: Array
+
+    @classmethod
+    def of(cls, schema: Schema, table: Table, joint: Joint | None, seed: int = 0) -> "Covariates":
+        """Fill some rows' gaps several times over or, without a ``joint``, drop those rows."""
+        table = replace(table, values=schema.standardise(table.values))
+        given = schema.given & ~np.isin(np.arange(len(schema.given)), list(schema.events.values()))
+        gaps = np.isnan(table.values[:, given]).any(axis=1)
+        values, group, weights = table.values[~gaps], table.group[~gaps], np.ones((~gaps).sum())
+        if joint is not None and gaps.any():
+            joint, others = joint.take(evenly(joint.n_draws, _COMPLETIONS)), np.flatnonzero(~given)
+            filled = complete_rows(joint, table.take(gaps), np.random.default_rng(seed), others)
+            values = np.concatenate([values, *filled])
+            group = np.append(group, np.tile(table.group[gaps], len(filled)))
+            weights = np.append(weights, np.full(len(values) - len(weights), 1 / len(filled)))
+        found = cls(np.where(given, values, np.nan), group, weights)
+        return found.on(given, True) if len(group) else found
+
+    def on(self, nodes: Array, grouped: bool, bounds: Bounds | None = None) -> "Covariates":
+        """Keep some nodes, by a mask, and the rows within any ranges. Equal rows become one."""
+        within = np.ones(len(self.group), bool)
+        for node, ends in (bounds or {}).items():
+            if nodes[node]:
+                within &= (self.values[:, node] > ends[0, 0]) & (self.values[:, node] <= ends[0, 1])
+        if not within.any():
+            raise ImpossibleEvidenceError(
+                "No fitted row has its given values in that range, so there is nothing to average "
+                "over. Widen the range, or give one value."
+            )
+        values, group = np.where(nodes, self.values[within], np.nan), self.group[within] * grouped
+        # Sorted, so that nothing depends on the order of the rows.
+        order = np.lexsort([*values[:, nodes].T[::-1], group])
+        first, which = distinct([group[order], *values[order][:, nodes].T], len(order))
+        shares = np.bincount(which, self.shares[within][order])
+        return Covariates(values[order[first]], group[order[first]], shares / shares.sum())
+
+    def thinned(self, n_cases: int) -> "Covariates":
+        """Take a systematic sample, if there are too many rows for that many cases."""
+        most = _FOR_FEW // n_cases if n_cases <= _FEW else _FOR_MANY
+        if len(self.shares) <= most:
+            return self
+        picks = np.searchsorted(self.shares.cumsum(), (np.arange(most) + 0.5) / most)
+        rows, counts = np.unique(picks, return_counts=True)
+        return Covariates(self.values[rows], self.group[rows], counts / most)
+
+
+def lacking_cells(
+    structure: Structure,
+    table: Table,
+    averaged: Collection[int],
+    wanted: Iterable[int] = (),
+    cut: Collection[int] = (),
+) -> Array:
+    """Mark the (row, node) gaps in ``averaged`` nodes that observed or ``wanted`` ones need."""
+    gaps, nodes = np.isnan(table.values), set(averaged).difference(structure.events.values())
+    if not gaps[:, list(nodes)].any():
+        return np.zeros_like(gaps)
+    read = ~gaps
+    read[:, list(wanted)] = True
+    active = structure.needed(read, {*cut, *nodes})
+    for child, parents in enumerate(structure.parents):
+        read[:, list(parents)] |= active[:, [child]]
+    return gaps & read & np.isin(np.arange(gaps.shape[1]), list(nodes))
+
+
+def require(covariates: Covariates | None, structure: Structure, lacking: Array) -> Covariates:
+    """Refuse to average over rows that are not there."""
+    if covariates is None or not len(covariates.group):
+        names = listing(structure.names[node] for node in np.flatnonzero(lacking.any(axis=0)))
+        raise ModelError(
+            f"This needs values of {names}, which the network takes as given. It has no fitted "
+            "rows to take them from, so supply them."
+        )
+    return covariates
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Some rows, each repeated with its gaps filled from each of some fitted rows.
+
+    Attributes
+    ----------
+    rows, log_shares
+        The positions of the former, and the weights of the latter.
+    table
+        The pairs, with the fitted row changing fastest.
+    """
+
+    rows: Array
+    log_shares: Array
+    table: Table
+
+    def by_row(self, values: Array) -> Array:
+        """Split the first axis into the row and the fitted row."""
+        return values.reshape(len(self.rows), len(self.log_shares), *values.shape[1:])
+
+
+def pair_up(
+    covariates: Covariates,
+    table: Table,
+    lacking: Array,
+    size: float,
+    own_groups: bool = False,
+    bounds: Bounds | None = None,
+    n_cases: int | None = None,
+) -> Iterator[Pairs]:
+    """Yield about ``size`` pairs at a time. With ``own_groups`` the fitted rows bring theirs."""
+    for alike in members_of(distinct(np.packbits(lacking, axis=1).T, len(table))[1]):
+        nodes = lacking[alike[0]]
+        donors = covariates.on(nodes, own_groups, bounds).thinned(n_cases or len(table))
+        for rows in (alike[some] for some in chunks(len(alike), size)):
+            for some in chunks(len(donors.group), size / len(rows)):
+                row, donor = (a.ravel() for a in np.meshgrid(rows, np.r_[some], indexing="ij"))
+                values = np.where(nodes, donors.values[donor], table.values[row])
+                group = donors.group[donor] if own_groups else table.group[row]
+                yield Pairs(
+                    rows, np.log(donors.shares[some]), Table(values, group, table.names[row])
+                )

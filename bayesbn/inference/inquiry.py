@@ -1,0 +1,138 @@
+"""A question in full: averaged over the given values that it lacks, and about any summary."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesbn.arrays import Array, log_mean
+from bayesbn.data.schema import Table
+from bayesbn.inference.cases import Bounds, Cases, require_possible
+from bayesbn.inference.covariates import Covariates, Pairs, lacking_cells, pair_up, require
+from bayesbn.inference.question import Question, Scope
+from bayesbn.inference.rows import CHUNK, log_standard
+
+
+@dataclass(frozen=True, eq=False)
+class Inquiry:
+    """Targets to infer from standardised rows.
+
+    Attributes
+    ----------
+    scope, table, targets, cut
+        As for `Question`.
+    covariates, averaged
+        The fitted rows, and the given nodes whose gaps are averaged over those. Any other has a
+        model for its gaps.
+    bounds
+        Ranges that hold for all rows, each shaped (1, 2).
+    n_cases
+        How many rows are asked about in all, if these are only some.
+    """
+
+    scope: Scope
+    table: Table
+    targets: Sequence[int]
+    cut: Sequence[int] = ()
+    covariates: Covariates | None = None
+    averaged: Sequence[int] = ()
+    bounds: Bounds = field(default_factory=dict)
+    n_cases: int | None = None
+
+    def answer(self, edges: Array | None = None) -> tuple[Array, float]:
+        """Give (row, state, draw) probabilities or (row, 1, draw) means, and their error.
+
+        With ``edges``, the states are the intervals into which those cut a numeric target.
+        """
+        if not self._lacking.any():
+            return self._question(self.scope, self.table, edges).answer()
+        n_states = self._n_states(edges)
+        top = np.full((len(self.table), 1, self.scope.joint.n_draws), -1e300)
+        total, mass, worst = np.zeros((len(top), n_states, top.shape[2])), np.zeros(top.shape), 0.0
+        for pairs, scope, log_weights in self._weighed(n_states):
+            possible = np.isfinite(log_weights).all(axis=1)
+            results = np.zeros((len(pairs.table), *total.shape[1:]))
+            if possible.any():
+                results[possible], error = self._given(scope, pairs.table.take(possible), edges)
+                worst = max(worst, error)
+            log_weights = pairs.by_row(np.where(possible[:, None], log_weights, -np.inf)[:, None])
+            rows, highest = pairs.rows, np.maximum(top[pairs.rows], log_weights.max(axis=1))
+            weights, decay = np.exp(log_weights - highest[:, None]), np.exp(top[rows] - highest)
+            total[rows] = decay * total[rows] + (weights * pairs.by_row(results)).sum(axis=1)
+            mass[rows], top[rows] = decay * mass[rows] + weights.sum(axis=1), highest
+        require_possible(np.where(mass.min(axis=(1, 2)) > 0, 0, -np.inf), self.table.names)
+        return total / mass, worst
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        """Draw a numeric target once for each (row, draw)."""
+        if not self._lacking.any():
+            return self._question(self.scope, self.table).sample(rng)[:, 0]
+        best = np.full((len(self.table), self.scope.joint.n_draws), -np.inf)
+        drawn, target = np.zeros(best.shape), self.targets[0]
+        for pairs, scope, log_weights in self._weighed(1):
+            scores = log_weights + rng.gumbel(size=(len(log_weights), best.shape[1]))
+            scores[~np.isfinite(log_weights).all(axis=1)] = -np.inf
+            by_row = pairs.by_row(scores)
+            ahead = by_row.max(axis=1) > best[pairs.rows]
+            picks = by_row.argmax(axis=1) + by_row.shape[1] * np.arange(len(by_row))[:, None]
+            if len(used := np.unique(picks[ahead])):
+                table = pairs.table.take(used)
+                values = np.broadcast_to(table.values[:, [target]], (len(used), best.shape[1]))
+                if target not in self.averaged:
+                    values = self._question(scope, table).sample(rng)[:, 0]
+                row, draw = np.nonzero(ahead)
+                drawn[pairs.rows[row], draw] = values[np.searchsorted(used, picks[ahead]), draw]
+                best[pairs.rows] = np.maximum(best[pairs.rows], by_row.max(axis=1))
+        require_possible(best.min(axis=1), self.table.names)
+        return drawn
+
+    @cached_property
+    def _lacking(self) -> Array:
+        structure, wanted = self.scope.joint.structure, [*self.targets, *self.bounds]
+        return lacking_cells(structure, self.table, self.averaged, wanted, self.cut)
+
+    def _n_states(self, edges: Array | None) -> int:
+        sizes = self.scope.joint.structure.sizes[list(self.targets)]
+        return int(sizes.prod()) or 1 if edges is None else len(edges) + 1
+
+    def _bounds(self, n_rows: int) -> Bounds:
+        own = (node for node in self.bounds if node not in self.averaged)
+        return {node: np.broadcast_to(self.bounds[node], (n_rows, 2)) for node in own}
+
+    def _question(self, scope: Scope, table: Table, edges: Array | None = None) -> Question:
+        cut = [*self.cut, *self.averaged]
+        return Question(scope, table, self.targets, cut, self._bounds(len(table)), edges)
+
+    def _given(self, scope: Scope, table: Table, edges: Array | None) -> tuple[Array, float]:
+        """Answer for rows that have all their given values."""
+        if self.targets[0] not in self.averaged:
+            return self._question(scope, table, edges).answer()
+        values = table.values[:, self.targets[0]]
+        if edges is None and not scope.joint.structure.sizes[self.targets[0]]:
+            return values[:, None, None], 0.0
+        states = values if edges is None else np.searchsorted(edges, values - 1e-12)
+        return (states[:, None] == np.arange(self._n_states(edges)))[..., None], 0.0
+
+    def _weighed(self, n_states: int) -> Iterator[tuple[Pairs, Scope, Array]]:
+        """Yield pairs with their scope and their (pair, draw or 1) weights given the evidence."""
+        scope, structure = self.scope, self.scope.joint.structure
+        covariates = require(self.covariates, structure, self._lacking)
+        mixed = scope.shares is not None and any(structure.grouped)
+        scope = replace(scope, shares=None)
+        size = CHUNK / (n_states * max(scope.joint.n_draws, 200) * scope.breadth)
+        arguments = self.table, self._lacking, size, mixed, self.bounds, self.n_cases
+        for pairs in pair_up(covariates, *arguments):
+            log_shares = np.tile(pairs.log_shares, len(pairs.rows))[:, None]
+            yield pairs, scope, log_shares + self._log_evidence(scope, pairs.table)
+
+    def _log_evidence(self, scope: Scope, table: Table) -> Array:
+        joint, cut = scope.joint, [*self.cut, *self.averaged]
+        cases = Cases.of(joint.structure, table, cut, bounds=self._bounds(len(table))).conditioned()
+        if not cases.active.any():
+            return np.zeros((1, 1))
+        scope.refuse_barred(cases.active.any(axis=0))
+        if scope.population is None:
+            return log_standard(joint, cases)[0]
+        # Each pair's question resamples the draws by this evidence, which leaves its mean.
+        return log_mean(log_standard(*scope.population.integrated(cases))[0])[:, None]

@@ -1,0 +1,82 @@
+"""Scoring and completing new rows, which may have gaps in given columns that the fit had whole."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bayesbn.arrays import Array, choose, chunks, log_mean
+from bayesbn.data.schema import Schema, Table
+from bayesbn.inference import rows as row_likelihood
+from bayesbn.inference.cases import Cases, require_possible
+from bayesbn.inference.covariates import Covariates, lacking_cells, pair_up, require
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.rows import CHUNK, distinct_rows, log_standard, without
+from bayesbn.inference.simulation import complete_rows
+
+
+def log_likelihood(
+    schema: Schema, joint: Joint, table: Table, covariates: Covariates | None
+) -> Array:
+    """Give the (row, draw) log-likelihood of rows in the user's units."""
+    lacking = lacking_cells(joint.structure, table, joint.structure.unmodelled)
+    if not lacking.any():
+        return row_likelihood.log_likelihood(schema, joint, table)
+    covariates = require(covariates, joint.structure, lacking)
+    standard = replace(table, values=schema.standardise(table.values))
+    result = np.full((len(table), joint.n_draws), -np.inf)
+    for pairs in pair_up(covariates, standard, lacking, CHUNK / joint.n_draws):
+        cases = Cases.of(joint.structure, pairs.table)
+        found = pairs.by_row(row_likelihood.stack(row_likelihood.log_cases(schema, joint, cases)))
+        own = logsumexp(found + pairs.log_shares[:, None], axis=1)
+        result[pairs.rows] = np.logaddexp(result[pairs.rows], own)
+    return result
+
+
+def log_predictive(
+    schema: Schema, joint: Joint, table: Table, target: int | None, covariates: Covariates | None
+) -> Array:
+    """Give each row's log posterior predictive density, or its target's given the rest."""
+    if not lacking_cells(joint.structure, table, joint.structure.unmodelled).any():
+        return row_likelihood.log_predictive(schema, joint, table, target)
+    (table, which), parts = distinct_rows(table), []
+    for rows in chunks(len(table), CHUNK / joint.n_draws):
+        found = log_likelihood(schema, joint, table.take(rows), covariates)
+        if target is not None:
+            found -= log_likelihood(schema, joint, without(table.take(rows), target), covariates)
+        parts.append(log_mean(found))
+    return np.concatenate(parts)[which]
+
+
+def complete(
+    joint: Joint, table: Table, covariates: Covariates | None, rng: np.random.Generator
+) -> Array:
+    """Do what `complete_rows` does, after choosing a fitted row for the given values."""
+    structure, everything = joint.structure, range(table.values.shape[1])
+    lacking = lacking_cells(structure, table, structure.unmodelled, everything)
+    if not len(rows := np.flatnonzero(lacking.any(axis=1))):
+        return complete_rows(joint, table, rng)
+    covariates, filled = (
+        require(covariates, structure, lacking),
+        np.tile(table.values, (joint.n_draws, 1, 1)),
+    )
+    best = np.full((len(rows), joint.n_draws), -np.inf)
+    for pairs in pair_up(
+        covariates, table.take(rows), lacking[rows], CHUNK / max(joint.n_draws, 200)
+    ):
+        cases = Cases.of(structure, pairs.table).conditioned()
+        scores = pairs.by_row(log_standard(joint, cases)[0]) + pairs.log_shares[:, None]
+        picks, total = choose(scores, rng, axis=1), logsumexp(scores, axis=1)
+        total += rng.gumbel(size=total.shape)
+        row, draw = np.nonzero(total > best[pairs.rows])
+        filled[draw, rows[pairs.rows[row]]] = pairs.by_row(pairs.table.values)[
+            row, picks[row, draw]
+        ]
+        best[pairs.rows] = np.maximum(best[pairs.rows], total)
+    require_possible(best.min(axis=1), table.names[rows])
+    return np.concatenate(
+        [
+            complete_rows(joint.take(slice(draw, draw + 1)), replace(table, values=values), rng)
+            for draw, values in enumerate(filled)
+        ]
+    )

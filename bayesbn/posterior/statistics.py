@@ -1,0 +1,130 @@
+"""What a question asks of its target: its distribution or mean, a tail, or a quantile."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbn.arrays import Array
+from bayesbn.data.schema import Schema
+from bayesbn.errors import ModelError, listing
+from bayesbn.families.numeric import Numeric
+from bayesbn.inference.inquiry import Inquiry
+from bayesbn.inference.quantiles import quantiles
+from bayesbn.posterior.evidence import read_number, require_order, state_index
+
+# About how many points of a cdf a search for quantiles holds.
+_GRID = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """A summary of some targets under each draw.
+
+    Attributes
+    ----------
+    kind
+        ``"above"``, ``"at_most"`` or ``"quantile"``, or else ``""`` for the usual answer.
+    points
+        The thresholds or the probabilities, as they are shown.
+    several
+        Whether they were given as a list, so that the answer has an axis for them.
+    """
+
+    schema: Schema
+    targets: list[int]
+    kind: str = ""
+    points: tuple[Any, ...] = ()
+    several: bool = False
+
+    @classmethod
+    def of(cls, schema: Schema, targets: list[int], **options: Any) -> "Statistic":
+        """Read the options ``above``, ``at_most`` and ``quantile``, of which one may be set."""
+        chosen = {kind: value for kind, value in options.items() if value is not None}
+        if len(chosen) > 1:
+            raise ModelError(f"Ask for one of {listing(chosen)} at a time.")
+        if not chosen:
+            return cls(schema, targets)
+        ((kind, value),), variable = chosen.items(), schema.variables[targets[0]]
+        points = list(value) if np.ndim(value) else [value]
+        if len(targets) > 1 or not points:
+            raise ModelError(f"{kind} takes a single target, and at least one value.")
+        if kind == "quantile":
+            if variable.discrete:
+                raise ModelError(f"quantile is for numbers, and {variable.name!r} has states.")
+            if not all(isinstance(point, Real) and 0 < float(point) < 1 for point in points):
+                raise ModelError(f"quantile must lie between 0 and 1, as 0.5 does, not {value!r}.")
+        elif variable.discrete:
+            require_order(schema, variable, kind)
+            points = [variable.states[variable.code(point)] for point in points]
+        else:
+            points = [read_number(variable, point) for point in points]
+        return cls(schema, targets, kind, tuple(dict.fromkeys(points)), bool(np.ndim(value)))
+
+    @property
+    def by_state(self) -> bool:
+        """Whether it is a probability for each state."""
+        return not self.kind and bool(self.schema.sizes[self.targets[0]])
+
+    @property
+    def axis(self) -> pd.Index | None:
+        """The labels of its values, if it has several."""
+        if self.by_state:
+            return state_index(self.schema, self.targets)
+        return pd.Index(self.points, name="state") if self.several else None
+
+    @property
+    def n_values(self) -> int:
+        """About how many numbers it takes for one row and draw."""
+        return _GRID if self.kind == "quantile" else len(self.points) + 1
+
+    def label(self, conditions: str) -> str:
+        """Name it, given what follows the bar."""
+        names = ", ".join(self.schema.variables[node].name for node in self.targets)
+        point = self.points[0] if self.points and not self.several else "x"
+        point = f"{point:.12g}" if isinstance(point, float) else point
+        head = {
+            "": f"{'P' if self.by_state else 'E'}({names}",
+            "above": f"P({names} > {point}",
+            "at_most": f"P({names} <= {point}",
+            "quantile": f"Q{point}({names}" if not self.several else f"Q({names}",
+        }[self.kind]
+        return f"{head}{' | ' * bool(conditions)}{conditions})"
+
+    def ask(self, inquiry: Inquiry) -> tuple[Array, float]:
+        """Give its (row, value, draw) values in the user's units, and their error."""
+        variable = self.schema.variables[self.targets[0]]
+        if self.kind in ("above", "at_most"):
+            return self._tails(inquiry)
+        if not self.kind:
+            result, error = inquiry.answer()
+        else:
+            column = Numeric(
+                variable.family, variable.centre, variable.scale, None, variable.bounds
+            )
+            result, error = quantiles(inquiry.answer, column, np.array(self.points, float))
+            return self.in_units(result), error * variable.scale
+        return result * variable.scale + variable.centre, error * variable.scale
+
+    def in_units(self, values: Array) -> Array:
+        """Turn standardised values of the target into ones that its column can hold."""
+        return self.schema.variables[self.targets[0]].in_units(values)
+
+    def _tails(self, inquiry: Inquiry) -> tuple[Array, float]:
+        variable = self.schema.variables[self.targets[0]]
+        if variable.discrete:
+            last = np.array(list(map(variable.code, self.points)))
+            result, error = inquiry.answer()
+        else:
+            points = np.floor(self.points) if variable.family.counts else np.array(self.points)
+            edges, last = np.unique(
+                (points - variable.centre) / variable.scale, return_inverse=True
+            )
+            result, error = inquiry.answer(edges)
+        if self.kind == "at_most":
+            return result.cumsum(axis=1)[:, last].clip(max=1), error
+        # Summed from the top, so that a small tail keeps its digits.
+        later = np.pad(result[:, :0:-1].cumsum(axis=1)[:, ::-1], [(0, 0), (0, 1), (0, 0)])
+        return later[:, last].clip(max=1), error
