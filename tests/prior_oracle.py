@@ -25,12 +25,12 @@ def scipy_prior(layout, theta):
     for node, p in zip(layout.nodes, layout.unpack(theta), strict=True):
         positive = [
             (node.priors.group_sd, p.group_sd),
-            (node.priors.interaction_sd, p.interaction_sd),
+            *((getattr(node.priors, s.slot), p.scales[:, i]) for i, s in enumerate(node.scales)),
         ]
         for prior, values in [*positive, *zip(node.aux_priors, p.aux.T, strict=True)]:
             total += SCIPY[type(prior).__name__](prior).logpdf(values).sum()
         fixed, (mean, sd) = p.shared if node.n_random else p.coefficients, node.coefficient_prior
-        learned = np.column_stack([p.interaction_sd, np.ones(node.n_units)])[:, node.order_of]
+        learned = np.column_stack([p.scales, np.ones(node.n_units)])[:, node.scale_of]
         scores = (fixed - mean) / (sd * learned)[:, None]
         total -= len(mean) * np.log(learned).sum()
         for index, prior in enumerate(node.term_priors if node.n_predictors else ()):

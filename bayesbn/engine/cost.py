@@ -120,7 +120,7 @@ _BLAME_ROWS = "the rows and their missing values", "use fewer rows, or fewer col
 def _blame(node: Regression) -> tuple[str, str]:
     """Describe a costly node, and say how to make it cheaper."""
     cause = f"{node.name!r}, with {node.n_parameters:,} parameters in {node.design.width:,} columns"
-    if node.orders:
+    if node.schema.resolved.settings(node.name).interactions == "auto":
         return cause, "replace its interactions='auto' by a fixed order, such as interactions=2"
     if len(node.hierarchy.terms) > 1:
         return cause, "let less vary by group with random='intercept'"

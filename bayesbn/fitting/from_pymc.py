@@ -31,11 +31,12 @@ from bayesbn.pymc.model import model_of, read_program
 from bayesbn.pymc.names import observations, variable_names
 from bayesbn.spec.labels import safe_name
 from bayesbn.spec.network import Network
+from bayesbn.spec.scales import BEFORE_SCALE
 
 _DRAWS = ("chain", "draw")
 # The share of the draws in which an ordinal latent node's levels may be out of order.
 _DISORDER = 0.02
-_KINDS = ("coefficient", "cutpoint", "group_sd", "group_effect", "correlation", "interaction_sd")
+_KINDS = ("coefficient", "cutpoint", "group_sd", "group_effect", "correlation", *BEFORE_SCALE)
 
 
 def from_pymc(
@@ -188,7 +189,7 @@ def _parameters(node: Regression, posterior: xr.Dataset) -> Parameters:
     """Read a node's draws, and refuse any that no model could have given."""
     with suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore"):
         own = from_dataset(node, posterior)
-        if (own.aux > 0).all() and (own.group_sd >= 0).all() and (own.interaction_sd >= 0).all():
+        if (own.aux > 0).all() and (own.group_sd >= 0).all() and (own.scales >= 0).all():
             return own
     raise ModelError(
         f"Some draws of the parameters of {node.name!r} are impossible: a scale is not positive, "

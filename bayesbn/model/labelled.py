@@ -64,6 +64,11 @@ def absorbs_intercept(node: Regression) -> bool:
     return bool(node.response.aux_labels(node.variable.states))
 
 
+def _scale_axis(node: Regression, slot: str) -> dict[str, Any]:
+    labels = [scale.label for scale in node.scales if scale.slot == slot]
+    return {"curve" if slot == "smooth_sd" else "order": None if labels == [None] else labels}
+
+
 def parts(node: Regression) -> dict[str, Part]:
     """List a node's posterior variables by kind."""
     schema, design, states = node.schema, node.design, node.variable.states
@@ -82,7 +87,7 @@ def parts(node: Regression) -> dict[str, Part]:
         "correlation": {
             "pair": [f"{design.labels[j]} ~ {design.labels[i]}" for i, j in node.hierarchy.pairs]
         },
-        "interaction_sd": {**unit, "order": node.orders},
+        **{slot: unit | _scale_axis(node, slot) for slot in node.scale_slots},
         "group_effect": {"group": schema.groups, **state, "effect": design.labels[: node.n_random]},
     }
     found = {kind: Part(node.name, kind, axes) for kind, axes in layouts.items()}
@@ -101,7 +106,7 @@ def _show(node: Regression, draws: Parameters) -> Iterator[tuple[str, Array]]:
     yield "coefficient", shown[:, :, absorbs_intercept(node) :]
     aux = np.moveaxis(node.response.show_aux(np.moveaxis(draws.aux, 2, 0), shown[:, :1, 0]), 0, 2)
     yield from ((kind, aux[:, :, own]) for kind, own in node.response.aux_kinds.items())
-    yield "interaction_sd", draws.interaction_sd
+    yield from ((slot, draws.scales[:, own]) for slot, own in node.scale_slots.items())
     if node.n_random:
         yield "group_sd", draws.group_sd * term_units(node)[:, None]
         yield "group_effect", recode(draws.effects(node), deviation=True)
@@ -154,7 +159,8 @@ def from_shown(node: Regression, shown: dict[str, Array], n_draws: int) -> Param
             coefficients[:, :, 0] = -aux.mean(axis=2)
         draws.aux[:] = np.moveaxis(node.response.read_aux(np.moveaxis(aux, 2, 0)), 0, 2)
     draws.coefficients[:] = coefficients = recode(coefficients)
-    draws.interaction_sd[:] = shown.get("interaction_sd", 0)
+    for slot, own in node.scale_slots.items():
+        draws.scales[:, own] = shown.get(slot, 0)
     if node.n_random:
         draws.shared[:] = coefficients
         if node.n_groups:

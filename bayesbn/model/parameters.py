@@ -24,8 +24,8 @@ class Parameters:
         Shape (unit, stratum, aux): spacings of cutpoints, residual scales and the like.
     group_sd
         Shape (term,).
-    interaction_sd
-        Shape (unit, order).
+    scales
+        Shape (unit, scale): the node's learned scales.
     factor
         The Cholesky factor of the correlations between random columns, if they are correlated.
     """
@@ -34,7 +34,7 @@ class Parameters:
     shared: Array
     aux: Array
     group_sd: Array
-    interaction_sd: Array
+    scales: Array
     factor: Array
 
     @staticmethod
@@ -46,7 +46,7 @@ class Parameters:
             (int(node.pooling == "partial"), *table),
             (node.n_units, node.n_strata, node.n_aux),
             (len(node.hierarchy.terms),),
-            (node.n_units, len(node.orders)),
+            (node.n_units, len(node.scales)),
             (node.n_random * node.hierarchy.correlated,) * 2,
         ]
 

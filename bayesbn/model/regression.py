@@ -13,8 +13,10 @@ from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.families.binding import response_of
 from bayesbn.families.family import BUILT_IN
 from bayesbn.families.response import Response, Unmodelled
-from bayesbn.priors import Normal, StudentT
+from bayesbn.priors import Positive, StudentT
+from bayesbn.spec.scales import BEFORE_SCALE, learned_slots
 from bayesbn.spec.terms import parse_term
+from bayesbn.terms.curve import Curve
 from bayesbn.terms.design import Design
 from bayesbn.terms.hierarchy import Hierarchy
 
@@ -24,6 +26,18 @@ class HeavyTail(NamedTuple):
 
     columns: slice
     nu: float
+
+
+class Scale(NamedTuple):
+    """A learned multiple of the priors of some terms.
+
+    ``slot`` names its entry of `Priors` and its posterior variable. ``label`` is the order of the
+    interactions, or the parent of the curve, and None for the main effects.
+    """
+
+    slot: str
+    label: int | str | None
+    prior: Positive
 
 
 def response_arguments(schema: Schema, variable: Variable) -> tuple[Any, ...]:
@@ -58,8 +72,8 @@ class Regression:
         The leading columns of the design that vary by group under partial pooling.
     n_strata
         The sets of auxiliaries in a unit: one, or one for each combination of discrete parents.
-    orders
-        The interaction orders whose scale is learned.
+    scales, scale_of
+        The learned scales, slot by slot, and each column's position among them, or -1.
     """
 
     def __init__(self, schema: Schema, node: int) -> None:
@@ -76,8 +90,7 @@ class Regression:
         random = settings.random if self.pooling == "partial" else None
         self.hierarchy = Hierarchy(self.design, random, self.priors.correlation)
         self.n_random = self.hierarchy.width
-        learned = settings.interactions == "auto" and self.n_predictors > 0
-        self.orders = sorted({t.order for t in self.design.terms if learned and t.order > 1})
+        self.scales, self.scale_of = self._learned_scales()
 
         self.by_parents = settings.variance == "by_parents" and self.n_aux > 0
         self.n_strata = math.prod(map(int, self.design.sizes)) if self.by_parents else 1
@@ -89,6 +102,27 @@ class Regression:
                 f"the limit is {limits.NODE_PARAMETERS:,}. Use Node(variance='shared')."
             )
 
+    def _learned_scales(self) -> tuple[tuple[Scale, ...], Array]:
+        network, terms = self.schema.resolved, self.design.terms
+        slots = learned_slots(network, self.name, list(network.terms(self.name)))
+        found: dict[int, Scale] = {}
+        for index, term in enumerate(terms if self.n_predictors else ()):
+            names = tuple(self.schema.variables[parent].name for parent in term.parents)
+            if isinstance(term, Curve):
+                found[index] = Scale("smooth_sd", names[0], self.priors.smooth_sd)
+            elif (slot := slots.get(names)) and not term.bends:
+                label = term.order if term.order > 1 else None
+                found[index] = Scale(slot, label, getattr(self.priors, slot))
+        scales = tuple(dict.fromkeys(found.values()))
+        ranks = [scales.index(found[i]) if i in found else -1 for i in range(len(terms))]
+        return scales, np.array(ranks)[self.design.term_of]
+
+    @property
+    def scale_slots(self) -> dict[str, slice]:
+        """For each slot of `Priors` that the node has learned scales of, their positions."""
+        slots = [scale.slot for scale in self.scales]
+        return {s: slice(slots.index(s), slots.index(s) + slots.count(s)) for s in slots}
+
     @property
     def n_free(self) -> int:
         """The free parameters of one group's distribution."""
@@ -99,7 +133,7 @@ class Regression:
         """All parameters, with group effects and learned scales."""
         effects = self.n_groups * self.n_predictors * self.n_random
         hyper = len(self.hierarchy.terms) + len(self.hierarchy.pairs)
-        return self.n_units * (self.n_free + len(self.orders)) + effects + hyper
+        return self.n_units * (self.n_free + len(self.scales)) + effects + hyper
 
     def stratum(self, codes: Array) -> Array:
         """Give the set of auxiliaries for each row of (row, discrete parent) codes."""
@@ -120,14 +154,6 @@ class Regression:
         return rows, *self.design_rows(values[rows])
 
     @cached_property
-    def order_of(self) -> Array:
-        """For each column, its position in ``orders``, or -1 if its prior's scale is fixed."""
-        ranks = [
-            self.orders.index(t.order) if t.order in self.orders else -1 for t in self.design.terms
-        ]
-        return np.array(ranks)[self.design.term_of]
-
-    @cached_property
     def term_priors(self) -> list[Any]:
         """The prior of each term's coefficients, before any learned scale."""
         parents, terms = self.schema.resolved.parents[self.name], self.design.terms[1:]
@@ -142,14 +168,9 @@ class Regression:
                 f"Its terms are {listing(t.name for t in terms) or 'the intercept alone'}."
             )
         found = [self.priors.intercept]
-        for term in terms:
-            learned = term.order in self.orders
-            found.append(chosen.get(term.name, Normal() if learned else term.prior(self.priors)))
-            if learned and isinstance(found[-1], StudentT):
-                raise ModelError(
-                    f"The scale of {term.name!r} in {self.name!r} is learned, so its prior must be "
-                    "Normal. For heavy tails, give interaction_sd a HalfStudentT."
-                )
+        for term, scale in zip(terms, self.scale_of[self.design.offsets[1:-1]], strict=True):
+            usual = term.prior(self.priors) if scale < 0 else BEFORE_SCALE[self.scales[scale].slot]
+            found.append(chosen.get(term.name, usual))
         return found
 
     @cached_property
@@ -176,10 +197,10 @@ class Regression:
             if isinstance(prior, StudentT) and self.n_predictors
         ]
 
-    def coefficient_scales(self, interaction_sd: Array) -> Array:
-        """Give the priors' (unit, 1, column, draw) scales, from (unit, order, draw) ones."""
-        learned = np.pad(interaction_sd, [(0, 0), (0, 1), (0, 0)], constant_values=1)
-        return self.coefficient_prior[1][:, None] * learned[:, None, self.order_of]
+    def coefficient_scales(self, scales: Array) -> Array:
+        """Give the priors' (unit, 1, column, draw) scales, from (unit, scale, draw) ones."""
+        learned = np.pad(scales, [(0, 0), (0, 1), (0, 0)], constant_values=1)
+        return self.coefficient_prior[1][:, None] * learned[:, None, self.scale_of]
 
 
 def regressions(schema: Schema) -> tuple[Regression, ...]:

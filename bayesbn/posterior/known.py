@@ -147,7 +147,7 @@ def _conditional(schema: Schema, node: int, given: Mapping[str, Any] | None) -> 
 def _regressed(node: Regression, given: Mapping[str, Any]) -> Regressed:
     layout, shown = parts(node), {}
     keys = {f"{k}s" if k in ("coefficient", "cutpoint") else k: k for k in layout}
-    keys.pop("interaction_sd", None)
+    keys = {key: kind for key, kind in keys.items() if kind not in node.scale_slots}
     if isinstance(given.get("coefficients"), Mapping) and not given["coefficients"]:
         given = {key: value for key, value in given.items() if key != "coefficients"}
     for key in given.keys() - keys.keys():

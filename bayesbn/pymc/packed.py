@@ -97,7 +97,7 @@ def _set_coefficients(theta: Any, layout: Layout) -> Any:
         mean, sd = (np.broadcast_to(array, shape) for array in node.coefficient_prior)
         means.append(mean)
         sds.append(sd)
-        scale = np.column_stack([at.interaction_sd, np.full(node.n_units, one)])[:, node.order_of]
+        scale = np.column_stack([at.scales, np.full(node.n_units, one)])[:, node.scale_of]
         source = n_fixed + np.arange(mean.size).reshape(shape)
         fixed.append(np.broadcast_arrays(at.coefficients, source, scale[:, None]))
         n_fixed += mean.size

@@ -46,8 +46,9 @@ def add_priors(node: Regression) -> dict[str, Tensor]:
             given = (found[name] for name in inputs if name in found)
             found[kind] = law(node, part).add(part.name, *given, dims=tuple(part.coords))
 
-    positive("interaction_sd", node.priors.interaction_sd)
-    mapped("coefficient", Coefficients, "interaction_sd")
+    for slot in node.scale_slots:
+        positive(slot, getattr(node.priors, slot))
+    mapped("coefficient", Coefficients, *node.scale_slots)
     if absorbs_intercept(node):
         mapped("cutpoint", Cutpoints, "coefficient")
     else:
@@ -186,10 +187,13 @@ class Coefficients(_Linear):
         self._centre = centre[0] if part.axes["state"] is None else centre
 
     def _scales(self, inputs: Sequence[Tensor]) -> Tensor:
-        if not self._node.orders:
+        if not self._node.scales:
             return pt.constant(1.0, dtype="float64")
-        learned = self._node.order_of[self._columns] == np.arange(len(self._node.orders))[:, None]
-        scales = pt.dot(inputs[0], 1.0 * learned) + ~learned.any(axis=0)
+        learned = self._node.scale_of[self._columns] == np.arange(len(self._node.scales))[:, None]
+        units = self._shape[:1] if self._node.pooling == "none" else ()
+        slots = inputs[: len(self._node.scale_slots)]
+        given = pt.concatenate([own.reshape((*units, -1)) for own in slots], axis=-1)
+        scales = pt.dot(given, 1.0 * learned) + ~learned.any(axis=0)
         return scales[:, None] if len(self._shape) == 3 else scales
 
     def noise(self, *inputs: Tensor) -> Tensor:

@@ -15,14 +15,29 @@ def describe(network: "Network", name: str) -> dict[str, str]:
     node = network.settings(name)
     family = network.family(name) or "to be read from the data (shown here as if nominal)"
     family += " (latent)" * (name in network.latent)
-    family += " (one sd for each combination)" * (node.variance == "by_parents")
-    terms = ["1", *(node.design.columns if node.design else ())]
-    terms += [":".join(term) for term in islice(network.terms(name), 41)]
-    priors = [*network.priors_used(name).items(), *node.priors.terms.items()]
     between = " < " if node.family == "ordinal" else ", "
+    states = between.join(map(str, network.states(name) or ()))
+    if name in network.given:
+        role = f" ({network.role(name)})" * bool(network.role(name))
+        return {
+            "family": f"given{role}",
+            "states": states,
+            "terms": "",
+            "pooling": "",
+            "priors": "",
+        }
+    family += " (one sd for each combination)" * (node.variance == "by_parents")
+    for setting in ("exposure", "trials", "event", "bounds"):
+        if (value := getattr(node, setting)) is not None:
+            family += f", {setting} {value}"
+    shapes = {(parent,): f"s({parent})" for parent in node.smooth or ()}
+    shapes |= {(parent,): f"mo({parent})" for parent in node.monotonic or ()}
+    terms = ["1", *(node.design.columns if node.design else ())]
+    terms += [shapes.get(term, ":".join(term)) for term in islice(network.terms(name), 41)]
+    priors = [*network.priors_used(name).items(), *node.priors.terms.items()]
     return {
         "family": family,
-        "states": between.join(map(str, network.states(name) or ())),
+        "states": states,
         "terms": " + ".join(terms[:41] + ["..."] * (len(terms) > 41)),
         "pooling": f"partial ({node.random})" if node.pooling == "partial" else str(node.pooling),
         "priors": "; ".join(f"{slot} ~ {prior}" for slot, prior in priors),

@@ -25,11 +25,12 @@ from bayesbn.spec.missing import Codes, MissingCodes, MissingLike, missing_to_pl
 from bayesbn.spec.model_file import read_settings, write_settings
 from bayesbn.spec.node import POOLINGS, RANDOM, Node, check_interactions
 from bayesbn.spec.priors import Priors
+from bayesbn.spec.scales import learned_slots
 from bayesbn.spec.sides import IMPLIED, OF_SIDE, check_settings, check_shape, with_sides
 from bayesbn.spec.terms import Term, discrete_terms, parse_term, terms_up_to
 
 KINDS = ("nominal", "ordinal", "continuous", "count", "latent")
-INTERACTIONS = 1
+INTERACTIONS = "discrete"
 _PLAIN = Node()
 
 
@@ -448,15 +449,21 @@ class Network:
     def priors_used(self, name: str) -> dict[str, Any]:
         """Give those of a node's priors that apply to one of its parameters."""
         node, terms = self.settings(name), list(islice(self.terms(name), 1000))
-        single = [self.is_numeric(term[0]) for term in terms if len(term) == 1]
-        interacts, partial = any(len(term) > 1 for term in terms), node.pooling == "partial"
-        family = self.family_of(name)
+        if name in self.given:
+            return {}
+        learned = learned_slots(self, name, terms)
+        fixed = [term for term in terms if term not in learned]
+        single = [self.is_numeric(term[0]) for term in fixed if len(term) == 1]
+        family, partial = self.family_of(name), node.pooling == "partial"
         used = {
             "intercept": True,
             "effects": node.design is not None or not all(single),
             "slopes": any(single),
-            "interactions": interacts and node.interactions != "auto",
-            "interaction_sd": interacts and node.interactions == "auto",
+            "effect_sd": "effect_sd" in learned.values(),
+            "interactions": any(len(term) > 1 for term in fixed),
+            "interaction_sd": "interaction_sd" in learned.values(),
+            "smooth_sd": bool(node.smooth),
+            "steps": any(len(self.states(parent) or ()) != 2 for parent in node.monotonic or ()),
             **dict.fromkeys(
                 family.auxiliaries if family else (), len(self.states(name) or ()) != 2
             ),

@@ -38,7 +38,7 @@ def natural(density, x):
     theta, free = density.values(x), []
     for node, p in zip(density.layout.nodes, density.layout.unpack(theta), strict=True):
         correlation, term = correlations(node, p)
-        free += [p.group_sd, p.interaction_sd, p.aux, p.top, p.effects(node)]
+        free += [p.group_sd, p.scales, p.aux, p.top, p.effects(node)]
         free.append(correlation[(term[:, None] > term) & node.hierarchy.correlated])
     return np.concatenate([*map(np.ravel, free), theta[density.layout.first_unknown :]])
 

@@ -19,7 +19,7 @@ def leading_columns(node: Regression, n_rows: float) -> int:
     """Count the columns whose map follows learned scales, in a unit with that many rows."""
     width = node.design.width
     few = node.response.scaled and width <= _MOST_COLUMNS and n_rows < _FEW_ROWS * width
-    return width if node.orders or few else node.n_random
+    return width if node.scales or few else node.n_random
 
 
 class Block:
@@ -54,7 +54,7 @@ class Block:
             self._follow_sparse_strata(cases, members)
 
         mean, self.widening = node.coefficient_prior[0], np.ones(node.design.width)
-        sd = node.coefficient_scales(self.typical.interaction_sd[..., None])[unit, 0, :, 0]
+        sd = node.coefficient_scales(self.typical.scales[..., None])[unit, 0, :, 0]
         for columns, nu in node.heavy_tails:
             squares = ((self.typical.top[unit] - mean) / sd)[:, columns] ** 2
             self.widening[columns] = (-2 * log_student(squares.sum(), squares.size, nu)[1]) ** -0.5

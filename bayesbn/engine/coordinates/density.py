@@ -126,7 +126,7 @@ class Density:
             raw = np.append(own.top[unit], positive.unconstrain(own.aux[unit], node.aux_priors)[0])
             parts.append((raw - block.centre)[block.static] / block.static_root())
             if p:
-                sd = node.coefficient_scales(own.interaction_sd[..., None])[unit, 0, :, 0]
+                sd = node.coefficient_scales(own.scales[..., None])[unit, 0, :, 0]
                 effects = own.effects(node) / own.group_sd[node.hierarchy.term_of]
                 parts += [
                     _raw_scales(block, own),
@@ -185,19 +185,21 @@ class Density:
     def _hierarchy(self, block: Block, shift: int) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         k, p, r, g = node.n_predictors, block.n_leading, node.n_random, block.n_groups
-        priors = [node.priors.group_sd.form, node.priors.interaction_sd.form]
+        priors = [node.priors.group_sd.form] * len(at.group_sd) + [
+            s.prior.form for s in node.scales
+        ]
         raw = _raw_scales(block, block.typical)
         self.log_volume += k * float(np.log(block.widening[:p]).sum())
         x, self.size = self.size, self.size + len(raw) + k * (p + r * g)
         self._scales.update(enumerate(raw, x))
         self._correlations += range(x + len(raw) - len(node.hierarchy.pairs), x + len(raw))
-        scales = np.append(at.group_sd, at.interaction_sd[block.unit])
+        scales = np.append(at.group_sd, at.scales[block.unit])
         rotation, parts, cross = block.leading_quadratic()
         return {
             **{"n_predictors": k, "n_columns": p, "n_random": r, "n_groups": g, "x": x},
             "width": node.design.width,
             "n_terms": len(node.hierarchy.terms),
-            "n_orders": len(node.orders),
+            "n_learned": len(node.scales),
             "n_pairs": len(node.hierarchy.pairs),
             "n_static": len(cross),
             "coefficients": at.coefficients[block.unit, 0, 0],
@@ -208,7 +210,7 @@ class Density:
             "sigmas": pools.ints(at.aux[block.unit, block.weighted, :1]),
             "usual_sigmas": pools.floats(block.typical.aux[block.unit, block.weighted, :1]),
             "term_of": pools.ints(node.design.term_of),
-            "order_of": pools.ints(node.order_of),
+            "scale_of": pools.ints(node.scale_of),
             "first": pools.ints(node.hierarchy.first),
             "shapes": pools.floats(node.hierarchy.shapes),
             "priors": pools.floats(priors),
@@ -234,7 +236,9 @@ class Density:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         mean, sd = node.coefficient_prior
         for columns, nu in node.heavy_tails:
+            learned = node.scale_of[columns.start]
             yield {
+                "scale": at.scales[block.unit, learned] if learned >= 0 else -1,
                 "n": mean[:, columns].size,
                 "at": pools.ints(at.top[block.unit, :, columns]),
                 "mean": pools.floats(mean[:, columns]),
@@ -300,9 +304,7 @@ def _raw_scales(block: Block, parameters: Parameters) -> Array:
     return np.concatenate(
         [
             positive.unconstrain(parameters.group_sd, [node.priors.group_sd])[0],
-            positive.unconstrain(
-                parameters.interaction_sd[block.unit], [node.priors.interaction_sd]
-            )[0],
+            positive.unconstrain(parameters.scales[block.unit], [s.prior for s in node.scales])[0],
             np.zeros(len(node.hierarchy.pairs)),
         ]
     )

@@ -38,7 +38,7 @@ STATIC = record(
 )
 ANCHOR = record("at", "sigma", "coefficients", "width", "row", "residual")
 TAIL = record(
-    "n", "at", "mean", "numbers"
+    "n", "at", "mean", "scale", "numbers"
 )  # nu, the prior's scale, and the normal's multiple of it
 BOUNDED = record(
     *("n", "at", "values"),
@@ -52,12 +52,16 @@ _log_student = kernel(priors.log_student)
 @inner
 def _heavy_tail(t: Any, ints: Array, floats: Array, theta: Array, d_theta: Array) -> float:
     nu, scale, widening = floats[t.numbers], floats[t.numbers + 1], floats[t.numbers + 2]
+    if t.scale >= 0:
+        scale *= theta[t.scale]
     at, mean, squares = view(ints, t.at, t.n), view(floats, t.mean, t.n), 0.0
     for i in range(t.n):
         squares += ((theta[at[i]] - mean[i]) / scale) ** 2
     log_density, slope = _log_student(squares, t.n, nu)
     for i in range(t.n):
         d_theta[at[i]] += (2 * slope + widening**-2) * (theta[at[i]] - mean[i]) / scale**2
+    if t.scale >= 0:
+        d_theta[t.scale] -= (2 * slope + widening**-2) * squares / theta[t.scale]
     return log_density + 0.5 * squares / widening**2
 
 

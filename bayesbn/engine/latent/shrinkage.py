@@ -58,6 +58,6 @@ def _scales(node: Regression, quadratic: Quadratic, rows: int) -> Iterator[tuple
     for term in range(len(node.hierarchy.terms)):
         yield node.priors.group_sd, information[:, :, node.design.columns(term)]
     for unit in np.split(information, node.n_units):
-        for order in range(len(node.orders)):
-            own = unit[:, :, node.order_of == order]
-            yield node.priors.interaction_sd, own.sum(axis=0, keepdims=True)
+        for index, scale in enumerate(node.scales):
+            own = unit[:, :, node.scale_of == index]
+            yield scale.prior, own.sum(axis=0, keepdims=True)

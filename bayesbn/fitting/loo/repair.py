@@ -157,7 +157,7 @@ class _Matching:
     def _many_modes(self) -> Array:
         """Mark the nodes whose posterior may have several: those with learned scales or gaps."""
         links = cases_of(self._fit.schema, self._fit.rows).links()
-        learned = [bool(node.n_random or node.orders) for node in self._fit.regressions]
+        learned = [bool(node.n_random or node.scales) for node in self._fit.regressions]
         return (links.sum(axis=0) > 1) | learned
 
     def _log_inverse(self, part: _Part, draws: Sequence[Parameters]) -> Array:

@@ -92,18 +92,18 @@ class Coordinates:
         return draws.top, draws.coefficients[:, :, : self._node.n_random]
 
     def _positives(self, draws: Parameters) -> list[Array]:
-        parts = draws.aux, draws.group_sd, draws.interaction_sd
+        parts = draws.aux, draws.group_sd, draws.scales
         return [np.log(np.maximum(values, _TINY)) for values in parts]
 
     def _scales(self, draws: Parameters) -> tuple[tuple[Array, Array], Array, Array]:
         """Give the first's prior mean and sd, the second's sd, and the weight of the data."""
         node, weight = self._node, np.ones(1)
-        aux, group_sd, interaction_sd = self._positives(draws)
+        aux, group_sd, scales = self._positives(draws)
         if node.response.scaled:
             weight = np.exp(-2 * aux[:, :, :1].mean(axis=1, keepdims=True))
         prior = (
             node.coefficient_prior[0][..., None],
-            node.coefficient_scales(np.exp(interaction_sd)),
+            node.coefficient_scales(np.exp(scales)),
         )
         return prior, np.exp(group_sd[node.hierarchy.term_of]), weight
 
@@ -137,8 +137,8 @@ class Coordinates:
             part.reshape(*shape, points.shape[1])
             for part, shape in zip(np.split(points, edges), self._shapes, strict=True)
         )
-        aux, group_sd, interaction_sd = map(np.exp, logs)
-        draws = replace(like, aux=aux, group_sd=group_sd, interaction_sd=interaction_sd)
+        aux, group_sd, scales = map(np.exp, logs)
+        draws = replace(like, aux=aux, group_sd=group_sd, scales=scales)
         centre, sd = self._top_frame(draws)
         top = centre + sd * top
         if not self._node.n_random:
