@@ -17,6 +17,14 @@ DENSITIES = {
     "gaussian": lambda y, eta, sigma: stats.norm.pdf(y, eta, sigma),
     "student_t": lambda y, eta, sigma, nu: stats.t.pdf(y, nu, eta, sigma),
     "poisson": lambda y, eta: stats.poisson.pmf(y, np.exp(np.minimum(eta, 50))),
+    "lognormal": lambda y, eta, sigma: stats.lognorm.pdf(y, sigma, scale=_exp(eta)),
+    "gamma": lambda y, eta, shape: stats.gamma.pdf(y, shape, scale=_exp(eta) / shape),
+    "weibull": lambda y, eta, shape: stats.weibull_min.pdf(y, shape, scale=_exp(eta)),
+    "beta": lambda y, eta, phi: DENSITIES["own beta"](y, eta, phi),
+    "negative_binomial": lambda y, eta, alpha: stats.nbinom.pmf(
+        y, alpha, alpha / (alpha + _exp(eta))
+    ),
+    "binomial": lambda y, eta, n=10: stats.binom.pmf(y, n, expit(eta)),
     "laplace": lambda y, eta, b: stats.laplace.pdf(y, eta, b),
     "own gamma": lambda y, eta, shape: stats.gamma.pdf(
         y, shape, scale=np.exp(np.clip(eta, -50, 50)) / shape
@@ -28,15 +36,79 @@ DENSITIES = {
 }
 
 
-def grid(variable, size):
-    """Give points that cover a numeric node's values, and their weights."""
-    z, step = np.linspace(-14, 14, size, retstep=True)
+def _exp(eta):
+    return np.exp(np.clip(eta, -50, 50))
+
+
+def density(family, y, eta, bounds=None, **others):
+    """Give a density in the column's units, or for extra zeros their probability."""
+    low, high = bounds or (0, 1)
+    y, name, zeros = (y - low) / (high - low), family.name, others.pop("zeros", None)
+    if zeros is None:
+        return DENSITIES[name](y, eta, **others) / (high - low)
+    if name.startswith("zero_inflated_"):
+        plain = DENSITIES[name.removeprefix("zero_inflated_")](y, eta, **others)
+        return (1 - zeros) * plain + zeros * (y == 0)
+    plain = DENSITIES[name.removeprefix("hurdle_")](np.where(y == 0, 0.5, y), eta, **others)
+    return np.where(y == 0, zeros, (1 - zeros) * plain / (high - low))
+
+
+def curve(knots, x):
+    """Give a curve's columns in truncated powers, from its second derivatives at the knots."""
+    knots, n = np.array(knots), len(knots)
+    x, knots = (x - knots[0]) / np.ptp(knots), (knots - knots[0]) / np.ptp(knots)
+    h, penalty = np.diff(knots), np.zeros((n, n))
+    for i in range(n - 1):
+        penalty[i : i + 2, i : i + 2] += h[i] / 6 * np.array([[2, 1], [1, 2]])
+    second = np.zeros((n, n - 2))
+    second[1:-1] = np.linalg.inv(np.linalg.cholesky(penalty[1:-1, 1:-1])).T
+    jumps = np.diff(np.diff(second, axis=0) / h[:, None], axis=0, prepend=0, append=0) / 6
+
+    def cubic(at):
+        # Past the last knot the cubes cancel to a line, which is taken from there.
+        inside = np.minimum(at, 1)[..., None] - knots
+        slope = 3 * (1 - knots) ** 2 @ jumps
+        return np.maximum(inside, 0) ** 3 @ jumps + np.maximum(at - 1, 0)[..., None] * slope
+
+    slope, level = np.polyfit(knots, cubic(knots), 1)
+    size = np.sqrt(((cubic(knots) - level - knots[:, None] * slope) ** 2).sum() / n)
+    return (cubic(np.asarray(x)) - level - np.asarray(x)[..., None] * slope) / size
+
+
+def step_shares(contrasts):
+    """Give each step's share of a monotonic effect, from Helmert contrasts of their logs."""
+    logs = np.zeros(len(contrasts) + 1)
+    for k, contrast in enumerate(contrasts, 1):
+        logs[: k + 1] += contrast * np.array([-1] * k + [k]) / np.sqrt(2 * k * (k + 1))
+    return softmax(logs)
+
+
+def grid(variable, size, ends=None):
+    """Give points that cover a numeric node's values, or a closed range, and their weights."""
     if variable.family.support == "counts":
-        return np.arange(MOST_COUNTS), np.ones(MOST_COUNTS)
-    if variable.family.support == "positive":
-        return (x := variable.centre * np.exp(z / 2)), x * step / 2
-    if variable.family.support == "unit":
-        return (x := expit(z)), x * (1 - x) * step
+        low, high = ends or (0, np.inf)
+        counts = np.arange(MOST_COUNTS)
+        return counts, 1.0 * ((counts >= low) & (counts <= high))
+    least, most = {"positive": (0, np.inf), "unit": variable.bounds or (0, 1)}.get(
+        variable.family.support, (-np.inf, np.inf)
+    )
+    low, high = np.clip(ends or (least, most), least, most)
+    points, weights = _points(variable, size, low, high)
+    if variable.family.name.startswith("hurdle") and (ends or (least,))[0] <= least:
+        return np.append(points, least), np.append(weights, 1)
+    return points, weights
+
+
+def _points(variable, size, low, high):
+    z, step = np.linspace(-14, 14, size, retstep=True)
+    if np.isfinite([low, high]).all():
+        return low + (high - low) * expit(z), (high - low) * expit(z) * expit(-z) * step
+    if np.isfinite(low) or np.isfinite(high):
+        # The logs of the distances reach further towards the end, where a density may be high.
+        log_x = z / 2 - np.exp(-z / 3 - 2)
+        x = (variable.centre if low == 0 else variable.scale) * np.exp(log_x)
+        weights = x * (1 / 2 + np.exp(-z / 3 - 2) / 3) * step
+        return (low + x if np.isfinite(low) else high - x), weights
     if variable.family.name == "gaussian":
         return variable.centre + variable.scale * z, np.full(size, variable.scale * step)
     return variable.centre + variable.scale * np.sinh(z / 3), variable.scale * np.cosh(
@@ -53,6 +125,12 @@ class Oracle:
         self.draw = draws.to_dataset().isel(chain=chain, draw=draw)
         self.shares = dict(zip(model.groups, model.schema.group_sizes, strict=True))
         self._cache = {}
+        # A given column has no factor, unless it has a model for its gaps.
+        self.parents = {
+            v.name: v.imputed_from or self.network.parents[v.name]
+            for v in self.variables.values()
+            if not v.given or v.imputed_from is not None
+        }
 
     def _parameter(self, name, kind, group):
         if (name, kind, group) not in self._cache:
@@ -72,13 +150,27 @@ class Oracle:
             result = result * (str(values[parent]) == state if state else values[parent])
         return result
 
+    def _column(self, name, label, values, group):
+        """Give what a coefficient multiplies."""
+        kind, _, rest = label.partition("(")
+        parent, _, number = rest.partition(")")
+        if kind == "s":
+            return curve(self.variables[parent].knots, values[parent])[..., int(number[1:-1]) - 1]
+        if kind == "mo":
+            labels, numbers = self._parameter(name, "coefficient", group)
+            own = [j for j, term in enumerate(labels[-1]) if term.startswith(f"steps({parent})")]
+            level = self.variables[parent].states.index(values[parent])
+            return step_shares(numbers[..., own].ravel())[:level].sum()
+        return 0.0 if kind == "steps" else self._term(label, values)
+
     def factor(self, name, values, group):
         """P(node | parents), where continuous values may be arrays."""
-        variable, eta = self.variables[name], 0.0
+        variable, eta, node = self.variables[name], 0.0, self.network.nodes.get(name)
         for kind in ("coefficient", "group_effect"):
             if (found := self._parameter(name, kind, group)) is not None:
                 for j, label in enumerate(found[0][-1]):
-                    eta = eta + np.multiply.outer(self._term(label, values), found[1][..., j])
+                    column = self._column(name, label, values, group)
+                    eta = eta + np.multiply.outer(column, found[1][..., j])
         if not variable.states:
             others = {}
             for kind in list(variable.family.parameters)[1:]:
@@ -88,7 +180,11 @@ class Oracle:
                         s for k, s in zip(labels[0], value, strict=True) if self._term(k, values)
                     ]
                 others[kind] = value
-            return DENSITIES[variable.family.name](values[name], eta, **others)
+            if node and node.exposure:
+                eta = eta + np.log(values[node.exposure])
+            if node and node.trials:
+                others["n"] = values.get(node.trials, node.trials)
+            return density(variable.family, values[name], eta, variable.bounds, **others)
         own = variable.states.index(values[name])
         if variable.family.name == "ordinal":
             cuts = [-np.inf, *self._parameter(name, "cutpoint", group)[1], np.inf]
@@ -97,28 +193,37 @@ class Oracle:
 
     def needed(self, given, do=()):
         """Strip unobserved leaves, which sum or integrate to one."""
-        names = [name for name in self.network.names if name not in do]
+        names = [name for name in self.parents if name not in do]
         while leaves := [
             name
             for name in names
-            if name not in given and not any(name in self.network.parents[n] for n in names)
+            if name not in given and not any(name in self.parents[n] for n in names)
         ]:
             names.remove(leaves[0])
         return names
 
-    def probability(self, given, group=None, do=None, weight=None, keep=()):
-        """P(given | do, group), times the expectation of ``weight(values)``."""
-        do = do or {}
-        names = self.needed([*given, *keep], do)
+    def probability(self, given, group=None, do=None, weight=None, keep=(), only=None):
+        """P(given | do, group), times the expectation of ``weight(values)``.
+
+        A pair among the ``given`` values is a range, and so is a time whose event is 0.
+        """
+        do, given = do or {}, dict(given)
+        for name, node in self.network.nodes.items():
+            if node.event and given.pop(node.event, 1) == 0 and name in given:
+                given[name] = (given[name], np.inf)
+        ranges = {name: given.pop(name) for name in list(given) if isinstance(given[name], tuple)}
+        names = self.needed([*given, *keep, *ranges], do)
         # Discrete leaves stay in, so that their summing to one is tested and not assumed.
-        for name in self.network.names:
-            parents = set(self.network.parents[name])
+        for name in self.parents:
+            parents = set(self.parents[name]) - given.keys()
             if self.variables[name].states and name not in do and parents <= {*names, *do}:
                 names += [name] * (name not in names)
+        names = [name for name in names if only is None or name in only]
         free = [name for name in names if name not in given]
         discrete = [name for name in free if self.variables[name].states]
         continuous = [self.variables[name] for name in free if name not in discrete]
-        grids = [grid(v, 281 if len(continuous) < 3 else 113) for v in continuous]
+        size = 281 if len(continuous) < 3 else 113
+        grids = [grid(v, size, ranges.get(v.name)) for v in continuous]
         axes = np.meshgrid(*(points for points, _ in grids), sparse=True)
         volume = math.prod(np.meshgrid(*(weights for _, weights in grids), sparse=True))
         total = 0.0
@@ -137,7 +242,13 @@ class Oracle:
 
     def row(self, row, filled=None):
         given = {k: v for k, v in row.items() if k in self.variables and not pd.isna(v)}
-        return np.log(self.probability(given | (filled or {}), row.get(self.network.group)))
+        group, covariates = (
+            row.get(self.network.group),
+            {k: given[k] for k in given if k in self.network.given},
+        )
+        # A given column adds nothing to the score, though its gaps have a model.
+        below = self.probability(covariates, group, only=self.network.given) if covariates else 1
+        return np.log(self.probability(given | (filled or {}), group) / below)
 
 
 def finite_differences(function, x, step=1e-5):

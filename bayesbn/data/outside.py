@@ -35,7 +35,7 @@ def refuse_outside(column: Column, variable: Variable, network: Network) -> None
         and other.support != family.support
         and SUPPORTS[other.support].holds(values).all()
     ]
-    if support.stretched(None, closed=True).holds(values).all() and not support.whole:
+    if values.min() == support.low and not (support.whole or values.max() >= support.high):
         others.insert(0, f"{family.name!r} with Node(zeros=True)")
     elif family.support == "unit":
         others.insert(0, f"{family.name!r} with wider Node(bounds=...)")

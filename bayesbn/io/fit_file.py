@@ -12,8 +12,8 @@ import xarray as xr
 
 from bayesbn.data.derived import with_derivations
 from bayesbn.data.schema import Schema, Table
-from bayesbn.errors import FileError
-from bayesbn.families.family import DEFINED, Family
+from bayesbn.errors import FileError, ModelError
+from bayesbn.families.family import Family, find_family
 from bayesbn.families.numeric import Numeric
 from bayesbn.files import PathLike, read_bytes, write_bytes
 from bayesbn.model.labelled import coordinate
@@ -149,12 +149,14 @@ def _signature(family: Family) -> dict[str, Any]:
 def _require_families(path: PathLike, signatures: dict[str, Any]) -> None:
     """Refuse draws whose family this process lacks, or defines in another way."""
     for name, saved in signatures.items():
-        if name not in DEFINED:
+        try:
+            family = find_family(name)
+        except ModelError:
             raise FileError(
                 f"{path} has a node of the family {name!r}, which is not built in. A file holds no "
                 "code, so define that bayesbn.Family in Python before you load it."
-            )
-        here = _signature(DEFINED[name])
+            ) from None
+        here = _signature(family)
         if not np.allclose(here.pop("values"), saved.pop("values")) or here != saved:
             raise FileError(
                 f"{path} was fitted with another definition of the family {name!r}. Define it as "
