@@ -42,6 +42,7 @@ from .presentation.answer_plots import plot_table as plot_table
 from .presentation.check import check as check
 from .presentation.comparison import Comparison as Comparison
 from .presentation.comparison import compare as compare
+from .presentation.curve_plots import plot_survival as plot_survival
 from .presentation.graph_plots import plot_arcs as plot_arcs
 from .presentation.graph_plots import plot_graph as plot_graph
 from .presentation.predictive_plots import plot_predictive as plot_predictive

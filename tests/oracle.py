@@ -25,6 +25,9 @@ DENSITIES = {
         y, alpha, alpha / (alpha + _exp(eta))
     ),
     "binomial": lambda y, eta, n=10: stats.binom.pmf(y, n, expit(eta)),
+    "beta_binomial": lambda y, eta, phi, n=10: stats.betabinom.pmf(
+        y, n, phi * expit(np.clip(eta, -30, 30)), phi * expit(-np.clip(eta, -30, 30))
+    ),
     "laplace": lambda y, eta, b: stats.laplace.pdf(y, eta, b),
     "own gamma": lambda y, eta, shape: stats.gamma.pdf(
         y, shape, scale=np.exp(np.clip(eta, -50, 50)) / shape

@@ -23,7 +23,7 @@ _DRAWS = 1000
 
 
 def loo_by_node(fit: Fit, order: Sequence[str], loo: elpd.Pointwise) -> Array:
-    """Give (row, node) scores that add up to each row's LOO, for all observed nodes in an order."""
+    """Give (row, node) scores that add up to each row's LOO, for all scored nodes in an order."""
     nodes, (first, which) = [fit.schema.node(name) for name in order], first_rows(fit.rows)
     table, loo = fit.rows.take(first), loo.take(first)
     uneven = np.asarray(loo.raw_k) > elpd.good_k(fit.joint.n_draws)
@@ -55,7 +55,8 @@ def _shares(
         log_weights = elpd.smoothed_weights(log_likelihood(fit.schema, joint, table), 1.0)[0]
     log_prob = np.zeros((len(table), joint.n_draws))
     for column, node in enumerate(nodes):
-        term = log_given_rest(fit.schema, joint, only(table, nodes[: column + 1]), node)
+        known = [*joint.structure.given, *nodes[: column + 1]]
+        term = log_given_rest(fit.schema, joint, only(table, known), node)
         log_prob += term
         variances[:, column] = term.var(axis=1)
         if apart:

@@ -198,7 +198,8 @@ class Ranking:
         error ``dse`` against the best model.
         """
         schema = self.fits[self.best].schema
-        order = [schema.variables[n].name for n in schema.order if not schema.variables[n].latent]
+        variables = (schema.variables[node] for node in schema.order)
+        order = [v.name for v in variables if not (v.latent or v.given)]
         shares = np.stack(
             [
                 loo_by_node(self.fits[name], order, self._whole_rows(name))[self._positions[name]]

@@ -1,82 +1,129 @@
-"""What a failed check means, and the way out that suits the node's family."""
+"""What a failed check means, and the settings that mend it."""
 
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bayesbn.criticism.battery import Check
+from bayesbn.criticism.trials import Trial
 from bayesbn.model.regression import Regression
+from bayesbn.spec.node import Node
 
 _CUT = "cut it into levels and declare it ordinal"
 
 
-def explain(node: Regression, kind: str, parents: list[str], size: float) -> tuple[str, str]:
-    """Give the finding and the advice of a check about some parents, with a misfit of some size."""
-    about = " and ".join(map(repr, parents))
-    match kind:
-        case "spread":
-            return _spread(node, parents[0])
+@dataclass(frozen=True)
+class Advice:
+    """Some words, and the settings of the node that they ask to change."""
+
+    words: str
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def finding(node: Regression, check: Check, size: float) -> str:
+    """Say what a check found, with a misfit of some size."""
+    about = " and ".join(repr(node.schema.variables[parent].name) for parent in check.parents)
+    response, family = node.response, node.response.family.name
+    spread = " or ".join(map(repr, response.aux_names))
+    residuals = "The" if response.linear else f"Under the family {family!r}, the quantile"
+    return {
+        "spread": f"The {'residual spread' if response.scaled else f'parameter {spread}'} "
+        f"changes with {about}.",
+        "proportional odds": f"The effect of {about} differs between the levels, so odds are not "
+        "proportional.",
+        "interaction": f"{about} interact.",
+        "curvature": f"The effect of {about} is curved.",
+        "groups": f"The groups of {node.schema.network.group!r} differ.",
+        "zeros": f"More rows are zero than the family {family!r} allows, by {size:.0%} of all.",
+        "dispersion": f"{residuals} residuals are {'over' if size > 1 else 'under'}dispersed "
+        f"(variance {size:.2f}).",
+        "two humps": f"{residuals} residuals have two humps or more, "
+        f"with a valley {size:.0%} deep.",
+        "skew": f"{residuals} residuals are skewed (skewness {size:.1f}).",
+        "tails": f"{residuals} residuals have {'heavy' if size > 0 else 'light'} tails "
+        f"(excess kurtosis {size:.1f}).",
+    }[check.kind]
+
+
+def merged(node: Node, changes: dict[str, Any]) -> Node:
+    """Apply a piece of advice to a node. Curves and terms are added to those that it has."""
+    added = {
+        key: tuple(dict.fromkeys([*(getattr(node, key) or ()), *changes[key]]))
+        for key in ("smooth", "add_terms")
+        if key in changes
+    }
+    return replace(node, **changes | added)
+
+
+def _use(node: Regression, changes: dict[str, Any], rest: str = "") -> Advice:
+    """Spell out the node with some changes, but for its settings that can be long."""
+    whole = merged(node.schema.network.nodes.get(node.name, Node()), changes)
+    short = replace(whole, design=None, priors=None)
+    shown = {
+        key: list(value) if isinstance(value, tuple) and key != "bounds" else value
+        for key, value in short.to_dict().items()
+    }
+    text = ", ".join(f"{key}={value!r}" for key, value in shown.items())
+    others = ", with its other settings" * (short != whole)
+    return Advice(f"Use Node({text}){others}.{rest}", changes)
+
+
+def term_advice(node: Regression, check: Check) -> Advice:
+    """Give the way out of a check that is not about a numeric node's family."""
+    names = [node.schema.variables[parent].name for parent in check.parents]
+    monotonic = node.schema.network.nodes.get(node.name, Node()).monotonic or ()
+    changes: dict[str, Any]
+    match check.kind:
         case "proportional odds":
-            return (
-                f"The effect of {about} differs between the levels, so odds are not proportional.",
-                "Use Node(family='nominal').",
-            )
+            changes = {"family": "nominal"} | ({"monotonic": None} if monotonic else {})
         case "interaction":
-            return (
-                f"{about} interact.",
-                f"Use Node(interactions=2), or add {':'.join(parents)!r} to Node(terms=...).",
-            )
+            changes = {"add_terms": [tuple(names) if ":" in "".join(names) else ":".join(names)]}
+            if set(names).intersection(monotonic):
+                changes["monotonic"] = [name for name in monotonic if name not in names]
         case "curvature":
-            return f"The effect of {about} is curved.", f"Transform that parent, or {_CUT}."
-        case "groups":
-            return f"The groups of {node.schema.network.group!r} differ.", "Use pooling='partial'."
-    return _shape_finding(node, kind, size), _shape_advice(node, kind, size)
+            changes = {"smooth": names}
+        case _:
+            changes = {"pooling": "partial"}
+    return _use(node, changes)
 
 
-def _spread(node: Regression, parent: str) -> tuple[str, str]:
-    response = node.response
-    names = " or ".join(map(repr, response.aux_names))
-    what = "residual spread" if response.scaled else f"parameter {names}"
-    if node.schema.sizes[node.schema.node(parent)]:
-        cure = "Use Node(variance='by_parents')."
-    elif response.located:
-        cure = "Transform the column (a logarithm often helps)."
-    else:
-        cure = "Use another family, or cut that parent into levels for Node(variance='by_parents')."
-    return f"The {what} changes with {parent!r}.", cure
+def family_advice(
+    node: Regression, trial: Trial | None, passes: bool, failed: dict[Check, float]
+) -> Advice:
+    """Give the way out of all of a node's ``failed`` checks, from the family that was best."""
+    variable, settings = node.variable, node.schema.resolved.settings(node.name)
+    present = {
+        "family": Node(family=variable.family.base).family,
+        "zeros": variable.family.base is not variable.family,
+        "bounds": variable.bounds,
+        "variance": settings.variance,
+    }
+    changes = {k: v for k, v in (trial.settings if trial else {}).items() if v != present[k]}
+    if changes.get("variance") == "shared" and not present["variance"]:
+        del changes["variance"]
+    if trial and changes and node.schema.network.family_of(node.name) is None:
+        # A family that the values chose would otherwise be chosen again.
+        changes |= {key: trial.settings[key] for key in ("family", "zeros")}
+    terms = [c for c in failed if not (c.of_shape or c.kind == "spread")]
+    if passes and changes:
+        odd = " Look also for mistaken values." * (changes.get("family") == "student_t")
+        return _use(node, changes, odd)
+    if passes and terms:
+        first = term_advice(node, terms[0])
+        return replace(first, words=f"{first.words} The term that is left out accounts for this.")
+    rest = _beyond_families(node, failed)
+    if changes:
+        return _use(node, changes, f" That fits better, but no built-in family passes. {rest}")
+    return Advice(f"No built-in family {'does better' if trial else 'was tried'}. {rest}")
 
 
-def _shape_finding(node: Regression, kind: str, size: float) -> str:
-    found = {
-        "dispersion": f"are {'over' if size > 1 else 'under'}dispersed (variance {size:.2f})",
-        "two humps": f"have two humps or more, with a valley {size:.0%} deep",
-        "skew": f"are skewed (skewness {size:.1f})",
-        "tails": f"have {'heavy' if size > 0 else 'light'} tails (excess kurtosis {size:.1f})",
-    }[kind]
-    if node.response.linear:
-        return f"The residuals {found}."
-    return f"Under the family {node.response.family.name!r}, the quantile residuals {found}."
-
-
-def _shape_advice(node: Regression, kind: str, size: float) -> str:
-    response = node.response
-    mixture = "give it a latent parent" + " and Node(variance='by_parents')" * response.scaled
-    match kind:
-        case "dispersion" if size > 1:
-            example = (
-                ", such as a negative binomial or one with extra zeros" * response.family.counts
-            )
-            return f"Add the parent that is left out, {mixture}, or use a wider Family{example}."
-        case "dispersion":
-            return f"Use a narrower Family, or {_CUT}."
-        case "two humps":
-            return f"Add the parent that separates them, {mixture}, or {_CUT}."
-        case "skew" if response.located:
-            transform = "logarithm" if size > 0 else "power above 1"
-            # Very heavy tails look skewed by chance.
-            heavy = " If values lie far out on both sides, use Node(family='student_t')."
-            cure = f"Transform the column (a {transform} often helps), or {_CUT}."
-            return cure + heavy * response.linear
-        case "tails" if size > 0:
-            cure = "Node(family='student_t')" if response.linear else "a Family with heavier tails"
-            return f"Look for mistaken values. If there are none, use {cure}."
-        case "tails" if response.located and not response.linear:
-            return f"Use Node(family='gaussian'). If the tails stay light, {_CUT}, or {mixture}."
-        case "tails" if response.located:
-            return f"The column may be bounded or mix two kinds of row: {_CUT}, or {mixture}."
-    return f"Use another Family, {mixture}, or {_CUT}."
+def _beyond_families(node: Regression, failed: dict[Check, float]) -> str:
+    first, size = next(iter(failed.items()))
+    mixture = "give it a latent parent" + " and Node(variance='by_parents')" * bool(node.n_aux)
+    if first.kind == "spread":
+        parent = node.schema.variables[first.parents[0]]
+        if parent.discrete:
+            return "Try Node(variance='by_parents')."
+        return f"Cut {parent.name!r} into levels for Node(variance='by_parents')."
+    if first.kind == "dispersion" and size < 1:
+        return f"If it has an upper limit, give that as Node(trials=...), or else {_CUT}."
+    return f"Add the parent that is left out, {mixture}, or {_CUT}."

@@ -1,56 +1,30 @@
 """Checks of each node's assumptions against the fitted rows."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import Array
-from bayesbn.criticism import rows, shape
-from bayesbn.criticism.advice import explain
-from bayesbn.criticism.residuals import normal_scores
-from bayesbn.criticism.scores import Scores, affordable
+from bayesbn.criticism import advice, rows, shape
+from bayesbn.criticism.battery import Check, Fitted, family_checks, term_checks
+from bayesbn.criticism.scores import affordable
+from bayesbn.criticism.trials import best_trial
 from bayesbn.data.schema import Table
 from bayesbn.errors import ModelError, require_count
-from bayesbn.families.numeric import Numeric
-from bayesbn.families.response import contrasts
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.simulation import complete_cases
-from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.seeds import Seed, make_rng
-from bayesbn.terms.product import Product
+from bayesbn.spec.network import Network
+from bayesbn.spec.node import Node
 
-# Each of these faults distorts those after it, so the cure of the first serves for all.
-_SHAPES = {
-    "dispersion": shape.dispersion,
-    "two humps": shape.humps,
-    "skew": shape.skew,
-    "tails": shape.tails,
-}
-# Standardised parents are held within this, so that no outlier decides a test alone.
-_REACH = 3.0
-
-
-@dataclass(frozen=True)
-class _Check:
-    """One question about a node, and the parents that it concerns."""
-
-    kind: str
-    parents: tuple[int, ...] = ()
-
-    def parameters(self, node: Regression) -> slice:
-        """Give those that it would let vary, among the predictors and then the auxiliaries."""
-        first = node.n_predictors
-        if self.kind not in ("proportional odds", "spread"):
-            return slice(0, first)
-        return slice(first, first + (1 if node.response.scaled else node.n_aux))
+# A trial stands in for a curve by a polynomial of this degree in the parent's ranks.
+_DEGREE = 6
 
 
 def check_nodes(
@@ -63,8 +37,9 @@ def check_nodes(
 ) -> pd.DataFrame:
     """Test each node's assumptions, and name the way out where one fails.
 
-    Numeric nodes are checked against their own family: for two humps, skew and tails, for
-    dispersion if the family has no scale, and for a spread that depends on a parent. Ordinal nodes
+    Numeric nodes are checked against their own family: for two humps, skew and tails, for too many
+    zeros, for dispersion if the family has no scale, and for a spread that depends on a parent. If
+    one of those fails, the built-in families are tried, and the best is advised. Ordinal nodes
     are checked for proportional odds. All are checked for interactions that are left out,
     curvature in a numeric parent and, if completely pooled, differences between groups. Gaps and
     latent nodes are filled in under each draw, so the checks hold under missingness at random.
@@ -87,8 +62,8 @@ def check_nodes(
     pandas.DataFrame
         Indexed by node, check and the term concerned. ``p_value`` is twice the median over the
         draws, or NaN if there are too few rows or too many parameters to test. ``flagged``
-        applies Holm's correction over the table, and flagged rows have a ``finding`` and
-        ``advice``.
+        applies Holm's correction over the table, and flagged rows have a ``finding``,
+        ``advice`` and the ``settings`` that `apply_advice` would change.
     """
     rows.require_draws(fit, "Checking nodes")
     require_count("draws", draws)
@@ -97,82 +72,115 @@ def check_nodes(
     chosen = [fit.regressions[node] for node in rows.chosen_nodes(fit.schema, nodes)]
     rng = make_rng(random_seed)
     table, picks = rows.some_rows(fit, rng), rows.spaced_draws(fit, draws)
+    checks = {
+        node: _checks(node, table)
+        for node in chosen
+        if node.n_predictors and not node.variable.given
+    }
     # Where a node and all its descendants are missing, filling it in would only add noise.
-    cases, results = Cases.of(fit.joint.structure, table), defaultdict(list)
+    cases, results = Cases.of(fit.joint.structure, table, uncensor=True), defaultdict(list)
     with one_blas_thread():
         completed = complete_cases(fit.joint.take(picks), cases, rng)
         for draw, values in zip(picks, completed, strict=True):
             whole = Table(values, table.group, table.names)
-            for node in (node for node in chosen if node.n_predictors):
-                step = rows.resolution(table.values[:, node.node])
-                part = whole.take(cases.active[:, node.node])
-                own = fit.parameters[node.node].draws(slice(draw, draw + 1))
-                for check, *result in _run(node, own, part, step, rng):
+            for node, own in checks.items():
+                fitted = _fitted(fit, node, draw, whole.take(cases.active[:, node.node]), table)
+                found = fitted.run(own, rng) if fitted else [(np.nan, np.nan)] * len(own)
+                for check, result in zip(own, found, strict=True):
                     results[node, check].append(result)
-    return _tabulate({key: np.median(found, axis=0) for key, found in results.items()}, level)
+        medians = {key: np.median(found, axis=0) for key, found in results.items()}
+        # Each draw's p-value is uniform, and twice their median is a p-value however they depend.
+        p_values = np.minimum(1, 2 * np.array([p for p, _ in medians.values()]))
+        flagged, failed = _holm(p_values, level), defaultdict[Regression, dict](dict)
+        for ((node, check), (_, size)), flag in zip(medians.items(), flagged, strict=True):
+            failed[node] |= {check: size} if flag else {}
+        words = {}
+        for node, own_failed in failed.items():
+            seen = whole.take(~np.isnan(table.values[:, node.node]) | node.variable.latent)
+            fitted = _fitted(fit, node, picks[-1], seen, table) if own_failed else None
+            words[node] = _advise(node, own_failed, fitted, level / len(p_values), rng)
+    return _tabulate(list(medians), p_values, failed, words)
 
 
-def _shape_checks(node: Regression) -> list[_Check]:
-    # A scale is fitted to the residuals' variance, which then has nothing left to show.
-    kinds = [kind for kind in _SHAPES if kind != "dispersion" or not node.response.scaled]
-    return [] if node.response.discrete else list(map(_Check, kinds))
+def apply_advice(fit: Draws, checks: pd.DataFrame | None = None) -> Network:
+    """Give the network with the settings that its failed checks advise.
+
+    Parameters
+    ----------
+    fit
+        A fit that has its rows.
+    checks
+        What `check_nodes` returned, or the rows of it to act on. By default the checks are run.
+
+    Returns
+    -------
+    Network
+        Fit it, check it again, and compare it with the first.
+    """
+    checks = check_nodes(fit) if checks is None else checks
+    if not (isinstance(checks, pd.DataFrame) and "settings" in checks):
+        raise ModelError("checks must be the table that check_nodes() returns.")
+    nodes = dict(fit.network.nodes)
+    for (name, *_), settings in checks["settings"].items():
+        if settings:
+            node = nodes.get(name, Node())
+            if kept := settings.get("monotonic"):
+                settings = settings | {"monotonic": set(kept).intersection(node.monotonic or ())}
+            nodes[name] = advice.merged(node, settings)
+    return fit.network.replace(nodes=nodes)
 
 
-def _term_checks(node: Regression) -> Iterator[_Check]:
-    schema = node.schema
-    parents = [parent for parent in schema.parents[node.node] if schema.sizes[parent] != 1]
-    for parent in parents if node.n_aux else ():
-        if not (node.by_parents and schema.sizes[parent]):
-            yield _Check("proportional odds" if node.response.discrete else "spread", (parent,))
-    present = {frozenset(term.parents) for term in node.design.terms}
-    for pair in combinations(parents, 2):
-        if frozenset(pair) not in present:
-            yield _Check("interaction", pair)
-    yield from (_Check("curvature", (parent,)) for parent in node.design.continuous)
-    if len(schema.groups) > 1 and node.pooling == "complete":
-        yield _Check("groups")
+def _checks(node: Regression, table: Table) -> list[Check]:
+    values = table.values[:, node.node]
+    least = node.variable.in_units(np.nanmin(values, initial=np.inf, keepdims=True))
+    at_zero = bool(abs(least[0]) < 1e-12 * node.variable.scale)
+    return [*family_checks(node, node.response, node.by_parents, at_zero), *term_checks(node)]
 
 
-def _columns(node: Regression, check: _Check, table: Table) -> Array:
-    """Give the (row, column) terms that a check would add."""
-    if check.kind == "groups":
-        return contrasts(len(node.schema.groups))[table.group] * np.sqrt(2)
-    term, by_node = Product(node.schema, check.parents), table.values.T
-    codes = {p: by_node[p].astype(int) for p in check.parents if node.schema.sizes[p]}
-    columns = term.design(codes) * np.sqrt(2) ** len(codes)
-    for value in (by_node[parent] for parent in check.parents if parent not in codes):
-        # Declared centres and scales need not be near the data's.
-        score = np.clip((value - value.mean()) / (value.std() or 1), -_REACH, _REACH)
-        columns = columns * score[:, None]
-    return columns**2 / 2 if check.kind == "curvature" else columns
-
-
-def _width(node: Regression, check: _Check) -> int:
-    parameters, term = check.parameters(node), Product(node.schema, check.parents)
-    columns = len(node.schema.groups) - 1 if check.kind == "groups" else term.width
-    return (parameters.stop - parameters.start) * columns
-
-
-def _run(
-    node: Regression, draw: Parameters, table: Table, step: float, rng: np.random.Generator
-) -> Iterator[tuple[_Check, float, float]]:
-    """Yield a node's checks under one draw, each with its p-value and the size of the misfit."""
-    n, shapes, checks = len(table), _shape_checks(node), list(_term_checks(node))
+def _fitted(fit: Draws, node: Regression, draw: int, part: Table, table: Table) -> Fitted | None:
+    """Give a node under one draw in a completed ``part`` of the rows, if it can be tested."""
+    n = len(part)
     if n < shape.LEAST_ROWS or not affordable(n, node.n_states, node.n_predictors):
-        yield from ((check, np.nan, np.nan) for check in shapes + checks)
-        return
-    eta, aux = (own[..., 0] for own in rows.predictors(node, draw, table.values[None], table.group))
-    value, scores = table.values[:, node.node], None
-    if isinstance(node.response, Numeric):
-        z = normal_scores(node.response, eta, aux, value, step, rng)
-        yield from ((check, *_SHAPES[check.kind](z)) for check in shapes)
-    if checks and affordable(n, node.n_states, node.n_predictors * node.design.width):
-        scores = Scores(node.response, eta, aux, value, node.design.matrix(table.values), rng)
-    for check in checks:
-        if scores is not None and affordable(n, node.n_states, _width(node, check)):
-            yield check, scores.test(_columns(node, check, table), check.parameters(node)), np.nan
-        else:
-            yield check, np.nan, np.nan
+        return None
+    own = fit.parameters[node.node].draws(slice(draw, draw + 1))
+    eta, aux = (x[..., 0] for x in rows.predictors(node, own, part.values[None], part.group))
+    small = affordable(n, node.n_states, node.n_predictors * node.design.width)
+    design = node.design.matrix(part.values) if small else None
+    step = rows.resolution(table.values[:, node.node])
+    return Fitted(node, node.response, part, eta, aux, design, step)
+
+
+def _advise(
+    node: Regression,
+    failed: dict[Check, float],
+    fitted: Fitted | None,
+    enough: float,
+    rng: np.random.Generator,
+) -> dict[Check, advice.Advice]:
+    """Advise on a node's failed checks. Those of its family set each other off, so go together."""
+    of_family = [check for check in failed if check.of_shape or check.kind == "spread"]
+    found = {check: advice.term_advice(node, check) for check in failed if check not in of_family}
+    if of_family:
+        trial = None
+        if fitted is not None and fitted.design is not None:
+            added = [np.zeros((len(fitted.table), 0)), *(_added(check, fitted) for check in found)]
+            trial = best_trial(fitted, np.hstack(added), enough, rng)
+        passes = trial is not None and trial.p_value > enough
+        found |= dict.fromkeys(of_family, advice.family_advice(node, trial, passes, failed))
+    return found
+
+
+def _added(check: Check, fitted: Fitted) -> Array:
+    """Give columns like those that the advice of a check adds."""
+    if check.kind != "curvature":
+        return check.columns(fitted.node.schema, fitted.table)
+    ranks = pd.Series(fitted.table.values[:, check.parents[0]]).rank(pct=True).to_numpy()
+    return np.column_stack(
+        [
+            np.polynomial.legendre.legvander(2 * ranks - 1, _DEGREE),
+            check.columns(fitted.node.schema, fitted.table),
+        ]
+    )
 
 
 def _holm(p_values: Array, level: float) -> Array:
@@ -183,25 +191,21 @@ def _holm(p_values: Array, level: float) -> Array:
     return flagged
 
 
-def _tabulate(results: dict[tuple[Regression, _Check], Array], level: float) -> pd.DataFrame:
-    # Each draw's p-value is uniform, and twice their median is a p-value however they depend.
-    p_values = np.minimum(1, 2 * np.array([p for p, _ in results.values()]))
-    flagged = _holm(p_values, level)
-    failed = {key for key, flag in zip(results, flagged, strict=True) if flag}
-    index, words = [], []
-    for (node, check), (_, size) in results.items():
+def _tabulate(
+    keys: list[tuple[Regression, Check]],
+    p_values: Array,
+    failed: dict[Regression, dict[Check, float]],
+    words: dict[Regression, dict[Check, advice.Advice]],
+) -> pd.DataFrame:
+    index, lines = [], []
+    for (node, check), p_value in zip(keys, p_values, strict=True):
         parents = [node.schema.variables[parent].name for parent in check.parents]
         index.append((node.name, check.kind, ":".join(parents)))
-        finding, advice = explain(node, check.kind, parents, size)
-        if check.kind in _SHAPES and (node, check) in failed:
-            cause = next(c for c in map(_Check, _SHAPES) if (node, c) in failed)
-            advice = explain(node, cause.kind, [], results[node, cause][1])[1]
-        words.append((finding, advice) if (node, check) in failed else ("", ""))
-    table = pd.DataFrame(
-        words,
+        flagged, own = check in failed[node], words[node].get(check, advice.Advice(""))
+        finding = advice.finding(node, check, failed[node][check]) if flagged else ""
+        lines.append((p_value, flagged, finding, own.words, own.settings))
+    return pd.DataFrame(
+        lines,
         pd.MultiIndex.from_tuples(index, names=["node", "check", "term"]),
-        ["finding", "advice"],
-    )
-    table.insert(0, "p_value", p_values)
-    table.insert(1, "flagged", flagged)
-    return table
+        ["p_value", "flagged", "finding", "advice", "settings"],
+    ).astype({"p_value": float, "flagged": bool})

@@ -22,9 +22,22 @@ def normal_scores(
         return (value - eta[0]) / aux[0]
     if (chance := response.cdf(eta, aux, value)) is None:
         chance = _rank(replicas(response, eta, aux, _REPLICAS, rng), value, rng)
+    elif response.family.hurdle:
+        chance = np.where(response.is_zero(value), jitter, 1) * chance
     elif support.whole:
         chance = chance - jitter * np.exp(response.log_observed(eta, aux, value))
     return ndtri(np.clip(chance, _LEAST_CHANCE, 1 - _LEAST_CHANCE))
+
+
+def zero_chances(
+    response: Numeric, eta: Array, aux: Array, value: Array, step: float
+) -> tuple[Array, Array]:
+    """Tell which values round to zero at some ``step``, and give each row's chance of that."""
+    zero = np.full(len(value), -response.centre / response.scale)
+    if response.support.whole:
+        return response.is_zero(value), np.exp(response.log_observed(eta, aux, zero))
+    chances = np.exp(response.log_between(eta, aux, zero - step / 2, zero + step / 2))
+    return np.abs(value - zero) <= step / 2, chances
 
 
 def replicas(

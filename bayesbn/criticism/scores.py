@@ -23,14 +23,17 @@ def affordable(n_rows: int, n_states: int, n_columns: int) -> bool:
     return n_columns <= _MOST_COLUMNS and n_rows * max(n_states, 2) * n_columns <= _MOST_ENTRIES
 
 
-def slopes(log_prob: Callable[[Array, Array], Array], eta: Array, aux: Array) -> Array:
-    """Differentiate in the predictors and then the log auxiliaries, along a new last axis."""
+def slopes(log_prob: Callable[[Array, Array], Array], eta: Array, aux: Array, n_aux: int) -> Array:
+    """Differentiate in the predictors and then ``n_aux`` log auxiliaries, along a new last axis."""
 
     def shifted(shift: Array) -> Array:
         return log_prob((eta.T + shift[: len(eta)]).T, (aux.T * np.exp(shift[len(eta) :])).T)
 
     with np.errstate(invalid="ignore"):
-        rises = [shifted(step) - shifted(-step) for step in _STEP * np.eye(len(eta) + len(aux))]
+        rises = [
+            shifted(step) - shifted(-step)
+            for step in _STEP * np.eye(len(eta) + n_aux, len(eta) + len(aux))
+        ]
     return np.nan_to_num(np.stack(rises, axis=-1), posinf=0, neginf=0) / (2 * _STEP)
 
 
@@ -62,7 +65,7 @@ class Scores:
         design: Array,
         rng: np.random.Generator,
     ) -> None:
-        self._scores = slopes(partial(response.log_observed, value=value), eta, aux)
+        self._scores = slopes(partial(response.log_observed, value=value), eta, aux, response.n_aux)
         if isinstance(response, Numeric):
             root = _numeric_root(response, eta, aux, rng)
             # Koenker's correction, and the quasi-likelihood's: heavy tails or overdispersion
@@ -73,7 +76,9 @@ class Scores:
             self._root = root * np.sqrt(np.maximum(excess, 1))
         else:
             log_prob = partial(response.log_prob, value=None)
-            root = np.exp(log_prob(eta, aux) / 2)[..., None] * slopes(log_prob, eta, aux)
+            root = np.exp(log_prob(eta, aux) / 2)[..., None] * slopes(
+                log_prob, eta, aux, response.n_aux
+            )
             self._root = root.swapaxes(0, 1)
         own = self._expand(design, slice(len(eta)))
         others = self._expand(np.ones((len(value), 1)), slice(len(eta), None))
@@ -104,5 +109,5 @@ def _numeric_root(response: Numeric, eta: Array, aux: Array, rng: np.random.Gene
     if response.linear:
         return np.eye(2) * np.column_stack([1 / aux[0], np.full(aux.shape[1], np.sqrt(2))])[:, None]
     log_prob = partial(response.log_observed, value=replicas(response, eta, aux, _REPLICAS, rng))
-    scores = slopes(log_prob, eta[:, None], aux[:, None])
+    scores = slopes(log_prob, eta[:, None], aux[:, None], response.n_aux)
     return np.linalg.qr(scores.swapaxes(0, 1) / np.sqrt(_REPLICAS), mode="r")

@@ -23,6 +23,16 @@ def dispersion(z: Array) -> tuple[float, float]:
     return 2 * min(chances), variance
 
 
+def zeros(seen: Array, chances: Array) -> tuple[float, float]:
+    """Test whether more rows are zero than their chances allow. The size is the share too many."""
+    count, expected = int(seen.sum()), chances.sum()
+    if count <= expected:
+        return 1.0, 0.0
+    return float(stats.poisson_binom.sf(count - 1, chances.clip(0, 1))), (count - expected) / len(
+        seen
+    )
+
+
 def humps(z: Array) -> tuple[float, float]:
     """Look for a valley: a window with fewer residuals than one on its left and one on its right.
 

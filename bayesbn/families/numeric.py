@@ -229,6 +229,10 @@ class Numeric(Response):
         above = log_survival(self._value(end, self.constants), **arguments)
         return below, np.where(outside, np.log1p(-below), above)
 
+    def is_zero(self, value: Array) -> Array:
+        """Tell which standardised counts, or values of a hurdle, are zero."""
+        return self._value(value, self.constants) == 0
+
     def snap(self, value: Array) -> Array:
         """Give the nearest standardised values that the column can hold."""
         return self._standardised(self._value(value, self.constants))

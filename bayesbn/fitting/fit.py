@@ -54,6 +54,7 @@ class Fit(Draws):
 
     _diagnostics: xr.Dataset
     check_nodes = criticism.check_nodes
+    apply_advice = criticism.apply_advice
     prior_sensitivity = sensitivity.prior_sensitivity
     to_arviz = for_arviz.to_arviz
 
@@ -87,7 +88,7 @@ class Fit(Draws):
     @cached_property
     def covariates(self) -> Covariates | None:
         """The fitted rows' given values, with their gaps filled, if the fit has its rows."""
-        if self._rows is None:
+        if self._rows is None or not self.schema.given.any():
             return None
         return Covariates.of(self.schema, self._rows, self.joint, self._seed)
 

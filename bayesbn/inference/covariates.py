@@ -102,6 +102,24 @@ def require(covariates: Covariates | None, structure: Structure, lacking: Array)
     return covariates
 
 
+def draw_given(
+    covariates: Covariates | None,
+    structure: Structure,
+    values: Array,
+    group: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Fill new rows' given nodes in place from fitted rows, and give the groups of those."""
+    values[:, list(structure.events.values())] = 1
+    lacking = np.isnan(values[:1]) & np.isin(np.arange(values.shape[1]), structure.given)
+    if not lacking.any():
+        return group
+    rows = require(covariates, structure, lacking)
+    picks = rng.choice(len(rows.shares), len(values), p=rows.shares)
+    np.copyto(values, rows.values[picks], where=lacking)
+    return rows.group[picks]
+
+
 @dataclass(frozen=True, eq=False)
 class Pairs:
     """Some rows, each repeated with its gaps filled from each of some fitted rows.

@@ -73,7 +73,7 @@ class Draws(Model):
         thinned = self._with_draws(self._labelled_draws.thin(draw=every))
         kept = self.population.kept.reshape(self._chains, -1)[:, ::every].ravel()
         thinned.population = replace(self.population, kept=kept)
-        thinned.covariates = self.covariates if self.schema.given.any() else None
+        thinned.covariates = self.covariates
         return thinned
 
     def _with_draws(self, labelled: xr.Dataset) -> "Draws":
@@ -84,12 +84,14 @@ class Draws(Model):
         nodes: str | Sequence[str] | None = None,
         *,
         group_effects: bool = False,
+        exponentiate: bool = False,
         ci_prob: float = CI_PROB,
     ) -> pd.DataFrame:
         """Tabulate the parameters in the user's labels and units.
 
         Coefficients are coded as in R: ``sex[male]`` is a difference from the first state,
         slopes are per unit, and a nominal node's are log-odds against its own first state.
+        A curve shows only its slope and its scale; ask `query` for its values.
 
         Parameters
         ----------
@@ -97,6 +99,9 @@ class Draws(Model):
             The nodes to show. By default, all.
         group_effects
             Also show each partially pooled group's deviations.
+        exponentiate
+            Show coefficients under a logit or log link as odds ratios, rate ratios and the like.
+            A column ``scale`` then says which.
         ci_prob
             The probability inside the equal-tailed interval.
 
@@ -108,21 +113,27 @@ class Draws(Model):
         names = (
             self.network.names if nodes is None else [nodes] if isinstance(nodes, str) else nodes
         )
-        return self._summarise(names, lambda kind: group_effects or kind != "group_effect", ci_prob)
+        return self._summarise(
+            names, lambda kind: group_effects or kind != "group_effect", ci_prob, exponentiate
+        )
 
-    def coefficients(self, node: str, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
+    def coefficients(
+        self, node: str, *, exponentiate: bool = False, ci_prob: float = CI_PROB
+    ) -> pd.DataFrame:
         """Tabulate one node's coefficients, with its cutpoints or its family's other parameters.
 
         Parameters
         ----------
         node
             The node.
+        exponentiate
+            As for `summary`.
         ci_prob
             The probability inside the interval.
         """
-        return self._summarise([node], lambda kind: kind not in _BY_GROUP, ci_prob).droplevel(
-            "node"
-        )
+        return self._summarise(
+            [node], lambda kind: kind not in _BY_GROUP, ci_prob, exponentiate
+        ).droplevel("node")
 
     def group_scales(self, node: str, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
         """Tabulate how much each of a node's terms varies between partially pooled groups.
@@ -145,10 +156,16 @@ class Draws(Model):
         )
 
     def _summarise(
-        self, names: Sequence[str], wanted: Callable[[str], bool], ci_prob: float
+        self,
+        names: Sequence[str],
+        wanted: Callable[[str], bool],
+        ci_prob: float,
+        exponentiate: bool = False,
     ) -> pd.DataFrame:
         nodes = [self.regressions[self.schema.node(name)] for name in names]
-        return summarise(nodes, self._labelled_draws, self._diagnostics, wanted, ci_prob)
+        return summarise(
+            nodes, self._labelled_draws, self._diagnostics, wanted, ci_prob, exponentiate
+        )
 
     def __repr__(self) -> str:
         nodes = len(self.regressions)

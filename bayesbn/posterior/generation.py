@@ -13,7 +13,7 @@ from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, require_count
 from bayesbn.inference import new_rows
-from bayesbn.inference.covariates import require
+from bayesbn.inference.covariates import draw_given
 from bayesbn.inference.simulation import fill_forwards
 from bayesbn.posterior.base import NEW_GROUP
 from bayesbn.posterior.evidence import (
@@ -144,12 +144,8 @@ class Generation(Queries):
         if scope.shares is not None:
             codes = rng.choice(len(scope.shares), n, p=scope.shares)
         values = np.tile(schema.standardise(known.values), (n, 1))
-        values[:, list(schema.events.values())] = 1
-        if (lacking := np.isnan(values[:1]) & schema.given).any():
-            rows = require(self.covariates, scope.joint.structure, lacking)
-            picks = rng.choice(len(rows.shares), n, p=rows.shares)
-            values = np.where(lacking, rows.values[picks], values)
-            codes = codes if scope.shares is None else rows.group[picks]
+        own = draw_given(self.covariates, scope.joint.structure, values, codes, rng)
+        codes = codes if scope.shares is None else own
         fill_forwards(scope.joint.take(slice(draw, draw + 1)), values, codes, rng)
         values = np.where(np.isnan(known.values), schema.in_units(values), known.values)
         values[rng.random(values.shape) < rates] = np.nan

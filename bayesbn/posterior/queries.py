@@ -191,4 +191,8 @@ class Queries(Base):
     ) -> Answer:
         if (axis := statistic.axis) is None:
             return Answer(self._labelled(result[..., 0, :], **rows), label, error, self._source)
-        return Answer(self._labelled(result, **rows, state=axis), label, error, self._source)
+        draws = self._labelled(result, **rows, state=axis)
+        if statistic.several and not self.schema.sizes[statistic.targets[0]]:
+            name = self.schema.variables[statistic.targets[0]].name
+            draws["state"].attrs["curve"] = "Probability" if statistic.kind == "quantile" else name
+        return Answer(draws, label, error, self._source)

@@ -1,20 +1,22 @@
 """Tables that sum up draws."""
 
-from collections.abc import Callable, Iterable
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress, pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesbn.arrays import Array
-from bayesbn.engine.mixing import STATISTICS
+from bayesbn.engine.mixing import STATISTICS, mixing
 from bayesbn.errors import ModelError
 from bayesbn.model.coding import centred_parents
 from bayesbn.model.labelled import Part, parts
 from bayesbn.model.regression import Regression
 
 CI_PROB = 0.89
+_OF_LOG_LINK = {"weibull": "time", "lognormal": "median"}
 
 
 def describe_draws(draws: Array, ci_prob: float = CI_PROB) -> dict[str, Array]:
@@ -33,20 +35,79 @@ def summarise(
     diagnostics: xr.Dataset | None,
     wanted: Callable[[str], bool],
     ci_prob: float,
+    exponentiate: bool = False,
 ) -> pd.DataFrame:
     """Tabulate some kinds of parameter, one to a row."""
-    n_draws, index = posterior.sizes["chain"] * posterior.sizes["draw"], []
+    n_draws, index, ratios = posterior.sizes["chain"] * posterior.sizes["draw"], [], []
     draws, checks = [np.zeros((0, n_draws))], [np.zeros((len(STATISTICS), 0))]
     for node in nodes:
-        for part in (part for kind, part in parts(node).items() if wanted(kind)):
-            index += [(node.name, label) for label in _labels(node, part)]
-            draws.append(posterior[part.name].to_numpy().reshape(n_draws, -1).T)
-            if diagnostics is not None:
-                checks.append(diagnostics[part.name].to_numpy().reshape(len(STATISTICS), -1))
+        for block in summary_blocks(node, posterior, wanted):
+            index += [(node.name, label) for label in block.labels]
+            own = [_ratio(node, label) if block.linear else "" for label in block.labels]
+            ratios += own
+            with np.errstate(over="ignore"):
+                draws.append(np.exp(block.draws) if exponentiate and any(own) else block.draws)
+            if diagnostics is not None and block.source is not None:
+                found = diagnostics[block.source[0]].to_numpy().reshape(len(STATISTICS), -1)
+                checks.append(found[:, block.source[1]])
+            elif diagnostics is not None:
+                checks.append(mixing(block.draws.reshape(len(own), posterior.sizes["chain"], -1)))
     columns = describe_draws(np.concatenate(draws), ci_prob)
     if diagnostics is not None:
         columns |= dict(zip(STATISTICS, np.hstack(checks), strict=True))
-    return pd.DataFrame(columns, pd.MultiIndex.from_tuples(index, names=["node", "parameter"]))
+    table = pd.DataFrame(columns, pd.MultiIndex.from_tuples(index, names=["node", "parameter"]))
+    return table.assign(scale=ratios) if exponentiate else table
+
+
+class Block(NamedTuple):
+    """Some rows of a summary.
+
+    Attributes
+    ----------
+    draws
+        Shape (row, draw).
+    linear
+        Whether they add to the linear predictor.
+    source
+        The posterior variable and the entries of it that they are, unless they are derived.
+    """
+
+    labels: list[str]
+    draws: Array
+    linear: bool
+    source: tuple[str, Array] | None
+
+
+def summary_blocks(
+    node: Regression, posterior: xr.Dataset, wanted: Callable[[str], bool]
+) -> Iterator[Block]:
+    """Yield what a summary shows of a node: no curve's columns, and steps as their shares."""
+    design, n_draws = node.design, posterior.sizes["chain"] * posterior.sizes["draw"]
+    for kind, part in (item for item in parts(node).items() if wanted(item[0])):
+        values = posterior[part.name].to_numpy().reshape(n_draws, -1).T
+        shown = np.ones(part.shape, bool)
+        if kind == "coefficient":
+            shown[..., shown.shape[-1] - sum(t.width for t in design.terms if t.bends) :] = False
+        labels = list(compress(_labels(node, part), shown.ravel()))
+        linear, kept = kind in ("coefficient", "group_effect"), np.flatnonzero(shown)
+        yield Block(labels, values[kept], linear, (part.name, kept))
+        for _, steps, columns in design.steps if kind == "coefficient" else ():
+            own = values.reshape(node.n_units, -1, n_draws)[:, np.r_[columns] - design.width]
+            levels = pairwise(node.schema.variables[steps.parents[0]].states)
+            names = [f"share of {steps.whole.labels[0]} {low}|{high}" for low, high in levels]
+            places = [f" in {group}" for group in part.axes["group"] or ()] or [""]
+            labels = [name + place for place in places for name in names]
+            yield Block(labels, np.concatenate(list(map(steps.shares, own))), False, None)
+
+
+def _ratio(node: Regression, label: str) -> str:
+    """Name what the exponential of a coefficient is, if it means anything."""
+    family = node.response.family
+    if family.link == "identity":
+        return ""
+    logged = "rate" if family.counts else _OF_LOG_LINK.get(family.base.name, "mean")
+    what = "odds" if family.link == "logit" else logged
+    return what if label.startswith("Intercept") else f"{what} ratio"
 
 
 def _labels(node: Regression, part: Part) -> list[str]:

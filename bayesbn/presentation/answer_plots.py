@@ -16,6 +16,7 @@ from bayesbn.posterior.evidence import Settings
 from bayesbn.posterior.model import Model
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation import figures
+from bayesbn.presentation.curve_plots import is_curve, plot_curves
 
 _MOST_PANELS = 24
 
@@ -51,7 +52,8 @@ def plot_answer(answer: Answer | Mapping[Any, Answer], *, ci_prob: float = CI_PR
     Returns
     -------
     matplotlib.figure.Figure
-        A line for each state or, for answers without states, for each answer.
+        A line for each state or, for answers without states, for each answer. Answers for a list
+        of thresholds or quantiles are curves with bands.
     """
     answers = {answer.label: answer} if isinstance(answer, Answer) else answer
     if not (
@@ -64,6 +66,8 @@ def plot_answer(answer: Answer | Mapping[Any, Answer], *, ci_prob: float = CI_PR
         raise ModelError(
             "Some of these answers have states and some have none. Pick one with answer[state]."
         )
+    if all(map(is_curve, answers.values())):
+        return plot_curves({_words(name): one for name, one in answers.items()}, ci_prob)
     series = {name: one.summary(ci_prob) for name, one in answers.items()}
     if not shapes.pop():
         series = {None: pd.concat(series.values()).set_axis(list(map(_words, answers)))}
@@ -127,7 +131,8 @@ def plot_table(
             f"plot_table needs a fit or a known network, not a {type(model).__name__}."
         )
     schema, index = model.schema, model.schema.node(node)
-    variable, parents = schema.variables[index], schema.parents[index]
+    variable, parents = schema.variables[index], list(map(schema.node, model.network.parents[node]))
+    parents = [parent for parent in parents if parent != schema.events.get(index)]
     discrete = [schema.variables[p] for p in parents if schema.sizes[p]]
     n_groups = max(len(model.groups), 1) if by_group else 1
     n_lines = int(np.prod([len(parent.states) for parent in discrete], dtype=float))

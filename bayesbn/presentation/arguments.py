@@ -35,6 +35,36 @@ Group = Annotated[
     Option(help="A fitted group, for all rows. By default, each row's own or else their mix."),
 ]
 NewGroup = Annotated[bool, Option("--new-group", help="A group that was not fitted, for all rows.")]
+Above = Annotated[
+    str | None, Option(metavar="VALUE[,...]", help="The chance that the target is above this.")
+]
+AtMost = Annotated[
+    str | None, Option(metavar="VALUE[,...]", help="The chance that the target is at most this.")
+]
+Quantile = Annotated[
+    str | None, Option(metavar="P[,...]", help="A quantile of the target, such as 0.5.")
+]
+
+
+def statistic(above: str | None, at_most: str | None, quantile: str | None) -> dict[str, Any]:
+    """Read the options that ask for a tail or a quantile, each a value or a list of them."""
+    from bayesbn.spec.labels import to_number
+
+    found: dict[str, Any] = {}
+    for key, text in {"above": above, "at_most": at_most, "quantile": quantile}.items():
+        if text is not None:
+            points = [to_number(p) or p if key == "quantile" else p for p in fields(text)]
+            found[key] = points[0] if len(points) == 1 else points
+    return found
+
+
+def with_ranges(values: dict[str, Any], schema: Any) -> dict[str, Any]:
+    """Turn each ``LOW..HIGH`` that is not a state into a range. Either end may be left out."""
+    found = dict(values)
+    for name, text in values.items():
+        if text.count("..") == 1 and text not in schema.variables[schema.node(name)].states:
+            found[name] = tuple(end.strip() or None for end in text.split(".."))
+    return found
 
 
 def assignments(option: str, texts: Iterable[str] | None, network: Any) -> dict[str, Any]:

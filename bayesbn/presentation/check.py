@@ -123,6 +123,16 @@ def _counts(counts: dict[object, int], between: str = ", ") -> str:
     return between.join(shown[:_MOST_SHOWN] + ["..."] * (len(shown) > _MOST_SHOWN))
 
 
+def _family(node: Regression) -> str:
+    variable, role = node.variable, node.schema.network.role(node.name)
+    if variable.given:
+        gaps = f", gaps as {variable.family.name}" * variable.modelled
+        return f"given{f' ({role})' if role else ''}{gaps}"
+    return variable.family.name + " (continuous)" * (
+        not (variable.discrete or variable.family.counts)
+    )
+
+
 def _describe(node: Regression, values: Array) -> dict[str, object]:
     variable, seen = node.variable, values[~np.isnan(values)]
     if variable.latent:
@@ -131,14 +141,15 @@ def _describe(node: Regression, values: Array) -> dict[str, object]:
         counts = np.bincount(seen.astype(int), minlength=node.n_states).tolist()
         between = " < " if variable.family.name == "ordinal" else ", "
         text = _counts(dict(zip(variable.states, counts, strict=True)), between)
+    elif node.node in node.schema.events.values():
+        text = _counts({"seen": int(seen.sum()), "censored": int((seen == 0).sum())})
     elif len(seen):
         sd = seen.std(ddof=int(len(seen) > 1))
         text = f"mean {seen.mean():.6g}, sd {sd:.4g}, from {seen.min():.6g} to {seen.max():.6g}"
     else:
         text = "none"
     return {
-        "family": variable.family.name
-        + " (continuous)" * (not (variable.discrete or variable.family.counts)),
+        "family": _family(node),
         "pooling": node.pooling,
         "missing": (len(values) - len(seen)) * (not variable.latent),
         "parameters": node.n_parameters,

@@ -57,6 +57,9 @@ def fit(
     keep_data: Annotated[
         bool, Option("--data/--no-data", help="Save the rows with the fit.")
     ] = True,
+    exponentiate: Annotated[
+        bool, Option("--exponentiate", help="Print odds ratios and rate ratios.")
+    ] = False,
     draws: arg.Draws = 1000,
     chains: arg.Chains = 4,
     tune: arg.Tune = 300,
@@ -80,7 +83,11 @@ def fit(
     )
     result.save(output, data=keep_data)
     whole = dict.fromkeys(["ess_bulk", "ess_tail"], "{:.0f}".format) | {"r_hat": "{:.3f}".format}
-    print(result.summary().to_string(float_format="{:.4g}".format, formatters=whole))
+    print(
+        result.summary(exponentiate=exponentiate).to_string(
+            float_format="{:.4g}".format, formatters=whole
+        )
+    )
     print(f"\n{result}\nSaved to {output}.")
 
 
@@ -178,6 +185,9 @@ def learn(
     continuous: Annotated[list[str] | None, Option(help="A continuous column.")] = None,
     count: Annotated[list[str] | None, Option(help="A column of counts.")] = None,
     nominal: Annotated[list[str] | None, Option(help="A nominal column of number codes.")] = None,
+    given: Annotated[
+        list[str] | None, Option(help="A column that is conditioned on, and has no parents.")
+    ] = None,
     family: Annotated[
         list[str] | None, Option(metavar="NODE=NAME", help="A column's family, such as student_t.")
     ] = None,
@@ -190,7 +200,7 @@ def learn(
         str | None, Option(help="partial, complete, none, or auto to decide by node.")
     ] = None,
     interactions: Annotated[
-        str | None, Option(help="An order, or saturated. By default, 1.")
+        str | None, Option(help="An order, saturated, or the default: discrete.")
     ] = None,
     score: Annotated[str, Option(help="marginal or bic.")] = "marginal",
     require: Annotated[
@@ -214,7 +224,8 @@ def learn(
             f"{output} exists, and may hold your own edits. Use --force or another name."
         )
     settings: dict[str, Any] = {"required": []} if model is None else arg.search_settings(model)
-    given = {
+    options = {
+        "given": given,
         "columns": column,
         "ordinal": arg.levels(ordinal),
         "continuous": continuous,
@@ -227,9 +238,9 @@ def learn(
         if interactions and interactions.isdecimal()
         else interactions,
     }
-    if twice := [key for key, value in given.items() if value and key in settings]:
+    if twice := [key for key, value in options.items() if value and key in settings]:
         raise ModelError(f"{listing(twice)} is set both in {model} and by an option. Keep one.")
-    settings |= {key: value for key, value in given.items() if value not in (None, {})}
+    settings |= {key: value for key, value in options.items() if value not in (None, {})}
     settings["required"] += arg.arcs(require)
     settings["nodes"] = arg.with_families(settings.get("nodes", {}), family)
     result = bbn.learn_structure(
@@ -267,7 +278,10 @@ def query(
     evidence: Annotated[
         list[str] | None,
         Option(
-            "--evidence", "-e", metavar="NODE=VALUE", help="An observed value. Repeat for more."
+            "--evidence",
+            "-e",
+            metavar="NODE=VALUE",
+            help="An observed value, or a range LOW..HIGH. Repeat for more.",
         ),
     ] = None,
     do: Annotated[
@@ -275,6 +289,9 @@ def query(
     ] = None,
     group: arg.Group = None,
     new_group: arg.NewGroup = False,
+    above: arg.Above = None,
+    at_most: arg.AtMost = None,
+    quantile: arg.Quantile = None,
     predictive: Annotated[
         bool, Option("--predictive", help="A numeric target's values, not their mean.")
     ] = False,
@@ -282,10 +299,12 @@ def query(
 ) -> None:
     """Print the posterior of P(TARGET | interventions, evidence)."""
     model = _open(fit)
-    seen = arg.assignments("--evidence", evidence, model.network)
+    seen = arg.with_ranges(arg.assignments("--evidence", evidence, model.network), model.schema)
     forced = arg.assignments("--do", do, model.network)
-    where = _group(group, new_group)
-    print(model.query(target, seen, forced, where, predictive=predictive, random_seed=seed))
+    where, asked = _group(group, new_group), arg.statistic(above, at_most, quantile)
+    print(
+        model.query(target, seen, forced, where, **asked, predictive=predictive, random_seed=seed)
+    )
 
 
 @app.command()
@@ -296,6 +315,9 @@ def predict(
     output: arg.TableFile = None,
     group: arg.Group = None,
     new_group: arg.NewGroup = False,
+    above: arg.Above = None,
+    at_most: arg.AtMost = None,
+    quantile: arg.Quantile = None,
 ) -> None:
     """Predict TARGET from each row's other cells: its states' probabilities, or its mean.
 
@@ -305,7 +327,8 @@ def predict(
 
     arg.check_output(output, fit, data)
     check_table_path(output)
-    write_table(_open(fit).predict(data, target, group=_group(group, new_group)), output)
+    asked = arg.statistic(above, at_most, quantile)
+    write_table(_open(fit).predict(data, target, group=_group(group, new_group), **asked), output)
 
 
 @app.command()

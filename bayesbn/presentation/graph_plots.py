@@ -108,11 +108,11 @@ def plot_graph(network: Any) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
-        Colour gives each node's family and shape its kind, and latent nodes are dashed. The graph
-        runs downwards, or to the right if it would be too wide.
+        Colour gives each node's family and shape its kind, latent nodes are dashed and given ones
+        grey. The graph runs downwards, or to the right if it would be too wide.
     """
     schema = getattr(network, "schema", None)
-    network = schema.resolved if schema is not None else getattr(network, "network", network)
+    network = schema.declared if schema is not None else getattr(network, "network", network)
     if not isinstance(network, Network):
         raise ModelError(f"plot_graph needs a Network or a fit, not a {type(network).__name__}.")
     figure, names = new_figure(1, 1, arranged=False), network.names
@@ -137,7 +137,7 @@ def plot_graph(network: Any) -> Figure:
     styles = _styles(network)
     for name, text, centre, size in zip(names, texts, centres, sizes, strict=False):
         text.set_position(centre)
-        _draw_node(axes, centre, size, styles[network.family(name)], name in network.latent, "node")
+        _draw_node(axes, centre, size, styles[_kind(network, name)], name in network.latent, "node")
     for points in geometry.curves(geometry.breadth - 2 * _CORNER):
         path = Path(points[:, ::turn], [Path.MOVETO] + [Path.CURVE4] * (len(points) - 1))
         axes.add_artist(PathPatch(path, fill=False, color=_ARC, linewidth=0.9, gid="arc"))
@@ -152,11 +152,16 @@ def plot_graph(network: Any) -> Figure:
     return figure
 
 
+def _kind(network: Network, name: str) -> str | None:
+    return "given" if name in network.given else network.family(name)
+
+
 def _styles(network: Network) -> dict[str | None, _Style]:
     """Give each family a style: square, bevelled, round if continuous, and notched for counts."""
     angles = np.linspace(0, np.pi / 2, 10)
     square, arc = np.ones((1, 2)), np.column_stack([np.cos(angles), np.sin(angles)])
-    families = {family for name in network.names if (family := network.family_of(name))}
+    modelled = (name for name in network.names if name not in network.given)
+    families = {family for name in modelled if (family := network.family_of(name))}
     numeric = sorted(
         (family for family in families if not family.finite),
         key=lambda family: (family.name not in BUILT_IN, family.name),
@@ -168,6 +173,7 @@ def _styles(network: Network) -> dict[str | None, _Style]:
             family.name: _Style(colour, 1 - arc[::-1] / 2 if family.counts else arc)
             for family, colour in zip(numeric, cycle(_NUMERIC))
         },
+        "given": _Style(_ARC, square),
         None: _Style(_UNDECLARED, square),
     }
 
@@ -189,7 +195,7 @@ def _draw_key(
     axes: Axes, network: Network, styles: dict[str | None, _Style], middle: float, y: float
 ) -> float:
     """Explain the styles that occur, and return the width taken."""
-    used = {network.family(name) for name in network.names if name not in network.latent}
+    used = {_kind(network, name) for name in network.names if name not in network.latent}
     entries = [(name or "undeclared", styles[name], False) for name in styles if name in used]
     entries += [("latent", styles["nominal"], True)] * bool(network.latent)
     texts = [axes.text(0, y, plain(e[0], 24), va="center", size=8, color=_ARC) for e in entries]

@@ -13,6 +13,7 @@ from bayesbn.arrays import Array
 from bayesbn.criticism import rows
 from bayesbn.data.schema import Table, Variable
 from bayesbn.errors import ModelError, require_count
+from bayesbn.inference.covariates import draw_given
 from bayesbn.inference.simulation import fill_forwards
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.model import Model
@@ -38,14 +39,14 @@ def plot_predictive(
     """Compare each node's distribution in the data with that in data sets simulated by the model.
 
     The data's gaps are filled from the posterior, since the observed cells alone are a biased
-    sample when missingness depends on other columns.
+    sample when missingness depends on other columns. So are the true values of censored times.
 
     Parameters
     ----------
     fit
         A fit, or what `prior` returns. Without fitted rows, only simulations of 500 rows show.
     nodes
-        The nodes to show. By default, all that are not latent.
+        The nodes to show. By default, all that are neither latent nor given.
     prior
         Simulate from the fit's prior in place of its posterior.
     draws
@@ -67,7 +68,11 @@ def plot_predictive(
     require_count("draws", draws, least=2)
     schema, rng = fit.schema, make_rng(random_seed)
     if nodes is None:
-        nodes = [variable.name for variable in schema.variables if not variable.latent]
+        nodes = [
+            variable.name
+            for variable in schema.variables
+            if not (variable.latent or variable.given)
+        ]
     chosen = rows.chosen_nodes(schema, nodes)
     figures.require_room(len(chosen), "panels", "Choose some with nodes=[...].", _MOST_PANELS)
     table, source = _fitted_rows(fit, rng), fit
@@ -80,11 +85,13 @@ def plot_predictive(
             raise ModelError("This file holds no group's parameters. Plot what simulate() gives.")
         sizes, data = np.array(schema.group_sizes or [1]), None
         group = rng.choice(len(sizes), _ROWS_WITHOUT_DATA, p=sizes / sizes.sum())
+        given = np.full((len(group), len(schema.variables)), np.nan)
+        group = draw_given(fit.covariates, fit.joint.structure, given, group, rng)
     else:
         group = table.group
         data = rows.completed(fit, table, rows.spaced_draws(fit, _COMPLETIONS), chosen, rng)
-        data = schema.in_units(data)
-    replicas = _replicas(source, draws, chosen, group, rng)
+        given, data = np.where(schema.given, data[0], np.nan), schema.in_units(data)
+    replicas = _replicas(source, draws, chosen, given, group, rng)
 
     columns = figures.columns_for(len(chosen))
     height = 0.6 + (1.75 if columns > 2 else 2.4) * -(-len(chosen) // columns)
@@ -102,6 +109,8 @@ def plot_predictive(
             edges = _edges(variable, values, seen, rows.resolution(column))
             handles |= _histogram(axes, variable, values, seen, edges, ci_prob, simulated)
         gaps = np.isnan(column).mean()
+        if table is not None and node in schema.events:
+            gaps = np.mean(np.isnan(column) | (table.values[:, schema.events[node]] == 0))
         note = f" ({gaps:.0%} imputed)" if gaps >= 0.005 else ""
         figures.title(axes, variable.name + note, 28 if columns > 3 else 84 // columns)
         axes.set(ylim=(0, None), ylabel="Share of rows" if i % columns == 0 else "")
@@ -114,12 +123,12 @@ def plot_predictive(
 
 
 def _replicas(
-    model: Model, count: int, nodes: list[int], group: Array, rng: np.random.Generator
+    model: Model, count: int, nodes: list[int], given: Array, group: Array, rng: np.random.Generator
 ) -> Array:
     """Simulate (data set, row, node) values in the user's units, but for sets that overflow."""
     found, skip = [], rows.unrelated(model.schema, nodes)
     for draw in rows.spaced_draws(model, count):
-        values = np.full((len(group), len(model.schema.variables)), np.nan)
+        values = given.copy()
         # Under a log link, one far-out parent is enough.
         with suppress(ModelError), np.errstate(all="ignore"):
             fill_forwards(model.joint.take(slice(draw, draw + 1)), values, group, rng, skip)

@@ -131,7 +131,11 @@ def _by_node(comparison: Ranking) -> dict[str, Any]:
 
 def _model(name: str, fit: Fit) -> dict[str, Any]:
     checks = _Attempt.of(lambda: _checks(fit))
-    observed = [variable.name for variable in fit.schema.variables if not variable.latent]
+    observed = [
+        variable.name
+        for variable in fit.schema.variables
+        if not (variable.latent or variable.given)
+    ]
     failed = checks.value["nodes"] if checks.value else []
     shown = set(sorted(observed, key=lambda node: node not in failed)[:_MOST_PANELS])
     nodes = [node for node in observed if node in shown]
@@ -140,7 +144,7 @@ def _model(name: str, fit: Fit) -> dict[str, Any]:
         "fit": fit,
         "n_parameters": sum(node.n_parameters for node in fit.regressions),
         "graph": _image(plot_graph(fit)),
-        "nodes": fit.schema.resolved.describe(),
+        "nodes": fit.schema.declared.describe(),
         "checks": checks,
         "sensitivity": _Attempt.of(lambda: _sensitivity(fit)),
         "predictive": _Attempt.of(lambda: _image(plot_predictive(fit, nodes))),

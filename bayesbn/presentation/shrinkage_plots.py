@@ -97,8 +97,7 @@ def plot_shrinkage(
         figures.name_lines(axes, labels, 40)
         figures.title(axes, label, 26 if columns > 2 else 36)
     family = regression.response.family
-    link = family.parameters[family.regressed].link
-    scale = f", on the {link} scale" * (link != "identity")
+    scale = f", on the {family.link} scale" * (family.link != "identity" and not family.finite)
     what = f"means and {100 * ci_prob:g}% intervals{scale}"
     figures.heading(figure, f"{node} by {fit.network.group} (rows): {what}")
     figures.legend(figure, handles)
@@ -154,7 +153,7 @@ def _own_estimates(fit: Draws, node: Regression, rng: np.random.Generator) -> Ar
     for code in np.unique(table.group[seen]):
         part = table.take(seen & (table.group == code))
         part.values[:] = fit.schema.standardise(part.values)
-        copies = _COMPLETIONS if np.isnan(part.values).any() else 1
+        copies = _COMPLETIONS if np.isnan(part.values).any() or fit.schema.events else 1
         values = np.concatenate(
             rows.completed(fit, part, rows.spaced_draws(fit, copies), [node.node], rng)
         )
@@ -165,14 +164,18 @@ def _own_estimates(fit: Draws, node: Regression, rng: np.random.Generator) -> Ar
 def _mode(node: Regression, start: Array, aux: Array, values: Array, weight: float) -> Array:
     """Maximise the posterior of (predictor, column) coefficients over the random columns."""
     (design, stratum), n = node.design_rows(values), node.n_random
-    offset, free, aux = start[:, n:] @ design[:, n:].T, design[:, :n], aux[stratum].T
+    aux = node.design.inputs.with_sides(aux[stratum].T, dict(enumerate(values.T)))
+    for whole, steps, columns in node.design.steps:
+        design[:, whole] += design[:, columns] @ steps.departures(start[0, columns])
+        design[:, columns] = 0
+    offset, free = start[:, n:] @ design[:, n:].T, design[:, :n]
     mean, sd = (part[..., :n] for part in node.coefficient_prior)
     log_prob = partial(node.response.log_observed, value=values[:, node.node])
 
     def posterior(flat: Array) -> tuple[float, Array]:
         coefficients = flat.reshape(mean.shape)
         eta, z = offset + coefficients @ free.T, (coefficients - mean) / sd
-        gradient = weight * slopes(log_prob, eta, aux)[:, : len(eta)].T @ free - z / sd
+        gradient = weight * slopes(log_prob, eta, aux, 0).T @ free - z / sd
         return weight * log_prob(eta, aux).sum() - (z**2).sum() / 2, gradient.ravel()
 
     best = maximise(posterior, start[:, :n].ravel(), np.ones(mean.size, bool), 1000)[1]

@@ -100,8 +100,9 @@ class Node:
     ----------
     family
         ``"nominal"``, ``"ordinal"``, ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``,
-        ``"weibull"``, ``"beta"``, ``"poisson"``, ``"negative_binomial"``, ``"binomial"`` or a
-        `Family` of your own. Use ``"nominal"`` to free an ordinal column from proportional odds.
+        ``"weibull"``, ``"beta"``, ``"poisson"``, ``"negative_binomial"``, ``"binomial"``,
+        ``"beta_binomial"`` or a `Family` of your own. Use ``"nominal"`` to free an ordinal column
+        from proportional odds.
     exposure
         For a count, the column that its mean is in proportion to, such as years at risk.
     trials

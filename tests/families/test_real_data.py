@@ -48,6 +48,10 @@ NODES = {
     ),
     "inflated": ({"family": "poisson", "zeros": True}, lambda rng, n: rng.poisson(3, n)),
     "binomial": ({"trials": "tries"}, lambda rng, n: rng.binomial(4, 0.5, n)),
+    "beta binomial": (
+        {"family": "beta_binomial", "trials": "tries"},
+        lambda rng, n: rng.binomial(4, 0.5, n),
+    ),
     "fixed trials": ({"trials": 6, "zeros": True}, lambda rng, n: rng.binomial(6, 0.5, n)),
     "curve": ({"family": "gaussian", "smooth": ["x"]}, lambda rng, n: rng.normal(20, 5, n)),
     "monotonic": (

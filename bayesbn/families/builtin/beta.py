@@ -20,14 +20,19 @@ def _distribution(logit_mu: Any, phi: Any) -> Any:
     return pm.Beta.dist(phi * pm.math.sigmoid(logit_mu), phi * pm.math.sigmoid(-logit_mu))
 
 
-def _shapes(logit_mu: Array, phi: Array) -> tuple[Array, Array]:
-    # The parameter is the logit, since one less a mean near 1 would lose its digits.
+def shapes(logit_mu: Array, phi: Array) -> tuple[Array, Array]:
+    """Give the two shapes. They come from the logit, which keeps its digits near 1."""
     return phi * expit(logit_mu), phi * expit(-logit_mu)
 
 
 def _log_density(y: Array, logit_mu: Array, phi: Array) -> Array:
-    a, b = _shapes(logit_mu, phi)
+    a, b = shapes(logit_mu, phi)
     return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - gammaln(a) - gammaln(b) + gammaln(phi)
+
+
+def draw_share(rng: np.random.Generator, logit_mu: Array, phi: Array) -> Array:
+    """Draw values."""
+    return rng.beta(*shapes(np.clip(logit_mu, -_FARTHEST, _FARTHEST), phi))
 
 
 BETA = Family(
@@ -36,7 +41,7 @@ BETA = Family(
     parameters={"logit_mu": Parameter("identity"), "phi": Parameter("log", LogNormal(2.5, 2))},
     distribution=_distribution,
     log_density=_log_density,
-    cdf=lambda y, logit_mu, phi: betainc(*_shapes(logit_mu, phi), y),
+    cdf=lambda y, logit_mu, phi: betainc(*shapes(logit_mu, phi), y),
     mean=lambda logit_mu, phi: expit(logit_mu),
-    draw=lambda rng, logit_mu, phi: rng.beta(*_shapes(logit_mu.clip(-_FARTHEST, _FARTHEST), phi)),
+    draw=draw_share,
 )

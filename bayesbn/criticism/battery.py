@@ -1,0 +1,140 @@
+"""The tests that one node gets, under one set of its parameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from bayesbn.arrays import Array
+from bayesbn.criticism import shape
+from bayesbn.criticism.residuals import normal_scores, zero_chances
+from bayesbn.criticism.scores import Scores, affordable
+from bayesbn.data.schema import Schema, Table
+from bayesbn.families.numeric import Numeric
+from bayesbn.families.response import Response, contrasts
+from bayesbn.model.regression import Regression
+from bayesbn.terms.product import Product
+
+_SHAPES = {
+    "dispersion": shape.dispersion,
+    "two humps": shape.humps,
+    "skew": shape.skew,
+    "tails": shape.tails,
+}
+# Standardised parents are held within this, so that no outlier decides a test alone.
+_REACH = 3.0
+
+
+@dataclass(frozen=True)
+class Check:
+    """One question about a node, and the parents that it concerns."""
+
+    kind: str
+    parents: tuple[int, ...] = ()
+
+    @property
+    def of_shape(self) -> bool:
+        """Whether it is about the family alone."""
+        return self.kind == "zeros" or self.kind in _SHAPES
+
+    def parameters(self, response: Response) -> slice:
+        """Give those that it would let vary, among the predictors and then the auxiliaries."""
+        first = response.n_predictors
+        if self.kind not in ("proportional odds", "spread"):
+            return slice(0, first)
+        return slice(first, first + (1 if response.scaled else response.n_aux))
+
+    def width(self, schema: Schema) -> int:
+        """Count the `columns`."""
+        return (
+            len(schema.groups) - 1 if self.kind == "groups" else Product(schema, self.parents).width
+        )
+
+    def columns(self, schema: Schema, table: Table) -> Array:
+        """Give the (row, column) terms that it would add."""
+        if self.kind == "groups":
+            return contrasts(len(schema.groups))[table.group] * np.sqrt(2)
+        term, by_node = Product(schema, self.parents), table.values.T
+        codes = {p: by_node[p].astype(int) for p in self.parents if schema.sizes[p]}
+        columns = term.design(codes) * np.sqrt(2) ** len(codes)
+        for value in (by_node[parent] for parent in self.parents if parent not in codes):
+            # Declared centres and scales need not be near the data's.
+            score = np.clip((value - value.mean()) / (value.std() or 1), -_REACH, _REACH)
+            columns = columns * score[:, None]
+        return columns**2 / 2 if self.kind == "curvature" else columns
+
+
+def _parents(node: Regression) -> list[int]:
+    schema, sides = node.schema, node.design.inputs.sides
+    return [p for p in schema.parents[node.node] if schema.sizes[p] != 1 and p not in sides]
+
+
+def family_checks(
+    node: Regression, response: Response, by_parents: bool, ends_at_zero: bool
+) -> Iterator[Check]:
+    """Yield the checks of some family for a node, in the order in which their faults spread."""
+    if isinstance(response, Numeric):
+        spiked = ends_at_zero and response.located and response.family.function("cdf")
+        yield from [Check("zeros")] * bool(response.family.counts or spiked)
+        # A scale is fitted to the residuals' variance, which then has nothing left to show.
+        yield from (Check(k) for k in _SHAPES if k != "dispersion" or not response.scaled)
+    for parent in _parents(node) if response.n_aux else ():
+        if not (by_parents and node.schema.sizes[parent]):
+            yield Check("proportional odds" if response.discrete else "spread", (parent,))
+
+
+def term_checks(node: Regression) -> Iterator[Check]:
+    """Yield the checks for terms that a node leaves out."""
+    schema, parents = node.schema, _parents(node)
+    present = {frozenset(term.parents) for term in node.design.terms}
+    for pair in combinations(parents, 2):
+        if frozenset(pair) not in present:
+            yield Check("interaction", pair)
+    curved = [curve.parents[0] for curve in node.design.inputs.curves]
+    yield from (Check("curvature", (p,)) for p in parents if not (schema.sizes[p] or p in curved))
+    if len(schema.groups) > 1 and node.pooling == "complete":
+        yield Check("groups")
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A node's distribution in some complete, standardised rows.
+
+    Attributes
+    ----------
+    eta, aux, design
+        Shapes (predictor, row), (aux, row) and (row, column). A design too large to test is None.
+    step
+        What its values were rounded to.
+    """
+
+    node: Regression
+    response: Response
+    table: Table
+    eta: Array
+    aux: Array
+    design: Array | None
+    step: float
+
+    def run(self, checks: list[Check], rng: np.random.Generator) -> Iterator[tuple[float, float]]:
+        """Yield each check's p-value and the size of its misfit."""
+        response, schema, n = self.response, self.node.schema, len(self.table)
+        arguments = self.eta, self.aux, self.table.values[:, self.node.node]
+        if isinstance(response, Numeric):
+            z = normal_scores(response, *arguments, self.step, rng)
+        scores = None
+        if self.design is not None and not all(check.of_shape for check in checks):
+            scores = Scores(response, *arguments, self.design, rng)
+        for check in checks:
+            varied = check.parameters(response)
+            if check.kind == "zeros" and isinstance(response, Numeric):
+                yield shape.zeros(*zero_chances(response, *arguments, self.step))
+            elif check.of_shape:
+                yield _SHAPES[check.kind](z)
+            elif scores is not None and affordable(
+                n, self.node.n_states, (varied.stop - varied.start) * check.width(schema)
+            ):
+                yield scores.test(check.columns(schema, self.table), varied), np.nan
+            else:
+                yield np.nan, np.nan

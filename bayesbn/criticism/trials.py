@@ -1,0 +1,121 @@
+"""Trying the built-in families on a node that failed its checks, before any is advised."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import linalg, optimize
+
+from bayesbn.arrays import Array
+from bayesbn.criticism.battery import Fitted, family_checks
+from bayesbn.criticism.scores import slopes
+from bayesbn.families.family import BUILT_IN, Family
+from bayesbn.families.numeric import Numeric
+from bayesbn.families.support import SUPPORTS
+from bayesbn.families.zeros import with_zeros
+from bayesbn.spec.node import Node
+
+# Larger whole numbers are amounts, and too many to sum over where they are missing.
+_LARGEST_COUNT = 500
+_ROWS_FOR_EACH_SD = 10
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A family's settings for a node, its log-likelihood less BIC's penalty, and its worst test."""
+
+    settings: dict[str, Any]
+    score: float
+    p_value: float
+
+
+def best_trial(now: Fitted, added: Array, enough: float, rng: np.random.Generator) -> Trial:
+    """Give the best family among those whose p-values all exceed ``enough``, or else among all.
+
+    Each is fitted to the node's design and some ``added`` columns. The present predictor is one
+    more column, which stands for any group effects.
+    """
+    assert now.design is not None
+    node, n = now.node, len(now.table)
+    basis = linalg.orth(np.column_stack([now.design, added, now.eta[0]]), 1e-9) * np.sqrt(n)
+    codes = now.table.values[:, list(node.design.discrete)].astype(np.int64)
+    strata = np.unique(codes, axis=0, return_inverse=True)[1]
+    splits = [False, True] if 0 < strata.max() < n / _ROWS_FOR_EACH_SD else [node.by_parents]
+    trials = [
+        _try(replace(now, response=response, design=basis), strata * split, split, rng)
+        for response in _candidates(now)
+        for split in (splits if response.n_aux else [False])
+    ]
+    return max(trials, key=lambda t: (t.p_value > enough, np.nan_to_num(t.score, nan=-np.inf)))
+
+
+def _candidates(now: Fitted) -> Iterator[Numeric]:
+    """Yield the node's own family, and each other that holds its values and suits its settings."""
+    own: Any = now.response
+    variable, network = now.node.variable, now.node.schema.network
+    values = variable.in_units(now.table.values[:, now.node.node]).round(12)
+    whole = SUPPORTS["counts"].holds(values).all() and values.max() <= _LARGEST_COUNT
+    yield own
+    for plain in (family for family in BUILT_IN.values() if not family.finite):
+        bounds = variable.bounds or ((0.0, 100.0) if values.max() > 1 else None)
+        bounds = bounds if plain.support == "unit" else None
+        suits = (
+            (plain.counts if own.family.counts else whole or not plain.counts)
+            and bool(plain.trials) == bool(own.family.trials)
+            and ("event" not in own.sides or (plain.support == "positive" and plain.log_survival))
+            and not network.role(variable.name)
+        )
+        options: list[Family] = [plain] if suits else []
+        if suits and plain.support != "real" and values.min() == (bounds or [0])[0]:
+            options.append(with_zeros(plain))
+        for family in (family for family in options if family is not own.family):
+            if SUPPORTS[family.support].stretched(bounds, family.hurdle).holds(values).all():
+                yield Numeric(family, variable.centre, variable.scale, own.sides, bounds)
+
+
+def _try(trial: Fitted, strata: Array, split: bool, rng: np.random.Generator) -> Trial:
+    response: Any = trial.response
+    node, basis, n_aux, family = trial.node, trial.design, response.n_aux, response.family
+    assert basis is not None
+    value, (n, width) = trial.table.values[:, node.node], basis.shape
+    priors = [
+        response.aux_prior(name, family.parameters[name].prior) for name in response.aux_names
+    ]
+    log_prob, members = (
+        partial(response.log_observed, value=value),
+        np.eye(strata.max() + 1)[strata],
+    )
+
+    def arguments(theta: Array) -> tuple[Array, Array]:
+        aux = np.exp(theta[width:].reshape(n_aux, members.shape[1])[:, strata])
+        sides = dict(enumerate(trial.table.values.T))
+        return (basis @ theta[:width])[None], node.design.inputs.with_sides(aux, sides)
+
+    def loss(theta: Array) -> tuple[float, Array]:
+        eta, aux = arguments(theta)
+        scores = slopes(log_prob, eta, aux, n_aux).T
+        gradient = np.append(scores[0] @ basis, scores[1:] @ members)
+        return -np.maximum(log_prob(eta, aux), -1e6).mean(), -gradient / n
+
+    typical = np.repeat(np.log([prior.typical for prior in priors]), members.shape[1])
+    limits = [(None, None)] * width + [(log - 8, log + 8) for log in typical]
+    with np.errstate(all="ignore"):
+        start = np.append(np.zeros(width), typical)
+        found = optimize.minimize(loss, start, jac=True, bounds=limits, options={"maxiter": 200})
+        eta, aux = arguments(found.x)
+        at_zero = node.variable.in_units(value).round(12).min() == 0
+        checks = list(family_checks(node, response, split, at_zero))
+        results = replace(trial, eta=eta, aux=aux).run(checks, rng)
+        worst = np.nanmin([1.0, *(p for p, _ in results)])
+    # A probability stands for the density over the step that the values were rounded to.
+    chances = n if family.counts else response.is_zero(value).sum() * family.hurdle
+    score = -n * found.fun - chances * np.log(trial.step or 1) - len(found.x) * np.log(n) / 2
+    settings = {
+        "family": Node(family=family.base).family,
+        "zeros": family.base is not family,
+        "bounds": response.bounds,
+        "variance": ("by_parents" if split else "shared") if n_aux else None,
+    }
+    return Trial(settings, score, worst)
