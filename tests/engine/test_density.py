@@ -1,5 +1,7 @@
 """The sampler's change of variables keeps the posterior exactly as the priors define it."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from oracle import finite_differences
 from own_families import EVERY_NUMERIC
 from prior_oracle import correlations, scipy_prior
+from scipy import stats
 
 import bayesbn as bbn
 from bayesbn.data.encode import encode
@@ -40,12 +43,31 @@ def natural(density, x):
         correlation, term = correlations(node, p)
         free += [p.group_sd, p.scales, p.aux, p.top, p.effects(node)]
         free.append(correlation[(term[:, None] > term) & node.hierarchy.correlated])
+    free.append(np.logaddexp(0, x[density.is_precision]))
     return np.concatenate([*map(np.ravel, free), theta[density.layout.first_unknown :]])
+
+
+def log_precisions(density, x):
+    """Give the density of the Student-t terms' own precisions, given the model's parameters."""
+    total, left = 0.0, list(np.logaddexp(0, x[density.is_precision]))
+    for node, p in zip(density.layout.nodes, density.layout.unpack(density.values(x)), strict=True):
+        mean, sd = node.coefficient_prior
+        for unit, (columns, nu) in product(range(node.n_units), node.heavy_tails):
+            if (scale := node.scale_of[columns.start]) >= 0:
+                z = ((p.top[unit] - mean) / sd)[:, columns] / p.scales[unit, scale]
+                law = stats.gamma((nu + z.size) / 2, scale=2 / (nu + (z**2).sum()))
+                total += law.logpdf(left.pop(0))
+    assert not left
+    return total
 
 
 def log_posterior(density, x):
     theta = density.values(x)
-    return scipy_prior(density.layout, theta) + density.likelihood(theta)[0]
+    return (
+        scipy_prior(density.layout, theta)
+        + density.likelihood(theta)[0]
+        + log_precisions(density, x)
+    )
 
 
 def assert_gradient(density, rng):

@@ -8,13 +8,15 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.engine import positive
 from bayesbn.engine.coordinates import density_kernel
-from bayesbn.engine.coordinates.block import Block, blocks
+from bayesbn.engine.coordinates.block import Block, blocks, learned_tails, widening
 from bayesbn.engine.coordinates.curvature import Quadratic
 from bayesbn.engine.coordinates.hierarchy_kernel import HIERARCHY
+from bayesbn.engine.coordinates.scales_kernel import SCALES
 from bayesbn.engine.coordinates.warp import Warp, Warps
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.pools import Pools
 from bayesbn.model.parameters import Parameters
+from bayesbn.priors import Gamma, Positive
 
 
 class Density:
@@ -37,8 +39,11 @@ class Density:
         The number of coordinates.
     start
         The coordinates of the quadratics' centre.
-    is_scale, is_correlation, is_unknown
-        Which coordinates are learned scales or correlations, just the latter, and unknown values.
+    is_scale, is_unknown
+        Which coordinates shape the priors of others, and which are unknown values.
+    is_correlation, is_precision
+        Which of the first are correlations, and the precisions of Student-t terms. The latter are
+        not parameters of the model, and integrate out to its prior.
     log_volume
         The constant part of the log-Jacobian, which the density leaves out. With it, densities
         in different coordinates have the same integral. It does not cover warps.
@@ -55,14 +60,18 @@ class Density:
         self._pools = pools = Pools(density_kernel.ROOT)
         self._scales: dict[int, float] = {}
         self._correlations: list[int] = []
+        self._precisions: list[int] = []
         self._blocks: list[Block] = []
         self._unknown, self.log_volume = unknown, float(np.log(unknown[1]).sum())
-        self.size, statics, hierarchies, tails = 0, [], [], list[dict[str, Any]]()
+        self.size, scales, statics, hierarchies, tails = 0, [], [], [], list[dict[str, Any]]()
         for block in blocks(self.layout.nodes, quadratics, likelihood.cases):
             self._blocks.append(block)
-            statics.append(self._static(block, warps.get((block.node.node, block.unit))))
+            sds = pools.work(block.node.design.width)
+            if block.node.scales or block.n_leading:
+                scales.append(self._learned(block, sds))
+            statics.append(self._static(block, warps.get((block.node.node, block.unit)), sds))
             if block.n_leading:
-                hierarchies.append(self._hierarchy(block, statics[-1]["shift"]))
+                hierarchies.append(self._hierarchy(block, statics[-1]["shift"], sds))
             tails += self._tails(block)
         bounded = list(self._bounded())
         anchors = [self._anchor(*anchor) for anchor in self._anchors()]
@@ -72,7 +81,10 @@ class Density:
         self.start[list(self._scales)] = list(self._scales.values())
         self.is_scale[list(self._scales)] = True
         self.is_correlation = np.isin(np.arange(self.size), self._correlations)
+        self.is_precision = np.isin(np.arange(self.size), self._precisions)
         self.ints, self.floats = pools.finish(
+            scales=pools.records(SCALES, scales),
+            n_scales=len(scales),
             statics=pools.records(density_kernel.STATIC, statics),
             hierarchies=pools.records(HIERARCHY, hierarchies),
             anchors=pools.records(density_kernel.ANCHOR, anchors),
@@ -118,21 +130,30 @@ class Density:
         return theta
 
     def plain_coordinates(self, theta: Array) -> Array:
-        """Invert `values` for a density with flat quadratics. Correlations are set to zero."""
+        """Invert `values` for a density with flat quadratics.
+
+        Correlations are set to zero, and precisions to what suits the coefficients.
+        """
         parts, parameters = [], self.layout.unpack(theta)
         for block in self._blocks:
             node, unit, p = block.node, block.unit, block.n_leading
             own, mean = parameters[node.node], node.coefficient_prior[0]
             raw = np.append(own.top[unit], positive.unconstrain(own.aux[unit], node.aux_priors)[0])
-            parts.append((raw - block.centre)[block.static] / block.static_root())
+            sd = node.coefficient_scales(own.scales[..., None])[unit, 0, :, 0]
+            sd = sd * np.where(block.precision_of < 0, block.widening, widening(node, own, unit))
+            scores, (shrunk, fixed) = (
+                (own.top[unit] - mean) / sd,
+                np.split(block.static, [block.n_shrunk]),
+            )
+            parts += [
+                _raw_scales(block, own),
+                scores.ravel()[shrunk],
+                (raw - block.centre)[fixed] / block.static_root(),
+            ]
             if p:
-                sd = node.coefficient_scales(own.scales[..., None])[unit, 0, :, 0]
                 effects = own.effects(node) / own.group_sd[node.hierarchy.term_of]
-                parts += [
-                    _raw_scales(block, own),
-                    ((own.top[unit] - mean) / (sd * block.widening))[:, :p].ravel(),
-                    np.moveaxis(effects, 0, -1).ravel(),
-                ]
+                parts += [_raw_group_sds(block, own), scores[:, :p].ravel()]
+                parts.append(np.moveaxis(effects, 0, -1).ravel())
         residuals = theta.copy()
         for at, sigma, coefficients, row in self._anchors():
             residuals[at] = (theta[at] - row @ theta[coefficients]) / theta[sigma]
@@ -154,11 +175,49 @@ class Density:
         )
         return grad
 
-    def _static(self, block: Block, warp: Warp | None) -> dict[str, Any]:
+    def _learned(self, block: Block, sds: int) -> dict[str, Any]:
+        node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
+        raw, n_learned = _raw_scales(block, block.typical), len(node.scales)
+        x, self.size = self.size, self.size + len(raw)
+        self._scales.update(enumerate(raw, x))
+        self._precisions += range(x + n_learned, self.size)
+        factors = [(node.scale_of, 0), (block.precision_of, n_learned)]
+        return {
+            **{"x": x, "n": len(raw), "n_learned": n_learned, "sds": sds},
+            "at": at.scales[block.unit, 0] if n_learned else 0,
+            "priors": pools.floats([prior.form for prior in _scale_priors(block)]),
+            "width": node.design.width if n_learned else block.n_leading,
+            "sd": pools.floats(node.coefficient_prior[1] * _fixed_widening(block)),
+            "factor_of": pools.ints(
+                np.transpose([np.where(f < 0, len(raw), f + n) for f, n in factors])
+            ),
+            "factors": pools.work(len(raw) + 1),
+            "slopes": pools.work(len(raw)),
+        }
+
+    def _shrunk(self, block: Block, sds: int) -> dict[str, Any]:
+        pools, n, (found, loadings) = self._pools, block.n_shrunk, block.shrunk_map()
+        return {
+            "n_shrunk": n,
+            "column": pools.ints(block.static[found.member] % block.node.design.width),
+            "n_before": pools.ints(found.n_before),
+            "coupling": pools.floats(found.coupling),
+            "information": pools.floats(found.information),
+            "linear": pools.floats(found.linear),
+            "loadings": pools.floats(loadings),
+            "follow": pools.floats(block.weight_slope()),
+            "sds": sds,
+            "scores": pools.work(n),
+            "steps": pools.work(4 * n + 1),
+        }
+
+    def _static(self, block: Block, warp: Warp | None, sds: int) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         positions = np.append(at.coefficients[block.unit], at.aux[block.unit])[block.static]
         n_coefficients = len(positions) - at.aux[0].size
         root = warp.root if warp else block.static_root()
+        precision = block.prior_sd[block.static] ** -2
+        precision[: block.n_shrunk] = 0
         self.size += len(positions)
         self.log_volume += float(np.log(np.abs(np.diag(root) if root.ndim == 2 else root)).sum())
         return {
@@ -172,7 +231,7 @@ class Density:
             "root": pools.floats(root),
             "dense": root.ndim == 2,
             "mean": pools.floats(block.prior_mean[block.static]),
-            "precision": pools.floats(block.prior_sd[block.static] ** -2),
+            "precision": pools.floats(precision),
             "prior": pools.floats([prior.form for prior in node.aux_priors * node.n_strata]),
             "shift": pools.work(len(positions)),
             "slopes": pools.work(len(positions)),
@@ -180,47 +239,42 @@ class Density:
             "basis": pools.floats(warp.basis if warp else ()),
             "skew": pools.floats(warp.skew if warp else ()),
             "spare": pools.work(len(positions) if warp else 0),
+            **self._shrunk(block, sds),
         }
 
-    def _hierarchy(self, block: Block, shift: int) -> dict[str, Any]:
+    def _hierarchy(self, block: Block, shift: int, sds: int) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         k, p, r, g = node.n_predictors, block.n_leading, node.n_random, block.n_groups
-        priors = [node.priors.group_sd.form] * len(at.group_sd) + [
-            s.prior.form for s in node.scales
-        ]
-        raw = _raw_scales(block, block.typical)
-        self.log_volume += k * float(np.log(block.widening[:p]).sum())
+        raw = _raw_group_sds(block, block.typical)
+        self.log_volume += k * float(np.log(_fixed_widening(block)[:p]).sum())
         x, self.size = self.size, self.size + len(raw) + k * (p + r * g)
         self._scales.update(enumerate(raw, x))
         self._correlations += range(x + len(raw) - len(node.hierarchy.pairs), x + len(raw))
-        scales = np.append(at.group_sd, at.scales[block.unit])
         rotation, parts, cross = block.leading_quadratic()
         return {
             **{"n_predictors": k, "n_columns": p, "n_random": r, "n_groups": g, "x": x},
             "width": node.design.width,
             "n_terms": len(node.hierarchy.terms),
-            "n_learned": len(node.scales),
             "n_pairs": len(node.hierarchy.pairs),
             "n_static": len(cross),
             "coefficients": at.coefficients[block.unit, 0, 0],
-            "scales": scales[0] if len(scales) else 0,
+            "scales": at.group_sd[0] if r else 0,
             "factor": at.factor.flat[0] if node.hierarchy.correlated else 0,
             "n_parts": len(parts),
             "n_weighted": len(block.weighted),
             "sigmas": pools.ints(at.aux[block.unit, block.weighted, :1]),
             "usual_sigmas": pools.floats(block.typical.aux[block.unit, block.weighted, :1]),
             "term_of": pools.ints(node.design.term_of),
-            "scale_of": pools.ints(node.scale_of),
             "first": pools.ints(node.hierarchy.first),
             "shapes": pools.floats(node.hierarchy.shapes),
-            "priors": pools.floats(priors),
+            "prior": pools.floats(node.priors.group_sd.form),
             "mean": pools.floats(node.coefficient_prior[0][:, :p]),
-            "sd": pools.floats(node.coefficient_prior[1] * block.widening),
+            "sds": sds,
             "rotation": pools.floats(rotation),
             "parts": pools.floats(parts),
             "cross": pools.floats(cross),
             "shift": shift,
-            "slopes": pools.work(len(scales)),
+            "slopes": pools.work(len(at.group_sd)),
             "partial": pools.work(len(node.hierarchy.pairs)),
             "scratch": pools.work(3 * r * r * node.hierarchy.correlated),
             "loading": pools.work(p * (r + p)),
@@ -236,9 +290,9 @@ class Density:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         mean, sd = node.coefficient_prior
         for columns, nu in node.heavy_tails:
-            learned = node.scale_of[columns.start]
+            if block.precision_of[columns.start] >= 0:
+                continue
             yield {
-                "scale": at.scales[block.unit, learned] if learned >= 0 else -1,
                 "n": mean[:, columns].size,
                 "at": pools.ints(at.top[block.unit, :, columns]),
                 "mean": pools.floats(mean[:, columns]),
@@ -298,13 +352,24 @@ class Density:
                 yield self.layout.first_unknown + int(slot), sigma, at.coefficients[g, 0], row
 
 
+def _fixed_widening(block: Block) -> Array:
+    return np.where(block.precision_of < 0, block.widening, 1)
+
+
+def _scale_priors(block: Block) -> list[Positive]:
+    precisions = [Gamma(nu / 2, nu / 2) for _, nu in learned_tails(block.node)]
+    return [*(scale.prior for scale in block.node.scales), *precisions]
+
+
 def _raw_scales(block: Block, parameters: Parameters) -> Array:
-    """Give the coordinates of a block's learned scales, then zeros for its correlations."""
-    node = block.node
-    return np.concatenate(
-        [
-            positive.unconstrain(parameters.group_sd, [node.priors.group_sd])[0],
-            positive.unconstrain(parameters.scales[block.unit], [s.prior for s in node.scales])[0],
-            np.zeros(len(node.hierarchy.pairs)),
-        ]
-    )
+    """Give the coordinates of a block's learned scales, then those of its terms' precisions."""
+    first = [tail.columns.start for tail in learned_tails(block.node)]
+    precisions = widening(block.node, parameters, block.unit)[first] ** -2
+    values = np.append(parameters.scales[block.unit], precisions)
+    return positive.unconstrain(values, _scale_priors(block))[0]
+
+
+def _raw_group_sds(block: Block, parameters: Parameters) -> Array:
+    """Give the coordinates of a block's group sds, then zeros for its correlations."""
+    raw = positive.unconstrain(parameters.group_sd, [block.node.priors.group_sd])[0]
+    return np.append(raw, np.zeros(len(block.node.hierarchy.pairs)))

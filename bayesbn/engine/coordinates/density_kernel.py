@@ -1,12 +1,13 @@
 """The log-posterior in the sampler's coordinates, and its gradient, for any network.
 
-Three steps lead from the coordinates to the packed parameters. Static blocks are a fixed
-map, linear except for sparse tables. Hierarchies depend on learned scales. Anchored values are
-unknown continuous values that are sampled as residuals, so that they follow their node's
-coefficients. Unknown values with bounds are sampled on the scale of their link.
+Four steps lead from the coordinates to the packed parameters. Learned scales come first. Static
+blocks are a fixed linear map, except that sparse tables are bent and shrunk coefficients follow
+their scales. Hierarchies depend on group sds. Anchored values are unknown continuous values that
+are sampled as residuals, so that they follow their node's coefficients. Unknown values with bounds
+are sampled on the scale of their link.
 
-The first two steps count a normal prior for every coefficient. Where the prior is Student-t, the
-difference is added afterwards.
+The maps count a normal prior for every coefficient. Where the prior is Student-t with a fixed
+scale, the difference is added afterwards.
 """
 
 from math import exp, log
@@ -17,8 +18,9 @@ from numba import carray, types
 
 from bayesbn import priors
 from bayesbn.arrays import Array
-from bayesbn.engine.coordinates import hierarchy_kernel, warp_kernel
+from bayesbn.engine.coordinates import hierarchy_kernel, scales_kernel, shrunk_kernel, warp_kernel
 from bayesbn.engine.coordinates.hierarchy_kernel import HIERARCHY
+from bayesbn.engine.coordinates.scales_kernel import SCALES
 from bayesbn.engine.likelihood_kernel import log_likelihood
 from bayesbn.engine.pools import record
 from bayesbn.engine.positive import FORM_SIZE, constrain
@@ -27,19 +29,21 @@ from bayesbn.jit import at_address, callback, headers, inner, kernel, view
 
 ROOT = record(
     *("statics", "n_statics", "hierarchies", "n_hierarchies", "anchors", "n_anchors"),
-    *("tails", "n_tails", "bounded", "n_bounded"),
+    *("scales", "n_scales", "tails", "n_tails", "bounded", "n_bounded"),
     *("n_unknown", "unknown_centre", "unknown_scale", "n_theta", "n_work"),
 )
 STATIC = record(
-    *("x", "n", "n_coefficients"),  # the coefficients come first, then the auxiliaries
+    *("x", "n", "n_coefficients"),  # shrunk coefficients, other coefficients, then auxiliaries
     *("at", "copies", "stride"),  # a shared coefficient is copied to every group
     *("centre", "root", "dense", "mean", "precision", "prior", "shift", "slopes"),
     *("warped", "basis", "skew", "spare"),
+    *shrunk_kernel.FIELDS,
 )
 ANCHOR = record("at", "sigma", "coefficients", "width", "row", "residual")
 TAIL = record(
-    "n", "at", "mean", "scale", "numbers"
-)  # nu, the prior's scale, and the normal's multiple of it
+    *("n", "at", "mean"),
+    "numbers",  # nu, the prior's scale, and the normal's multiple of it
+)
 BOUNDED = record(
     *("n", "at", "values"),
     "floors",  # where each value's zero lies, standardised: for a censored time, at that time
@@ -52,16 +56,12 @@ _log_student = kernel(priors.log_student)
 @inner
 def _heavy_tail(t: Any, ints: Array, floats: Array, theta: Array, d_theta: Array) -> float:
     nu, scale, widening = floats[t.numbers], floats[t.numbers + 1], floats[t.numbers + 2]
-    if t.scale >= 0:
-        scale *= theta[t.scale]
     at, mean, squares = view(ints, t.at, t.n), view(floats, t.mean, t.n), 0.0
     for i in range(t.n):
         squares += ((theta[at[i]] - mean[i]) / scale) ** 2
     log_density, slope = _log_student(squares, t.n, nu)
     for i in range(t.n):
         d_theta[at[i]] += (2 * slope + widening**-2) * (theta[at[i]] - mean[i]) / scale**2
-    if t.scale >= 0:
-        d_theta[t.scale] -= (2 * slope + widening**-2) * squares / theta[t.scale]
     return log_density + 0.5 * squares / widening**2
 
 
@@ -90,16 +90,20 @@ def _static_forward(
     b: Any, ints: Array, floats: Array, x: Array, theta: Array, work: Array, back: Array
 ) -> float:
     n, n_coefficients, total = b.n, b.n_coefficients, 0.0
-    z, shift, derivative = view(x, b.x, n), view(work, b.shift, n), view(back, b.shift, n)
-    at, centre, root = view(ints, b.at, n), view(floats, b.centre, n), view(floats, b.root, n * n)
+    shift, derivative = view(work, b.shift, n), view(back, b.shift, n)
+    at, centre, m = view(ints, b.at, n), view(floats, b.centre, n), n - b.n_shrunk
     mean, precision = view(floats, b.mean, n), view(floats, b.precision, n)
+    z, fixed = view(x, b.x + b.n_shrunk, m), view(shift, b.n_shrunk, m)
+    root = view(floats, b.root, m * m)
     if b.dense:
-        for i in range(n):
-            shift[i] = 0.0
-        add_dots(root, n, z, shift, True)
+        for i in range(m):
+            fixed[i] = 0.0
+        add_dots(root, m, z, fixed, True)
     else:
-        for i in range(n):
-            shift[i] = root[i] * z[i]
+        for i in range(m):
+            fixed[i] = root[i] * z[i]
+    if b.n_shrunk:
+        total += shrunk_kernel.forward(b, ints, floats, x, work)
     if b.warped:
         total += warp_kernel.forward(b, floats, work, back)
     for i in range(n_coefficients):
@@ -125,8 +129,7 @@ def _static_backward(
     b: Any, ints: Array, floats: Array, work: Array, back: Array, d_theta: Array, grad: Array
 ) -> None:
     n, n_coefficients = b.n, b.n_coefficients
-    d_z, derivative = view(grad, b.x, n), view(back, b.shift, n)
-    at, root = view(ints, b.at, n), view(floats, b.root, n * n)
+    at, derivative, m = view(ints, b.at, n), view(back, b.shift, n), n - b.n_shrunk
     for copy in range(b.copies):
         own = view(d_theta, copy * b.stride, len(d_theta) - copy * b.stride)
         for i in range(n_coefficients):
@@ -135,13 +138,17 @@ def _static_backward(
         derivative[i] += d_theta[at[i]] * work[b.slopes + i]
     if b.warped:
         warp_kernel.backward(b, floats, work, back)
+    if b.n_shrunk:
+        shrunk_kernel.backward(b, ints, floats, work, back, grad)
+    d_z, d_fixed = view(grad, b.x + b.n_shrunk, m), view(derivative, b.n_shrunk, m)
+    root = view(floats, b.root, m * m)
     if b.dense:
-        for i in range(n):
+        for i in range(m):
             d_z[i] = 0.0
-        add_rows(root, n, derivative, d_z, True)
+        add_rows(root, m, d_fixed, d_z, True)
     else:
-        for i in range(n):
-            d_z[i] = root[i] * derivative[i]
+        for i in range(m):
+            d_z[i] = root[i] * d_fixed[i]
 
 
 @kernel
@@ -151,6 +158,9 @@ def unwhiten(x: Array, ints: Array, floats: Array, theta: Array, work: Array, gr
     statics = headers(ints, root.statics, root.n_statics, STATIC)
     hierarchies = headers(ints, root.hierarchies, root.n_hierarchies, HIERARCHY)
     back = view(work, root.n_work, root.n_work)
+    scales = headers(ints, root.scales, root.n_scales, SCALES)
+    for b in range(len(scales)):
+        total += scales_kernel.forward(scales[b], ints, floats, x, theta, work, grad)
     for b in range(len(statics)):
         total += _static_forward(statics[b], ints, floats, x, theta, work, back)
     for b in range(len(hierarchies)):
@@ -221,12 +231,17 @@ def log_density(
         total += _heavy_tail(tails[i], ints, floats, theta, d_theta)
 
     back = view(work, root.n_work, root.n_work)
+    scales = headers(ints, root.scales, root.n_scales, SCALES)
+    for b in range(len(scales)):
+        scales_kernel.clear(scales[b], back)
     hierarchies = headers(ints, root.hierarchies, root.n_hierarchies, HIERARCHY)
     for b in range(len(hierarchies)):
         hierarchy_kernel.backward(hierarchies[b], ints, floats, theta, work, back, d_theta, grad)
     statics = headers(ints, root.statics, root.n_statics, STATIC)
     for b in range(len(statics)):
         _static_backward(statics[b], ints, floats, work, back, d_theta, grad)
+    for b in range(len(scales)):
+        scales_kernel.backward(scales[b], ints, work, back, grad)
     for i in range(root.n_unknown):
         derivative = d_theta[root.n_theta - root.n_unknown + i]
         grad[len(x) - root.n_unknown + i] = floats[root.unknown_scale + i] * derivative

@@ -19,16 +19,24 @@ from bayesbn.jit import inline, inner, view
 from bayesbn.terms import correlation
 
 HIERARCHY = record(
-    *("n_predictors", "width", "n_groups", "n_columns", "n_random", "n_terms", "n_learned"),
+    *("n_predictors", "width", "n_groups", "n_columns", "n_random", "n_terms"),
     *("n_pairs", "n_static", "n_parts"),
     "x",  # scales, partial correlations, v by predictor, u by predictor
-    *("coefficients", "scales", "factor"),  # in the packed vector; scales are by term, then order
+    *("coefficients", "scales", "factor"),  # in the packed vector; scales are by term
     *("n_weighted", "sigmas", "usual_sigmas"),  # residual sds that parts of the quadratic follow
-    *("term_of", "scale_of", "first", "shapes", "priors", "mean", "sd"),
+    *("term_of", "first", "shapes", "prior", "mean"),
     "rotation",  # (predictor, predictor): to axes along which the quadratic is uncorrelated
     "parts",  # for each, (predictor, column, column, group), then (predictor, column, group)
     "cross",  # (static parameter, predictor, column, group)
-    *("shift", "slopes", "partial", "scratch", "loading", "quadratic"),  # scratch, as are these:
+    *(
+        "shift",
+        "sds",
+        "slopes",
+        "partial",
+        "scratch",
+        "loading",
+        "quadratic",
+    ),  # scratch, as are these:
     *("systems", "tops", "solutions", "top_solutions", "deviations"),
 )
 
@@ -113,12 +121,12 @@ def _weigh_parts_backward(
 def forward(
     h: Any, ints: Array, floats: Array, x: Array, theta: Array, work: Array, grad: Array
 ) -> float:
-    """Set a block's scales and leading coefficients; return their log-density in ``x``."""
+    """Set a block's group sds and leading coefficients; return their log-density in ``x``."""
     n_predictors, n_columns, n_random, n_groups = _sizes(h)
     n, total = n_random + n_columns, _scales(h, ints, floats, x, theta, work, grad)
     loading = view(work, h.loading, (n_columns, n))
     _weigh_parts(h, ints, floats, theta, work)
-    at = h.x + h.n_terms + h.n_learned + h.n_pairs
+    at = h.x + h.n_terms + h.n_pairs
     deviations = view(work, h.deviations, (n_predictors, n_columns, n_groups + 1))
     for k in range(n_predictors):
         system, top, solution, shared = _systems(h, work, k)
@@ -205,14 +213,13 @@ def _scales(
 ) -> float:
     """Set the scales, the correlations and the loading; start the gradient with their prior's."""
     _, n_columns, n_random, _ = _sizes(h)
-    n_scales, total = h.n_terms + h.n_learned, 0.0
-    for i in range(n_scales):
-        prior = view(floats, h.priors + FORM_SIZE * i, FORM_SIZE)
+    prior, total = view(floats, h.prior, FORM_SIZE), 0.0
+    for i in range(h.n_terms):
         value, d_value, log_density, grad[h.x + i] = constrain(x[h.x + i], prior)
         theta[h.scales + i], work[h.slopes + i], total = value, d_value, total + log_density
     partial, factor = view(work, h.partial, h.n_pairs), view(theta, h.factor, (n_random, n_random))
     for i in range(h.n_pairs):
-        partial[i] = tanh(x[h.x + n_scales + i])
+        partial[i] = tanh(x[h.x + h.n_terms + i])
         total += floats[h.shapes + i] * log(1.0 - partial[i] * partial[i])
     if h.n_pairs:
         scratch = view(work, h.scratch, (3, n_random, n_random))
@@ -223,9 +230,7 @@ def _scales(
             sd = theta[h.scales + ints[h.term_of + a]]
             loading[a, i] = sd * factor[a, i] if h.n_pairs else sd
     for a in range(n_columns):
-        order = ints[h.scale_of + a]
-        learned = theta[h.scales + h.n_terms + order] if order >= 0 else 1.0
-        loading[a, n_random + a] = floats[h.sd + a] * learned
+        loading[a, n_random + a] = work[h.sds + a]
     return total
 
 
@@ -255,7 +260,7 @@ def backward(
             d_loading[a, i] = 0.0
     rotation = view(floats, h.rotation, (n_predictors, n_predictors))
     d_coefficients = view(d_theta, h.coefficients, (n_groups + 1, n_predictors, h.width))
-    at = h.x + h.n_terms + h.n_learned + h.n_pairs
+    at = h.x + h.n_terms + h.n_pairs
     d_deviation = view(back, h.deviations, (n_columns, n_groups))
     for k in range(n_predictors):
         system, top, solution, shared = _systems(h, work, k)
@@ -319,8 +324,6 @@ def backward(
                 d_loading[a, i] += slope
     _weigh_parts_backward(h, ints, floats, theta, work, back, d_theta)
     _scales_backward(h, ints, floats, theta, work, back, grad)
-    for i in range(h.n_terms, h.n_terms + h.n_learned):
-        grad[h.x + i] += d_theta[h.scales + i] * work[h.slopes + i]
 
 
 @inner
@@ -339,12 +342,10 @@ def _scales_backward(
             slope += d_loading[a, i] * factor[a, i] if i <= a else 0.0
         grad[h.x + term] += slope * work[h.slopes + term]
     for a in range(n_columns):
-        if ints[h.scale_of + a] >= 0:
-            i = h.n_terms + ints[h.scale_of + a]
-            grad[h.x + i] += d_loading[a, n_random + a] * floats[h.sd + a] * work[h.slopes + i]
+        back[h.sds + a] += d_loading[a, n_random + a] * work[h.sds + a]
     if h.n_pairs:
         partial = view(work, h.partial, h.n_pairs)
-        d_raw = view(grad, h.x + h.n_terms + h.n_learned, h.n_pairs)
+        d_raw = view(grad, h.x + h.n_terms, h.n_pairs)
         scratch = view(work, h.scratch, (3, n_random, n_random))
         correlation.backward(partial, view(ints, h.first, n_random), d_factor, d_raw, scratch)
         for i in range(h.n_pairs):

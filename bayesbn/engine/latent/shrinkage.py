@@ -23,7 +23,8 @@ _USUAL_INFORMATION = 0.05
 
 def with_scales_charged(density: Density, x: Array) -> Function:
     """Give a plain density less that charge, with the information measured at ``x``."""
-    function, at = density.function(), np.flatnonzero(density.is_scale & ~density.is_correlation)
+    function = density.function()
+    at = np.flatnonzero(density.is_scale & ~density.is_correlation & ~density.is_precision)
     if not len(at):
         return function
     layout, rows = density.layout, len(density.likelihood.cases)
@@ -55,9 +56,9 @@ def _scales(node: Regression, quadratic: Quadratic, rows: int) -> Iterator[tuple
     if quadratic.curvature is not None:
         diagonal = np.diagonal(quadratic.curvature, axis1=1, axis2=2)
         information = diagonal[:, : information[0].size].reshape(shape)
-    for term in range(len(node.hierarchy.terms)):
-        yield node.priors.group_sd, information[:, :, node.design.columns(term)]
     for unit in np.split(information, node.n_units):
         for index, scale in enumerate(node.scales):
             own = unit[:, :, node.scale_of == index]
             yield scale.prior, own.sum(axis=0, keepdims=True)
+    for term in range(len(node.hierarchy.terms)):
+        yield node.priors.group_sd, information[:, :, node.design.columns(term)]
