@@ -1,13 +1,17 @@
 """Showing progress on standard error."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 type Report = Callable[[float, str], None]
 type Advance = Callable[[str], Report]
+
+# In seconds.
+_PATIENCE = 2.0
 
 
 @contextmanager
@@ -36,3 +40,17 @@ def progress_bar(show: bool) -> Iterator[Advance]:
 
         yield advance
         bar.update(task, description="Done", total=1, completed=1)
+
+
+def once_slow[T](items: Iterable[T], stage: str, done: Callable[[T], float]) -> Iterator[T]:
+    """Yield items, and show progress once they have taken a while, if anyone is there to see it."""
+    console, start = Console(stderr=True), time.monotonic()
+    with ExitStack() as stack:
+        report = None
+        for item in items:
+            yield item
+            slow = time.monotonic() - start > _PATIENCE
+            if report is None and slow and (console.is_terminal or console.is_jupyter):
+                report = stack.enter_context(progress_bar(True))(stage)
+            if report is not None:
+                report(done(item), "")

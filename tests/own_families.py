@@ -40,4 +40,13 @@ INFLATED = bbn.Family(
     distribution="ZeroInflatedPoisson",
 )
 
+BUILT_IN = (
+    "lognormal",
+    "gamma",
+    "weibull",
+    "beta",
+    "negative_binomial",
+    "binomial",
+    "beta_binomial",
+)
 EVERY_NUMERIC = ("gaussian", "student_t", "poisson", LAPLACE, GAMMA, BETA, INFLATED)

@@ -84,3 +84,44 @@ def test_exact_inference(case, name):
     for entry in description["expected"]:
         found = truth.query(entry["target"], entry["evidence"], entry.get("do")).summary()["mean"]
         assert found.to_dict() == pytest.approx(entry["value"], abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "count_fatalities",
+        "zero_inflated_articles",
+        "binomial_esoph",
+        "positive_houses",
+        "proportion_schools",
+        "survival_lung",
+        "smooth_mcycle",
+    ],
+)
+def test_one_regression_on_given_columns(case, name):
+    folder, description, _ = case(name)
+    target = description["expected"][0]["target"]
+    keys = {"family", "exposure", "trials", "event", "smooth"} & description.keys()
+    node = {key: description[key][target] for key in keys} | {"zeros": "zeros" in description}
+    network = bbn.Network(
+        description["arcs"],
+        given=description["given"],
+        nominal=description.get("states"),
+        continuous=description["continuous"],
+        interactions=1,
+        nodes={target: node},
+    )
+    fit = sound_fit(network, folder / "data.csv")
+    for entry in description["expected"]:
+        if entry["what"] == "residual_sd":
+            found, allowed = fit.coefficients(target).loc["sigma", "mean"], 1.5
+        else:
+            asked = {"median": {"quantile": 0.5}, "cdf": {"at_most": entry.get("at")}}
+            answer = fit.query(target, entry["evidence"], **asked.get(entry["what"], {}))
+            found, allowed = answer.draws.mean(), 1
+        assert found == pytest.approx(entry["value"], abs=allowed * entry["se"])
+    if "loglik" in description:
+        # The gap is half a chi-square, whose variance is its mean.
+        gaps, k = description["loglik"] - fit.log_likelihood().sum("row"), len(fit.summary())
+        assert gaps.min() > 0
+        assert gaps.mean() == pytest.approx(k / 2, abs=0.05 * k + 4 * np.sqrt(k / 2 / 1000))

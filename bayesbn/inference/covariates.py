@@ -130,11 +130,14 @@ class Pairs:
         The positions of the former, and the weights of the latter.
     table
         The pairs, with the fitted row changing fastest.
+    done
+        The share of the fitted rows that these rows have now met.
     """
 
     rows: Array
     log_shares: Array
     table: Table
+    done: float
 
     def by_row(self, values: Array) -> Array:
         """Split the first axis into the row and the fitted row."""
@@ -160,5 +163,8 @@ def pair_up(
                 values = np.where(nodes, donors.values[donor], table.values[row])
                 group = donors.group[donor] if own_groups else table.group[row]
                 yield Pairs(
-                    rows, np.log(donors.shares[some]), Table(values, group, table.names[row])
+                    rows,
+                    np.log(donors.shares[some]),
+                    Table(values, group, table.names[row]),
+                    some.stop / len(donors.group),
                 )

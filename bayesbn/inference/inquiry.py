@@ -10,8 +10,10 @@ from bayesbn.arrays import Array, log_mean
 from bayesbn.data.schema import Table
 from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.covariates import Covariates, Pairs, lacking_cells, pair_up, require
+from bayesbn.inference.new_group import warn_if_unusual
 from bayesbn.inference.question import Question, Scope
 from bayesbn.inference.rows import CHUNK, log_standard
+from bayesbn.progress import once_slow
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,12 +121,29 @@ class Inquiry:
         scope, structure = self.scope, self.scope.joint.structure
         covariates = require(self.covariates, structure, self._lacking)
         mixed = scope.shares is not None and any(structure.grouped)
-        scope = replace(scope, shares=None)
+        # One fitted row may make the evidence unusual. What counts is whether they all do.
+        population = scope.population and replace(scope.population, warns=False)
+        scope, overall = replace(scope, shares=None, population=population), None
         size = CHUNK / (n_states * max(scope.joint.n_draws, 200) * scope.breadth)
         arguments = self.table, self._lacking, size, mixed, self.bounds, self.n_cases
-        for pairs in pair_up(covariates, *arguments):
+        # Soft evidence adds nodes.
+        added = [(0, 0), (0, len(structure.names) - covariates.values.shape[1])]
+        chunks = pair_up(replace(covariates, values=np.pad(covariates.values, added)), *arguments)
+        if self.n_cases == len(self.table):
+            chunks = once_slow(chunks, "Averaging over the rows", lambda pairs: pairs.done)
+        for pairs in chunks:
             log_shares = np.tile(pairs.log_shares, len(pairs.rows))[:, None]
-            yield pairs, scope, log_shares + self._log_evidence(scope, pairs.table)
+            log_weights = log_shares + self._log_evidence(scope, pairs.table)
+            if population is not None:
+                if overall is None:
+                    overall = np.full((len(self.table), population.joint.n_draws), -np.inf)
+                own = np.logaddexp.reduce(pairs.by_row(log_weights), axis=1)
+                overall[pairs.rows] = np.logaddexp(overall[pairs.rows], own)
+                # Each pair's question resamples the draws by its evidence, which leaves the mean.
+                log_weights = log_mean(log_weights)[:, None]
+            yield pairs, scope, log_weights
+        if overall is not None:
+            warn_if_unusual(np.maximum(overall, -1e300))
 
     def _log_evidence(self, scope: Scope, table: Table) -> Array:
         joint, cut = scope.joint, [*self.cut, *self.averaged]
@@ -132,7 +151,6 @@ class Inquiry:
         if not cases.active.any():
             return np.zeros((1, 1))
         scope.refuse_barred(cases.active.any(axis=0))
-        if scope.population is None:
-            return log_standard(joint, cases)[0]
-        # Each pair's question resamples the draws by this evidence, which leaves its mean.
-        return log_mean(log_standard(*scope.population.integrated(cases))[0])[:, None]
+        if scope.population is not None:
+            joint, cases = scope.population.integrated(cases)
+        return log_standard(joint, cases)[0]

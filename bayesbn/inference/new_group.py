@@ -43,12 +43,15 @@ class Population:
     kept
         The draws that answers are wanted for. A thinned model keeps the others too, so that
         evidence leads it to the same groups.
+    warns
+        Whether to warn of evidence that few draws allow.
     """
 
     joint: Joint
     effects: dict[int, Effects]
     seed: int
     kept: Array
+    warns: bool = True
 
     @classmethod
     def of(
@@ -112,6 +115,8 @@ class Population:
         marginal = Marginal(joint, cases, _TOLERANCE, open_ended=True)
         log_weights, rng = marginal.log_prob(), np.random.default_rng(self.seed)
         require_possible(log_weights.max(axis=1), cases.names)
+        if self.warns:
+            warn_if_unusual(log_weights)
         picks = _resample(log_weights, rng)[:, self.kept]
         values = complete_cases(joint, cases, rng, marginal, _PROPOSALS).swapaxes(0, 1)
         conditionals = list(self.joint.conditionals)
@@ -169,16 +174,21 @@ def _choose_candidate(
     return np.moveaxis(candidates[chosen, :, :, draws], 1, -1)
 
 
-def _resample(log_weights: Array, rng: np.random.Generator) -> Array:
-    """Resample (row, draw) weights, keeping as many draws in their places as can be."""
+def warn_if_unusual(log_weights: Array) -> None:
+    """Warn if some row's evidence, by its (row, draw) probability, leaves few draws."""
     weights, n_draws = _relative(log_weights, axis=1), log_weights.shape[1]
     if (least := 1 / (weights**2).mean(axis=1).max()) < _LEAST_SHARE:
         warnings.warn(
             "Such evidence is so unusual in a new group that the answer rests on about "
             f"{least * n_draws:,.0f} of {n_draws:,} draws. Check the values, or take more draws.",
             AccuracyWarning,
-            stacklevel=6,
+            stacklevel=7,
         )
+
+
+def _resample(log_weights: Array, rng: np.random.Generator) -> Array:
+    """Resample (row, draw) weights, keeping as many draws in their places as can be."""
+    weights, n_draws = _relative(log_weights, axis=1), log_weights.shape[1]
     stay, share = rng.random((2, n_draws))
     surplus = np.maximum(weights - 1, 0).cumsum(axis=1)
     others = np.array([np.searchsorted(row, share * row[-1]) for row in surplus])

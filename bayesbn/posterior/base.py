@@ -18,6 +18,7 @@ from bayesbn.inference.inquiry import Inquiry
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.question import Scope
 from bayesbn.posterior.answer import with_index
+from bayesbn.progress import once_slow
 from bayesbn.spec.network import Network
 
 
@@ -87,7 +88,9 @@ class Base:
         width = max(np.prod(self.schema.sizes[list(inquiry.targets)], dtype=float), n_states)
         width *= max(self.joint.n_draws, 200) * inquiry.scope.breadth
         results, worst = [], 0.0
-        for rows in chunks(len(inquiry.table), row_likelihood.CHUNK / width):
+        n_rows = len(inquiry.table)
+        parts = chunks(n_rows, row_likelihood.CHUNK / width)
+        for rows in once_slow(parts, "Answering", lambda rows: rows.stop / n_rows):
             result, error = ask(replace(inquiry, table=inquiry.table.take(rows)))
             results.append(keep(result))
             worst = max(worst, error)

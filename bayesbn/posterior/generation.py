@@ -21,7 +21,7 @@ from bayesbn.posterior.evidence import (
     missing_rates,
     read_evidence,
 )
-from bayesbn.posterior.imputation import fill_column
+from bayesbn.posterior.imputation import fill_column, fill_events
 from bayesbn.posterior.interventions import check_intervention
 from bayesbn.posterior.queries import Queries
 from bayesbn.seeds import Seed, make_rng
@@ -78,7 +78,11 @@ class Generation(Queries):
             for node, variable in enumerate(schema.variables):
                 if variable.name not in frame or variable.latent:
                     continue
-                if sheet.typed:
+                if sheet.typed and node in schema.events.values():
+                    frame[variable.name] = fill_events(
+                        frame[variable.name], variable, table.values[:, node]
+                    )
+                elif sheet.typed:
                     before, after = table.values[:, node], values[:, node]
                     frame[variable.name] = fill_column(
                         frame[variable.name], variable, before, after

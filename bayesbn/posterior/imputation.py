@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,14 @@ def fill_column(series: pd.Series, variable: Variable, before: Array, after: Arr
         if not variable.discrete or _labels(kept[gaps]) == _labels(filled[gaps]):
             return kept
     return filled.infer_objects()
+
+
+def fill_events(series: pd.Series, variable: Variable, before: Array) -> pd.Series:
+    """Mark a column's empty events as seen, in the words that it has for that."""
+    seen = series[before == 1]
+    words = (0, to_label(seen.iloc[0]) if len(seen) else 1)
+    codes = np.where(before == 0, 0.0, 1.0)
+    return fill_column(series, replace(variable, states=words), before, codes)
 
 
 def _labels(series: pd.Series) -> list[Label]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from oracle import DENSITIES
-from own_families import EVERY_NUMERIC
+from own_families import BUILT_IN, EVERY_NUMERIC
 from scipy import integrate, special, stats
 
 import bayesbn as bbn
@@ -16,7 +16,9 @@ from bayesbn.families.family import find_family
 from bayesbn.families.numeric import Numeric
 from bayesbn.jit import kernel
 
-FAMILIES = pytest.mark.parametrize("family", [*map(find_family, EVERY_NUMERIC)], ids=repr)
+FAMILIES = pytest.mark.parametrize(
+    "family", [*map(find_family, EVERY_NUMERIC + BUILT_IN)], ids=repr
+)
 UNITS = {"real": (50, 4), "counts": (30, 9), "positive": (8, 5), "unit": (0.3, 0.2)}
 
 
@@ -37,8 +39,12 @@ def central(function, x, step=1e-6):
 
 
 def example(family, n):
-    rng, response = np.random.default_rng(0), Numeric(family, *UNITS[family.support])
-    return response, rng.normal(0, 0.5, n), rng.uniform(2, 5, response.n_aux), rng
+    rng, response = (
+        np.random.default_rng(0),
+        Numeric(family, *(4, 2) if family.trials else UNITS[family.support]),
+    )
+    narrow = 0.15 if family.name == "lognormal" else 1
+    return response, rng.normal(0, 0.5, n), narrow * rng.uniform(2, 5, response.n_aux), rng
 
 
 @FAMILIES
