@@ -20,10 +20,12 @@ from bayesbn.errors import ConvergenceWarning, LimitError, ModelError, require_c
 from bayesbn.learning.augmentation import augment
 from bayesbn.learning.climbing import Climber, perturb, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
+from bayesbn.learning.equivalence import side_arcs
 from bayesbn.learning.layers import COOLING, exact_arcs, sample_arcs, tabulate
 from bayesbn.learning.missing import explore
+from bayesbn.learning.models import Graph
 from bayesbn.learning.problem import Problem, read_problem
-from bayesbn.learning.scores import Graph, Scorer
+from bayesbn.learning.scores import Scorer
 from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.progress import progress_bar
@@ -41,7 +43,8 @@ class ArcProbabilities:
     Attributes
     ----------
     probabilities
-        The probability of each arc, with parents as rows and children as columns.
+        The probability of each arc, with parents as rows and children as columns. The arc from a
+        node's exposure, trials or event is no finding, and has 0.
     method
         ``"exact"`` or ``"mcmc"``.
     error
@@ -83,6 +86,7 @@ class ArcProbabilities:
                 graph.add_edge(parent, child)
             elif reverse > 0:
                 graph.add_edge(child, parent)
+        graph.remove_edges_from(side_arcs(self.empty))
         return self.empty.replace(graph=[*self.empty.names, *sorted(graph.edges)])
 
     def _pairs(self, threshold: float) -> pd.DataFrame:
@@ -177,15 +181,14 @@ def arc_probabilities(
     constraints, names = problem.constraints, problem.schema.network.names
     exact = method == "exact" or (method == "auto" and len(names) <= _MOST_EXACT)
     width = len(names) - 1 if exact else min(candidates, len(names) - 1)
-    gaps = bool(np.isnan(problem.rows().values).any())
+    gaps = problem.incomplete
     _check_size(problem, exact, width, imputations if gaps else 1, 1 if exact else temperatures)
 
     climber = Climber(constraints, TABU, RESTARTS if gaps or not exact else 0, executor)
     with one_blas_thread():
         with progress_bar(progressbar) as advance:
-            _, scorer, (best, *_) = explore(
-                problem, climber, imputations, rng, advance("Searching")
-            )
+            *_, found = explore(problem, climber, imputations, rng, advance("Searching"))
+        scorer, best = found.scorer, found.summits[0]
         chosen, scorers = _candidates(scorer, constraints, best, width), [scorer]
         if gaps:
             among = to_arcs(tuple(map(tuple, chosen.tolist())))
@@ -216,6 +219,7 @@ def arc_probabilities(
             runs.append(run_all(tasks, executor, progressbar, f"Sampling{stage}"))
 
     shares = np.where(constraints.required, 1, np.clip(runs, 0, 1) * constraints.allowed)
+    shares *= ~constraints.sides
     error = 0.0 if exact else _standard_error(shares.mean(axis=0))
     if error > _MOST_ERROR:
         warnings.warn(
@@ -267,7 +271,7 @@ def _check_size(problem: Problem, exact: bool, width: int, repeats: int, rungs: 
 def _candidates(scorer: Scorer, constraints: Constraints, best: Graph, width: int) -> Array:
     """Choose each node's candidate parents, ascending."""
     n, arcs, chosen = len(best), to_arcs(best), []
-    spouses = arcs @ arcs.T
+    spouses, free = arcs @ arcs.T, constraints.allowed & ~constraints.required
     for node, parents in enumerate(best):
         others = [other for other in range(n) if other != node]
         if width < len(others):
@@ -278,7 +282,7 @@ def _candidates(scorer: Scorer, constraints: Constraints, best: Graph, width: in
                     arcs[other, node],
                     arcs[node, other],
                     spouses[node, other],
-                    scorer.local(node, toggled(parents, other)),
+                    scorer.local(node, toggled(parents, other)) if free[other, node] else 0.0,
                 )
                 for other in others
             }
@@ -293,7 +297,7 @@ def _weights(scorer: Scorer, constraints: Constraints, node: int, candidates: Ar
     needed = np.flatnonzero(constraints.required[candidates, node]).tolist()
     free = np.flatnonzero((constraints.allowed & ~constraints.required)[candidates, node]).tolist()
     with one_blas_thread():
-        for size in range(min(len(free), constraints.max_parents - len(needed)) + 1):
+        for size in range(min(len(free), constraints.most[node] - len(needed)) + 1):
             for more in combinations(free, size):
                 bits = sorted([*needed, *more])
                 options = scorer.options(node, tuple(candidates[bits].tolist()))

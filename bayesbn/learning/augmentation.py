@@ -12,11 +12,11 @@ import numpy as np
 
 from bayesbn.arrays import Array, choose, members_of
 from bayesbn.errors import LimitError
-from bayesbn.inference.simulation import complete_rows
 from bayesbn.learning.climbing import to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
+from bayesbn.learning.models import Graph, Models
 from bayesbn.learning.problem import Problem
-from bayesbn.learning.scores import Graph, Models, Scorer
+from bayesbn.learning.scores import Scorer
 from bayesbn.parallel import one_blas_thread
 
 _ROUNDS = 12
@@ -31,7 +31,7 @@ def augment(
     seed: int,
 ) -> Array:
     """Draw a (row, node) completion, by a chain that starts from a graph and another completion."""
-    rng, rows = np.random.default_rng(seed), problem.rows()
+    rng, rows = np.random.default_rng(seed), problem.rows
     with one_blas_thread():
         for _ in range(_ROUNDS):
             graph = _redraw_pairs(problem.scorer(models, values[None]), constraints, graph, rng)
@@ -42,7 +42,7 @@ def augment(
             # A graph can be too dense to sum over; the next may not be.
             with contextlib.suppress(LimitError):
                 joint = problem.scorer(models, sample[None]).mode(graph)[1]
-                values = complete_rows(joint, rows, rng)[0]
+                values = problem.complete(joint, rng)[0]
     return values
 
 
@@ -55,7 +55,7 @@ def _redraw_pairs(
 
     def gain(parent: int, child: int) -> float:
         own = parents[child]
-        if not allowed[parent, child] or len(own) >= constraints.max_parents:
+        if not allowed[parent, child] or len(own) >= constraints.most[child]:
             return -np.inf
         if nx.has_path(arcs, child, parent):
             return -np.inf

@@ -11,7 +11,8 @@ import numpy as np
 
 from bayesbn.arrays import Array, chunks
 from bayesbn.learning.constraints import Constraints
-from bayesbn.learning.scores import Graph, Scorer
+from bayesbn.learning.models import Graph
+from bayesbn.learning.scores import Scorer
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.progress import Report
 
@@ -44,7 +45,7 @@ def legal_moves(arcs: Array, constraints: Constraints) -> Array:
     paths = direct
     while (longer := np.minimum(paths + paths @ paths, 1)).sum() > paths.sum():
         paths = longer
-    room = constraints.allowed & (arcs.sum(axis=0) < constraints.max_parents)
+    room = constraints.allowed & (arcs.sum(axis=0) < constraints.most)
     removable = arcs & ~constraints.required
     addable = room & ~arcs & (paths.T == 0)
     return np.array([addable | removable, removable & room.T & (direct @ paths == 0)])

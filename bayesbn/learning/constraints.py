@@ -1,7 +1,8 @@
 """What is known of the graph beforehand."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import networkx as nx
@@ -11,6 +12,7 @@ import pandas as pd
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing, require_count
+from bayesbn.learning.equivalence import side_arcs
 from bayesbn.spec.graph_tables import from_frame
 from bayesbn.spec.network import Network
 
@@ -20,11 +22,21 @@ type Tiers = Iterable[str | Iterable[str]]
 
 @dataclass(frozen=True, eq=False)
 class Constraints:
-    """The (parent, child) arcs that a graph may have and must have, and a limit on parents."""
+    """The (parent, child) arcs that a graph may have and must have, and a limit on parents.
+
+    Attributes
+    ----------
+    sides
+        The arcs from exposures, trials and events. They are required, and count towards no limit.
+    possible
+        The arcs that can be scored, whatever the user has said.
+    """
 
     allowed: Array
     required: Array
     max_parents: int
+    sides: Array
+    possible: Array
 
     @classmethod
     def of(
@@ -36,18 +48,21 @@ class Constraints:
             require_count("max_parents", max_parents, least=0)
         most = len(names) if max_parents is None else int(max_parents)
         needed, barred = _arcs(schema, "required", required), _arcs(schema, "forbidden", forbidden)
-        tier = _tiers(schema, tiers)
+        sides, tier = _arcs(schema, "nodes", side_arcs(schema.network)), _tiers(schema, tiers)
+        events, needed = np.isin(range(len(names)), list(schema.events.values())), needed & ~sides
         backwards = tier[:, None] > tier
         for clash, cause in (
             (barred, "is forbidden too"),
             (backwards, "points from a later tier to an earlier one"),
+            (schema.given, "points to a given column"),
+            (events[:, None], "starts at an event column, which bears on its own time alone"),
         ):
             for parent, child in np.argwhere(needed & clash):
                 raise ModelError(
                     f"The required arc {names[parent]!r} -> {names[child]!r} {cause}. "
                     "Drop one of the two constraints."
                 )
-        graph = nx.DiGraph(np.argwhere(needed).tolist())
+        graph = nx.DiGraph(np.argwhere(needed | sides).tolist())
         if not nx.is_directed_acyclic_graph(graph):
             cycle = [names[tail] for tail, _ in nx.find_cycle(graph)]
             path = " -> ".join(map(repr, [*cycle, cycle[0]]))
@@ -58,7 +73,28 @@ class Constraints:
                 f"Node {names[child]!r} is required to have the parents {parents}, but "
                 f"max_parents is {most}. Raise it, or require fewer arcs."
             )
-        return cls(~(barred | backwards | np.eye(len(names), dtype=bool)), needed, most)
+        possible = ~(np.eye(len(names), dtype=bool) | schema.given | events[:, None]) | sides
+        allowed = possible & ~(barred | backwards) & (most > 0) | sides
+        for time in schema.events:
+            # Its censored values are drawn only if some allowed arc reads them.
+            possible[time] &= allowed[time].any()
+        return cls(allowed, needed | sides, most, sides, possible)
+
+    @cached_property
+    def most(self) -> Array:
+        """The most parents of each node, with its side columns."""
+        return self.max_parents + self.sides.sum(axis=0)
+
+    def loosened(self) -> "Constraints":
+        """Give the constraints without the user's."""
+        return replace(
+            self, allowed=self.possible, required=self.sides, max_parents=len(self.sides)
+        )
+
+    def childless(self, nodes: Iterable[int]) -> "Constraints":
+        """Bar all arcs from those of some nodes that need have no child."""
+        kept = (self.required.any(axis=1) | ~np.isin(range(len(self.sides)), list(nodes)))[:, None]
+        return replace(self, allowed=self.allowed & kept, possible=self.possible & kept)
 
     def fixed(self, network: Network) -> set[tuple[str, str]]:
         """Give the arcs of a graph that are required, or that may not be reversed."""
@@ -79,14 +115,21 @@ def _node(schema: Schema, setting: str, name: object) -> int:
         raise ModelError(f"In {setting}: {error}") from None
 
 
-def _arcs(schema: Schema, setting: str, arcs: Arcs) -> Array:
-    matrix = np.zeros((len(schema.variables),) * 2, bool)
+def read_arcs(setting: str, arcs: Arcs) -> list[tuple[str, str]]:
+    """List some (parent, child) pairs, whose names are not yet checked."""
     if isinstance(arcs, pd.DataFrame):
         arcs = [arc for arc in from_frame(arcs) if not isinstance(arc, str)]
-    for arc in _entries(setting, arcs, "[('parent', 'child')]"):
+    arcs = _entries(setting, arcs, "[('parent', 'child')]")
+    for arc in arcs:
         if not isinstance(arc, tuple | list) or len(arc) != 2:
             raise ModelError(f"Each {setting} arc must be a (parent, child) pair, not {arc!r}.")
-        matrix[_node(schema, setting, arc[0]), _node(schema, setting, arc[1])] = True
+    return [(parent, child) for parent, child in arcs]
+
+
+def _arcs(schema: Schema, setting: str, arcs: Arcs) -> Array:
+    matrix = np.zeros((len(schema.variables),) * 2, bool)
+    for parent, child in read_arcs(setting, arcs):
+        matrix[_node(schema, setting, parent), _node(schema, setting, child)] = True
     return matrix
 
 

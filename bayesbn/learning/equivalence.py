@@ -20,7 +20,8 @@ _UNDIRECTED = "a -- b: the graphs of this class differ in the direction of this 
 class CPDAG:
     """The class of graphs that share one graph's conditional independences.
 
-    In the result of a search, the class holds only the graphs that meet its constraints.
+    In the result of a search, the class holds only the graphs that meet its constraints. The arcs
+    from a node's exposure, trials or event are settings, and are not listed.
 
     Attributes
     ----------
@@ -77,7 +78,27 @@ def cpdag(network: Network | CPDAG | GraphLike) -> CPDAG:
     if isinstance(found := getattr(network, "cpdag", network), CPDAG):
         return found
     source = getattr(network, "network", network)
-    return orient(source.parents if isinstance(source, Network) else parse_graph(source))
+    return class_of(source) if isinstance(source, Network) else orient(parse_graph(source))
+
+
+def side_arcs(network: Network) -> list[tuple[str, str]]:
+    """List the arcs from the nodes' exposures, trials and events."""
+    return [(side, name) for name, node in network.nodes.items() for side in node.sides.values()]
+
+
+def class_of(network: Network, fixed: Iterable[tuple[str, str]] = ()) -> CPDAG:
+    """Do what `orient` does for a network, and leave out the arcs from its side columns."""
+    # An event is no cause of its time, so it makes no collider there.
+    causes = {
+        child: tuple(parent for parent in above if network.role(parent) != "event")
+        for child, above in network.parents.items()
+    }
+    sides = side_arcs(network)
+    found = orient(causes, (arc for arc in (*fixed, *sides) if arc[0] in causes[arc[1]]))
+    directed, assumed = (
+        tuple(arc for arc in arcs if arc not in sides) for arcs in (found.directed, found.assumed)
+    )
+    return CPDAG(found.nodes, directed, found.undirected, assumed)
 
 
 def orient(parents: Mapping[str, tuple[str, ...]], fixed: Iterable[tuple[str, str]] = ()) -> CPDAG:

@@ -4,18 +4,27 @@ Rows completed from a graph agree with that graph. They understate the gain from
 lacks, and overstate the gain from one that it has. So rows are completed from a graph that also
 has each node's most promising further parent, and at the end each weak arc has to raise the
 score of the observed cells themselves.
+
+A child of a censored time reads the true time, which is one more gap. A time without children
+needs no completing, so such graphs are searched first, on the censored likelihood itself.
 """
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from bayesbn.arrays import Array
+from bayesbn.data.schema import Schema
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Cases
-from bayesbn.inference.marginal import Marginal
-from bayesbn.inference.simulation import complete_rows
+from bayesbn.inference.rows import log_standard
 from bayesbn.learning.climbing import Climber, legal_moves, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
+from bayesbn.learning.models import Graph
 from bayesbn.learning.problem import Problem
-from bayesbn.learning.scores import Graph, Scorer
+from bayesbn.learning.scores import Scorer
 from bayesbn.progress import Report
 
 _MOST_ROUNDS, _STABLE_ROUNDS, _SETTLING_STEPS = 15, 3, 4
@@ -29,7 +38,7 @@ class Imputer:
     """Completes a problem's rows, always with the same random numbers, so that EM settles."""
 
     def __init__(self, problem: Problem, imputations: int, rng: np.random.Generator) -> None:
-        self.problem, self._models, self._rows = problem, problem.models(), problem.rows()
+        self.problem, self._models, self._rows = problem, problem.models(), problem.rows
         self._imputations, self._seed = imputations, int(rng.integers(2**63))
         if self._rows.values.size * imputations > _MOST_CELLS:
             raise LimitError(
@@ -45,18 +54,19 @@ class Imputer:
             gaps = np.isnan(column)
             seen = np.zeros(1) if gaps.all() else column[~gaps]
             values[:, gaps, node] = rng.choice(seen, (self._imputations, gaps.sum()))
+        _keep_within_trials(self.problem.schema, values, np.isnan(self._rows.values))
         return self.problem.scorer(self._models, values)
 
     def step(self, completed: Scorer, graph: Graph) -> Scorer:
         """Estimate a graph's parameters, and complete the rows from them."""
         joint = completed.mode(graph)[1].take(np.zeros(self._imputations, int))
-        values = complete_rows(joint, self._rows, np.random.default_rng(self._seed))
+        values = self.problem.complete(joint, np.random.default_rng(self._seed))
         return self.problem.scorer(self._models, values)
 
     def widened_step(self, completed: Scorer, graph: Graph) -> Scorer:
         """Take a step with the promising arcs added, unless that is too much to sum over."""
         try:
-            return self.step(completed, _widened(completed, graph))
+            return self.step(completed, _widened(completed, self.problem.constraints, graph))
         except LimitError:
             return self.step(completed, graph)
 
@@ -69,8 +79,21 @@ class Imputer:
         for _ in range(_SETTLING_STEPS):
             completed = self.step(completed, graph)
         _, joint, log_likelihood = completed.mode(graph)
-        observed = Marginal(joint, Cases.of(joint.structure, self._rows)).log_prob().sum()
+        observed = log_standard(joint, Cases.of(joint.structure, self._rows).conditioned())[0].sum()
         return completed, completed.total(graph) - log_likelihood + float(observed)
+
+
+def _keep_within_trials(schema: Schema, values: Array, gaps: Array) -> None:
+    """Move filled cells, in place, so that no count is above its trials."""
+    for node in reversed(schema.order):
+        if column := schema.network.settings(schema.variables[node].name).sides.get("trials"):
+            trials, pair = schema.node(column), [node, schema.node(column)]
+            count, most = np.moveaxis(
+                values[..., pair] * schema.scales[pair] + schema.centres[pair], -1, 0
+            )
+            excess = np.maximum(count - most, 0)
+            values[..., trials] += excess * gaps[:, trials] / schema.scales[trials]
+            values[..., node] -= excess * ~gaps[:, trials] / schema.scales[node]
 
 
 def _strength(scorer: Scorer, child: int, parents: tuple[int, ...], parent: int) -> float:
@@ -84,10 +107,9 @@ def _strength(scorer: Scorer, child: int, parents: tuple[int, ...], parent: int)
     return 1 + (after - before) / max((fit_after - after) - (fit_before - before), 1.0)
 
 
-def _widened(scorer: Scorer, graph: Graph) -> Graph:
+def _widened(scorer: Scorer, constraints: Constraints, graph: Graph) -> Graph:
     """Give each node its most promising further parent. Constraints do not bind imputation."""
-    n, arcs, wide = len(graph), to_arcs(graph), list(graph)
-    free = Constraints(~np.eye(n, dtype=bool), np.zeros((n, n), bool), n)
+    arcs, wide, free = to_arcs(graph), list(graph), constraints.loosened()
     strengths = sorted(
         (-_strength(scorer, child, graph[child], parent), parent, child)
         for parent, child in np.argwhere(legal_moves(arcs, free)[0] & ~arcs).tolist()
@@ -100,25 +122,47 @@ def _widened(scorer: Scorer, graph: Graph) -> Graph:
     return tuple(wide)
 
 
+class Exploration(NamedTuple):
+    """A search's constraints, its imputer if it needed one, its last scores and their summits."""
+
+    constraints: Constraints
+    imputer: Imputer | None
+    scorer: Scorer
+    summits: list[Graph]
+
+
 def explore(
     problem: Problem, climber: Climber, imputations: int, rng: np.random.Generator, report: Report
-) -> tuple[Imputer | None, Scorer, list[Graph]]:
-    """Search, by EM if there are gaps. Give its imputer, the last scores and their summits."""
-    values = problem.rows().values
-    if np.isnan(values).any():
-        imputer = Imputer(problem, imputations, rng)
-        return imputer, *_structural_em(imputer, climber, rng, report)
-    scorer = problem.scorer(problem.models(), values[None])
-    return None, scorer, climber.search(scorer, problem.start(scorer), rng, report)
+) -> Iterator[Exploration]:
+    """Search, by EM if there are gaps. If censored times may have children, first bar those."""
+    plain = replace(problem, constraints=problem.constraints.childless(problem.drawn))
+    found = None
+    for own in [plain] * (plain.drawn != problem.drawn) + [problem]:
+        climber = replace(climber, constraints=own.constraints)
+        if own.incomplete:
+            imputer = Imputer(own, imputations, rng)
+            scorer, summits = _structural_em(imputer, climber, found, rng, report)
+        else:
+            imputer, scorer = None, own.scorer(own.models(), own.rows.values[None])
+            summits = climber.search(scorer, own.start(scorer), rng, report)
+        found = Exploration(own.constraints, imputer, scorer, summits)
+        yield found
 
 
 def _structural_em(
-    imputer: Imputer, climber: Climber, rng: np.random.Generator, report: Report
+    imputer: Imputer,
+    climber: Climber,
+    earlier: Exploration | None,
+    rng: np.random.Generator,
+    report: Report,
 ) -> tuple[Scorer, list[Graph]]:
     """Alternate completing and climbing. Give the last completions' scores and summits."""
-    completed = imputer.first()
-    graph, stable = imputer.problem.start(completed), 0
-    start = graph
+    completed = imputer.first() if earlier is None else earlier.scorer
+    start = graph = imputer.problem.start(completed)
+    if earlier is not None:
+        graph = earlier.summits[0]
+        completed = imputer.widened_step(imputer.step(completed, graph), graph)
+    stable = 0
     for done in range(_MOST_ROUNDS):
         report(done / _MOST_ROUNDS, f"round {done + 1}")
         found = climber.climb(completed, graph if np.isfinite(completed.total(graph)) else start)
@@ -133,10 +177,11 @@ def _structural_em(
     return completed, climber.search(completed, start, rng, report)
 
 
-def prune(
-    imputer: Imputer, completed: Scorer, graph: Graph, report: Report
-) -> tuple[Scorer, Graph, float]:
+def prune(found: Exploration, report: Report) -> tuple[Scorer, Graph, float]:
     """Remove the weak arcs that the observed cells do not support, and give the score."""
+    _, imputer, completed, (graph, *_) = found
+    if imputer is None:
+        return completed, graph, completed.total(graph)
     completed, score = imputer.settle(completed, graph)
     optional = np.argwhere(to_arcs(graph) & ~imputer.problem.constraints.required).tolist()
     arcs = sorted((_strength(completed, c, graph[c], p), p, c) for p, c in optional)

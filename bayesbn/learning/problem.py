@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,20 @@ from bayesbn.data.identifiers import FEW_ROWS, MANY_STATES, find_identifiers
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.source import Data, open_sheet
 from bayesbn.errors import DataError, LimitError, ModelError, listing, require_choice, suggestion
+from bayesbn.inference.joint import Joint
 from bayesbn.inference.rows import scored_rows
+from bayesbn.inference.simulation import complete_rows
 from bayesbn.learning.climbing import to_graph
-from bayesbn.learning.constraints import Arcs, Constraints, Tiers
-from bayesbn.learning.scores import MOST_PARAMETERS, SCORES, Graph, Models, Scorer
+from bayesbn.learning.constraints import Arcs, Constraints, Tiers, read_arcs
+from bayesbn.learning.models import MOST_PARAMETERS, Graph, Models
+from bayesbn.learning.scores import SCORES, Scorer
+from bayesbn.spec.columns import given_columns
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import POOLINGS, Node
 from bayesbn.spec.priors import Priors
 
 _MOST_NODES = 300
+_NAMING_PARENTS = ("terms", "add_terms", "design", "smooth", "monotonic")
 _OF_NETWORK = [
     key for key in inspect.signature(Network).parameters if key not in ("graph", "latent")
 ]
@@ -54,19 +60,48 @@ class Problem:
 
     def models(self) -> Models:
         """Prepare the local models. Rows with nothing observed add nothing to BIC's penalty."""
-        return Models(self.schema, self.score, len(self.rows()), self.choose_pooling, self.unlisted)
+        return Models(self.schema, self.score, len(self.rows), self.choose_pooling, self.unlisted)
 
+    @cached_property
     def rows(self) -> Table:
-        """Give the standardised rows that have an observed cell; the others have likelihood 1."""
+        """The standardised rows that have a cell to score; the others have likelihood 1."""
         table = self.table.take(scored_rows(self.schema, self.table))
         if not len(table):
             raise DataError("Every cell of the data is missing, so there is nothing to learn.")
-        return replace(table, values=self.schema.standardise(table.values))
+        values = self.schema.standardise(table.values)
+        for time, event in self.schema.events.items():
+            # What fills a gap is the true time.
+            values[np.isnan(values[:, time]), event] = 1
+        return replace(table, values=values)
+
+    @cached_property
+    def drawn(self) -> list[int]:
+        """The times with censored values that a child may read, so that those must be drawn."""
+        return [
+            time
+            for time, event in self.schema.events.items()
+            if self.constraints.possible[time].any() and not self.rows.values[:, event].all()
+        ]
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether the rows have to be completed before they can be scored."""
+        return bool(self.drawn or np.isnan(self.rows.values).any())
+
+    def complete(self, joint: Joint, rng: np.random.Generator) -> Array:
+        """Draw (draw, row, node) completions of `rows`. Times not `drawn` stay censored."""
+        values = complete_rows(joint, self.rows, rng)
+        for time, event in self.schema.events.items():
+            if time not in self.drawn:
+                censored = self.rows.values[:, event] == 0
+                values[:, censored, time] = self.rows.values[censored, time]
+                values[:, censored, event] = 0
+        return values
 
     def scorer(self, models: Models, completions: Array) -> Scorer:
         """Score on completions of `rows`."""
-        rows = self.rows()
-        return Scorer(models, completions, rows.group, (~np.isnan(rows.values)).sum(axis=0))
+        units = self.schema.log_units(self.rows.values).sum(axis=0) * ~self.schema.given
+        return Scorer(models, completions, self.rows.group, units)
 
     def start(self, scorer: Scorer) -> Graph:
         """Give the graph of the required arcs, and refuse if it has no score."""
@@ -115,20 +150,27 @@ def read_problem(
             f"Nodes need names that are text, unlike {listing(odd)}. Rename those columns, or "
             "choose others with columns=[...] (--column)."
         )
-    names = sorted(set(names).difference(extra))
+    sides = _read_sides(settings.get("nodes"))
+    settings["given"] = given_columns(settings.get("given"))
+    names = sorted({*set(names).difference(extra), *sides, *settings["given"]})
     if len(names) > _MOST_NODES:
         raise LimitError(
             f"A search takes at most {_MOST_NODES} nodes, not {len(names):,}. "
             "Choose some with columns=[...]."
         )
-    _refuse_terms(settings.get("nodes"))
+    required = read_arcs("required", required)
     settings["pooling"] = None if pooling == "auto" else pooling
-    network = Network(names, **settings)
+    # As in any network, a side column is modelled only if it has parents.
+    arcs = [(parent, child) for parent, child in required if child in sides and parent in names]
+    network = Network([*names, *arcs], **settings)
     _require_searchable(network)
     sheet = open_sheet(data, names + extra, group=group)
     ids = find_identifiers(network, sheet)
-    dropped = [n for n in ids if not (columns is not None or network.kind(n) or n in network.nodes)]
+    named = {*network.nodes, *network.given, *(parent for parent, _ in arcs)}
+    dropped = [n for n in ids if not (columns is not None or network.kind(n) or n in named)]
     network, left_out = _leave_out(network, dropped)
+    if network.given == network.names:
+        raise ModelError("Every column is given, so there is no node to find parents for.")
     schema, table = learn_from_sheet(network, sheet)
     try:
         constraints = Constraints.of(schema, required, forbidden, tiers, max_parents)
@@ -145,22 +187,26 @@ def read_problem(
 SETTINGS = [*list(inspect.signature(read_problem).parameters)[1:-1], *_OF_NETWORK]
 
 
-def _refuse_terms(nodes: object) -> None:
-    """Refuse a node's settings that name its parents, before a graph without arcs does."""
+def _read_sides(nodes: object) -> list[str]:
+    """List the nodes' side columns, and refuse their settings that name other parents."""
+    sides: list[str] = []
     for name, given in nodes.items() if isinstance(nodes, Mapping) else ():
         node = Node.of(given)
-        if node.terms is not None or node.design is not None or Priors.of(node.priors).terms:
+        fixed = [setting for setting in _NAMING_PARENTS if getattr(node, setting) is not None]
+        if fixed := fixed + ["priors for single terms"] * bool(Priors.of(node.priors).terms):
             raise ModelError(
-                f"A search chooses the parents of {name!r}, so that node cannot have terms, a "
-                "design or priors for single terms. Add them to the learned network."
+                f"A search chooses the parents of {name!r}, so that node cannot have "
+                f"{' or '.join(fixed)}. Add that to the learned network."
             )
+        sides += node.sides.values()
+    return sides
 
 
 def _require_searchable(network: Network) -> None:
     if "auto" in (network.interactions, *(node.interactions for node in network.nodes.values())):
         raise ModelError(
-            "A search needs a fixed order of interactions or 'saturated'. Afterwards, use "
-            "network.replace(interactions='auto') or select_interactions."
+            "A search needs 'discrete', 'saturated' or a fixed order of interactions. Afterwards, "
+            "use network.replace(interactions='auto') or select_interactions."
         )
 
 
@@ -173,7 +219,7 @@ def _may_name_people(network: Network, variable: Variable, values: Array) -> boo
 
 
 def _leave_out(network: Network, ids: list[str]) -> tuple[Network, str]:
-    """Take ID columns out of a network without arcs, and give a note that says so."""
+    """Take ID columns out of a network in which they have no arcs, and give a note that says so."""
     if not ids:
         return network, ""
     like = "looks like an ID" if len(ids) == 1 else "look like IDs"
@@ -183,4 +229,4 @@ def _leave_out(network: Network, ids: list[str]) -> tuple[Network, str]:
     )
     if not (names := [name for name in network.names if name not in ids]):
         raise DataError(f"No column is left to learn from. {note}")
-    return network.replace(graph=names), note
+    return network.replace(graph=[*names, *network.arcs]), note

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
@@ -14,113 +13,13 @@ from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Structure
 from bayesbn.inference.joint import Joint, Regressed
 from bayesbn.learning.blocks import cross_products
-from bayesbn.learning.local import Estimate, LocalModel
+from bayesbn.learning.local import Estimate
+from bayesbn.learning.models import Graph, Models
 from bayesbn.learning.scoring import Points
 from bayesbn.model.regression import Regression
-from bayesbn.spec.network import Network
-from bayesbn.spec.node import Node
-
-# Each node's parents, ascending.
-type Graph = tuple[tuple[int, ...], ...]
 
 SCORES = ("marginal", "bic")
-# A parent set past either limit is never chosen.
-MOST_PARAMETERS, _MOST_ENTRIES = 600, 30_000_000
-
-
-class Models:
-    """Makes the regression of any node on any parents, once for each shape.
-
-    Parameters
-    ----------
-    schema
-        The variables and settings. Its arcs are ignored.
-    choose_pooling
-        Whether each node that has no pooling of its own may also be completely pooled.
-    unlisted
-        The nominal nodes whose states are left for the data to give, since they are IDs.
-    """
-
-    def __init__(
-        self,
-        schema: Schema,
-        score: str,
-        n_rows: int,
-        choose_pooling: bool,
-        unlisted: tuple[str, ...] = (),
-    ) -> None:
-        self._unlisted = unlisted
-        self.schema, self.bayes, self.n_rows = schema, score == "marginal", n_rows
-        network = schema.network
-        self._nodes = [network.nodes.get(name, Node()) for name in network.names]
-        usual = ("complete",) * choose_pooling + (network.pooling,)
-        self.poolings = [(node.pooling,) if node.pooling else usual for node in self._nodes]
-        self._sizes: list[int] = schema.sizes.tolist()
-        # Only a located family is the same for all columns, whatever their centre and scale.
-        kinds = [
-            (node, v.family, v.family.located or (v.centre, v.scale))
-            for node, v in zip(self._nodes, schema.variables, strict=True)
-        ]
-        self._kinds = list(map(kinds.index, kinds))
-        self._made: dict[tuple[Any, ...], LocalModel | None] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Another process makes its own models, and so registers their families' kernels.
-        return vars(self) | {"_made": {}}
-
-    def get(
-        self, node: int, parents: tuple[int, ...], pooling: str, bayes: bool
-    ) -> LocalModel | None:
-        """Give the model, in which the parents are nodes 0, 1, ...; None if it is too large."""
-        members = (*parents, node)
-        key = (self._kinds[node], pooling, bayes, *[self._sizes[member] for member in members])
-        if key not in self._made:
-            self._made[key] = self._make(members, pooling, bayes)
-        return self._made[key]
-
-    def _make(self, members: tuple[int, ...], pooling: str, bayes: bool) -> LocalModel | None:
-        names, settings = [f"v{i}" for i in range(len(members))], self.schema.network
-        own, family = self._nodes[members[-1]], self.schema.variables[members[-1]].family
-        network = Network(
-            [*names, *((name, names[-1]) for name in names[:-1])],
-            interactions=settings.interactions,
-            group=settings.group and "group",
-            pooling=pooling,
-            random=settings.random,
-            priors=settings.priors,
-            nodes={} if own == Node() else {names[-1]: replace(own, family=family)},
-        )
-        variables = tuple(
-            replace(self.schema.variables[member], name=name)
-            for member, name in zip(members, names, strict=True)
-        )
-        try:
-            node = Regression(Schema(network, variables, self.schema.groups), len(names) - 1)
-        except LimitError:
-            return None
-        entries = node.n_groups * node.n_strata * node.n_free**2
-        if node.n_free > MOST_PARAMETERS or entries > _MOST_ENTRIES:
-            return None
-        return LocalModel(node, bayes, self.n_rows)
-
-    def network(self, graph: Graph, poolings: list[str]) -> Network:
-        """Give the network of a graph, with each node's pooling where that is not the usual."""
-        network = self.schema.network
-        names = network.names
-        arcs = [(names[p], names[child]) for child, parents in enumerate(graph) for p in parents]
-        nodes = {
-            name: node if pooling == network.pooling else replace(node, pooling=pooling)
-            for name, node, pooling in zip(names, self._nodes, poolings, strict=True)
-        }
-        # Kinds and states are declared, but new data should bring their own centres and scales.
-        declared = self.schema.resolved
-        return declared.replace(
-            graph=[*names, *arcs],
-            nodes={name: node for name, node in nodes.items() if node != Node()},
-            continuous={name: network.centre_and_scale(name) for name in declared.continuous},
-            count={name: network.centre_and_scale(name) for name in declared.count},
-            nominal={n: None if n in self._unlisted else s for n, s in declared.nominal.items()},
-        )
+_CERTAIN = Estimate(0.0, 0.0, np.zeros((1, 0, 1)), np.zeros((1, 1, 0)))
 
 
 class Scorer:
@@ -132,11 +31,11 @@ class Scorer:
         Shape (completion, row, node), standardised. Their log-likelihoods are averaged.
     group
         Each row's group.
-    observed
-        How many of each node's cells were observed.
+    units
+        What standardising adds to the log-density of each node's observed cells.
     """
 
-    def __init__(self, models: Models, completions: Array, group: Array, observed: Array) -> None:
+    def __init__(self, models: Models, completions: Array, group: Array, units: Array) -> None:
         self.models, self._n_completions = models, len(completions)
         self._values, self._weight = np.concatenate(completions), 1 / len(completions)
         self._group = np.tile(group, len(completions))
@@ -144,7 +43,7 @@ class Scorer:
             column.astype(np.int64 if size else float)
             for column, size in zip(self._values.T, models.schema.sizes, strict=True)
         ]
-        self._units = -observed * np.where(models.schema.counts, 0, np.log(models.schema.scales))
+        self._units = units
         self.cache: dict[tuple[int, tuple[int, ...]], tuple[tuple[float, float], ...]] = {}
 
     @property
@@ -156,9 +55,12 @@ class Scorer:
         """Give the score and the log-likelihood under each pooling that the node may have."""
         if (node, parents) not in self.cache:
             bayes = self.models.bayes
-            fits = (self._fit(node, parents, p, bayes) for p in self.models.poolings[node])
+            fits = (
+                _CERTAIN if self.models.schema.given[node] else self._fit(node, parents, p, bayes)
+                for p in self.models.poolings[node]
+            )
             self.cache[node, parents] = tuple(
-                (fit.score + self._units[node], fit.log_likelihood)
+                (fit.score - self._units[node], fit.log_likelihood)
                 if fit is not None and math.isfinite(fit.score)
                 else (-math.inf, -math.inf)
                 for fit in fits
@@ -179,22 +81,28 @@ class Scorer:
         return [self.models.poolings[node][own.index(max(own))] for node, own in enumerate(options)]
 
     def mode(self, graph: Graph) -> tuple[Schema, Joint, float]:
-        """Give a graph's posterior mode as one draw, and the rows' log-likelihood under it."""
+        """Give a graph's posterior mode as one draw, and the scored log-likelihood under it."""
         poolings = self.poolings(graph)
         schema = replace(self.models.schema, network=self.models.network(graph, poolings))
         conditionals, total = [], 0.0
-        for node, parents in enumerate(graph):
-            fit = self._fit(node, parents, poolings[node], True)
-            assert fit is not None
+        for node, variable in enumerate(schema.variables):
+            parents = schema.parents[node] if variable.given else graph[node]
+            fit = self._fit(node, parents, poolings[node], True) if variable.modelled else _CERTAIN
+            if fit is None:
+                raise LimitError(
+                    f"The model for the gaps of {variable.name!r} has too many parameters for a "
+                    "search. Fill those gaps, or take fewer columns as given."
+                )
             conditionals.append(
                 Regressed(Regression(schema, node), fit.coefficients[..., None], fit.aux[..., None])
             )
-            total += fit.log_likelihood
+            total += 0.0 if variable.given else fit.log_likelihood
         return schema, Joint(Structure.of(schema), tuple(conditionals), 1), total
 
     def _fit(
         self, node: int, parents: tuple[int, ...], pooling: str, bayes: bool
     ) -> Estimate | None:
+        parents = self.models.arranged(node, parents)
         model = self.models.get(node, parents, pooling, bayes)
         if model is None:
             return None

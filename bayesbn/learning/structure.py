@@ -13,18 +13,19 @@ from bayesbn.data.derived import with_derivations
 from bayesbn.data.source import Data
 from bayesbn.display import html_table
 from bayesbn.errors import require_count
-from bayesbn.learning.climbing import Climber, Position
-from bayesbn.learning.constraints import Arcs, Tiers
-from bayesbn.learning.equivalence import CPDAG, cpdag, orient
+from bayesbn.learning.climbing import Climber, Position, to_arcs
+from bayesbn.learning.constraints import Arcs, Constraints, Tiers
+from bayesbn.learning.equivalence import CPDAG, class_of, side_arcs
 from bayesbn.learning.missing import explore, prune
+from bayesbn.learning.models import Graph
 from bayesbn.learning.problem import SETTINGS, Problem, read_problem
-from bayesbn.learning.scores import Graph, Scorer
+from bayesbn.learning.scores import Scorer
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.model import Model
 from bayesbn.progress import progress_bar
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.missing import MissingLike
-from bayesbn.spec.network import Network
+from bayesbn.spec.network import INTERACTIONS, Network
 from bayesbn.spec.node import Node
 from bayesbn.spec.priors import Priors
 
@@ -71,7 +72,7 @@ class LearnedStructure:
 
     def _heading(self) -> str:
         return (
-            f"Learned network of {len(self.network.names)} nodes and {len(self.network.arcs)} "
+            f"Learned network of {len(self.network.names)} nodes and {len(self._arcs())} "
             f"arcs; {_SCORE_NAMES[self.score_name]} {self.score:,.2f}"
         )
 
@@ -79,14 +80,19 @@ class LearnedStructure:
         rows = [
             (*arc, "decided" if arc in self.cpdag.directed else "undecided")
             for arc in self.network.arcs
+            if arc not in side_arcs(self.network)
         ]
         return pd.DataFrame(rows, columns=["parent", "child", "direction"])
 
     def _remarks(self) -> list[str]:
         network, remarks = self.network, []
-        joined = {name for arc in network.arcs for name in arc}
-        if alone := [name for name in network.names if name not in joined]:
+        joined = {*self._arcs().parent, *self._arcs().child}
+        if alone := [n for n in network.names if n not in joined and not network.role(n)]:
             remarks.append(f"Without arcs: {', '.join(alone)}.")
+        if given := [name for name in network.given if not network.role(name)]:
+            remarks.append(f"Given: {', '.join(given)}.")
+        for side, name in side_arcs(network):
+            remarks.append(f"The {network.role(side)} of {name}: {side}.")
         if alike := [name for name, node in network.nodes.items() if node.pooling == "complete"]:
             remarks.append(f"Alike in all groups: {', '.join(alike)}.")
         remarks += [
@@ -117,14 +123,16 @@ def learn_structure(
     continuous: Kinds = None,
     count: Kinds = None,
     nominal: Kinds = None,
+    given: Iterable[str] | None = None,
     group: str | None = None,
     pooling: str | None = None,
     random: str = "slopes",
-    interactions: int | str = 1,
+    interactions: int | str = INTERACTIONS,
     priors: Priors | Mapping[str, Any] | None = None,
     nodes: Mapping[str, Node | Mapping[str, Any]] | None = None,
     frequency: str | None = None,
     missing: MissingLike = None,
+    defaults: Mapping[str, Any] | None = None,
     score: str = "marginal",
     required: Arcs = (),
     forbidden: Arcs = (),
@@ -146,15 +154,18 @@ def learn_structure(
     columns
         The nodes. By default, all columns but the group, the frequency and those that look like
         IDs, which are named in the result's notes.
-    ordinal, continuous, count, nominal, group, random, priors, frequency, missing
+    ordinal, continuous, count, nominal, group, random, priors, frequency, missing, defaults
         As for `Network`.
+    given
+        Columns that may be parents, but get none and add nothing to the score.
     nodes
         A `Node` for each node that departs from these settings, as in its family. It cannot have
-        terms, a design or priors for single terms, since those need fixed parents.
+        terms, a design, curves, monotonic effects or priors for single terms, since those need
+        fixed parents. Its exposure, trials or event is given, unless an arc to it is required.
     pooling
         As for `Network`, or ``"auto"`` to choose between partial and complete for each node.
     interactions
-        The highest order of interaction between parents, or ``"saturated"``.
+        ``"discrete"``, the highest order of interaction between parents, or ``"saturated"``.
     score
         ``"marginal"`` for Laplace's approximation to the log marginal likelihood under the
         network's priors, or ``"bic"``. Both integrate out partially pooled group effects.
@@ -169,7 +180,8 @@ def learn_structure(
     tabu
         How many moves a climb makes without improving, and how many graphs it will not revisit.
     imputations
-        How many times each round of structural EM completes rows that have gaps.
+        How many times each round of structural EM completes rows that have gaps, or censored times
+        that may be parents.
     executor
         Any `concurrent.futures.Executor` on which to run the restarts.
     random_seed
@@ -204,12 +216,16 @@ def search(
 ) -> LearnedStructure:
     """Do what `learn_structure` does for a problem that is already read."""
     with one_blas_thread(), progress_bar(progressbar) as advance:
-        imputer, scorer, summits = explore(problem, climber, imputations, rng, advance("Searching"))
-        best, score = summits[0], scorer.total(summits[0])
-        if imputer is not None:
-            scorer, best, score = prune(imputer, scorer, best, advance("Pruning"))
+        found, *later = explore(problem, climber, imputations, rng, advance("Searching"))
+        pruning = advance("Pruning")
+        scorer, best, score = prune(found, pruning)
+        for other in later:
+            rival = prune(other, pruning)
+            # The first search is the sharper one for graphs in which no such time has a child.
+            if rival[2] > score and (to_arcs(rival[1]) & ~found.constraints.allowed).any():
+                found, (scorer, best, score) = other, rival
         schema, joint, _ = scorer.mode(best)
-        networks, gains = _ranking(problem, scorer, best, summits)
+        networks, gains = _ranking(found.constraints, scorer, best, found.summits)
     names = ["best", *(f"runner-up {rank}" for rank in range(1, len(networks)))]
     table = pd.DataFrame(
         {
@@ -223,7 +239,7 @@ def search(
         schema.network,
         score,
         problem.score,
-        orient(schema.network.parents, problem.constraints.fixed(schema.network)),
+        class_of(schema.network, problem.constraints.fixed(schema.network)),
         dict(zip(names[1:], networks[1:], strict=True)),
         table,
         Model(with_derivations(schema, problem.table), joint),
@@ -232,16 +248,16 @@ def search(
 
 
 def _ranking(
-    problem: Problem, scorer: Scorer, best: Graph, summits: list[Graph]
+    constraints: Constraints, scorer: Scorer, best: Graph, summits: list[Graph]
 ) -> tuple[list[Network], list[float]]:
     """Give the best network, then the best of each other class among neighbours and summits."""
-    near = Position(scorer, problem.constraints, best).neighbours()
+    near = Position(scorer, constraints, best).neighbours()
     others = [*summits, *(graph for _, graph in islice(near, len(best) + 4 * _RUNNERS_UP))]
     others = [graph for graph in dict.fromkeys(others) if np.isfinite(scorer.total(graph))]
     classes: dict[CPDAG, tuple[Network, float]] = {}
     for graph in [best, *sorted(others, key=lambda graph: -round(scorer.total(graph), 6))]:
         network = scorer.models.network(graph, scorer.poolings(graph))
-        classes.setdefault(cpdag(network), (network, scorer.total(graph) - scorer.total(best)))
+        classes.setdefault(class_of(network), (network, scorer.total(graph) - scorer.total(best)))
         if len(classes) > _RUNNERS_UP:
             break
     return [network for network, _ in classes.values()], [gain for _, gain in classes.values()]
