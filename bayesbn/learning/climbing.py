@@ -1,10 +1,11 @@
 """Hill climbing over graphs, with a tabu list and restarts."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
+from heapq import merge
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from bayesbn.arrays import Array, chunks
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.models import Graph
+from bayesbn.learning.pairs import Pair
 from bayesbn.learning.scores import Scorer
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.progress import Report
@@ -51,16 +53,39 @@ def legal_moves(arcs: Array, constraints: Constraints) -> Array:
     return np.array([addable | removable, removable & room.T & (direct @ paths == 0)])
 
 
-class Position:
-    """A graph, with the gain from each change of one parent, computed when first needed."""
+def _rank(move: tuple[float, Graph]) -> float:
+    return -round(move[0], 6)
 
-    def __init__(self, scorer: Scorer, constraints: Constraints, graph: Graph) -> None:
-        self._scorer, self._constraints = scorer, constraints
+
+class Position:
+    """A graph, with the gain from each change of one parent, computed when first needed.
+
+    Some ``pairs`` of parents can also be added in one move.
+    """
+
+    def __init__(
+        self, scorer: Scorer, constraints: Constraints, graph: Graph, pairs: Sequence[Pair] = ()
+    ) -> None:
+        self._scorer, self._constraints, self._pairs = scorer, constraints, pairs
         self.graph, self._gains = graph, np.full((len(graph), len(graph)), np.nan)
 
     def neighbours(self) -> Iterator[tuple[float, Graph]]:
-        """Yield the graphs that are one move away with their gains, best first."""
-        legal, local = legal_moves(to_arcs(self.graph), self._constraints), self._scorer.local
+        """Give the graphs that are one move away with their gains, best first."""
+        legal = legal_moves(to_arcs(self.graph), self._constraints)
+        doubles = sorted(self._doubles(legal[0]), key=_rank)
+        return merge(self._singles(legal), doubles, key=_rank)
+
+    def _doubles(self, legal: Array) -> Iterator[tuple[float, Graph]]:
+        graph, local = self.graph, self._scorer.local
+        for child, a, b in self._pairs:
+            new = tuple(sorted({*graph[child], a, b}))
+            fits = len(graph[child]) + 2 == len(new) <= self._constraints.most[child]
+            if fits and legal[a, child] and legal[b, child] and local(child, new) > -np.inf:
+                gain = local(child, new) - local(child, graph[child])
+                yield gain, (*graph[:child], new, *graph[child + 1 :])
+
+    def _singles(self, legal: Array) -> Iterator[tuple[float, Graph]]:
+        local = self._scorer.local
         for parent, child in np.argwhere((legal[0] | legal[1].T) & np.isnan(self._gains)).tolist():
             old = self.graph[child]
             self._gains[parent, child] = local(child, toggled(old, parent)) - local(child, old)
@@ -84,17 +109,21 @@ class Position:
 
 @dataclass(frozen=True, eq=False)
 class Climber:
-    """How to search: under what constraints, for how long, and where restarts run."""
+    """How to search: under what constraints, for how long, and where restarts run.
+
+    ``pairs`` are the parents that a move may add two at once.
+    """
 
     constraints: Constraints
     tabu: int
     restarts: int
     executor: Executor | None = None
+    pairs: Sequence[Pair] = ()
 
     def climb(self, scorer: Scorer, start: Graph) -> Graph:
         """Take the best move to a graph not recently visited, until none has helped for a while."""
         position, recent = (
-            Position(scorer, self.constraints, start),
+            Position(scorer, self.constraints, start, self.pairs),
             deque([start], maxlen=self.tabu + 1),
         )
         best, lead, idle = start, 0.0, 0

@@ -1,16 +1,21 @@
 """How far a model's distribution is from a known one."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from bayesbn.data.encode import encode
+from bayesbn.arrays import Array
+from bayesbn.data.encode import encode, encode_present, group_codes, open_new_rows
+from bayesbn.data.schema import Schema, Table
+from bayesbn.data.source import Data
 from bayesbn.errors import ModelError, listing, require_count
-from bayesbn.families.support import SUPPORTS
 from bayesbn.inference.rows import log_predictive
+from bayesbn.inference.simulation import fill_forwards
 from bayesbn.learning.structure import LearnedStructure
 from bayesbn.posterior.model import Model
-from bayesbn.seeds import Seed
+from bayesbn.seeds import Seed, make_rng
 
 
 class Divergence(NamedTuple):
@@ -21,9 +26,16 @@ class Divergence(NamedTuple):
 
 
 def kl_divergence(
-    truth: Model, model: Model | LearnedStructure, *, n: int = 10_000, random_seed: Seed = None
+    truth: Model,
+    model: Model | LearnedStructure,
+    *,
+    n: int = 10_000,
+    covariates: Data | None = None,
+    random_seed: Seed = None,
 ) -> Divergence:
     """Estimate the mean of log P_truth(row | group) - log P_model(row | group) over true rows.
+
+    Both are conditional on every column that either takes as given. No time is censored.
 
     Parameters
     ----------
@@ -34,6 +46,8 @@ def kl_divergence(
         result of `learn_structure`, at its posterior mode. It must have the same observed nodes.
     n
         The number of rows to simulate.
+    covariates
+        If the truth has given columns, such as an exposure, rows of those to draw from.
     random_seed
         Makes the result repeat.
 
@@ -48,8 +62,13 @@ def kl_divergence(
         raise ModelError("truth must have known parameters, as from known() or read_network().")
     if not isinstance(other, Model):
         raise ModelError(f"model must be a fit or known parameters, not a {type(model).__name__}.")
+    given = {*truth.network.given, *other.network.given}
     first, second = (
-        {(v.name, v.discrete, v.family.counts) for v in one.schema.variables if not v.latent}
+        {
+            (v.name, v.discrete, v.family.counts and v.name not in given)
+            for v in one.schema.variables
+            if not v.latent and one.network.role(v.name) != "event"
+        }
         for one in (truth, other)
     )
     if differing := sorted({name for name, *_ in first ^ second}):
@@ -57,16 +76,67 @@ def kl_divergence(
             "The two networks must have the same observed nodes, each discrete in both, a count "
             f"in both or continuous in both. They differ in {listing(differing)}."
         )
-    rows = truth.simulate(n, random_seed=random_seed)
-    numeric = (v for v in other.schema.variables if not v.discrete)
-    if not all(SUPPORTS[v.family.support].holds(rows[v.name].to_numpy()).all() for v in numeric):
+    rows = _simulate(truth, n, covariates, make_rng(random_seed))
+    rows = rows.assign(**{other.network.names[event]: 1 for event in other.schema.events.values()})
+    if not _can_hold(other.schema, truth.schema, rows, given):
         return Divergence(np.inf, 0.0)
-    own, theirs = (
-        log_predictive(
-            one.schema, one.joint, encode(one.schema, rows, any(one.joint.structure.grouped))
-        )
-        for one in (truth, other)
-    )
+    own, theirs = (_log_conditional(one, rows, given) for one in (truth, other))
     if np.isneginf(theirs).any():
         return Divergence(np.inf, 0.0)
     return Divergence(float((own - theirs).mean()), float((own - theirs).std(ddof=1) / np.sqrt(n)))
+
+
+def _simulate(
+    truth: Model, n: int, covariates: Data | None, rng: np.random.Generator
+) -> pd.DataFrame:
+    schema, events = truth.schema, list(truth.schema.events.values())
+    needed = [node for node in np.flatnonzero(schema.given).tolist() if node not in events]
+    if not needed:
+        return truth.simulate(n, random_seed=rng)
+    refusal = (
+        f"The truth takes {listing(schema.network.names[node] for node in needed)} as given. "
+        "Pass covariates=, with a value of each in every row."
+    )
+    if covariates is None:
+        raise ModelError(refusal)
+    others = [node for node in range(len(schema.variables)) if node not in needed]
+    sheet = open_new_rows(schema, covariates, bool(schema.groups), others)
+    table = encode_present(
+        schema, sheet, group_codes(schema, sheet) if schema.groups else 0, others
+    )
+    if np.isnan(table.values[:, needed]).any():
+        raise ModelError(refusal)
+    table = table.take(rng.integers(len(table), size=n))
+    table.values[:, events] = 1
+    values = schema.standardise(table.values)
+    fill_forwards(truth.joint, values, table.group, rng)
+    values = np.where(schema.given, table.values, schema.in_units(values))
+    return schema.to_frame(Table(values, table.group, pd.RangeIndex(n)))
+
+
+def _can_hold(schema: Schema, truth: Schema, rows: pd.DataFrame, given: set[str]) -> bool:
+    """Tell whether a model allows all numbers, and has a hurdle for any zeros of the truth's."""
+    for variable in (v for v in schema.variables if not v.discrete and v.name not in given):
+        values, true = rows[variable.name].to_numpy(), truth.variables[truth.node(variable.name)]
+        trials = schema.network.settings(variable.name).trials or np.inf
+        if (
+            not variable.support.holds(values).all()
+            or (values > (rows[trials] if isinstance(trials, str) else trials)).any()
+            or (true.family.hurdle > variable.family.hurdle and (values == true.support.low).any())
+        ):
+            return False
+    return True
+
+
+def _log_conditional(model: Model, rows: pd.DataFrame, given: set[str]) -> Array:
+    """Give each row's log predictive density, given some columns that the model may score."""
+    schema = model.schema
+    table = encode(schema, rows, any(model.joint.structure.grouped))
+    found, known = (
+        log_predictive(schema, model.joint, table),
+        np.isin(schema.network.names, [*given]),
+    )
+    if (known & ~schema.given).any():
+        rest = replace(table, values=np.where(known, table.values, np.nan))
+        found -= log_predictive(schema, model.joint, rest)
+    return found

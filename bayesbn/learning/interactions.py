@@ -25,11 +25,11 @@ from bayesbn.data.source import Data
 from bayesbn.display import html_table
 from bayesbn.engine.preparation import prepare
 from bayesbn.errors import LimitError, require_choice, require_count
-from bayesbn.families.family import find_family
 from bayesbn.fitting.loo.elpd import good_k
 from bayesbn.fitting.refitting import Refits
 from bayesbn.fitting.sampling import fit_rows
 from bayesbn.inference.cases import Cases, Structure
+from bayesbn.learning.models import as_input
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import run_all
@@ -106,7 +106,9 @@ def select_interactions(
     Parameters
     ----------
     network, data
-        As for `fit`. Nodes with their own ``terms`` or ``design`` are left as they are.
+        As for `fit`. Nodes with their own ``terms`` or ``design`` are left as they are,
+        and so are given columns. Any other node gets a fixed order in place of shrunk
+        interactions, and keeps its other settings.
     direction
         ``"forward"`` starts from main effects with proportional odds, and ``"backward"`` from
         the richest forms.
@@ -138,39 +140,46 @@ def select_interactions(
     search = _Search(program.schema, program.table, settings, seed, executor, progressbar)
     ladders = {node.name: _ladder(node, max_order, families) for node in nodes}
     forms = search.run({k: v for k, v in ladders.items() if len(v) > 1}, direction == "forward")
-    chosen = _with_forms(network, forms, {n.name: n.variable.family.name for n in nodes})
+    chosen = _with_forms(network, forms, program.schema)
     return Selection(chosen, pd.DataFrame(search.evidence, columns=_COLUMNS))
 
 
 def _plain(network: Network, data: Data) -> Network:
     """Set every order to 1, and keep the rest, a saturated node's residual sds included."""
-    resolved, nodes = learn(network, data)[0].resolved, {}
-    for name in network.names:
-        node = replace(network.nodes.get(name, Node()), interactions=None)
-        if resolved.settings(name).variance == "by_parents":
-            node = replace(node, variance="by_parents")
-        if node.to_dict():
-            nodes[name] = node
-    return network.replace(interactions=1, nodes=nodes)
+    declared, nodes = learn(network, data)[0].declared, dict(network.nodes)
+    for name in (name for name in network.names if name not in network.given):
+        nodes[name] = replace(nodes.get(name, Node()), interactions=None)
+        if declared.settings(name).variance == "by_parents":
+            nodes[name] = replace(nodes[name], variance="by_parents")
+    return network.replace(interactions=1, nodes={n: v for n, v in nodes.items() if v != Node()})
 
 
-def _with_forms(network: Network, forms: _Forms, families: Mapping[str, str]) -> Network:
-    nodes = dict(network.nodes)
+def _with_forms(network: Network, forms: _Forms, schema: Schema) -> Network:
+    nodes, ordinal = dict(network.nodes), dict(network.ordinal)
+    ordered = {parent for node in nodes.values() for parent in node.monotonic or ()}
     for name, form in forms.items():
-        node = nodes.get(name, Node())
-        family = node.family if form.family == families[name] else form.family
-        nodes[name] = replace(node, interactions=form.order, family=family)
-    return network.replace(nodes=nodes)
+        variable = schema.variables[schema.node(name)]
+        nodes[name] = replace(nodes.get(name, Node()), interactions=form.order)
+        if form.family != variable.family.name:
+            nodes[name] = replace(nodes[name], family=form.family)
+            if name in ordered:
+                # A monotonic effect needs its parent's levels to keep their order.
+                ordinal[name] = variable.states
+    return network.replace(nodes=nodes, ordinal=ordinal)
 
 
 def _ladder(node: Regression, max_order: int, families: bool) -> list[_Form]:
     """List the forms that a node can take, simplest first."""
-    parents = [p for p in node.schema.parents[node.node] if node.schema.sizes[p] != 1]
-    if node.schema.network.settings(node.name).interactions is None or not node.n_predictors:
+    schema, settings = node.schema, node.schema.network.settings(node.name)
+    if settings.interactions is None or node.variable.given or not node.n_predictors:
         return []
+    apart = set(map(schema.node, (*settings.sides.values(), *(settings.monotonic or ()))))
+    parents = [p for p in schema.parents[node.node] if schema.sizes[p] != 1]
+    highest = max(1, min(len(set(parents) - apart), max_order)) if parents else 0
     kinds = [node.variable.family.name]
-    kinds += ["nominal"] * (families and kinds[0] == "ordinal" and node.n_states > 2)
-    return [_Form(k, kind) for kind in kinds for k in range(1, min(len(parents), max_order) + 1)]
+    if families and kinds == ["ordinal"] and node.n_states > 2 and not settings.monotonic:
+        kinds.append("nominal")
+    return [_Form(order, kind) for kind in kinds for order in range(1, highest + 1)]
 
 
 def _score(schema: Schema, table: Table, settings: dict[str, Any]) -> tuple[Array, str]:
@@ -201,12 +210,13 @@ class _Search:
         self._run = partial(run_all, executor=executor, progressbar=progressbar)
         self._scores: dict[str, tuple[Array, str]] = {}
         self.evidence: list[list[Any]] = []
-        names, graph = schema.network.names, schema.network.graph
+        names = schema.network.names
         cases = Cases.of(Structure.of(schema), table)
         self._ties = nx.Graph()
         self._ties.add_nodes_from(names)
         for node in np.flatnonzero((cases.hidden | cases.unknown).any(axis=0)):
-            self._ties.add_edges_from(combinations([names[node], *graph[names[node]]], 2))
+            children = (names[c] for c, above in enumerate(schema.parents) if node in above)
+            self._ties.add_edges_from(combinations([names[node], *children], 2))
 
     def run(self, ladders: Mapping[str, list[_Form]], forward: bool) -> dict[str, _Form]:
         """Move nodes one way until none wants to, then let tied ones that moved step back."""
@@ -234,20 +244,18 @@ class _Search:
             return None
 
     def _part(self, forms: _Forms, name: str) -> tuple[Schema, Table]:
-        """Give the nodes tied to one, it first, with their other parents as plain roots."""
+        """Give the nodes tied to one, it first, with their other parents as given."""
         schema, tied = self._schema, nx.node_connected_component(self._ties, name)
-        network = _with_forms(
-            schema.resolved, forms, {v.name: v.family.name for v in schema.variables}
-        )
-        members = [name, *(other for other in network.names if other in tied and other != name)]
-        arcs = [(parent, child) for child in members for parent in network.parents[child]]
-        roots = list(dict.fromkeys(parent for parent, _ in arcs if parent not in tied))
+        network, names = _with_forms(schema.declared, forms, schema), schema.network.names
+        members = [name, *(other for other in names if other in tied and other != name)]
+        above = (names[p] for member in members for p in schema.parents[schema.node(member)])
+        roots = list(dict.fromkeys(parent for parent in above if parent not in tied))
         kept = {*members, *roots}
         part = network.replace(
-            graph=[*members, *roots, *arcs],
+            graph=[*members, *roots, *(arc for arc in network.arcs if arc[1] in tied)],
+            given=[*roots, *(member for member in members if member in network.given)],
             missing=None,
-            nodes={n: network.nodes[n] for n in members if n in network.nodes}
-            | {n: Node(family=network.family_of(n), pooling="complete") for n in roots},
+            nodes={n: network.nodes[n] for n in members if n in network.nodes},
             **{
                 kind: {n: detail for n, detail in getattr(network, kind).items() if n in kept}
                 for kind in KINDS
@@ -255,11 +263,11 @@ class _Search:
         )
         columns = [schema.node(n) for n in part.names]
         variables = tuple(
-            replace(schema.variables[c], family=find_family(part.family_of(n)))
-            for c, n in zip(columns, part.names, strict=True)
+            replace(v, family=part.family_of(v.name) or v.family) if v.name in tied else as_input(v)
+            for v in (schema.variables[column] for column in columns)
         )
         table = replace(self._table, values=self._table.values[:, columns])
-        return replace(schema, network=part, variables=variables), table
+        return replace(schema, network=part, variables=variables, derivations=None), table
 
     def _key(self, forms: _Forms, name: str) -> str:
         tied = nx.node_connected_component(self._ties, name)
@@ -309,7 +317,9 @@ class _Search:
         def beaten(form: _Form) -> bool:
             return any(g > 0 and distinguishable(g, e) for g, e in (gain(form, f) for f in scores))
 
-        chosen = min((form for form in scores if not beaten(form)), key=lambda form: sizes[form])
+        chosen = min(
+            (form for form in scores if not beaten(form)), key=lambda f: (sizes[f], f.order)
+        )
         for other in rivals:
             simple, rich = (current, other) if richer else (other, current)
             caution = "; ".join(dict.fromkeys(scores[f][1] for f in (simple, rich) if scores[f][1]))

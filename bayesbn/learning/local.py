@@ -10,6 +10,7 @@ from bayesbn.arrays import Array
 from bayesbn.learning.numeric import NumericScoring
 from bayesbn.learning.scales import fit_scales, log_volume, scales_of
 from bayesbn.learning.scoring import Points, Scoring
+from bayesbn.learning.shrinkage import Shrinkage, orders_of
 from bayesbn.model.regression import Regression
 
 # Added to each row's squared residual, so that a copy of a parent has a finite score.
@@ -45,6 +46,7 @@ class LocalModel:
     def __init__(self, regression: Regression, bayes: bool, n_rows: int) -> None:
         self.regression = regression
         self._scales, constant = scales_of(regression, bayes)
+        self._orders = orders_of(regression) if bayes else []
         n_parameters = regression.n_units * regression.n_free + self._scales.n_slots
         self.constant = constant if bayes else -0.5 * log(n_rows) * n_parameters
 
@@ -61,10 +63,14 @@ class LocalModel:
         blocks = np.ascontiguousarray(
             products.reshape(node.n_units, -1, *products.shape[1:]).transpose(0, 2, 3, 4, 1)
         )
-        fits = [fit_scales(*unit, self._scales) for unit in zip(blocks, by_unit, strict=True)]
-        score = self.constant + sum(fit.value for fit in fits)
-        if self._scales.bayes:
-            score += sum(map(log_volume, fits, blocks, by_unit, [self._scales] * len(fits)))
+        score, fits = self.constant, []
+        for unit in zip(blocks, by_unit, strict=True):
+            prior = Shrinkage(self._scales, self._orders)
+            while not prior.settled((fit := fit_scales(*unit, prior.scales)).shared):
+                pass
+            volume = log_volume(fit, *unit, prior.scales) if self._scales.bayes else 0.0
+            score += fit.value + volume + prior.gain
+            fits.append(fit)
         return Estimate(
             score,
             sum(fit.height for fit in fits),
@@ -97,4 +103,6 @@ class LocalModel:
     @cached_property
     def _scoring(self) -> Scoring:
         node = self.regression
-        return (Scoring if node.response.discrete else NumericScoring)(node, self._scales)
+        return (Scoring if node.response.discrete else NumericScoring)(
+            node, self._scales, self._orders
+        )

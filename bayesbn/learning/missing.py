@@ -23,6 +23,7 @@ from bayesbn.inference.rows import log_standard
 from bayesbn.learning.climbing import Climber, legal_moves, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.models import Graph
+from bayesbn.learning.pairs import promising_pairs
 from bayesbn.learning.problem import Problem
 from bayesbn.learning.scores import Scorer
 from bayesbn.progress import Report
@@ -138,7 +139,8 @@ def explore(
     plain = replace(problem, constraints=problem.constraints.childless(problem.drawn))
     found = None
     for own in [plain] * (plain.drawn != problem.drawn) + [problem]:
-        climber = replace(climber, constraints=own.constraints)
+        pairs = promising_pairs(own.schema, own.rows.values, own.constraints)
+        climber = replace(climber, constraints=own.constraints, pairs=pairs)
         if own.incomplete:
             imputer = Imputer(own, imputations, rng)
             scorer, summits = _structural_em(imputer, climber, found, rng, report)

@@ -54,7 +54,7 @@ class Models:
             for node, v in zip(self._nodes, schema.variables, strict=True)
         ]
         self._kinds = list(map(kinds.index, kinds))
-        self._made: dict[tuple[Any, ...], LocalModel | None] = {}
+        self._made: dict[tuple[Any, ...], list[LocalModel]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process makes its own models, and so registers their families' kernels.
@@ -67,15 +67,25 @@ class Models:
 
     def get(
         self, node: int, parents: tuple[int, ...], pooling: str, bayes: bool
-    ) -> LocalModel | None:
-        """Give the model, in which the parents are nodes 0, 1, ...; None if it is too large."""
+    ) -> list[LocalModel]:
+        """Give the models that are not too large, in which the parents are nodes 0, 1, ...
+
+        BIC shrinks nothing. So in place of shrunk interactions, it has a model for each highest
+        order, from main effects up.
+        """
         members = (*parents, node)
         key = (self._kinds[node], pooling, bayes, *[self._sizes[member] for member in members])
         if key not in self._made:
-            self._made[key] = self._make(members, pooling, bayes)
+            self._made[key] = [
+                LocalModel(regression, bayes, self.n_rows)
+                for regression in _regressions(self._schema_of(members, pooling), bayes)
+                if regression.n_free <= MOST_PARAMETERS
+                and regression.n_groups * regression.n_strata * regression.n_free**2
+                <= _MOST_ENTRIES
+            ]
         return self._made[key]
 
-    def _make(self, members: tuple[int, ...], pooling: str, bayes: bool) -> LocalModel | None:
+    def _schema_of(self, members: tuple[int, ...], pooling: str) -> Schema:
         *parents, child = (self.schema.variables[member] for member in members)
         names = {v.name: f"v{i}" for i, v in enumerate([*parents, child])}
         settings, own, last = self.schema.network, self._nodes[members[-1]], names[child.name]
@@ -94,14 +104,7 @@ class Models:
             *(replace(as_input(parent), name=names[parent.name]) for parent in parents),
             replace(child, name=last, given=False, imputed_from=None),
         )
-        try:
-            node = Regression(Schema(network, variables, self.schema.groups), len(parents))
-        except LimitError:
-            return None
-        entries = node.n_groups * node.n_strata * node.n_free**2
-        if node.n_free > MOST_PARAMETERS or entries > _MOST_ENTRIES:
-            return None
-        return LocalModel(node, bayes, self.n_rows)
+        return Schema(network, variables, self.schema.groups)
 
     def network(self, graph: Graph, poolings: list[str]) -> Network:
         """Give the network of a graph, with each node's pooling where that is not the usual."""
@@ -128,6 +131,23 @@ class Models:
             nominal={n: None if n in self._unlisted else s for n, s in declared.nominal.items()},
             **numeric,
         )
+
+
+def _regressions(schema: Schema, shrunk: bool) -> list[Regression]:
+    """Give the last node's regression or, if it must not be ``shrunk``, those of its orders."""
+    try:
+        whole = Regression(schema, len(schema.variables) - 1)
+    except LimitError:
+        return []
+    if shrunk or not whole.scales:
+        return [whole]
+    network, terms, found = schema.network, list(schema.resolved.terms(whole.name)), []
+    for order in range(1, len(terms[-1])):
+        lower = [term for term in terms if len(term) <= order]
+        node = replace(network.nodes[whole.name], interactions=None, terms=lower)
+        simpler = replace(schema, network=network.replace(nodes={whole.name: node}))
+        found.append(Regression(simpler, whole.node))
+    return [*found, whole]
 
 
 def as_input(variable: Variable) -> Variable:

@@ -13,6 +13,7 @@ from bayesbn.families.kernels import D_AUX, D_PREDICTOR
 from bayesbn.learning.blocks import cross_products, evaluate
 from bayesbn.learning.scales import Scales
 from bayesbn.learning.scoring import Expansion, Points, Scoring
+from bayesbn.learning.shrinkage import Order
 from bayesbn.model.regression import Regression
 
 _NUDGE, _TINY = 1e-4, 1e-100
@@ -24,8 +25,8 @@ _FAR, _WALL, _MISSED = 11.0, 10.0, 1e-3
 class NumericScoring(Scoring):
     """Finds the mode of one unit of a numeric node."""
 
-    def __init__(self, node: Regression, scales: Scales) -> None:
-        super().__init__(node, scales)
+    def __init__(self, node: Regression, scales: Scales, orders: list[Order]) -> None:
+        super().__init__(node, scales, orders)
         self._response, self._smooth = node.response, node.response.smooth
         self._constants = np.array(node.response.constants)
         # Auxiliaries need the effective number of parameters, which the direct way does not give.

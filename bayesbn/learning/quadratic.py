@@ -119,8 +119,8 @@ def integrate(
         The log of the integral, without normalising constants of prior and residuals.
     squares
         Each stratum's expected ``r' S r``: minus twice the derivative in its weight.
-    misses
-        Each shared coefficient's expected squared distance from its prior mean.
+    shared
+        The shared coefficients' covariance, with their mode as one more column.
     d_loading
         The derivative in the loading.
     coefficients
@@ -183,12 +183,11 @@ def integrate(
         squares[v] = entry
 
     effects = _left(loading, _flip(_left(r.reshape(1, n), gain_flipped), q))
-    coefficients, misses = np.empty((n_groups, n - 1)), np.empty(n - 1)
+    coefficients = np.empty((n_groups, n - 1))
     for i in range(n - 1):
-        misses[i] = (r[i] + mean[i]) * (r[i] + mean[i]) + top[i, i]
         for g in range(n_groups):
             coefficients[g, i] = (effects[i, 0, g] if i < q else 0.0) - r[i]
-    return -0.5 * (top[n - 1, n - 1] + log_det), squares, misses, d_loading, coefficients
+    return -0.5 * (top[n - 1, n - 1] + log_det), squares, top[: n - 1], d_loading, coefficients
 
 
 @kernel

@@ -72,6 +72,8 @@ class Solution(NamedTuple):
         The log-likelihood at that mode.
     freedom
         The effective number of parameters that were integrated out.
+    shared
+        The shared parameters' covariance, with their mode as one more column.
     """
 
     value: float
@@ -80,6 +82,7 @@ class Solution(NamedTuple):
     coefficients: Array
     height: float
     freedom: float
+    shared: Array
 
 
 def scales_of(node: Regression, bayes: bool) -> tuple[Scales, float]:
@@ -121,8 +124,8 @@ def scales_of(node: Regression, bayes: bool) -> tuple[Scales, float]:
 @kernel
 def _evaluate(
     x: Array, blocks: Array, counts: Array, s: Scales
-) -> tuple[float, Array, Array, Array]:
-    """Give the objective, its gradient, the coefficients and the expected sums of squares.
+) -> tuple[float, Array, Array, Array, Array]:
+    """Give the objective and its gradient, and from `integrate` coefficients, squares and shared.
 
     Only a linear node has ``counts`` of rows, and residual sds.
     """
@@ -146,7 +149,7 @@ def _evaluate(
     for i in range(len(precision)):
         if s.tail_of[i] >= 0:
             precision[i] *= exp(x[first_tail + s.tail_of[i]])
-    value, squares, misses, d_loading, coefficients = integrate(
+    value, squares, shared, d_loading, coefficients = integrate(
         blocks, weights, loading, s.mean, precision, s.bayes
     )
 
@@ -157,7 +160,8 @@ def _evaluate(
     for i in range(len(precision)):
         if s.tail_of[i] >= 0:
             value += 0.5 * x[first_tail + s.tail_of[i]]
-            gradient[first_tail + s.tail_of[i]] += 0.5 * (1 - precision[i] * misses[i])
+            miss = (shared[i, -1] - s.mean[i]) ** 2 + shared[i, i]
+            gradient[first_tail + s.tail_of[i]] += 0.5 * (1 - precision[i] * miss)
     for i in range(q):
         for j in range(i + 1):
             derivative = 0.0
@@ -178,7 +182,7 @@ def _evaluate(
             room = 1 - partial[i] * partial[i]
             value += s.shapes[i] * log(room)
             gradient[first_pair + i] = d_partial[i] * room - 2 * s.shapes[i] * partial[i]
-    return value, gradient, coefficients, squares
+    return value, gradient, coefficients, squares, shared
 
 
 @kernel
@@ -224,7 +228,7 @@ def log_volume(best: Solution, blocks: Array, counts: Array, s: Scales) -> float
 def fit_scales(blocks: Array, counts: Array, s: Scales) -> Solution:
     """Run BFGS, compiled because a search does so thousands of times."""
     x, inverse = _start(blocks, counts, s)
-    value, gradient, coefficients, squares = _evaluate(x, blocks, counts, s)
+    value, gradient, coefficients, squares, shared = _evaluate(x, blocks, counts, s)
     n = len(x)
     for _ in range(_MOST_STEPS if n else 0):
         step = inverse @ gradient
@@ -241,7 +245,7 @@ def fit_scales(blocks: Array, counts: Array, s: Scales) -> Solution:
         if not improved:
             break
         change = gradient - trial[1]
-        x, (value, gradient, coefficients, squares) = x + step, trial
+        x, (value, gradient, coefficients, squares, shared) = x + step, trial
         bend = step @ change
         if bend > 0:
             turned = inverse @ change
@@ -260,4 +264,4 @@ def fit_scales(blocks: Array, counts: Array, s: Scales) -> Solution:
         least = sum_of_squares(blocks[v], coefficients)
         height -= 0.5 * exp(-2 * log_sd) * least + count * (log_sd + HALF_LOG_2PI)
         freedom += exp(-2 * log_sd) * (squares[v] - least)
-    return Solution(value, x, gradient, coefficients, height, freedom)
+    return Solution(value, x, gradient, coefficients, height, freedom, shared)

@@ -103,22 +103,34 @@ class Scorer:
         self, node: int, parents: tuple[int, ...], pooling: str, bayes: bool
     ) -> Estimate | None:
         parents = self.models.arranged(node, parents)
-        model = self.models.get(node, parents, pooling, bayes)
-        if model is None:
+        if not (models := self.models.get(node, parents, pooling, bayes)):
             return None
-        regression = model.regression
+        regression = models[0].regression
         if not regression.n_predictors:
             # A constant is certain whatever its parents, and must not collect them.
             shape = (1, 0, regression.design.width)
             return Estimate(-float(len(parents)), 0.0, np.zeros(shape), np.zeros((1, 1, 0)))
         if regression.response.linear:
-            return model.fit_products(self._products(node, parents, regression))
+            fits = (m.fit_products(self._products(node, parents, m.regression)) for m in models)
+            return max(filter(None, fits), key=_score, default=None)
         first, counts = self._distinct(node, parents, regression)
-        if not bayes and _is_table(regression):
-            # The maximum of an unrestricted table is at the observed shares.
-            total = xlogy(counts, counts / counts.sum(axis=1, keepdims=True)).sum()
-            return Estimate(total + model.constant, total, np.zeros(0), np.zeros(0))
-        values = self._values[:, [*parents, node]][first]
+        # No model of states does better than the observed shares, at which a whole table is best.
+        ceiling = math.inf
+        if not bayes and regression.response.discrete:
+            ceiling = xlogy(counts, counts / counts.sum(axis=1, keepdims=True)).sum()
+        found = []
+        for model in sorted(models, key=lambda model: not _is_table(model.regression)):
+            if not bayes and _is_table(model.regression):
+                found.append(Estimate(ceiling + model.constant, ceiling, np.zeros(0), np.zeros(0)))
+            elif all(fit.score < ceiling + model.constant for fit in found):
+                points = self._points((*parents, node), model.regression, first, counts)
+                found += filter(None, [model.fit_points(points)])
+        return max(found, key=_score, default=None)
+
+    def _points(
+        self, members: tuple[int, ...], regression: Regression, first: Array, counts: Array
+    ) -> Points:
+        values = self._values[first[:, None], members]
         design, stratum = regression.design_rows(values)
         order = np.argsort(stratum) if regression.n_strata > 1 else slice(None)
         group = self._group[first] * (regression.n_groups > 1)
@@ -126,7 +138,7 @@ class Scorer:
         read = [-1, *regression.design.inputs.sides]
         own[:, : len(read)] = values[:, read]
         parts = design, stratum, group, counts, own
-        return model.fit_points(Points(*(np.ascontiguousarray(part[order]) for part in parts)))
+        return Points(*(np.ascontiguousarray(part[order]) for part in parts))
 
     def _distinct(
         self, node: int, parents: tuple[int, ...], regression: Regression
@@ -158,6 +170,10 @@ class Scorer:
         rows = np.ascontiguousarray(np.column_stack([self._values, np.ones(len(self._values))]))
         n_groups = len(self.models.schema.groups) or 1
         return self._weight * cross_products(rows, self._group, n_groups)
+
+
+def _score(fit: Estimate) -> float:
+    return fit.score if math.isfinite(fit.score) else -math.inf
 
 
 def _is_table(node: Regression) -> bool:

@@ -8,11 +8,12 @@ from math import log
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dposv
+from scipy.linalg.lapack import dposv, dpotri
 
 from bayesbn.arrays import Array
 from bayesbn.learning.blocks import expand
 from bayesbn.learning.scales import Scales, Solution, fit_scales, log_volume
+from bayesbn.learning.shrinkage import Order, Shrinkage
 from bayesbn.model.regression import Regression
 from bayesbn.priors import log_positive
 
@@ -52,8 +53,9 @@ class Expansion(NamedTuple):
 class Scoring:
     """Finds the mode of one unit of a discrete node. The kernel is registered in this process."""
 
-    def __init__(self, node: Regression, scales: Scales) -> None:
+    def __init__(self, node: Regression, scales: Scales, orders: list[Order]) -> None:
         self._node, self._scales, self._key = node, scales, node.response.kernel
+        self._orders = orders
         self._n_linear = node.n_predictors * node.design.width
         self._gain_left = _GAIN_LEFT if node.response.smooth else _GAIN_LEFT_AT_KINKS
         priors = node.aux_priors * node.n_strata
@@ -69,31 +71,33 @@ class Scoring:
         Each step is the exact solution of the quadratic model. At the fixed point, that model's
         integral is Laplace's approximation.
         """
-        theta, freedom = self._start, 0.0
+        theta, freedom, prior = self._start, 0.0, Shrinkage(self._scales, self._orders)
         height, now = self._posterior(points, theta)
-        for _ in range(_MOST_STEPS):
+        for left in reversed(range(_MOST_STEPS)):
             gradient, information = self._steadied(now, freedom)
-            solution, blocks = self._solve(theta, gradient, information)
+            solution, blocks = self._solve(theta, gradient, information, prior.scales)
             step = solution.coefficients - theta
             bend = (step[:, None] @ information @ step[:, :, None]).sum()
             # The gain that the model promises counts only once a step has made it.
             value = height + solution.value - 0.5 * bend
-            if not bend > self._gain_left:
-                break
-            freedom = solution.freedom - self._scales.bayes * len(self._forms)
-            slope, rate = (now.gradient * step).sum(), min(1.0, _LONGEST_STEP / np.abs(step).max())
+            slope, rate = (now.gradient * step).sum(), 0.0
+            if bend > self._gain_left and left:
+                freedom = solution.freedom - self._scales.bayes * len(self._forms)
+                rate = min(1.0, _LONGEST_STEP / np.abs(step).max())
             while rate * bend > self._gain_left:
                 trial = self._posterior(points, theta + rate * step)
                 # The quadratic model gains at least rate * bend / 2, so this is an ascent.
                 if trial[0] - height - rate * (slope - 0.5 * rate * bend) > -0.4 * rate * bend:
+                    theta, (height, now) = theta + rate * step, trial
                     break
                 rate /= 2
             else:
-                break
-            theta, (height, now) = theta + rate * step, trial
-        if self._scales.bayes and len(solution.x):
-            value += log_volume(solution, blocks, _NOTHING, self._scales)
-        return value, now.log_likelihood, theta
+                scales = prior.scales
+                if not self._orders or prior.settled(_shared(solution, blocks)):
+                    break
+        if scales.bayes and len(solution.x):
+            value += log_volume(solution, blocks, _NOTHING, scales)
+        return value + prior.gain, now.log_likelihood, theta
 
     def _expand(self, points: Points, theta: Array, prior_curvature: Array) -> Expansion:
         design, _, group, counts, _ = points
@@ -121,9 +125,14 @@ class Scoring:
             found.information[0, i, i] += curvature
         return height, found
 
-    def _solve(self, theta: Array, gradient: Array, information: Array) -> tuple[Solution, Array]:
-        """Solve the quadratic model that is zero at ``theta``, and give any blocks that took."""
-        scales, size = self._scales, theta.shape[1]
+    def _solve(
+        self, theta: Array, gradient: Array, information: Array, scales: Scales
+    ) -> tuple[Solution, Array]:
+        """Solve the quadratic model that is zero at ``theta``, and give the blocks that took.
+
+        The direct way has no blocks and no ``shared``, and gives a Cholesky factor in their place.
+        """
+        size = theta.shape[1]
         linear = gradient + (information @ theta[:, :, None])[:, :, 0]
         corner = ((linear + gradient) * theta).sum(axis=1)
         if self._direct:
@@ -134,8 +143,15 @@ class Scoring:
             if not failed:
                 rest = corner[0] + shift @ scales.mean - mode @ (linear[0] + shift)
                 value = -0.5 * rest - scales.bayes * np.log(factor.diagonal()).sum()
-                return Solution(value, _NOTHING, _NOTHING, mode[None], 0.0, 0.0), _NOTHING
+                return Solution(value, _NOTHING, _NOTHING, mode[None], 0.0, 0.0, _NOTHING), factor
         blocks = np.empty((1, size + 1, size + 1, len(theta)))
         blocks[0, :-1, :-1], blocks[0, -1, -1] = information.transpose(1, 2, 0), corner
         blocks[0, :-1, -1] = blocks[0, -1, :-1] = linear.T
         return fit_scales(blocks, _NOTHING, scales), blocks
+
+
+def _shared(solution: Solution, factor: Array) -> Array:
+    """Give a solution's ``shared``, or for a direct one the upper triangle and the last column."""
+    if len(solution.shared):
+        return solution.shared
+    return np.column_stack([dpotri(factor)[0], solution.coefficients[0]])
