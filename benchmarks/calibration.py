@@ -13,11 +13,25 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import bayesbn as bbn
+from bayesbn.data.encode import encode
+from bayesbn.fitting.sampling import fit_rows
+from bayesbn.model.program import Program
 
 ROWS, KEPT, THIN = 60, 99, 5
 # The chance that a correct model fails, shared among all its ranked quantities.
 LEVEL = 0.005
 THREE, TWO = ["a", "b", "c"], ["no", "yes"]
+# Under a log or logit link, the default priors would give some data sets values that overflow.
+MODERATE = {
+    **dict.fromkeys(["intercept", "effects", "slopes"], "Normal(0, 0.5)"),
+    "group_sd": "HalfNormal(0.3)",
+    "smooth_sd": "HalfNormal(0.3)",
+    "sigma": "LogNormal(-0.3, 0.3)",
+    "shape": "LogNormal(1, 0.4)",
+    "alpha": "LogNormal(2, 0.5)",
+    "phi": "LogNormal(3.5, 0.4)",
+    "zeros": "Normal(-1, 0.7)",
+}
 
 MIXED = bbn.Network(
     "[x][d|x][u|d:x][y|u:d]",
@@ -74,8 +88,46 @@ NETWORKS = {
             "u": bbn.Node(family="student_t"),
         },
     ),
+    "zeros and exposure": bbn.Network(
+        "[x][years|x][d|x][u|x][y|u:d]",
+        nominal={"x": TWO},
+        count={"d": (3, 3)},
+        continuous={"u": (2, 2), "years": (1, 0.4)},
+        ordinal={"y": THREE},
+        group="site",
+        random="intercept",
+        priors=MODERATE,
+        nodes={
+            "years": bbn.Node(family="lognormal", priors={"sigma": "LogNormal(-1, 0.3)"}),
+            "d": bbn.Node(family="negative_binomial", exposure="years", zeros=True),
+            "u": bbn.Node(family="gamma", zeros=True),
+        },
+    ),
+    "times, shares and curves": bbn.Network(
+        "[x][stage][d|x][u|stage][hits|u][y|d:stage]",
+        continuous={"x": (10, 3), "d": (50, 15), "u": (2, 1)},
+        count={"hits": (4, 2)},
+        ordinal={"y": THREE, "stage": [*THREE, "d"]},
+        priors=MODERATE,
+        nodes={
+            "d": bbn.Node(bounds=(0, 100), smooth=["x"]),
+            "u": bbn.Node(family="weibull", event="seen", monotonic=["stage"]),
+            "hits": bbn.Node(trials=8),
+            "y": bbn.Node(monotonic=["stage"]),
+        },
+    ),
+    "many parents": bbn.Network(
+        [(parent, "y") for parent in "xabcdefg"],
+        nominal=dict.fromkeys("xabcdefg", TWO),
+        ordinal={"y": THREE},
+    ),
 }
-WITH_GAPS = ("missing at random", "counts and heavy tails")
+WITH_GAPS = (
+    "missing at random",
+    "counts and heavy tails",
+    "zeros and exposure",
+    "times, shares and curves",
+)
 FAULTS = {
     "ignores its data": "nominal",
     "drops incomplete rows": "missing at random",
@@ -115,6 +167,9 @@ def replicate(name, seed):
     groups = list("pqrst") if network.group else None
     truth = bbn.prior(network, groups=groups, draws=1, random_seed=rng)
     data = truth.simulate(ROWS, random_seed=rng)
+    if "seen" in data:
+        limit = rng.uniform(0.5, 6, ROWS)
+        data = data.assign(u=np.minimum(data["u"], limit), seen=data["u"] < limit)
     data = with_gaps(data, rng) if kind in WITH_GAPS else data
     if name == "ignores its data":
         fit, sound = bbn.prior(network, draws=KEPT * THIN, random_seed=rng), True
@@ -123,7 +178,12 @@ def replicate(name, seed):
         rows = rows if len(rows) > 1 else data
         settings = {"draws": KEPT * THIN, "chains": 1, "cores": 1, "progressbar": False}
         with warnings.catch_warnings(action="ignore", category=bbn.ConvergenceWarning):
-            fit = bbn.fit(network, rows, random_seed=rng, **settings)
+            if any(variable.knots for variable in truth.schema.variables):
+                # A fit would place knots by its rows, and so have another prior than the truth's.
+                program = Program(truth.regressions, encode(truth.schema, rows, bool(groups)))
+                fit = fit_rows(program, random_seed=rng, **settings)
+            else:
+                fit = bbn.fit(network, rows, random_seed=rng, **settings)
         sound = not fit.verdict.divergences
     true, drawn = quantities(truth, data), quantities(fit.thin(THIN), data)
     # A uniform jitter makes the discrete ranks continuous, and breaks ties at random.
@@ -141,9 +201,9 @@ def p_value(ranks):
 
 
 def plot(results, path):
-    figure = Figure(figsize=(9, 7.5), layout="constrained")
+    figure = Figure(figsize=(9, 10), layout="constrained")
     grid = np.linspace(0, 1, 101)
-    for axes, (name, ranks) in zip(figure.subplots(3, 3).flat, results.items(), strict=False):
+    for axes, (name, ranks) in zip(figure.subplots(4, 3).flat, results.items(), strict=False):
         for key in ranks:
             colour = {"query": "C0", "log-likelihood": "C3"}.get(key)
             curve = (ranks[key].to_numpy()[:, None] <= grid).mean(axis=0) - grid

@@ -150,12 +150,12 @@ def test_sound_data_with_gaps_raise_no_flag():
     ("fault", "way_out"),
     [
         ("two humps", "latent parent"),
-        ("skew", "logarithm"),
+        ("skew", "No built-in family does better"),
         ("tails", "mistaken values"),
         ("spread", "variance='by_parents'"),
         ("proportional odds", "family='nominal'"),
         ("interaction", "'a:y'"),
-        ("curvature", "Transform that parent"),
+        ("curvature", "smooth=['x']"),
         ("groups", "pooling='partial'"),
     ],
 )
@@ -197,7 +197,7 @@ def test_overdispersed_counts_are_not_taken_for_a_term_that_is_left_out():
     failed = check_nodes(fit, "y").query("flagged").loc["y"]
     assert "overdispersed" in failed.loc[("dispersion", ""), "finding"]
     assert not {"interaction", "curvature"} & set(failed.index.unique("check"))
-    assert failed["advice"].str.contains("negative binomial").all()
+    assert failed["advice"].str.contains("negative_binomial").all()
 
 
 @pytest.mark.parametrize("has_cdf", [True, False])
@@ -282,7 +282,7 @@ def test_too_few_rows_are_reported_as_untested():
 def test_a_node_without_assumptions_gives_an_empty_table():
     table = check_nodes(quick_fit(bbn.Network("[a]"), pd.DataFrame({"a": ["p", "q"] * 20})))
     assert flags(table) == []
-    assert list(table.columns) == ["p_value", "flagged", "finding", "advice"]
+    assert list(table.columns) == ["p_value", "flagged", "finding", "advice", "settings"]
 
 
 def test_checks_repeat_and_can_be_limited_to_nodes_and_rows(monkeypatch):
