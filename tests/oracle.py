@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 MOST_COUNTS = 120
 # Each numeric family's density, from its predictor and then its other parameters by name.
@@ -166,6 +166,14 @@ class Oracle:
             return step_shares(numbers[..., own].ravel())[:level].sum()
         return 0.0 if kind == "steps" else self._term(label, values)
 
+    def _moved(self, link, value, labels, slopes, values):
+        """Move a parameter from the centre of the parents that it has slopes in."""
+        if len(labels) > 1:
+            (slopes,) = [s for k, s in zip(labels[0], slopes, strict=True) if self._term(k, values)]
+        pairs = zip(labels[-1], slopes, strict=True)
+        shift = sum(slope * (values[p] - self.variables[p].centre) for p, slope in pairs)
+        return value * np.exp(shift) if link == "log" else expit(logit(value) + shift)
+
     def factor(self, name, values, group):
         """P(node | parents), where continuous values may be arrays."""
         variable, eta, node = self.variables[name], 0.0, self.network.nodes.get(name)
@@ -182,6 +190,10 @@ class Oracle:
                     (value,) = [
                         s for k, s in zip(labels[0], value, strict=True) if self._term(k, values)
                     ]
+                if (slopes := self._parameter(name, f"{kind}_slope", group)) is not None:
+                    value = self._moved(
+                        variable.family.parameters[kind].link, value, *slopes, values
+                    )
                 others[kind] = value
             if node and node.exposure:
                 eta = eta + np.log(values[node.exposure])

@@ -23,7 +23,7 @@ def finding(node: Regression, check: Check, size: float) -> str:
     """Say what a check found, with a misfit of some size."""
     about = " and ".join(repr(node.schema.variables[parent].name) for parent in check.parents)
     response, family = node.response, node.response.family.name
-    spread = " or ".join(map(repr, response.aux_names))
+    spread = " or ".join(map(repr, response.family.spreads))
     residuals = "The" if response.linear else f"Under the family {family!r}, the quantile"
     return {
         "spread": f"The {'residual spread' if response.scaled else f'parameter {spread}'} "
@@ -96,6 +96,7 @@ def family_advice(
         "zeros": variable.family.base is not variable.family,
         "bounds": variable.bounds,
         "variance": settings.variance,
+        "spread": settings.spread,
     }
     changes = {k: v for k, v in (trial.settings if trial else {}).items() if v != present[k]}
     if changes.get("variance") == "shared" and not present["variance"]:
@@ -123,7 +124,7 @@ def _beyond_families(node: Regression, failed: dict[Check, float]) -> str:
         parent = node.schema.variables[first.parents[0]]
         if parent.discrete:
             return "Try Node(variance='by_parents')."
-        return f"Cut {parent.name!r} into levels for Node(variance='by_parents')."
+        return f"Try Node(spread=[{parent.name!r}])."
     if first.kind == "dispersion" and size < 1:
         return f"If it has an upper limit, give that as Node(trials=...), or else {_CUT}."
     return f"Add the parent that is left out, {mixture}, or {_CUT}."

@@ -43,7 +43,9 @@ class Check:
         first = response.n_predictors
         if self.kind not in ("proportional odds", "spread"):
             return slice(0, first)
-        return slice(first, first + (1 if response.scaled else response.n_aux))
+        return slice(
+            first, first + (response.n_aux if response.discrete else len(response.family.spreads))
+        )
 
     def width(self, schema: Schema) -> int:
         """Count the `columns`."""
@@ -66,7 +68,8 @@ class Check:
 
 
 def _parents(node: Regression) -> list[int]:
-    schema, sides = node.schema, node.design.inputs.sides
+    schema = node.schema
+    sides = list(map(schema.node, schema.resolved.settings(node.name).sides.values()))
     return [p for p in schema.parents[node.node] if schema.sizes[p] != 1 and p not in sides]
 
 
@@ -80,7 +83,8 @@ def family_checks(
         # A scale is fitted to the residuals' variance, which then has nothing left to show.
         yield from (Check(k) for k in _SHAPES if k != "dispersion" or not response.scaled)
     for parent in _parents(node) if response.n_aux else ():
-        if not (by_parents and node.schema.sizes[parent]):
+        sloped = node.schema.variables[parent].name in getattr(response, "spread", ())
+        if not (sloped or (by_parents and node.schema.sizes[parent])):
             yield Check("proportional odds" if response.discrete else "spread", (parent,))
 
 

@@ -9,13 +9,14 @@ import numpy as np
 from scipy import linalg, optimize
 
 from bayesbn.arrays import Array
-from bayesbn.criticism.battery import Fitted, family_checks
+from bayesbn.criticism.battery import Check, Fitted, family_checks
 from bayesbn.criticism.scores import slopes
 from bayesbn.families.family import BUILT_IN, Family
 from bayesbn.families.numeric import Numeric
 from bayesbn.families.support import SUPPORTS
 from bayesbn.families.zeros import with_zeros
 from bayesbn.spec.node import Node
+from bayesbn.terms.inputs import Inputs
 
 # Larger whole numbers are amounts, and too many to sum over where they are missing.
 _LARGEST_COUNT = 500
@@ -38,17 +39,50 @@ def best_trial(now: Fitted, added: Array, enough: float, rng: np.random.Generato
     more column, which stands for any group effects.
     """
     assert now.design is not None
-    node, n = now.node, len(now.table)
+    n = len(now.table)
     basis = linalg.orth(np.column_stack([now.design, added, now.eta[0]]), 1e-9) * np.sqrt(n)
-    codes = now.table.values[:, list(node.design.discrete)].astype(np.int64)
-    strata = np.unique(codes, axis=0, return_inverse=True)[1]
-    splits = [False, True] if 0 < strata.max() < n / _ROWS_FOR_EACH_SD else [node.by_parents]
-    trials = [
-        _try(replace(now, response=response, design=basis), strata * split, split, rng)
-        for response in _candidates(now)
-        for split in (splits if response.n_aux else [False])
-    ]
+    now = replace(now, design=basis)
+    trials = [trial for own in _candidates(now) for trial in _with_spread(now, own, enough, rng)]
     return max(trials, key=lambda t: (t.p_value > enough, np.nan_to_num(t.score, nan=-np.inf)))
+
+
+def _with_spread(
+    now: Fitted, response: Numeric, enough: float, rng: np.random.Generator
+) -> Iterator[Trial]:
+    """Try a family, and then let its spread follow each parent that it fails for, worst first."""
+    schema, split = now.node.schema, now.node.by_parents and response.n_aux > 0
+    codes = now.table.values[:, list(now.node.design.discrete)].astype(np.int64)
+    strata = np.unique(codes, axis=0, return_inverse=True)[1]
+    may_split = strata.max() < len(strata) / _ROWS_FOR_EACH_SD
+    while True:
+        trial, p_values = _try(replace(now, response=response), strata * split, split, rng)
+        yield trial
+        failed = [
+            c.parents[0]
+            for c in sorted(p_values, key=p_values.__getitem__)
+            if c.kind == "spread" and p_values[c] <= enough
+        ]
+        if not (failed := [parent for parent in failed if may_split or not schema.sizes[parent]]):
+            return
+        if (parent := schema.variables[failed[0]]).discrete:
+            split = True
+        else:
+            response = _like(
+                now, response.family, response.bounds, response.spread | {parent.name: parent.scale}
+            )
+
+
+def _like(now: Fitted, family: Family, bounds: Any, spread: dict[str, float]) -> Numeric:
+    own: Any = now.response
+    variable = now.node.variable
+    return Numeric(
+        family,
+        variable.centre,
+        variable.scale,
+        own.sides,
+        bounds,
+        spread if family.auxiliaries else None,
+    )
 
 
 def _candidates(now: Fitted) -> Iterator[Numeric]:
@@ -72,26 +106,32 @@ def _candidates(now: Fitted) -> Iterator[Numeric]:
             options.append(with_zeros(plain))
         for family in (family for family in options if family is not own.family):
             if SUPPORTS[family.support].stretched(bounds, family.hurdle).holds(values).all():
-                yield Numeric(family, variable.centre, variable.scale, own.sides, bounds)
+                yield _like(now, family, bounds, own.spread)
 
 
-def _try(trial: Fitted, strata: Array, split: bool, rng: np.random.Generator) -> Trial:
+def _try(
+    trial: Fitted, strata: Array, split: bool, rng: np.random.Generator
+) -> tuple[Trial, dict[Check, float]]:
+    """Fit a family by maximum likelihood, and give also each check's p-value."""
     response: Any = trial.response
     node, basis, n_aux, family = trial.node, trial.design, response.n_aux, response.family
     assert basis is not None
     value, (n, width) = trial.table.values[:, node.node], basis.shape
     priors = [
-        response.aux_prior(name, family.parameters[name].prior) for name in response.aux_names
+        response.aux_prior(name, response.parameter(name).prior) for name in response.aux_names
     ]
     log_prob, members = (
         partial(response.log_observed, value=value),
         np.eye(strata.max() + 1)[strata],
     )
 
+    read = [*node.schema.resolved.settings(node.name).sides.values(), *response.spread]
+    inputs = Inputs(sides=tuple(map(node.schema.node, read)))
+
     def arguments(theta: Array) -> tuple[Array, Array]:
         aux = np.exp(theta[width:].reshape(n_aux, members.shape[1])[:, strata])
         sides = dict(enumerate(trial.table.values.T))
-        return (basis @ theta[:width])[None], node.design.inputs.with_sides(aux, sides)
+        return (basis @ theta[:width])[None], inputs.with_sides(aux, sides)
 
     def loss(theta: Array) -> tuple[float, Array]:
         eta, aux = arguments(theta)
@@ -108,7 +148,9 @@ def _try(trial: Fitted, strata: Array, split: bool, rng: np.random.Generator) ->
         at_zero = node.variable.in_units(value).round(12).min() == 0
         checks = list(family_checks(node, response, split, at_zero))
         results = replace(trial, eta=eta, aux=aux).run(checks, rng)
-        worst = np.nanmin([1.0, *(p for p, _ in results)])
+        p_values = {
+            check: np.nan_to_num(p, nan=1) for check, (p, _) in zip(checks, results, strict=True)
+        }
     # A probability stands for the density over the step that the values were rounded to.
     chances = n if family.counts else response.is_zero(value).sum() * family.hurdle
     score = -n * found.fun - chances * np.log(trial.step or 1) - len(found.x) * np.log(n) / 2
@@ -117,5 +159,6 @@ def _try(trial: Fitted, strata: Array, split: bool, rng: np.random.Generator) ->
         "zeros": family.base is not family,
         "bounds": response.bounds,
         "variance": ("by_parents" if split else "shared") if n_aux else None,
+        "spread": tuple(sorted(response.spread)) or None,
     }
-    return Trial(settings, score, worst)
+    return Trial(settings, score, min(p_values.values())), p_values

@@ -224,7 +224,7 @@ def _blank(network: Network, name: str, family: Family) -> Variable:
 
 def _as_parent(network: Network, variable: Variable, values: Array | None) -> Variable:
     """Check a variable against the curves and monotonic effects in it, and give it any knots."""
-    for setting in ("monotonic", "smooth"):
+    for setting in ("monotonic", "spread", "smooth"):
         if any(variable.name in (getattr(node, setting) or ()) for node in network.nodes.values()):
             check_shape(setting, variable.name, network.kind(variable.name), variable.family)
             variable = with_knots(variable, values) if setting == "smooth" else variable

@@ -35,6 +35,7 @@ _TAKEN = [
     "smooth_sd",
     "effect_sd",
     "steps",
+    "spread",
     "term",
     "state",
     "given",
@@ -86,6 +87,10 @@ class Parameter:
             f"Parameter {name!r} has the {self.link} link, so it needs a prior such as {example}, "
             f"not {prior!r}."
         )
+
+
+# The slope of an auxiliary parameter in a parent, for one standard deviation of that.
+SLOPE = Parameter("identity", Normal(0, 0.5))
 
 
 @dataclass(frozen=True, repr=False)
@@ -238,6 +243,12 @@ class Family:
     def auxiliaries(self) -> tuple[str, ...]:
         """The other parameters, scales first."""
         return tuple(sorted(list(self.parameters)[1:], key=lambda n: not self.parameters[n].scale))
+
+    @property
+    def spreads(self) -> tuple[str, ...]:
+        """Those that can have slopes in parents: a located family's scale, or else all."""
+        scaled = self.located and any(own.scale for own in self.parameters.values())
+        return self.auxiliaries[:1] if scaled else self.auxiliaries
 
     def pymc(self, **parameters: Any) -> Any:
         """Give the PyMC distribution at some values of the parameters, outside any model."""

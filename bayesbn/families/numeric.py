@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, cycle
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,9 @@ class Numeric(Response):
         stands for a constant, which takes no row of values.
     bounds
         The ends of a share's scale. Its own centre and scale are then those of the share.
+    spread
+        The name and scale of each parent in which the `Family.spreads` have slopes. Those parents
+        are the last sides, and the slopes' exponentials are the last auxiliaries.
     """
 
     discrete, n_predictors = False, 1
@@ -45,8 +48,9 @@ class Numeric(Response):
         scale: float = 1.0,
         sides: Mapping[str, tuple[float, float]] | None = None,
         bounds: tuple[float, float] | None = None,
+        spread: Mapping[str, float] | None = None,
     ) -> None:
-        self.bounds, self.sides = bounds, dict(sides or {})
+        self.bounds, self.sides, self.spread = bounds, dict(sides or {}), dict(spread or {})
         if family.trials:
             self.sides.setdefault("trials", (_EXAMPLE_TRIALS, 0.0))
         if bounds:
@@ -56,10 +60,14 @@ class Numeric(Response):
         self.support, self.located = SUPPORTS[family.support], family.located
         self.aux_names = family.auxiliaries
         self.aux_kinds = {name: slice(j, j + 1) for j, name in enumerate(self.aux_names)}
-        self._read = [role for role, (_, spread) in self.sides.items() if spread]
-        self.n_values = 1 + len(self._read) + family.hurdle
+        self.slope_kinds = {f"{name}_slope": name for name in family.spreads if self.spread}
+        for kind in self.slope_kinds:
+            self.aux_kinds[kind] = slice(self.n_aux, self.n_aux + len(self.spread))
+            self.aux_names += ("spread",) * len(self.spread)
+        self._read = [role for role, (_, size) in self.sides.items() if size]
+        self.n_values = 1 + len(self._read) + len(self.spread) + family.hurdle
         self.n_kept = kernels.D_AUX + self.n_aux + self.n_values - 1
-        self.linear = family.name == "gaussian"
+        self.linear = family.name == "gaussian" and not self.spread
         self.scaled = self.located and any(p.scale for p in family.parameters.values())
         self.offset, self.unit = self._origin(), scale if self.located else 1.0
         own = (0.0, 1.0, 0.0) if self.located else (centre, scale, self.offset)
@@ -84,7 +92,7 @@ class Numeric(Response):
 
     def _parameters(self, eta: Tensor, aux: Any, scale: Any, xp: Any = np) -> dict[str, Tensor]:
         found = {}
-        for j, name in enumerate(self.aux_names):
+        for j, name in enumerate(self.family.auxiliaries):
             own = self.family.parameters[name]
             value = aux[j] if own.link == "log" else LINKS[own.link].inverse(xp.log(aux[j]), xp)
             found[name] = value * scale if own.scale else value
@@ -99,7 +107,19 @@ class Numeric(Response):
         value = constants[at] + constants[at + 1] * aux[self.n_aux + self._read.index(role)]
         return np.maximum(value, CLOSEST * constants[at]) if role == "exposure" else np.rint(value)
 
+    def _in_rows(self, aux: Any) -> Any:
+        """Move the auxiliaries that have slopes to each row's parents."""
+        if not self.spread:
+            return aux
+        moved, first = list(aux), self.n_aux + len(self._read)
+        for kind, name in self.slope_kinds.items():
+            pairs = zip(aux[self.aux_kinds[kind]], aux[first:], strict=False)
+            shift = sum(np.log(slope) * parent for slope, parent in pairs)
+            moved[self.aux_kinds[name].start] = aux[self.aux_kinds[name].start] * np.exp(shift)
+        return moved
+
     def _arguments(self, eta: Any, aux: Any, constants: Sequence[Any]) -> dict[str, Any]:
+        aux = self._in_rows(aux)
         if self.located:
             return self._parameters(eta, aux, 1.0)
         if "exposure" in self.sides:
@@ -140,7 +160,7 @@ class Numeric(Response):
         density = self._formula(eta, aux, value, constants)
         if self.family.hurdle:
             # A last row marks the zeros that keep a spare positive value. See `Points`.
-            return density + aux[-1] * np.log(aux[self.aux_names.index("zeros")])
+            return density + aux[-1] * np.log(self._in_rows(aux)[self.aux_names.index("zeros")])
         # Sums run past the trials, and the engine multiplies those cells by a weight of zero.
         return np.maximum(density, _IMPOSSIBLE) if self.family.trials else density
 
@@ -262,12 +282,20 @@ class Numeric(Response):
     def show_aux(self, aux: Array, intercept: Array) -> Array:
         """Give the auxiliary parameters in the column's units."""
         shown = self._parameters(0.0, aux, self.scale)
-        return np.array([shown[name] for name in self.aux_names]).reshape(aux.shape)
+        slopes = (
+            np.log(own) / scale
+            for own, scale in zip(aux[len(shown) - 1 :], cycle(self.spread.values()))
+        )
+        return np.array([*(shown[name] for name in self.family.auxiliaries), *slopes]).reshape(
+            aux.shape
+        )
 
     def read_aux(self, shown: Array) -> Array:
         """Invert `show_aux`."""
         aux = np.array(shown, float)
-        for row, name in zip(aux, self.aux_names, strict=True):
+        for row, scale in zip(aux[len(self.family.auxiliaries) :], cycle(self.spread.values())):
+            row[:] = np.exp(row * scale)
+        for row, name in zip(aux, self.family.auxiliaries, strict=False):
             own = self.family.parameters[name]
             row[:] = row if own.link == "log" else np.exp(LINKS[own.link].forward(row))
             row /= self.scale if own.scale else 1.0

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesbn.arrays import Array, choose
-from bayesbn.families.family import Family
+from bayesbn.families.family import SLOPE, Family, Parameter
 from bayesbn.priors import Positive
 
 type Tensor = Any
@@ -69,6 +69,8 @@ class Response:
         For each auxiliary parameter, its entry of `Priors`.
     aux_kinds
         The posterior variables that show the auxiliaries, and which of them each shows.
+    slope_kinds
+        Those of them that hold slopes in some parents, and the parameter that each moves.
     offset, unit
         The predictor that a user reads is ``offset + unit * eta``.
     constants, n_kept
@@ -93,6 +95,7 @@ class Response:
     n_kept: int
     aux_names: tuple[str, ...] = ()
     aux_kinds: Mapping[str, slice] = MappingProxyType({})
+    slope_kinds: Mapping[str, str] = MappingProxyType({})
     offset, unit, n_values = 0.0, 1.0, 1
     constants: tuple[float, ...] = ()
     discrete, symmetric, located, scaled, linear = True, False, False, False, False
@@ -114,7 +117,11 @@ class Response:
 
     def aux_prior(self, name: str, prior: Any) -> Positive:
         """Give an auxiliary parameter's prior, from the one that its entry of `Priors` holds."""
-        return self.family.parameters[name].positive_prior(name, prior)
+        return self.parameter(name).positive_prior(name, prior)
+
+    def parameter(self, name: str) -> Parameter:
+        """Describe the auxiliary parameters that have some entry of `Priors`."""
+        return SLOPE if name == "spread" else self.family.parameters[name]
 
     def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
         """Give the log-probability of every state or, as one entry, the density of ``value``."""

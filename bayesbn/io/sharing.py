@@ -98,7 +98,7 @@ def _rescaled(schema: Schema, table: Table) -> tuple[Variable, ...]:
     """
     anchors: set[int] = set()
     for own in regressions(schema):
-        anchors.update(centred_parents(own))
+        anchors.update(centred_parents(own), own.design.inputs.sides)
         anchors.update(p for term in own.hierarchy.terms for p in term.parents)
     variables = list(schema.variables)
     for node, (variable, values) in enumerate(zip(schema.variables, table.values.T, strict=True)):

@@ -138,6 +138,9 @@ class Node:
     variance
         For a numeric node, ``"shared"`` for one residual scale and one of each other auxiliary
         parameter, or ``"by_parents"`` for one in each combination of the discrete parents.
+    spread
+        The numeric parents in which the log of the residual scale has slopes or, in a family
+        without one, each auxiliary parameter has.
     priors
         A `Priors`, or a dictionary with its keys.
     """
@@ -157,6 +160,7 @@ class Node:
     pooling: str | None = None
     random: str | None = None
     variance: str | None = None
+    spread: Any = None
     priors: Any = None
 
     def __post_init__(self) -> None:
@@ -168,7 +172,7 @@ class Node:
                 object.__setattr__(self, "zeros", True)
             object.__setattr__(self, "family", family.name if family.name in BUILT_IN else family)
         self._check_distribution()
-        for setting in ("smooth", "monotonic"):
+        for setting in ("smooth", "monotonic", "spread"):
             object.__setattr__(self, setting, _check_parents(setting, getattr(self, setting)))
         if self.add_terms is not None:
             terms = [self.add_terms] if isinstance(self.add_terms, str) else self.add_terms

@@ -45,6 +45,7 @@ def check_settings(name: str, node: Node, family: Family) -> None:
     rules = {
         "exposure": (family.counts and family.link == "log", "a count with a log link"),
         "trials": (family.trials, "a binomial node"),
+        "spread": (not family.finite and family.auxiliaries, "a node with a scale or a shape"),
         "bounds": (family.support == "unit", "a beta node"),
         "event": (
             family.support == "positive" and family.log_survival,
@@ -61,10 +62,10 @@ def check_settings(name: str, node: Node, family: Family) -> None:
 
 
 def check_shape(setting: str, parent: str, kind: str | None, family: Family) -> None:
-    """Refuse a curve in a parent that has states, or a monotonic effect of one without an order."""
+    """Refuse a curve or a spread in a parent with states, or a monotonic effect of no order."""
     ordered = kind != "latent" and "ordinal" in (kind, family.name)
-    if family.finite if setting == "smooth" else not ordered:
-        wanted = "continuous" if setting == "smooth" else "ordinal"
+    if not (ordered if setting == "monotonic" else not family.finite):
+        wanted = "ordinal" if setting == "monotonic" else "continuous"
         raise ModelError(
             f"{setting} is for observed {wanted} parents, and {parent!r} is {kind or family.name}."
         )

@@ -79,6 +79,18 @@ MISFITS = {
         "interaction",
         "add_terms=['a:x']",
     ),
+    "spread by number": (
+        GAUSSIAN,
+        lambda r, eta, d: r.normal(eta, np.exp(0.4 * d.x)),
+        "spread",
+        "spread=['x']",
+    ),
+    "zeros by number": (
+        {"family": "gamma", "zeros": True},
+        lambda r, eta, d: r.gamma(3, np.exp(eta)) * (r.random(N) < expit(d.x)),
+        "spread",
+        "spread=['x']",
+    ),
     "spread by state": (
         GAUSSIAN,
         lambda r, eta, d: r.normal(eta, 1 + d.a),

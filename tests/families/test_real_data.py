@@ -21,6 +21,7 @@ TIGHT = {
     "phi": "LogNormal(2.5, 0.2)",
     "sigma": "LogNormal(-0.7, 0.2)",
     "zeros": "Normal(-1, 0.3)",
+    "spread": "Normal(0, 0.15)",
     "group_sd": "HalfNormal(0.2)",
     "smooth_sd": "LogNormal(-1, 0.2)",
 }
@@ -53,6 +54,11 @@ NODES = {
         lambda rng, n: rng.binomial(4, 0.5, n),
     ),
     "fixed trials": ({"trials": 6, "zeros": True}, lambda rng, n: rng.binomial(6, 0.5, n)),
+    "spread": ({"family": "gaussian", "spread": ["x"]}, lambda rng, n: rng.normal(20, 5, n)),
+    "hurdle with a spread": (
+        {"family": "lognormal", "zeros": True, "spread": ["x"], "variance": "by_parents"},
+        lambda rng, n: rng.gamma(4, 7, n) * (np.arange(n) % 3 > 0),
+    ),
     "curve": ({"family": "gaussian", "smooth": ["x"]}, lambda rng, n: rng.normal(20, 5, n)),
     "monotonic": (
         {"family": "gaussian", "monotonic": ["stage"]},
