@@ -16,6 +16,7 @@ def network_of(description, **settings):
         continuous=description["continuous"],
         latent=description.get("latent"),
         group=description["group"],
+        interactions=description["order"],
         random="correlated" if len(random) > 1 else "intercept",
         **settings,
     )

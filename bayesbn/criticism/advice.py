@@ -125,6 +125,9 @@ def _beyond_families(node: Regression, failed: dict[Check, float]) -> str:
         if parent.discrete:
             return "Try Node(variance='by_parents')."
         return f"Try Node(spread=[{parent.name!r}])."
+    if first.kind == "skew" and node.response.located:
+        transform = "the logarithm of it plus a constant" if size > 0 else "a power above 1"
+        return f"Transform the column ({transform} often helps), or {_CUT}."
     if first.kind == "dispersion" and size < 1:
         return f"If it has an upper limit, give that as Node(trials=...), or else {_CUT}."
     return f"Add the parent that is left out, {mixture}, or {_CUT}."

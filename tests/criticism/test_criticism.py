@@ -150,7 +150,7 @@ def test_sound_data_with_gaps_raise_no_flag():
     ("fault", "way_out"),
     [
         ("two humps", "latent parent"),
-        ("skew", "No built-in family does better"),
+        ("skew", "Transform the column"),
         ("tails", "mistaken values"),
         ("spread", "variance='by_parents'"),
         ("proportional odds", "family='nominal'"),

@@ -78,8 +78,8 @@ def frame():
             [1, None],
         ),
         (pd.cut([1, 7], [0, 5, 9]), {}, "ordinal", ("(0, 5]", "(5, 9]"), [0, 1]),
-        ([0.5, 1, 2], {}, "gaussian", (), [0.5, 1, 2]),
-        (list(map(str, range(21))), {}, "gaussian", (), list(range(21))),
+        ([0.5, 1, 2], {}, "lognormal", (), [0.5, 1, 2]),
+        (list(map(str, range(21))), {}, "negative_binomial", (), list(range(21))),
     ],
 )
 def test_kind_states_and_codes_of_a_column(values, settings, family, states, codes):

@@ -297,8 +297,8 @@ def test_bad_settings_and_evidence_name_the_cause(chain):
     with pytest.raises(bbn.DataError, match="holds -2"):
         chain.predict(pd.DataFrame({"visits": [1, -2]}), "cost")
     for message, arguments in {
-        "is continuous, so it cannot be 'poisson'": {
-            "continuous": ["y"],
+        "is nominal, so it cannot be 'poisson'": {
+            "nominal": ["y"],
             "nodes": {"y": {"family": "poisson"}},
         },
         "is count, so it cannot be 'student_t'": {"count": ["y"], "nodes": {"y": T}},

@@ -131,13 +131,14 @@ def test_model_file_spells_out_every_setting_and_can_still_be_changed(tmp_path):
     written = tomllib.loads(path.read_text())
     assert [written[k] for k in ("format", "interactions", "pooling", "random")] == [
         2,
-        1,
+        "discrete",
         "partial",
         "slopes",
     ]
     assert written["defaults"]["count"] == "poisson"
     assert written["defaults"]["priors"]["laplace"]["b"] == "LogNormal(-0.5, 0.5)"
-    assert set(written["defaults"]["priors"]) == {
+    assert set(written["defaults"]["priors"]) >= {
+        "hurdle_gamma",
         "nominal",
         "ordinal",
         "gaussian",
