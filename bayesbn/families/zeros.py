@@ -34,18 +34,30 @@ class WithZeros(Family):
         return self.inner.unit_power
 
     def pymc(self, **parameters: Any) -> Any:
-        """Give PyMC's mixture of a point at zero and the inner distribution."""
+        """Give the PyMC distribution, whose draws come from a point at zero or the inner one."""
         import pymc as pm
+        import pytensor.tensor as pt
+
+        def inner(*values: Any) -> Any:
+            return self.inner.pymc(**dict(zip(parameters, values, strict=True)))
+
+        def draw(zeros: Any, *others: Any) -> Any:
+            zeros, *others = pt.broadcast_arrays(zeros, *others[:-1])
+            return pm.math.switch(pm.Bernoulli.dist(zeros), 0, inner(*others))
+
+        def logp(y: Any, zeros: Any, *others: Any) -> Any:
+            # PyMC's own hurdles score a zero as a 1 and mask it, which a share's gradient shows.
+            at_zero = pm.math.eq(y, 0)
+            rest = pm.math.log(1 - zeros) + pm.logp(inner(*others), pm.math.switch(at_zero, 0.5, y))
+            return pm.math.switch(at_zero, pm.math.log(zeros), rest)
 
         zeros = parameters.pop("zeros")
-        inner = self.inner.pymc(**parameters)
-        weights = pm.math.stack([zeros, 1 - zeros], axis=-1)
         if self.counts:
-            return pm.Mixture.dist(weights, [pm.DiracDelta.dist(0), inner])
-        # PyMC's public hurdles serve two families, and this class is behind both.
-        from pymc.distributions.mixture import _Hurdle
-
-        return _Hurdle.dist(weights, [pm.DiracDelta.dist(np.float64(0)), inner])
+            weights = pm.math.stack([zeros, 1 - zeros], axis=-1)
+            return pm.Mixture.dist(weights, [pm.DiracDelta.dist(0), inner(*parameters.values())])
+        return pm.CustomDist.dist(
+            zeros, *parameters.values(), dist=draw, logp=logp, class_name="Hurdle"
+        )
 
     def function(self, kind: str) -> Any:
         """Give one of its functions, if the inner family has that one."""

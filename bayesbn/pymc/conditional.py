@@ -18,9 +18,13 @@ from bayesbn.model.regression import Regression
 from bayesbn.pymc.laws import Law
 from bayesbn.pymc.names import GAP
 from bayesbn.pymc.priors import recoding
+from bayesbn.terms.curve import Curve
+from bayesbn.terms.monotonic import Steps
+from bayesbn.terms.term import Term
 
 PYTENSOR = Maths(pt, pt.softplus, partial(pt.special.log_softmax, axis=0))
-_FARTHEST = 30.0
+# A prior draw can reach a count or a share that NumPy refuses to draw, or a size that overflows.
+_FARTHEST, _LARGEST = 30.0, 200.0
 
 
 class Categorical(Law):
@@ -39,25 +43,18 @@ class Categorical(Law):
         return inputs[0][codes, np.arange(n_rows)] + pt.switch(pt.eq(codes, value), 0, -np.inf)
 
 
-def node_variable(
-    node: Regression, variables: Mapping[str, Tensor], group: Tensor, parents: Mapping[int, Tensor]
-) -> Tensor:
-    """Give a node as an unnamed random variable, from its parents' codes or numbers in units."""
-    read = {p: _as_parent(node.schema.variables[p], values) for p, values in parents.items()}
-    conditional = Conditional(node, variables, group, read)
-    if not node.response.discrete:
-        return conditional.distribution()
-    shape = (node.n_states, group.type.shape[0])
-    return Categorical().variable(pt.specify_shape(conditional.log_states(), shape))
-
-
 def is_gap(values: Tensor, xp: Any = pt) -> Tensor:
     """Mark the gaps in a column."""
     return xp.isnan(values) if "float" in str(values.dtype) else xp.equal(values, GAP)
 
 
-def _as_parent(parent: Variable, values: Tensor) -> Tensor:
-    """Check values, since `pymc.do` can set any, and standardise numbers."""
+def checked(node: Regression, parents: Mapping[int, Tensor]) -> dict[int, Tensor]:
+    """Check the values of a node's parents, since `pymc.do` can set any."""
+    variables, event = node.schema.variables, node.schema.events.get(node.node)
+    return {p: own if p == event else _checked(variables[p], own) for p, own in parents.items()}
+
+
+def _checked(parent: Variable, values: Tensor) -> Tensor:
     if parent.discrete:
         last = len(parent.states) - 1
         rule = (
@@ -65,8 +62,7 @@ def _as_parent(parent: Variable, values: Tensor) -> Tensor:
         )
         return CheckAndRaise(ValueError, rule)(values, pt.all((values >= 0) & (values <= last)))
     rule = f"{parent.name!r} cannot be set to gaps. Fill them first, as fit.impute() does."
-    values = CheckAndRaise(ValueError, rule)(values, ~pt.any(is_gap(values)))
-    return (values - np.float64(parent.centre)) / np.float64(parent.scale)
+    return CheckAndRaise(ValueError, rule)(values, ~pt.any(is_gap(values)))
 
 
 class Conditional:
@@ -79,7 +75,7 @@ class Conditional:
     group
         Each row's group, as a tensor of known length.
     parents
-        Each parent's codes or standardised numbers.
+        Each parent's codes, or its numbers in the data's units.
     """
 
     def __init__(
@@ -91,6 +87,45 @@ class Conditional:
     ) -> None:
         self._node, self._variables, self._parts = node, variables, parts(node)
         self._group, self._parents, self._n_rows = group, parents, group.type.shape[0]
+        sides = node.schema.resolved.settings(node.name).sides
+        self._sides = {role: parents[node.schema.node(name)] for role, name in sides.items()}
+
+    def variable(self) -> Tensor:
+        """Give the node as an unnamed random variable. A share is not yet on its own scale."""
+        node = self._node
+        if node.response.discrete:
+            shape = (node.n_states, self._n_rows)
+            return Categorical().variable(pt.specify_shape(self.log_states(), shape))
+        family, eta = node.response.family, self._predictor()
+        if "exposure" in self._sides:
+            eta = eta + pt.log(pt.cast(self._sides["exposure"], "float64"))
+        if family.link == "logit":
+            eta = pt.clip(eta, -_FARTHEST, _FARTHEST)
+        elif family.counts:
+            eta = pt.minimum(eta, _FARTHEST)
+        elif family.link == "log":
+            eta = pt.clip(eta, -_LARGEST, _LARGEST)
+        arguments = {name: self.by_row(name) for name in family.auxiliaries}
+        if family.trials:
+            arguments[family.trials] = self._trials()
+        first = LINKS[family.parameters[family.regressed].link].inverse(eta, pt)
+        return family.pymc(**{family.regressed: first}, **arguments)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Give each row's log-density in the data's units, or its log-survival if censored."""
+        family, variable, stretch = self._node.response.family, self.variable(), 0.0
+        if bounds := self._node.variable.bounds:
+            value = (value - np.float64(bounds[0])) / np.diff(bounds)[0]
+            stretch = np.log(np.diff(bounds)[0]) * (pt.neq(value, 0) if family.hurdle else 1)
+        if family.trials:
+            # A sum runs past the trials, where the gradient would be NaN.
+            possible = value <= self._trials()
+            return pt.switch(possible, pm.logp(variable, value * possible, warn_rvs=False), -np.inf)
+        logp = pm.logp(variable, value, warn_rvs=False) - stretch
+        if "event" not in self._sides:
+            return logp
+        survival = pm.logccdf(variable, value, warn_rvs=False)
+        return pt.switch(pt.eq(self._sides["event"], 0), survival, logp)
 
     def log_states(self) -> Tensor:
         """Give a discrete node's (state, row) log-probabilities."""
@@ -99,26 +134,13 @@ class Conditional:
             return pt.zeros((1, self._n_rows))
         eta, spacings = self._predictor(), None
         if absorbs_intercept(node):
-            cutpoints = pt.atleast_2d(self._by_row("cutpoint")).T
+            cutpoints = pt.atleast_2d(self.by_row("cutpoint")).T
             eta, spacings = eta - cutpoints.mean(axis=0, keepdims=True), pt.diff(cutpoints, axis=0)
         else:
             eta = np.linalg.inv(response.readout) @ eta
         return response.log_prob(eta, spacings, None, PYTENSOR)
 
-    def distribution(self) -> Tensor:
-        """Give a numeric node's PyMC distribution."""
-        family = self._node.response.family
-        link, eta = family.parameters[family.regressed].link, self._predictor()
-        # A prior draw can reach a mean or a share that NumPy refuses to draw from.
-        if link == "logit":
-            eta = pt.clip(eta, -_FARTHEST, _FARTHEST)
-        elif family.counts:
-            eta = pt.minimum(eta, _FARTHEST)
-        first = LINKS[link].inverse(eta, pt)
-        others = {name: self._by_row(name) for name in family.auxiliaries}
-        return family.pymc(**{family.regressed: first}, **others)
-
-    def _by_row(self, kind: str) -> Tensor:
+    def by_row(self, kind: str) -> Tensor:
         """Give a variable's entries for each row, if they differ by group or by parents."""
         axes, design, picks = self._parts[kind].axes, self._node.design, []
         if axes.get("group") is not None:
@@ -128,6 +150,11 @@ class Conditional:
             picks.append(strata[tuple(self._parents[parent] for parent in design.discrete)])
         return self._variables[kind][tuple(picks)]
 
+    def _trials(self) -> Tensor:
+        if "trials" in self._sides:
+            return self._sides["trials"]
+        return np.int64(self._node.schema.resolved.settings(self._node.name).trials)
+
     def _predictor(self) -> Tensor:
         """Give the linear predictor by row; a nominal node has one for each later state."""
         node, matrix, terms = self._node, self._design(), []
@@ -136,23 +163,64 @@ class Conditional:
             "group_effect": slice(node.n_random),
         }
         for kind in (kind for kind in spans if kind in self._parts):
-            own, columns = self._by_row(kind), matrix[:, spans[kind]]
+            own, columns = self.by_row(kind), matrix[:, spans[kind]]
             if self._parts[kind].axes["group"] is None:
                 terms.append(pt.dot(own, columns.T))
             else:
                 terms.append((own * (columns[:, None] if own.ndim == 3 else columns)).sum(-1).T)
+        terms += [self._departures(*own) for own in node.design.steps]
         return sum(terms[1:], terms[0]) if terms else pt.zeros(self._n_rows)
+
+    def _departures(self, whole: int, steps: Steps, columns: slice) -> Tensor:
+        """Give what a monotonic effect adds to the line through its ends."""
+
+        def entries(kind: str, first: int, width: int) -> Tensor:
+            own = self.by_row(kind)[..., first : first + width]
+            return pt.atleast_2d(own if self._parts[kind].axes["state"] is None else own[..., 0, :])
+
+        shift = int(absorbs_intercept(self._node))
+        effect = entries("coefficient", whole - shift, 1)
+        if whole < self._node.n_random:
+            effect = effect + entries("group_effect", whole, 1)
+        shares = steps.departures(
+            entries("coefficient", columns.start - shift, steps.width).T, PYTENSOR
+        )
+        return (effect * shares.T * self._columns(steps)).sum(-1)
 
     def _design(self) -> Tensor:
         """Give the (row, column) design matrix that the user's coefficients multiply."""
-        design, sizes, blocks = self._node.design, self._node.schema.sizes, []
-        for term in design.terms:
-            read = term.parents if term.table is None else design.discrete
-            discrete = [parent for parent in read if sizes[parent]]
-            table = term.design(dict(zip(discrete, all_codes(sizes[discrete]).T, strict=True)))
-            block = pt.as_tensor(table.reshape(*sizes[discrete], term.width))
-            block = block[tuple(self._parents[parent] for parent in discrete)]
-            for parent in (parent for parent in read if parent not in discrete):
-                block = block * self._parents[parent][:, None]
-            blocks.append(pt.broadcast_to(block, (self._n_rows, term.width)))
+        blocks = [
+            pt.broadcast_to(
+                np.float64(0) if isinstance(term, Steps) else self._columns(term),
+                (self._n_rows, term.width),
+            )
+            for term in self._node.design.terms
+        ]
         return pt.concatenate(blocks, axis=1) @ recoding(self._node, inverse=True)
+
+    def _columns(self, term: Term) -> Tensor:
+        """Give a term's columns on the standardised scale."""
+        if isinstance(term, Curve):
+            return _piecewise(term.spline, self._standardised(term.parents[0]))
+        sizes = self._node.schema.sizes
+        read = term.parents if term.table is None else self._node.design.discrete
+        discrete = [parent for parent in read if sizes[parent]]
+        table = term.design(dict(zip(discrete, all_codes(sizes[discrete]).T, strict=True)))
+        block = pt.as_tensor(table.reshape(*sizes[discrete], term.width))
+        block = block[tuple(self._parents[parent] for parent in discrete)]
+        for parent in (parent for parent in read if parent not in discrete):
+            block = block * self._standardised(parent)[:, None]
+        return block
+
+    def _standardised(self, parent: int) -> Tensor:
+        schema = self._node.schema
+        return (self._parents[parent] - schema.centres[parent]) / schema.scales[parent]
+
+
+def _piecewise(spline: Any, x: Tensor) -> Tensor:
+    """Evaluate a `scipy.interpolate.PPoly`, whose end pieces go on for ever."""
+    piece = (x[:, None] >= spline.x[1:-1]).sum(axis=1)
+    distance, found = (x - pt.as_tensor(spline.x)[piece])[:, None], 0.0
+    for coefficients in spline.c:
+        found = found * distance + pt.as_tensor(coefficients)[piece]
+    return found

@@ -2,7 +2,8 @@
 
 Such a node is drawn like any other, and scores the rows that have it and its parents. One more
 variable scores the rest of each row. Its sums depend on which cells are missing, so they are
-planned when a log-density is asked for, after any `pymc.do` or `pymc.observe`.
+planned when a log-density is asked for, after any `pymc.do` or `pymc.observe`. To a child, a
+censored time is a gap.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.abstract import ValuedRV
@@ -20,6 +20,7 @@ from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.raise_op import CheckAndRaise
 
 from bayesbn.arrays import Array
+from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing
 from bayesbn.families.response import Tensor
 from bayesbn.inference.cases import Cases, cases_of
@@ -27,42 +28,69 @@ from bayesbn.inference.cells import Points, find_cells, plan_cases
 from bayesbn.inference.counts import cuts_from_rows, with_cuts
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
-from bayesbn.pymc.conditional import Conditional, is_gap, node_variable
+from bayesbn.pymc.conditional import Conditional, checked, is_gap
 from bayesbn.pymc.laws import Law, observe
-from bayesbn.pymc.names import INCOMPLETE, missing_names
+from bayesbn.pymc.names import INCOMPLETE
 from bayesbn.pymc.ops import SumOut
-from bayesbn.pymc.priors import NORMAL_ON, TRANSFORMS, Standardise
+from bayesbn.pymc.unknowns import Reference, censored_at
 
 _UNCOMPILED = pytensor.compile.Mode(linker="py", optimizer=None)
 
 
+def read_times(schema: Schema) -> dict[int, int]:
+    """Give the event column of each time that has children."""
+    return {n: e for n, e in schema.events.items() if any(n in above for above in schema.parents)}
+
+
 class WhereComplete(Law):
-    """A node, given the groups, its parameters of some kinds, and its parents. Gaps score 0."""
+    """A node, given the groups, its parameters of some kinds, and the columns that it ``reads``.
+
+    Gaps score 0. A given ``column`` keeps its values in a draw, which only fills its gaps.
+    """
 
     by_row = True
 
-    def __init__(self, node: Regression, kinds: Sequence[str], columns: Sequence[Array]) -> None:
-        self._node, self._kinds = node, kinds
+    def __init__(self, node: Regression, kinds: Sequence[str], column: Array) -> None:
+        self._node, self._kinds, self._column = node, kinds, column
         self._parents = node.schema.parents[node.node]
-        # A gap is scored at a usual value and then masked, which keeps NaN out of the gradient.
-        seen = (columns[n][~is_gap(columns[n], np)] for n in (*self._parents, node.node))
-        self._usual = [np.sort(own)[len(own) // 2] if len(own) else 0 for own in seen]
+        times = read_times(node.schema)
+        self._events = {n: times[n] for n in (*self._parents, node.node) if n in times}
+        self.reads = list(dict.fromkeys([*self._parents, *self._events.values()]))
+
+    def _conditional(self, inputs: Sequence[Tensor], read: Mapping[int, Tensor]) -> Conditional:
+        parameters = dict(zip(self._kinds, inputs[1:], strict=False))
+        parents = checked(self._node, {parent: read[parent] for parent in self._parents})
+        return Conditional(self._node, parameters, inputs[0], parents)
+
+    def _read(self, inputs: Sequence[Tensor]) -> dict[int, Tensor]:
+        return dict(zip(self.reads, inputs[1 + len(self._kinds) :], strict=True))
 
     def noise(self, *inputs: Tensor) -> Tensor:
         """Draw the node."""
-        parameters = dict(zip(self._kinds, inputs[1:], strict=False))
-        parents = dict(zip(self._parents, inputs[1 + len(parameters) :], strict=True))
-        draw = node_variable(self._node, parameters, inputs[0], parents)
+        draw = self._conditional(inputs, self._read(inputs)).variable()
         self.label = getattr(draw.owner.op, "_print_name", ["Unknown"])[0]
         return draw
 
+    def backward(self, noise: Tensor, *inputs: Tensor) -> Tensor:
+        """Put a share on its own scale, and a given column's values back."""
+        variable, draw = self._node.variable, noise.copy()
+        if variable.bounds:
+            draw = np.float64(variable.bounds[0]) + np.diff(variable.bounds)[0] * draw
+        return pt.switch(is_gap(self._column, np), draw, self._column) if variable.given else draw
+
     def logp(self, value: Tensor, *inputs: Tensor) -> Tensor:
         """Score the rows that have the node and its parents."""
-        rest, family = inputs[: 1 + len(self._kinds)], (*inputs[1 + len(self._kinds) :], value)
-        gaps = [is_gap(values) for values in family]
-        *parents, own = map(pt.switch, gaps, self._usual, family)
-        logp = pm.logp(self.noise(*rest, *parents), own, warn_rvs=False)
-        return pt.switch(pt.any(gaps, axis=0), 0.0, logp)
+        node, variables = self._node.node, self._node.schema.variables
+        read, lacking = self._read(inputs) | {node: value}, []
+        for member in (*(p for p in self._parents if _is_observed(read[p])), node):
+            lacking.append(is_gap(own := read[member]))
+            # A gap is scored at a usual value and then masked, which keeps NaN out of the gradient.
+            usual = variables[member].in_units(np.zeros(1)).astype(own.dtype)
+            read[member] = pt.switch(lacking[-1], usual, own)
+            if member in self._events:
+                lacking.append(pt.eq(read[self._events[member]], 0))
+        logp = self._conditional(inputs, read).log_prob(read[node])
+        return pt.switch(pt.any(lacking, axis=0), 0.0, logp)
 
 
 def add_incomplete(
@@ -74,52 +102,49 @@ def add_incomplete(
     """Add the variable that scores the rest of each row, given the nodes that gaps touch."""
     plan_cases(cases := _incomplete_cases(program))
     unknown = np.flatnonzero(cases.unknown.any(axis=0)).tolist()
-    missing = {n: _add_missing(program.nodes[n], cases.unknown[:, n]) for n in unknown}
+    references = {n: Reference(program.nodes[n], cases) for n in unknown}
+    missing = {n: reference.add_values() for n, reference in references.items()}
     read = {n: variables[n] for node in parameters for n in (*cases.structure.parents[node], node)}
     groups: list[Mapping[Any, Tensor]] = [read, missing, *parameters.values()]
-    law = _Incomplete(program, cases.unknown, list(parameters), [list(own) for own in groups])
+    law = _Incomplete(program, references, list(parameters), [list(own) for own in groups])
     variable = law.variable(group, *(tensor for own in groups for tensor in own.values()))
     observe(INCOMPLETE, variable, pt.constant(np.zeros(len(cases))))
 
 
 def _incomplete_cases(program: Program, fixed: Sequence[int] = ()) -> Cases:
     """Give the rows with only their factors that hold a gap, less those of ``fixed`` nodes."""
-    cases = cases_of(program.schema, program.table, cut=fixed)
+    schema, values = program.schema, program.table.values
+    cases = cases_of(schema, program.table, cut=fixed).for_sampling()
     cases, gaps = (
         with_cuts(cases, cuts_from_rows(cases) | dict(program.cuts)),
         np.isnan(cases.values),
     )
-    held = [
-        gaps[:, [node, *above]].any(axis=1) for node, above in enumerate(program.schema.parents)
-    ]
+    for node, event in read_times(schema).items():
+        gaps[:, node] |= (values[:, event] == 0) & (node not in fixed)
+    held = [gaps[:, [node, *above]].any(axis=1) for node, above in enumerate(schema.parents)]
     return replace(cases, active=cases.active & np.transpose(held))
-
-
-def _add_missing(node: Regression, rows: Array) -> Tensor:
-    """Add a node's unknown values, under a reference prior that roughly covers its column."""
-    response: Any = node.response
-    (name, dim), link = missing_names(node), response.support.link
-    pm.modelcontext(None).add_coord(dim, np.flatnonzero(rows).tolist())
-    transforms = {"default_transform": TRANSFORMS[link], "transform": Standardise(*response.line)}
-    return NORMAL_ON[link](name, *response.line, dims=dim, shape=int(rows.sum()), **transforms)
 
 
 class _Incomplete(Law):
     """The factors that hold a gap, with hidden states and counts summed out. It draws zeros.
 
     Its inputs are the groups, and then what ``keys`` names: the nodes that it reads, the values
-    that stand for the ``unknown`` cells, and the parameters of each of ``nodes``.
+    that have the ``references`` as priors, and the parameters of each of ``nodes``.
     """
 
     label, by_row = "SummedOut", True
 
     def __init__(
-        self, program: Program, unknown: Array, nodes: Sequence[int], keys: Sequence[list[Any]]
+        self,
+        program: Program,
+        references: Mapping[int, Reference],
+        nodes: Sequence[int],
+        keys: Sequence[list[Any]],
     ) -> None:
-        self._program, self._unknown, self._nodes, self._keys = program, unknown, nodes, keys
+        self._program, self._references, self._nodes, self._keys = program, references, nodes, keys
 
     def noise(self, *inputs: Tensor) -> Tensor:
-        return pt.zeros(len(self._unknown))
+        return pt.zeros(len(self._program.table))
 
     def logp(self, value: Tensor, *inputs: Tensor) -> Tensor:
         rest = iter(inputs[1:])
@@ -128,13 +153,10 @@ class _Incomplete(Law):
         logp, unknowns = pt.zeros(len(cases)), []
         for node, values in missing.items():
             # The cells hold these values' true density, so their reference prior is divided out.
-            response: Any = self._program.nodes[node].response
-            reference, rows = (
-                NORMAL_ON[response.support.link].dist(*response.line),
-                cases.unknown[:, node],
-            )
-            unknowns.append(values[np.flatnonzero(rows[self._unknown[:, node]])])
-            logp = logp[rows.nonzero()].inc(-pm.logp(reference, unknowns[-1]))
+            reference = self._references[node]
+            used = np.flatnonzero(cases.unknown[reference.rows, node])
+            unknowns.append(values[used])
+            logp = logp[reference.rows[used]].inc(-reference.logp(values)[used])
         if cases.active.any():
             found, parameters = find_cells(cases), dict(zip(self._nodes, by_node, strict=True))
             given = dict(zip(missing, unknowns, strict=True))
@@ -165,8 +187,12 @@ class _Incomplete(Law):
         fixed = [node for node, found in read.items() if not _is_observed(found)]
         table = replace(program.table, values=values, group=codes)
         cases = _incomplete_cases(replace(program, table=table), fixed)
-        new = (cases.unknown & ~self._unknown).any(axis=0)
-        new[fixed] |= np.isnan(values[:, fixed]).any(axis=0)
+        placed = np.zeros_like(cases.unknown)
+        for node, reference in self._references.items():
+            times = censored_at(program.nodes[node], cases)[reference.rows]
+            placed[reference.rows, node] = times == reference.times
+        new = (cases.unknown & ~placed).any(axis=0)
+        new[fixed] |= np.isnan(cases.values[:, fixed]).any(axis=0)
         for node in set(np.flatnonzero(cases.active.any(axis=0)).tolist()) - set(self._nodes):
             family = [node, *program.schema.parents[node]]
             new[family] |= np.isnan(cases.values[:, family]).any(axis=0)
@@ -209,17 +235,18 @@ def _log_cells(
     schema, owners, given = node.schema, cases.unknown.nonzero()[1], dict[int, Tensor]()
     numeric = cases.structure.numeric(node.node)
     for member, values, slots in zip(numeric, points.values.T, points.slots.T, strict=True):
-        centre, scale = schema.centres[member], schema.scales[member]
-        if member == node.node:
-            values, centre, scale = centre + scale * values, 0.0, 1.0
-            values = np.rint(values) if schema.counts[member] else values
-        given[member] = pt.as_tensor(values)
+        given[member] = pt.as_tensor(schema.variables[member].in_units(values))
         if len(rows := np.flatnonzero(slots >= 0)):
             own = unknowns[member][np.cumsum(owners == member)[slots[rows]] - 1]
-            given[member] = given[member][rows].set((own - centre) / scale)
+            given[member] = given[member][rows].set(own)
     codes = map(pt.as_tensor, points.codes[points.config].T.astype(np.int64))
     given |= zip(node.design.discrete, codes, strict=True)
     conditional = Conditional(node, parameters, pt.constant(points.group[points.config]), given)
     if node.response.discrete:
         return conditional.log_states().ravel()
-    return pm.logp(conditional.distribution(), given[node.node], warn_rvs=False)
+    logp = conditional.log_prob(given[node.node])
+    if not points.spare.any():
+        return logp
+    # These points have the chance of a zero, where the spare value was scored as not being one.
+    zeros = conditional.by_row("zeros")
+    return logp + points.spare * (pt.log(zeros) - pt.log(1 - zeros))

@@ -20,7 +20,7 @@ def missing_names(node: Regression) -> tuple[str, str]:
 
 def variable_names(program: Program) -> list[str]:
     """Name each node, and then any groups, after its column, if PyMC and xarray allow that."""
-    nodes, gaps = program.nodes, bool(np.isnan(program.table.values).any())
+    nodes, gaps = program.nodes, bool(program.schema.events or np.isnan(program.table.values).any())
     taken = {"chain", "draw", "row", *[INCOMPLETE] * gaps}
     for node in nodes:
         taken.update(missing_names(node) * gaps)

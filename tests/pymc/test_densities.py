@@ -14,19 +14,23 @@ from prior_oracle import scipy_prior
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph import clone_replace
 from pytensor.graph.traversal import ancestors
+from rich_programs import rich_program
 
 import bayesbn as bbn
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import plain_density
 from bayesbn.engine.warmup import refit
 from bayesbn.model.labelled import to_dataset
-from bayesbn.model.program import Program
 from bayesbn.posterior.draws import Draws
+from bayesbn.pymc.model import read_program
 from bayesbn.pymc.ops import LogLikelihood
 
 # Evaluated without compiling, which for this many graphs would take an hour.
 PLAIN = pytensor.compile.Mode(linker="py", optimizer=None)
-SEEDS, STEP = range(16), 1e-4
+STEP = 1e-4
+# The seeds from the first up give rich programs. All sums over counts stop at the second.
+RICH, CUT = 100, 12
+SEEDS = [*range(16), *range(RICH, RICH + 11)]
 
 
 def flat(arrays):
@@ -57,13 +61,18 @@ class Problem:
     """A random program. A point is the generative model's free variables, end to end."""
 
     def __init__(self, seed):
-        drawn, data = random_problem(seed, n_rows=6, families=EVERY_NUMERIC)
-        self.data = data.ffill() if seed % 4 == 3 else data
-        self.network, self.rng = drawn.network, np.random.default_rng(seed)
-        self.program = Program.read(self.network, self.data)
+        if seed < RICH:
+            drawn, data = random_problem(seed, n_rows=6, families=EVERY_NUMERIC)
+            self.network, self.data = drawn.network, data.ffill() if seed % 4 == 3 else data
+        else:
+            self.network, self.data = rich_program(seed)
+        variables = read_program(self.network, self.data, None).schema.variables
+        self.cuts = {v.name: CUT for v in variables if v.family.counts}
+        self.program = read_program(self.network, self.data, self.cuts)
+        self.rng = np.random.default_rng(seed)
         self.likelihood = Likelihood(self.program)
         self.plain = plain_density(self.likelihood)
-        self.model = bbn.to_pymc(self.network, self.data, by_node=True)
+        self.model = bbn.to_pymc(self.network, self.data, by_node=True, cuts=self.cuts)
         self.names = [variable.name for variable in self.model.free_RVs]
         inputs, terms, shapes = self.log_terms(self.model)
         self.value_and_gradient = with_gradient(inputs, sum(term.sum() for term in terms), shapes)
@@ -193,7 +202,7 @@ def test_engine_has_the_density_and_gradient_of_the_generative_model(seed, curve
 @pytest.mark.parametrize("seed", SEEDS)
 def test_what_nuts_sees_in_pymc_is_that_density_in_other_coordinates(seed, by_node):
     own = problem(seed)
-    model = own.model if by_node else bbn.to_pymc(own.network, own.data)
+    model = own.model if by_node else bbn.to_pymc(own.network, own.data, cuts=own.cuts)
     # A flat variable cannot be drawn to learn its shape.
     logp, n_flat = model.logp(), own.likelihood.layout.n_unknown
     shapes = [[n_flat] if v.name == "missing" else v.shape.eval(mode=PLAIN) for v in model.free_RVs]

@@ -1,0 +1,90 @@
+"""Random networks with side columns, extra zeros, given columns, curves and monotonic effects."""
+
+import numpy as np
+import pandas as pd
+
+import bayesbn as bbn
+
+# Moderate, so that no row is so unlikely that brute force underflows.
+PRIORS = dict.fromkeys(["intercept", "effects", "slopes"], "Normal(0.1, 0.6)")
+KINDS = (
+    *("ordinal", "weibull", "gamma", "nominal", "binomial", "beta", "lognormal"),
+    *("negative_binomial", "ordinal", "gaussian", "poisson"),
+)
+
+
+def rich_program(seed, n_rows=8):
+    """Draw a network, and rows with gaps. Successive seeds go through all the families."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    def with_gaps(values):
+        return pd.Series(values).mask((rng.random(n_rows) < 0.35) & (np.arange(n_rows) > 2))
+
+    def counts(mean):
+        return np.append([0, 1, 3], rng.poisson(mean, n_rows - 3)) + 0.0
+
+    declared = {"nominal": {}, "ordinal": {}, "given": []}
+    parents, nodes, columns, numeric = {}, {}, {}, []
+
+    def side(name, values):
+        """Add a column that is given, with gaps or without, or that is a node of its own."""
+        role = pick("complete", "gaps", "node")
+        columns[name] = values if role == "complete" else with_gaps(values)
+        if role == "node":
+            parents[name] = [p for p in parents if rng.random() < 0.3 and p in declared["ordinal"]]
+        return name
+
+    for position in range(pick(3, 4)):
+        name, family = f"n{position}", KINDS[(seed + pick(3, 4) * position) % len(KINDS)]
+        given = position < 2 and not any(parents.values()) and rng.random() < 0.3
+        above = [] if given else [p for p in parents if p[0] == "n" and rng.random() < 0.7]
+        own = {"family": family}
+        if family in declared:
+            states = [f"s{k}" for k in range(pick(3, 4) if family == "ordinal" else pick(2, 2, 3))]
+            declared[family][name], values = states, rng.choice(states, n_rows)
+        elif family == "gaussian":
+            values = rng.normal(-20, 5, n_rows)
+        elif family in ("poisson", "negative_binomial", "binomial"):
+            values = counts(2)
+        else:
+            values = rng.beta(4, 6, n_rows) if family == "beta" else rng.gamma(4, 8, n_rows)
+        if family in ("weibull", "lognormal") and not given and rng.random() < 0.7:
+            own["event"] = f"seen{position}"
+        elif family not in (*declared, "gaussian") and rng.random() < 0.5:
+            own["zeros"] = True
+            values[[0, -1]] = 0
+        if family == "beta" and pick(0, 1):
+            own["bounds"], values = (-2, 5), 7 * values - 2
+        if family == "binomial":
+            trials = values + counts(2)
+            own["trials"] = 9 if given or pick(0, 0, 1) else side(f"trials{position}", trials)
+        if family in ("poisson", "negative_binomial") and not given and pick(0, 1, 1):
+            own["exposure"] = side(f"years{position}", rng.gamma(4, 0.5, n_rows))
+        columns[name] = values if given and pick(0, 1) else with_gaps(values)
+        if "event" in own:
+            seen = np.append([1, 0], rng.random(n_rows - 2) < 0.5)
+            columns[own["event"]] = np.where(columns[name].isna() & pick(0, 1), np.nan, seen)
+        if given:
+            declared["given"].append(name)
+        else:
+            ordered = family != "nominal" or len(states) == 2
+            own |= {
+                "smooth": [p for p in above if p in numeric and rng.random() < 0.4],
+                "monotonic": [p for p in above if p in declared["ordinal"] and ordered and pick(0, 1, 1)],
+                "interactions": pick(1, 2, "discrete"),
+                "pooling": pick("complete", "none", "partial", "partial"),
+                "random": pick("intercept", "slopes", "correlated"),
+            }
+            if family not in (*declared, "poisson", "binomial"):
+                own["variance"] = pick("shared", "shared", "by_parents")
+        parents[name], nodes[name] = above, bbn.Node(**own)
+        numeric += [name] * (family not in declared)
+
+    group = pick("g", "g", None)
+    arcs = [(parent, child) for child, above in parents.items() for parent in above]
+    network = bbn.Network([*parents, *arcs], **declared, nodes=nodes, priors=PRIORS, group=group)
+    data = pd.DataFrame(columns)
+    return network, data.assign(g=np.resize(list("uvw"), n_rows)) if group else data
