@@ -73,7 +73,9 @@ def rich_program(seed, n_rows=8):
             ordered = family != "nominal" or len(states) == 2
             own |= {
                 "smooth": [p for p in above if p in numeric and rng.random() < 0.4],
-                "monotonic": [p for p in above if p in declared["ordinal"] and ordered and pick(0, 1, 1)],
+                "monotonic": [
+                    p for p in above if p in declared["ordinal"] and ordered and pick(0, 1, 1)
+                ],
                 "interactions": pick(1, 2, "discrete"),
                 "pooling": pick("complete", "none", "partial", "partial"),
                 "random": pick("intercept", "slopes", "correlated"),

@@ -1,8 +1,11 @@
 """The engine and both PyMC forms have one density, which is that of brute force."""
 
 from functools import cache
+from itertools import product
+from unittest.mock import patch
 
 import numpy as np
+import oracle
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -57,6 +60,36 @@ def jacobians(points, xs):
     return (up - down).reshape(len(xs), n, n) / (2 * STEP)
 
 
+class BruteForce(Oracle):
+    """The oracle, with its sums cut where the model's are, and with the model's spare values.
+
+    Where a hurdle's missing value is zero, the model still holds a positive one, at its density.
+    """
+
+    spare = frozenset()
+
+    def factor(self, name, values, group):
+        found = super().factor(name, values, group)
+        if name not in self.spare:
+            return found
+        return found * super().factor(name, values | {name: self.filled[name]}, group) / (1 - found)
+
+    def log_joint(self, row, filled=(), do=()):
+        """Score all of a row, with its unknown values ``filled`` in and some nodes set."""
+        given, self.filled, total = row.dropna().to_dict() | dict(filled), filled, 0.0
+        group, fixed = given.pop("g", None), {name: given.pop(name) for name in do}
+        for name in filled:
+            if event := self.network.nodes.get(name, bbn.Node()).event:
+                assert not (given.pop(event, 1) == 0 and filled[name] < row[name])
+        hurdles = [name for name in filled if self.variables[name].family.hurdle]
+        for chosen in product([False, True], repeat=len(hurdles)):
+            self.spare = {name for name, zero in zip(hurdles, chosen, strict=True) if zero}
+            zeros = {name: (self.variables[name].bounds or [0])[0] for name in self.spare}
+            with patch.object(oracle, "MOST_COUNTS", CUT):
+                total += self.probability(given | zeros, group, fixed)
+        return np.log(total)
+
+
 class Problem:
     """A random program. A point is the generative model's free variables, end to end."""
 
@@ -106,16 +139,13 @@ class Problem:
         assert set(named) == set(self.names)
         return np.hstack([named[name] for name in self.names])
 
-    def oracle(self, theta):
-        return Oracle(Draws(self.program.nodes, self.labelled(theta[None])[0], 0), 0)
-
     def brute_force(self, theta):
-        """Give each row's log-likelihood, with the density of its unknown values."""
-        oracle, cells = self.oracle(theta), self.labelled(theta[None])[1]
-        return [
-            oracle.row(row, {node: value[0] for (at, node), value in cells.items() if at == i})
-            for i, row in self.data.iterrows()
-        ]
+        return BruteForce(Draws(self.program.nodes, self.labelled(theta[None])[0], 0), 0)
+
+    @property
+    def tolerance(self):
+        """Brute force finds the chance of surviving on a grid."""
+        return 1e-4 if self.program.schema.events else 1e-8
 
 
 problem = cache(Problem)
@@ -131,12 +161,15 @@ def test_generative_model_is_brute_force(seed):
         priors, rows = dict(zip(own.names, terms, strict=False)), sum(terms[len(own.names) :])
         for name in (name for name in own.names if name.endswith(".missing")):
             rows[list(own.model.coords[f"{name}.row"])] += priors.pop(name)
-        # The sum over a missing count is cut, and brute force runs on.
-        cut = bool(own.likelihood.cases.summed_counts)
-        np.testing.assert_allclose(rows, own.brute_force(theta), atol=1e-3 if cut else 1e-8)
+        (shown, cells), brute_force = own.labelled(theta[None]), own.brute_force(theta)
+        expected = [
+            brute_force.log_joint(row, {n: value[0] for (at, n), value in cells.items() if at == i})
+            for i, row in own.data.iterrows()
+        ]
+        np.testing.assert_allclose(rows, expected, atol=own.tolerance)
         # All labels are affine in what SciPy's priors are for, but a probability is from its odds.
-        shown = own.labelled(theta[None])[0]
-        odds = sum(2 * np.log1p(-shown[name].values).sum() for name in shown if "psi" in name)
+        chances = [name for name in shown if name.endswith(("psi", "zeros"))]
+        odds = sum(2 * np.log1p(-shown[name].values).sum() for name in chances)
         expected = scipy_prior(own.likelihood.layout, theta) - odds
         constants.append(flat(priors.values()).sum() - expected)
     assert np.ptp(constants) < 1e-8
@@ -146,33 +179,39 @@ def test_generative_model_is_brute_force(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_setting_a_node_gives_the_density_of_brute_force(seed, operation):
     own = problem(seed)
-    theta, variables = own.plain.values(own.near(own.plain)), own.program.schema.variables
+    theta, network = own.plain.values(own.near(own.plain)), own.network
+    variables = [v for v in own.program.schema.variables if network.role(v.name) != "event"]
     # Brute force would integrate a number that the model samples, so the rows keep none missing.
     chosen = [v for v in variables if f"{v.name}.missing" in own.names]
     chosen += [v for v in variables if v not in chosen and own.rng.random() < 0.4] or variables[:1]
-    data, coded = own.data.copy(), {}
-    for v in chosen:
+    data, coded, constants = own.data.copy(), {}, {}
+    for v in dict.fromkeys(chosen):
         if v.states:
             coded[v.name] = own.rng.integers(len(v.states), size=len(data))
             data[v.name] = np.array(v.states)[coded[v.name]]
         else:
-            values = own.rng.choice(own.data[v.name].dropna(), len(data))
-            data[v.name] = coded[v.name] = values.astype(own.model[v.name].dtype)
-    # Giving a child a value would make its missing parents matter.
-    for v in (
-        v for v in variables if not v.states and v.name not in coded and operation is pm.observe
-    ):
-        data[v.name] = coded[v.name] = data[v.name].ffill().to_numpy(own.model[v.name].dtype)
+            data[v.name] = own.rng.choice(own.data[v.name].dropna(), len(data))
+    for v in (v for v in variables if not v.states):
+        # Giving a child a value would make its missing parents matter.
+        if v in chosen or operation is pm.observe:
+            node, values = network.nodes.get(v.name, bbn.Node()), data[v.name].ffill()
+            if network.role(v.name) == "trials":
+                values[:] = own.data[v.name].max() + 3
+            elif isinstance(node.trials, str):
+                values = np.fmin(values, own.data[node.trials])
+            data[v.name] = coded[v.name] = values.to_numpy(own.model[v.name].dtype)
+            if node.event and operation is pm.observe:
+                data[node.event] = constants[node.event] = np.ones(len(data), int)
+    for v in (v for v in variables if v.name in coded and not v.modelled):
+        constants[v.name] = coded.pop(v.name)
 
-    terms = function(*own.log_terms(operation(own.model, coded)))(own.points([theta])[0])
-    oracle, expected = own.oracle(theta), []
-    for _, row in data.iterrows():
-        given = row.dropna().drop("g", errors="ignore").to_dict()
-        do = {name: given.pop(name) for name in coded if operation is pm.do}
-        expected.append(np.log(oracle.probability(given, row.get("g"), do)))
-    tolerance = 1e-3 if own.likelihood.cases.summed_counts else 1e-8
+    model = operation(own.model, coded)
+    pm.set_data(constants, model)
+    terms = function(*own.log_terms(model))(own.points([theta])[0])
+    brute_force, do = own.brute_force(theta), coded if operation is pm.do else ()
+    expected = [brute_force.log_joint(row, do=do) for _, row in data.iterrows()]
     found = sum(terms[len(own.names) :], np.zeros(len(data)))
-    np.testing.assert_allclose(found, expected, atol=tolerance)
+    np.testing.assert_allclose(found, expected, atol=own.tolerance)
 
 
 @pytest.mark.parametrize("curved", [False, True])
