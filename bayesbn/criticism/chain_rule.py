@@ -2,6 +2,7 @@
 
 By the chain rule, a row's log-likelihood is the sum over nodes, in any order, of log P(node | the
 observed nodes before it). Where parents come first and are observed, that is P(node | parents).
+A censored time stands for the true one, which is only known to be later.
 """
 
 from collections.abc import Sequence
@@ -42,10 +43,11 @@ def draw_given_rest(fit: Draws, table: Table, node: int, rng: np.random.Generato
     """Draw a node, standardised, for each (row, draw) of rows that hold no descendant of it."""
     schema, table = fit.schema, without(table, node)
     drawn = np.empty((len(table), fit.joint.n_draws))
-    lacking = np.isnan(table.values[:, list(schema.parents[node])]).any(axis=1)
+    wanted = cases_of(schema, table, [node])
+    lacking = np.isnan(wanted.values[:, list(schema.parents[node])]).any(axis=1)
     if not lacking.all():
-        values = schema.standardise(table.values[~lacking])
-        drawn[~lacking] = draw_node(fit.joint, node, values, table.group[~lacking], rng)
+        values, group = wanted.values[~lacking], table.group[~lacking]
+        drawn[~lacking] = draw_node(fit.joint, node, values, group, rng)
     rows, width = np.flatnonzero(lacking), max(own.n_free for own in fit.regressions)
     for some in chunks(len(rows), 2 * CHUNK / fit.joint.n_draws / (width + len(schema.order))):
         drawn[rows[some]] = _draw_with_ancestors(fit, table.take(rows[some]), node, rng)
@@ -54,10 +56,11 @@ def draw_given_rest(fit: Draws, table: Table, node: int, rng: np.random.Generato
 
 def _draw_with_ancestors(fit: Draws, table: Table, node: int, rng: np.random.Generator) -> Array:
     """Draw the missing ancestors that observed cells bear on, and then the others forwards."""
-    cases, tied = cases_of(fit.schema, table), target_factors(fit.schema, table, node)
-    values = complete_cases(fit.joint, replace(cases, active=cases.active & tied), rng)
+    wanted, needed = cases_of(fit.schema, table, [node]), cases_of(fit.schema, table).active
+    tied = wanted.tied_to([node])
+    values = complete_cases(fit.joint, replace(wanted, active=needed & tied), rng)
     for own in fit.schema.order:
-        if (rows := tied[:, own] & ~cases.active[:, own]).any():
+        if (rows := tied[:, own] & ~needed[:, own]).any():
             regression = fit.regressions[own]
             given = predictors(regression, fit.parameters[own], values[:, rows], table.group[rows])
             values[:, rows, own] = regression.response.draw(*given, rng).T

@@ -10,7 +10,8 @@ from bayesbn.arrays import Array
 from bayesbn.criticism.rows import require_draws
 from bayesbn.data.schema import Table
 from bayesbn.errors import ModelError
-from bayesbn.inference.rows import distinct_rows, log_likelihood_chunks
+from bayesbn.inference.cases import cases_of
+from bayesbn.inference.rows import distinct_rows, log_cases
 from bayesbn.model.labelled import parts
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.prior import log_prior
@@ -23,11 +24,13 @@ CONFLICT, STRONG_PRIOR = "possible prior-data conflict", "strong prior, weak lik
 _POWERS, _LEAST_DRAWS = (0.99, 1.01), 100
 
 
-def total_log_likelihood(fit: Draws, table: Table) -> Array:
-    """Give the log-likelihood of some rows together, for each draw."""
+def total_log_likelihood(fit: Draws, table: Table, conditional: bool = True) -> Array:
+    """Give the log-likelihood of some rows together, for each draw. See `log_cases`."""
     table, which = distinct_rows(table)
     counts, total = np.bincount(which), np.zeros(fit.joint.n_draws)
-    for rows, log_prob in log_likelihood_chunks(fit.schema, fit.joint, table):
+    for rows, log_prob in log_cases(
+        fit.schema, fit.joint, cases_of(fit.schema, table), conditional
+    ):
         total += counts[rows] @ log_prob
     return total
 
@@ -75,7 +78,8 @@ def prior_sensitivity(
     index, posterior = fit.summary(nodes).index, fit._labelled_draws
     results = [np.zeros((0, 2))]
     with one_blas_thread():
-        likelihood = _weights(total_log_likelihood(fit, fit.rows))
+        # The model for a given column's gaps learns from its observed cells.
+        likelihood = _weights(total_log_likelihood(fit, fit.rows, conditional=False))
         for name in index.unique("node"):
             node = fit.regressions[fit.schema.node(name)]
             shown = [part.name for kind, part in parts(node).items() if kind != "group_effect"]

@@ -42,15 +42,15 @@ def to_arviz(
 ) -> xr.DataTree:
     """Give the draws with all that ArviZ's predictive checks and power scaling need.
 
-    A node is predicted, and scored, in the rows that observe it and given the observed nodes
-    before it, parents first. So the nodes' log-likelihoods add up to that of the rows.
+    A node is predicted, and scored, in the rows that observe it, from the given columns and the
+    observed nodes before it, parents first. So the nodes' log-likelihoods add up to the rows'.
 
     Parameters
     ----------
     fit
         A fit that has its rows.
     nodes
-        The nodes to predict. By default, all that are observed.
+        The nodes to predict. By default, all that are observed and not given.
     thin
         Keep one draw in this many.
     random_seed
@@ -63,12 +63,17 @@ def to_arviz(
     xarray.DataTree
         ``observed_data``, ``posterior_predictive``, ``log_likelihood`` and ``log_prior`` have a
         variable for each node, under its own name. Numbers are in the data's units, and states are
-        codes from 0, whose labels are in ``constant_data``. ``prior`` is shaped like ``posterior``.
+        codes from 0, whose labels are in ``constant_data``. So are the given columns, and under a
+        censored node's name its events. ``prior`` is shaped like ``posterior``.
     """
     schema, table, rng = fit.schema, fit.rows, make_rng(random_seed)
     require_count("thin", thin)
-    seen = ~np.isnan(table.values) & (schema.sizes != 1)
+    seen = ~np.isnan(table.values) & (schema.sizes != 1) & ~schema.given
     chosen = chosen_nodes(schema, nodes)
+    if nodes is not None and (
+        given := [schema.network.names[n] for n in chosen if schema.given[n]]
+    ):
+        raise ModelError(f"{listing(given)} is given, so the network has no prediction to check.")
     blank = [schema.variables[node].name for node in chosen if not seen[:, node].any()]
     if blank and nodes is not None:
         raise ModelError(f"{listing(blank)} is never observed or has one state: nothing to check.")
@@ -97,14 +102,20 @@ def to_arviz(
     }
 
     prior = draw_prior(fit.regressions, draws.joint.n_draws, rng)
-    taken = ["row", "nodes.order", *(f"{name}.states" for name in names)]
+    taken = ["row", "nodes.order", *names, *(f"{name}.states" for name in names)]
     taken += map(str, draws._labelled_draws.variables)
     group_dim = _free(safe_name(str(schema.network.group)), taken)
+    constants = _constants(schema, table, names, group_dim)
+    for node in schema.events.keys() & chosen:
+        # ArviZ's survival plot looks for a time's events under the time's own name.
+        rows = groups["observed_data"][names[node]][f"{names[node]}.row"]
+        event = schema.events[node]
+        constants[names[node]] = rows.copy(data=_typed(schema, event, table.values[rows, event]))
     tree = {
         "posterior": _for_tree(draws._labelled_draws, group_dim),
         "sample_stats": _for_tree(fit._sample_stats.thin(draw=thin), group_dim),
         "prior": _for_tree(prior._labelled_draws, group_dim),
-        "constant_data": _constants(schema, table, names, group_dim),
+        "constant_data": constants,
         **{group: xr.Dataset(variables) for group, variables in groups.items()},
     }
     return xr.DataTree.from_dict(tree)
@@ -128,6 +139,8 @@ def _names(schema: Schema) -> list[str]:
     """Name each node's variables, as its column is named if that can be."""
     names = [safe_name(variable.name) for variable in schema.variables]
     dims = [f"{name}.row" for name in names]
+    # A given column lies among the constants, beside their coordinates.
+    dims += ["row", "nodes.order", *(f"{name}.states" for name in names)] * bool(schema.given.any())
     return [_free(name, names + dims) if name in (*_TAKEN, *dims) else name for name in names]
 
 
@@ -136,7 +149,8 @@ def _by_row(
 ) -> tuple[xr.DataArray, ...]:
     """Give a node's observed values, their predictive draws and their log-likelihood."""
     schema, rows = draws.schema, np.flatnonzero(~np.isnan(table.values[:, node]))
-    table = only(table.take(rows), schema.order[: schema.order.index(node) + 1])
+    earlier = [*np.flatnonzero(schema.given), *schema.order[: schema.order.index(node) + 1]]
+    table = only(table.take(rows), earlier)
     drawn, log_prob = (np.empty((len(rows), draws.joint.n_draws)) for _ in range(2))
     for some in chunks(len(rows), CHUNK / draws.joint.n_draws / max(schema.sizes[node], 4)):
         report(some.start / len(rows), schema.variables[node].name)
@@ -146,16 +160,18 @@ def _by_row(
     # ArviZ cannot smooth the weights of a value that every draw takes to be certain.
     kept = varies(log_prob) | (draws.joint.n_draws == 1)
     coords = {dim: rows[kept]}
-
-    def typed(values: Array) -> Array:
-        whole = schema.sizes[node] or schema.counts[node]
-        return np.rint(values[kept]).astype(np.int64) if whole else values[kept]
-
+    drawn = schema.variables[node].in_units(drawn[kept])
     return (
-        xr.DataArray(typed(table.values[:, node]), coords, [dim]),
-        draws._labelled(typed(drawn * schema.scales[node] + schema.centres[node]), **coords),
+        xr.DataArray(_typed(schema, node, table.values[kept, node]), coords, [dim]),
+        draws._labelled(_typed(schema, node, drawn), **coords),
         draws._labelled(log_prob[kept], **coords),
     )
+
+
+def _typed(schema: Schema, node: int, values: Array) -> Array:
+    """Make states and counts integers, unless they have gaps."""
+    whole = (schema.sizes[node] or schema.counts[node]) and not np.isnan(values).any()
+    return values.astype(np.int64) if whole else values.copy()
 
 
 def _for_tree(draws: xr.Dataset, group_dim: str) -> xr.Dataset:
@@ -165,14 +181,18 @@ def _for_tree(draws: xr.Dataset, group_dim: str) -> xr.Dataset:
 
 
 def _constants(schema: Schema, table: Table, names: Sequence[str], group_dim: str) -> xr.Dataset:
-    """Give the labels of the states, the order of the nodes, and each row's group."""
+    """Give the labels of the states, the order of the nodes, the given columns and the groups."""
     labels = {
         f"{name}.states": coordinate(variable.states)
         for name, variable in zip(names, schema.variables, strict=True)
         if variable.discrete
     }
-    labels["nodes.order"] = coordinate([names[node] for node in schema.order])
+    labels["nodes.order"] = coordinate(
+        [names[node] for node in schema.order if not schema.given[node]]
+    )
     constants = xr.Dataset(coords=labels | {"row": np.arange(len(table))})
+    for node in np.flatnonzero(schema.given).tolist():
+        constants[names[node]] = ("row", _typed(schema, node, table.values[:, node]))
     if schema.groups:
         constants[group_dim] = ("row", coordinate(schema.groups)[table.group])
     return constants

@@ -214,9 +214,10 @@ def _require_same_rows(program: Program, idata: xr.DataTree) -> None:
         for group in ("observed_data", "constant_data")
     )
     names, columns = variable_names(program), observations(program)
-    if program.schema.network.group and names[-1] in fixed:
-        # The groups are constant data even without an intervention.
-        seen, fixed = seen.assign({names[-1]: fixed[names[-1]]}), fixed.drop_vars(names[-1])
+    # The groups, and given columns without gaps, are constant data even without an intervention.
+    data = [n for n, v in zip(names, program.schema.variables, strict=False) if not v.modelled]
+    data = [name for name in (*data, *names[len(program.nodes) :]) if name in fixed]
+    seen, fixed = seen.assign({name: fixed[name] for name in data}), fixed.drop_vars(data)
     for name, column in zip(names, columns, strict=True):
         if name in fixed:
             raise ModelError(

@@ -11,6 +11,7 @@ import xarray as xr
 from every_family import every_family_fit
 from examples import quick_fit, random_problem
 from own_families import EVERY_NUMERIC
+from rich_programs import study_data, study_fit
 from scipy import stats
 from scipy.special import expit
 
@@ -114,6 +115,54 @@ def test_draws_and_terms_are_of_the_same_conditional_where_parents_are_missing()
         chances.append((weights * given.cdf(drawn)).sum(axis=0))
     for part in np.split(np.array(chances), [10, 20, 60]):
         assert uniformity(part) > 2e-5
+
+
+def test_given_columns_are_constants_and_the_other_nodes_add_up():
+    fit, data = study_fit(), study_data()
+    found = fit.to_arviz(thin=5, random_seed=0, progressbar=False)
+    assert set(found["log_likelihood"]) == {"visits", "cost", "share", "days", "hits"}
+    total = np.zeros((fit.joint.n_draws // 5, len(data)))
+    for name, own in found["log_likelihood"].items():
+        total[:, own[f"{name}.row"]] += flat(own)
+    # Each of up to five integrals in a row is held to 0.002 nat.
+    np.testing.assert_allclose(total, flat(fit.log_likelihood()[:, ::5]), atol=0.01)
+    constants = found["constant_data"]
+    np.testing.assert_array_equal(constants["age"], data["age"])
+    np.testing.assert_array_equal(constants["stage"].isnull(), data["stage"].isna())
+    np.testing.assert_array_equal(constants["days"], data["died"].dropna())
+    plt.close(
+        az.plot_ppc_censored(
+            found, var_names=["days"], num_samples=5, backend="matplotlib"
+        ).get_viz("figure")
+    )
+    for name, zero in [("cost", 0), ("share", 10)]:
+        drawn, chance = found["posterior_predictive"][name], found["posterior"][f"{name}.zeros"]
+        assert abs((drawn == zero).mean() - chance.mean()) < 4.5 * 0.5 / drawn.size**0.5
+    with pytest.raises(bbn.ModelError, match="'age' is given"):
+        fit.to_arviz("age")
+    # The model for the gaps in stage owes its posterior to the observed stages.
+    assert fit.prior_sensitivity().loc["stage", "likelihood"].min() > 0.04
+
+
+def test_a_child_of_a_censored_time_is_predicted_from_the_true_time():
+    rng = np.random.default_rng(0)
+    t = 10 * rng.weibull(2, 60)
+    data = pd.DataFrame({"t": np.minimum(t, 8), "seen": t < 8, "y": rng.normal(t - 20, 2)})
+    fit = quick_fit(bbn.Network("[t][y|t]", nodes={"t": bbn.Node(event="seen")}), data)
+    found = fit.to_arviz(thin=4, random_seed=1, progressbar=False)
+    (log_scale,), shape, (intercept, slope), sigma = (
+        flat(found["posterior"][name]).T
+        for name in ("t.coefficient", "t.shape", "y.coefficient", "y.sigma")
+    )
+    time, rows = stats.weibull_min(shape, scale=np.exp(log_scale)), np.flatnonzero(t >= 8)
+    later = time.isf(time.sf(8) * (np.arange(2000)[:, None, None] + 0.5) / 2000)
+    given, scores = stats.norm(intercept + slope * later, sigma), found["log_likelihood"]
+    np.testing.assert_allclose(flat(scores["t"])[:, rows[0]], time.logsf(8))
+    expected = np.log(given.pdf(data["y"].to_numpy()[rows, None]).mean(axis=0))
+    np.testing.assert_allclose(flat(scores["y"]).T[rows], expected, atol=0.01)
+    drawn = {name: flat(own).T[rows] for name, own in found["posterior_predictive"].items()}
+    assert uniformity(given.cdf(drawn["y"]).mean(axis=0)) > 5e-5
+    assert uniformity(time.cdf(drawn["t"])) > 5e-5
 
 
 def test_children_of_a_latent_node_are_predicted_from_their_earlier_siblings():

@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 from every_family import NETWORK, every_family_data, every_family_fit
 from examples import quick_fit, sound_fit
+from rich_programs import STUDY, study_data, study_fit
 
 import bayesbn as bbn
 
@@ -134,6 +135,19 @@ def test_draws_that_saw_other_groups_are_refused():
     tree["constant_data"] = xr.Dataset({"site": ("row", np.arange(len(data))[::-1] % 3)})
     with pytest.raises(bbn.DataError, match="other values of 'site'"):
         bbn.from_pymc(NETWORK, data, tree)
+
+
+@pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
+def test_given_columns_may_be_constant_data_but_not_other_data():
+    data, tree = study_data(), with_posterior(study_fit(), lambda draws: draws)
+    model = bbn.to_pymc(STUDY, data, by_node=True)
+    tree["constant_data"] = xr.Dataset(
+        {name: ("row", model[name].get_value()) for name in ("age", "years", "tries", "died")}
+    )
+    again = bbn.from_pymc(STUDY, data, tree)
+    pd.testing.assert_frame_equal(again.summary(), study_fit().summary())
+    with pytest.raises(bbn.DataError, match="other values of 'years'"):
+        bbn.from_pymc(STUDY, data.assign(years=data["years"] + 1), tree)
 
 
 def test_a_sum_over_a_count_that_stopped_too_soon_is_refused():

@@ -23,6 +23,7 @@ import bayesbn as bbn
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import plain_density
 from bayesbn.engine.warmup import refit
+from bayesbn.families.family import BUILT_IN, find_family
 from bayesbn.model.labelled import to_dataset
 from bayesbn.posterior.draws import Draws
 from bayesbn.pymc.model import read_program
@@ -277,9 +278,39 @@ def test_what_nuts_sees_in_pymc_is_that_density_in_other_coordinates(seed, by_no
 def test_the_random_programs_hold_every_kind_of_node_prior_and_gap():
     problems = list(map(problem, SEEDS))
     nodes = [node for own in problems for node in own.program.nodes]
-    assert len({node.response.family.name for node in nodes}) == 2 + len(EVERY_NUMERIC)
+    families = {node.response.family for node in nodes if node.variable.modelled}
+    assert {own.base for own in families} == {*BUILT_IN.values(), *map(find_family, EVERY_NUMERIC)}
     kinds = {name.rpartition(".")[2] for own in problems for name in own.names}
     assert kinds >= {"cutpoint", "correlation", "group_effect", "interaction_sd", "missing"}
     assert any(node.heavy_tails for node in nodes)
     assert any(own.likelihood.cases.summed_counts for own in problems)
     assert any(own.network.latent for own in problems)
+    assert set().union(*map(hard_cases, problems)) == {
+        *("censored", "censored parent", "missing hurdle", "missing bounded", "inflated"),
+        *("missing exposure", "missing trials", "fixed trials", "missing binomial"),
+        *("curve in a gap", "steps by group", "steps in a gap", "given", "given with gaps"),
+    }
+
+
+def hard_cases(own):
+    schema, cases = own.program.schema, own.likelihood.cases
+    read = dict(zip(own.network.names, (cases.read | cases.hidden).any(axis=0), strict=True))
+    for v, node in zip(schema.variables, own.program.nodes, strict=True):
+        settings, event = own.network.nodes.get(v.name, bbn.Node()), schema.events.get(node.node)
+        found = {
+            "censored": event is not None and (cases.values[:, event] == 0).any(),
+            "censored parent": node.node in cases.bounds,
+            "missing hurdle": v.family.hurdle and read[v.name],
+            "missing bounded": v.bounds and read[v.name],
+            "inflated": v.family.name.startswith("zero_inflated"),
+            "missing exposure": read.get(settings.exposure),
+            "missing trials": read.get(settings.trials),
+            "fixed trials": isinstance(settings.trials, int),
+            "missing binomial": v.family.trials and read[v.name],
+            "curve in a gap": any(map(read.get, settings.smooth or ())),
+            "steps by group": node.design.steps and node.n_random > 1,
+            "steps in a gap": any(map(read.get, settings.monotonic or ())),
+            "given": not v.modelled and not own.network.role(v.name),
+            "given with gaps": v.given and read[v.name],
+        }
+        yield from (name for name, holds in found.items() if holds)

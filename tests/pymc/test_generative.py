@@ -12,9 +12,11 @@ from every_family import NETWORK, every_family_data, every_family_fit
 from examples import quick_fit
 from own_families import BETA, GAMMA, INFLATED
 from pymc.model.transform.conditioning import remove_value_transforms
+from rich_programs import STUDY, study_data, study_fit
 from scipy import stats
 
 import bayesbn as bbn
+from bayesbn.families.family import find_family
 
 TRIAL = bbn.Network("[x][arm][y|x:arm]", nominal={"arm": ["treated", "control"]})
 # Each of the few hundred comparisons of distributions fails by chance this often.
@@ -106,6 +108,50 @@ def test_posterior_predictive_draws_are_those_of_the_fit():
             assert_alike(ours[name], drawn[name].isel(row=slice(row, None, 3)))
 
 
+def test_draws_with_zeros_bounds_and_side_columns_are_those_of_the_fit():
+    fit, data = study_fit(), study_data()
+    drawn = predictive(bbn.to_pymc(STUDY, data, by_node=True), fit)
+    ours = simulated(fit, len(data), None)
+    for name in ("visits", "cost", "share", "days", "hits"):
+        assert_alike(ours[name], drawn[name])
+    assert (drawn["hits"].values <= data["tries"].values).all()
+    codes, stages = fit.data["stage"].cat.codes.to_numpy(), drawn["stage"].values
+    assert (stages == codes)[..., codes >= 0].all()
+    assert set(stages[..., codes < 0].flat) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("age", [15.0, 42.0, 61.0])
+def test_given_columns_can_be_changed(age):
+    fit, data = study_fit(), study_data()
+    model = pm.do(bbn.to_pymc(STUDY, data, by_node=True), {"stage": np.full(len(data), 2)})
+    pm.set_data({"age": np.full(len(data), age), "years": np.full(len(data), 7.0)}, model)
+    drawn = predictive(model, fit, ["visits", "cost"])
+    for name in ("visits", "cost"):
+        # Each draw of the parameters has its own mean.
+        ratio = (
+            drawn[name]
+            / np.asarray(fit.query(name, {"age": age, "years": 7, "stage": "iii"}))[..., None]
+        )
+        assert abs(ratio.mean() - 1) < 4.5 * ratio.std() / ratio.size**0.5
+
+
+def test_a_time_censored_far_in_the_tail_keeps_its_log_survival():
+    data = pd.DataFrame({"t": [1.0, 2, 3, 60], "seen": [1, 1, 1, 0]})
+    model = bbn.to_pymc(bbn.Network("[t]", nodes={"t": bbn.Node(event="seen")}), data, by_node=True)
+    model, point = (
+        remove_value_transforms(model),
+        {"t.coefficient": np.zeros(1), "t.shape": np.array(2.0)},
+    )
+    assert model.compile_logp([model["t"]], sum=False)(point)[0][-1] == pytest.approx(-3600)
+    assert np.isfinite(model.compile_dlogp()(point)).all()
+
+
+def test_censoring_that_the_model_has_no_place_for_is_refused():
+    model = bbn.to_pymc(STUDY, data := study_data(), by_node=True)
+    with pytest.raises(bbn.ModelError, match="'days' has gaps that the model has no place"):
+        pm.observe(model, {"days": 2 * data["days"].to_numpy()}).logp()
+
+
 def test_prior_draws_are_those_of_the_network():
     network = bbn.Network(
         "[x][kind][grade|x:kind][visits|kind][y|x:grade:kind]",
@@ -135,11 +181,24 @@ def test_prior_draws_are_those_of_the_network():
         assert_alike(ours[name], theirs.prior_predictive[name].isel(row=0))
 
 
-@pytest.mark.parametrize("family", ["poisson", INFLATED, BETA, GAMMA])
+@pytest.mark.parametrize(
+    "family",
+    [
+        "poisson",
+        INFLATED,
+        BETA,
+        GAMMA,
+        "beta",
+        "hurdle_gamma",
+        "weibull",
+        "lognormal",
+        "zero_inflated_negative_binomial",
+    ],
+)
 def test_default_priors_can_be_drawn_from(family):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"t": rng.normal(size=200), "n": rng.poisson(5, 200)})
-    data["y"] = rng.beta(3, 4, 200) if family in (BETA, GAMMA) else rng.poisson(3, 200)
+    data["y"] = rng.poisson(3, 200) if find_family(family).counts else rng.beta(3, 4, 200)
     families = {"t": "student_t", "n": "poisson", "y": family}
     nodes = {name: bbn.Node(family=own) for name, own in families.items()}
     model = bbn.to_pymc(bbn.Network("[t][n|t][y|n]", nodes=nodes), data, by_node=True)

@@ -1,9 +1,56 @@
-"""Random networks with side columns, extra zeros, given columns, curves and monotonic effects."""
+"""Networks with side columns, extra zeros, given columns, curves and monotonic effects."""
+
+from functools import cache
 
 import numpy as np
 import pandas as pd
+from examples import quick_fit
+from scipy.special import expit
 
 import bayesbn as bbn
+
+STUDY = bbn.Network(
+    "[age][stage][visits|age][cost|stage][share|cost][days|stage][hits|days]",
+    ordinal={"stage": ["i", "ii", "iii", "iv"]},
+    continuous=["age"],
+    given=["age", "stage"],
+    nodes={
+        "visits": bbn.Node(
+            family="negative_binomial", zeros=True, exposure="years", smooth=["age"]
+        ),
+        "cost": bbn.Node(family="gamma", zeros=True, monotonic=["stage"]),
+        "share": bbn.Node(bounds=(10, 60), zeros=True),
+        "days": bbn.Node(event="died"),
+        "hits": bbn.Node(trials="tries"),
+    },
+)
+
+
+def study_data(n=120, seed=0):
+    rng = np.random.default_rng(seed)
+    age, stage = rng.normal(50, 10, n), rng.integers(4, size=n)
+    years, tries = rng.uniform(1, 3, n), rng.integers(5, 12, n)
+    cost = rng.gamma(4, 25 * np.array([1, 1.1, 2, 2.2])[stage]) * (rng.random(n) < 0.7)
+    share = rng.beta(20 * (mean := expit(cost / 200 - 1)), 20 * (1 - mean))
+    days, followed = 100 * np.exp(-0.2 * stage) * rng.weibull(2, n), rng.uniform(20, 200, n)
+    rate = years * np.exp(1 + np.sin(age / 8))
+    columns = {
+        "stage": np.array(STUDY.states("stage"))[stage],
+        "visits": rng.poisson(rng.gamma(8, rate / 8)) * (rng.random(n) < 0.8),
+        "cost": cost,
+        "share": 10 + 50 * share * (rng.random(n) < 0.8),
+        "days": np.minimum(days, followed),
+        "hits": rng.binomial(tries, expit(days / 50 - 1.5)),
+    }
+    data = pd.DataFrame(columns).mask(rng.random((n, len(columns))) < 0.08)
+    died = np.where(data["days"].isna(), np.nan, days < followed)
+    return data.assign(age=age, years=years, tries=tries, died=died)
+
+
+@cache
+def study_fit():
+    return quick_fit(STUDY, study_data())
+
 
 # Moderate, so that no row is so unlikely that brute force underflows.
 PRIORS = dict.fromkeys(["intercept", "effects", "slopes"], "Normal(0.1, 0.6)")
