@@ -56,12 +56,12 @@ def study_fit():
 PRIORS = dict.fromkeys(["intercept", "effects", "slopes"], "Normal(0.1, 0.6)")
 KINDS = (
     *("ordinal", "weibull", "gamma", "nominal", "binomial", "beta", "lognormal"),
-    *("negative_binomial", "ordinal", "gaussian", "poisson"),
+    *("negative_binomial", "ordinal", "gaussian", "poisson", "beta_binomial"),
 )
 
 
 def rich_program(seed, n_rows=8):
-    """Draw a network, and rows with gaps. Successive seeds go through all the families."""
+    """Draw a network, and rows with gaps."""
     rng = np.random.default_rng(seed)
 
     def pick(*choices):
@@ -85,7 +85,7 @@ def rich_program(seed, n_rows=8):
         return name
 
     for position in range(pick(3, 4)):
-        name, family = f"n{position}", KINDS[(seed + pick(3, 4) * position) % len(KINDS)]
+        name, family = f"n{position}", pick(*KINDS)
         given = position < 2 and not any(parents.values()) and rng.random() < 0.3
         above = [] if given else [p for p in parents if p[0] == "n" and rng.random() < 0.7]
         own = {"family": family}
@@ -94,7 +94,7 @@ def rich_program(seed, n_rows=8):
             declared[family][name], values = states, rng.choice(states, n_rows)
         elif family == "gaussian":
             values = rng.normal(-20, 5, n_rows)
-        elif family in ("poisson", "negative_binomial", "binomial"):
+        elif family.endswith(("poisson", "binomial")):
             values = counts(2)
         else:
             values = rng.beta(4, 6, n_rows) if family == "beta" else rng.gamma(4, 8, n_rows)
@@ -105,7 +105,7 @@ def rich_program(seed, n_rows=8):
             values[[0, -1]] = 0
         if family == "beta" and pick(0, 1):
             own["bounds"], values = (-2, 5), 7 * values - 2
-        if family == "binomial":
+        if family in ("binomial", "beta_binomial"):
             trials = values + counts(2)
             own["trials"] = 9 if given or pick(0, 0, 1) else side(f"trials{position}", trials)
         if family in ("poisson", "negative_binomial") and not given and pick(0, 1, 1):

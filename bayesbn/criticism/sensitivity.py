@@ -12,12 +12,12 @@ from bayesbn.data.schema import Table
 from bayesbn.errors import ModelError
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.rows import distinct_rows, log_cases
-from bayesbn.model.labelled import parts
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.prior import log_prior
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
+from bayesbn.posterior.summary import summary_blocks
 
 THRESHOLD = 0.05
 CONFLICT, STRONG_PRIOR = "possible prior-data conflict", "strong prior, weak likelihood"
@@ -82,12 +82,10 @@ def prior_sensitivity(
         likelihood = _weights(total_log_likelihood(fit, fit.rows, conditional=False))
         for name in index.unique("node"):
             node = fit.regressions[fit.schema.node(name)]
-            shown = [part.name for kind, part in parts(node).items() if kind != "group_effect"]
-            draws = np.hstack(
-                [posterior[v].to_numpy().reshape(fit.joint.n_draws, -1) for v in shown]
-            )
+            blocks = summary_blocks(node, posterior, lambda kind: kind != "group_effect")
+            draws = np.vstack([block.draws for block in blocks])
             prior = _weights(stated_log_prior(node, fit.parameters[node.node]))
-            results.append(np.array([[_sense(x, prior), _sense(x, likelihood)] for x in draws.T]))
+            results.append(np.array([[_sense(x, prior), _sense(x, likelihood)] for x in draws]))
     table = pd.DataFrame(np.concatenate(results), index, ["prior", "likelihood"])
     table["flagged"] = table["prior"] >= threshold
     diagnosis = np.where(table["likelihood"] >= threshold, CONFLICT, STRONG_PRIOR)

@@ -11,6 +11,7 @@ from pytensor.raise_op import CheckAndRaise
 
 from bayesbn.arrays import all_codes
 from bayesbn.data.schema import Variable
+from bayesbn.families.builtin.weibull import WEIBULL
 from bayesbn.families.response import Maths, Tensor
 from bayesbn.families.support import LINKS
 from bayesbn.model.labelled import absorbs_intercept, parts
@@ -96,7 +97,11 @@ class Conditional:
         if node.response.discrete:
             shape = (node.n_states, self._n_rows)
             return Categorical().variable(pt.specify_shape(self.log_states(), shape))
-        family, eta = node.response.family, self._predictor()
+        return node.response.family.pymc(**self._arguments())
+
+    def _arguments(self) -> dict[str, Tensor]:
+        """Give a numeric node's parameters, and any trials."""
+        family, eta = self._node.response.family, self._predictor()
         if "exposure" in self._sides:
             eta = eta + pt.log(pt.cast(self._sides["exposure"], "float64"))
         if family.link == "logit":
@@ -109,7 +114,7 @@ class Conditional:
         if family.trials:
             arguments[family.trials] = self._trials()
         first = LINKS[family.parameters[family.regressed].link].inverse(eta, pt)
-        return family.pymc(**{family.regressed: first}, **arguments)
+        return {family.regressed: first, **arguments}
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Give each row's log-density in the data's units, or its log-survival if censored."""
@@ -124,7 +129,11 @@ class Conditional:
         logp = pm.logp(variable, value, warn_rvs=False) - stretch
         if "event" not in self._sides:
             return logp
-        survival = pm.logccdf(variable, value, warn_rvs=False)
+        if family is WEIBULL:
+            # PyMC goes by way of the cdf, which rounds to 1 in the far tail.
+            survival = family.function("log_survival")(value, **self._arguments())
+        else:
+            survival = pm.logccdf(variable, value, warn_rvs=False)
         return pt.switch(pt.eq(self._sides["event"], 0), survival, logp)
 
     def log_states(self) -> Tensor:
@@ -151,9 +160,8 @@ class Conditional:
         return self._variables[kind][tuple(picks)]
 
     def _trials(self) -> Tensor:
-        if "trials" in self._sides:
-            return self._sides["trials"]
-        return np.int64(self._node.schema.resolved.settings(self._node.name).trials)
+        trials = self._node.schema.resolved.settings(self._node.name).trials
+        return np.int64(trials) if isinstance(trials, int) else self._sides["trials"]
 
     def _predictor(self) -> Tensor:
         """Give the linear predictor by row; a nominal node has one for each later state."""

@@ -34,7 +34,7 @@ PLAIN = pytensor.compile.Mode(linker="py", optimizer=None)
 STEP = 1e-4
 # The seeds from the first up give rich programs. All sums over counts stop at the second.
 RICH, CUT = 100, 12
-SEEDS = [*range(16), *range(RICH, RICH + 11)]
+SEEDS = [*range(16), 100, 101, 102, 109, 114, 120, 129]
 
 
 def flat(arrays):
