@@ -67,10 +67,11 @@ def _node_cost(node: Regression, n_rows: int, iterations: int) -> Cost:
     numbers = draws + 2 * (_CHAINS + 1) * systems + 2 * curvature
 
     static = (node.n_free - k * p) * is_measured(node)
+    shrunk = k * int((node.scale_of[p:] >= 0).sum()) * is_measured(node)
     group_systems = 0.35 * r * (r + p) ** 2 + 0.06 * r**4 * node.hierarchy.correlated
     nanoseconds = (
         k * node.n_units * (2 * p**3 + groups * group_systems)
-        + 0.3 * node.n_units * static * (static + 2 * k * p * groups)
+        + 0.3 * node.n_units * static * (static + 2 * shrunk + 2 * k * p * groups)
         + 40 * node.n_parameters
     )
     return Cost(8 * numbers, 1e-9 * nanoseconds * _gradients(iterations))

@@ -22,7 +22,7 @@ def usual_priors(family: Family) -> Priors:
     """Give today's default priors of a family, on the scale of its linear predictor."""
     # A table that switches between 1% and 99% needs a difference of 9 in log-odds.
     intercept, effects, interactions, learned = (
-        (3, 4, 6, 3) if family.finite else (2.5, 2.5, 2.5, 1)
+        (3, 4, 6, 1.5) if family.finite else (2.5, 2.5, 2.5, 0.5)
     )
     return Priors(
         intercept=Normal(0, intercept),
