@@ -83,6 +83,10 @@ def parts(node: Regression) -> dict[str, Part]:
             kind: {**unit, "given": given, "cut": node.response.aux_labels(states) or None}
             for kind in node.response.aux_kinds
         },
+        **{
+            kind: {**unit, "given": given, "parent": schema.resolved.settings(node.name).spread}
+            for kind in node.response.slope_kinds
+        },
         "group_sd": {"random": [term.name for term in node.hierarchy.terms]},
         "correlation": {
             "pair": [f"{design.labels[j]} ~ {design.labels[i]}" for i, j in node.hierarchy.pairs]

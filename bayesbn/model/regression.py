@@ -48,7 +48,8 @@ def response_arguments(schema: Schema, variable: Variable) -> tuple[Any, ...]:
     if isinstance(settings.trials, int):
         sides["trials"] = (float(settings.trials), 0.0)
     family = BUILT_IN["nominal"] if n_states == 1 else variable.family
-    return family, n_states, variable.centre, variable.scale, sides, variable.bounds
+    spread = {name: float(schema.scales[schema.node(name)]) for name in settings.spread or ()}
+    return family, n_states, variable.centre, variable.scale, sides, variable.bounds, spread
 
 
 def _response(schema: Schema, variable: Variable) -> Response:

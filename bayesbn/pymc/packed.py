@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.transforms import Interval
+from pymc.logprob.transforms import Transform
 
 from bayesbn.arrays import Array
 from bayesbn.engine.likelihood import Likelihood
@@ -50,13 +50,41 @@ def add_packed(program: Program) -> None:
     pm.Potential("likelihood", LogLikelihood(list(responses.values()))(theta, *data)[0] + jacobian)
 
 
+class _Within(Transform):
+    """Hold each value above its floor and below its ceiling, where those are finite.
+
+    PyMC's own interval has no gradient where some ceilings are finite and others are not.
+    """
+
+    name = "interval"
+
+    def __init__(self, low: Array, high: Array) -> None:
+        self._at = np.flatnonzero(np.isfinite(low))
+        self._low, self._room = low[self._at], 1 / (high - low)[self._at]
+
+    def _above(self, value: Any) -> Any:
+        return 1 / (self._room + pt.exp(-value[self._at]))
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        """Give the values."""
+        return value[self._at].set(self._low + self._above(value))
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        """Invert `backward`."""
+        return value[self._at].set(-pt.log(1 / (value[self._at] - self._low) - self._room))
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        """Give the log-Jacobian of `backward`."""
+        return pt.zeros_like(value)[self._at].set(2 * pt.log(self._above(value)) - value[self._at])
+
+
 def _add_missing(likelihood: Likelihood) -> Any:
     """Add the unknown values, standardised and held within their supports."""
     columns = likelihood.cases.unknown.nonzero()[1].tolist()
     responses: list[Any] = [likelihood.layout.nodes[column].response for column in columns]
     high = np.array([(own.support.high - own.centre) / own.scale for own in responses])
-    bounds = low, high = likelihood.floors, high
-    transform = Interval(bounds_fn=lambda *_: (low, high)) if np.isfinite(bounds).any() else None
+    low = likelihood.floors
+    transform = _Within(low, high) if np.isfinite(low).any() else None
     size = pytensor.shared(np.int64(len(columns)))
     return pm.Flat("missing", shape=size, default_transform=transform)
 

@@ -11,7 +11,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
-from pymc.logprob.transforms import Transform
 from scipy import stats
 from scipy.linalg import block_diag
 
@@ -52,7 +51,7 @@ def add_priors(node: Regression) -> dict[str, Tensor]:
     if absorbs_intercept(node):
         mapped("cutpoint", Cutpoints, "coefficient")
     else:
-        for name, prior in zip(node.response.aux_names, node.aux_priors, strict=True):
+        for name, prior in zip(node.response.family.auxiliaries, node.aux_priors, strict=False):
             own, part = node.response.family.parameters[name], layout[name]
             if own.link == "log":
                 positive(name, prior, node.variable.scale if own.scale else 1.0)
@@ -60,6 +59,10 @@ def add_priors(node: Regression) -> dict[str, Tensor]:
                 found[name] = NORMAL_ON[own.link](
                     part.name, **vars(prior), **_axes(part), default_transform=TRANSFORMS[own.link]
                 )
+    for kind in node.response.slope_kinds:
+        part, prior = layout[kind], node.priors.spread
+        units = node.schema.scales[list(map(node.schema.node, part.axes["parent"] or ()))]
+        found[kind] = pm.Normal(part.name, prior.mu / units, prior.sigma / units, **_axes(part))
     positive("group_sd", node.priors.group_sd, term_units(node))
     mapped("correlation", Correlations)
     mapped("group_effect", GroupEffects, "group_sd", "correlation")
@@ -379,24 +382,3 @@ class Cutpoints(Mapped):
     def log_jac_det(self, noise: Tensor, *inputs: Tensor) -> Tensor:
         """Give the log-Jacobian of `backward`. The matrix has determinant 1."""
         return noise[..., 1:].sum()
-
-
-class Standardise(Transform):
-    """Let NUTS see a variable's distance from a centre, in units of a scale."""
-
-    name = "standard"
-
-    def __init__(self, centre: float, scale: float) -> None:
-        self._centre, self._scale = np.float64(centre), np.float64(scale)
-
-    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        """Give the variable."""
-        return self._centre + self._scale * value
-
-    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        """Invert `backward`."""
-        return (value - self._centre) / self._scale
-
-    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        """Give the log-Jacobian of `backward`."""
-        return pt.full_like(value, np.log(self._scale))

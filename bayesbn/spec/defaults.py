@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from bayesbn.errors import ModelError, require_choice, require_count, suggestion
-from bayesbn.families.family import BUILT_IN, Family, find_family
+from bayesbn.families.family import BUILT_IN, SLOPE, Family, find_family
 from bayesbn.families.zeros import with_zeros
 from bayesbn.priors import LKJ, Gamma, HalfNormal, HalfStudentT, Normal
 from bayesbn.spec.priors import Priors
@@ -35,6 +35,7 @@ def usual_priors(family: Family) -> Priors:
         effect_sd=HalfNormal(1),
         smooth_sd=HalfStudentT(4, 1),
         steps=Normal(0, 2),
+        spread=SLOPE.prior,
     ).over(Priors.of({name: family.parameters[name].prior for name in family.auxiliaries}))
 
 

@@ -233,7 +233,7 @@ class Network:
                     f"The effect of {listing(ordered)} on {name!r} is monotonic, so it cannot be "
                     f"in the interaction {':'.join(parents)!r}."
                 )
-        for setting in ("smooth", "monotonic"):
+        for setting in ("smooth", "monotonic", "spread"):
             for parent in getattr(node, setting) or ():
                 parse_term((parent,), name, self.parents[name])
                 if own := self.family_of(parent):
@@ -467,6 +467,7 @@ class Network:
             **dict.fromkeys(
                 family.auxiliaries if family else (), len(self.states(name) or ()) != 2
             ),
+            "spread": bool(node.spread),
             "group_sd": partial,
             "correlation": partial and node.random == "correlated" and bool(self.parents[name]),
         }

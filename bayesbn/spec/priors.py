@@ -33,6 +33,7 @@ _ALLOWED: dict[str, tuple[type[Prior], ...]] = {
     "effect_sd": _POSITIVE,
     "smooth_sd": _POSITIVE,
     "steps": (Normal,),
+    "spread": (Normal,),
 }
 
 
@@ -104,6 +105,8 @@ class Priors:
         How far a curve typically departs from its straight line.
     steps
         The log of the ratio between any two steps of a monotonic effect.
+    spread
+        The slope, for one standard deviation of a parent, under ``Node(spread=...)``.
     **parameters
         Any other parameter of a family, by its name, such as the Student-t's ``nu``.
     """
@@ -120,6 +123,7 @@ class Priors:
     effect_sd: Any
     smooth_sd: Any
     steps: Any
+    spread: Any
     terms: Mapping[str, Any]
     parameters: Mapping[str, Any]
 
@@ -139,12 +143,13 @@ class Priors:
         effect_sd: Any = None,
         smooth_sd: Any = None,
         steps: Any = None,
+        spread: Any = None,
         **parameters: Any,
     ) -> None:
         if not isinstance(terms, Mapping | None):
             raise ModelError(f"A prior's terms must map terms to priors, not {terms!r}.")
         usual = intercept, effects, slopes, interactions, gaps, sigma, group_sd, interaction_sd
-        slots = *usual, correlation, effect_sd, smooth_sd, steps
+        slots = *usual, correlation, effect_sd, smooth_sd, steps, spread
         given = dict(zip(_ALLOWED, slots, strict=True)) | parameters
         given = {k: _parse(k, v, _allowed(k)) for k, v in given.items() if v is not None}
         vars(self).update(

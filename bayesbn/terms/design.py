@@ -63,7 +63,9 @@ class Design:
         products = [tuple(p for p in term.parents if p in self.continuous) for term in terms]
         monomials = tuple(dict.fromkeys(products))
         self.inputs = Inputs(
-            monomials, tuple(curves), tuple(map(schema.node, settings.sides.values()))
+            monomials,
+            tuple(curves),
+            tuple(map(schema.node, (*settings.sides.values(), *(settings.spread or ())))),
         )
         self.feature_of = np.array([monomials.index(m) for m in products])[self.term_of]
         self.feature_of[self.offsets[-1 - len(curves)] :] = range(len(monomials), len(self.inputs))
