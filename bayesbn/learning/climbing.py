@@ -41,6 +41,15 @@ def toggled(parents: tuple[int, ...], parent: int) -> tuple[int, ...]:
     return tuple(sorted({parent}.symmetric_difference(parents)))
 
 
+def changed(graph: Graph, parent: int, child: int, reverse: bool = False) -> Graph:
+    """Add an arc or remove it, or else ``reverse`` it."""
+    parents = list(graph)
+    parents[child] = toggled(graph[child], parent)
+    if reverse:
+        parents[parent] = toggled(graph[parent], child)
+    return tuple(parents)
+
+
 def legal_moves(arcs: Array, constraints: Constraints) -> Array:
     """Mark the (parent, child) arcs that can be added or removed, and then those to reverse."""
     direct = arcs.astype(np.float32)
@@ -95,11 +104,8 @@ class Position:
             reverse, parent, child = map(int, np.unravel_index(move, gains.shape))
             if gains[reverse, parent, child] == -np.inf:
                 return
-            graph = list(self.graph)
-            graph[child] = toggled(graph[child], parent)
-            if reverse:
-                graph[parent] = toggled(graph[parent], child)
-            yield float(gains[reverse, parent, child]), tuple(graph)
+            graph = changed(self.graph, parent, child, bool(reverse))
+            yield float(gains[reverse, parent, child]), graph
 
     def move(self, graph: Graph) -> None:
         """Go to another graph."""

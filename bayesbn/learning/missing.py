@@ -20,7 +20,7 @@ from bayesbn.data.schema import Schema
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.rows import log_standard
-from bayesbn.learning.climbing import Climber, legal_moves, to_arcs, toggled
+from bayesbn.learning.climbing import Climber, changed, legal_moves, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.models import Graph
 from bayesbn.learning.pairs import promising_pairs
@@ -160,10 +160,10 @@ def _structural_em(
 ) -> tuple[Scorer, list[Graph]]:
     """Alternate completing and climbing. Give the last completions' scores and summits."""
     completed = imputer.first() if earlier is None else earlier.scorer
-    start = graph = imputer.problem.start(completed)
-    if earlier is not None:
-        graph = earlier.summits[0]
-        completed = imputer.widened_step(imputer.step(completed, graph), graph)
+    start = imputer.problem.start(completed)
+    graph = start if earlier is None else earlier.summits[0]
+    if imputer.problem.drawn:
+        completed, graph = _turned(imputer, completed, climber.climb(completed, graph))
     stable = 0
     for done in range(_MOST_ROUNDS):
         report(done / _MOST_ROUNDS, f"round {done + 1}")
@@ -179,6 +179,26 @@ def _structural_em(
     return completed, climber.search(completed, start, rng, report)
 
 
+def _turned(imputer: Imputer, completed: Scorer, graph: Graph) -> tuple[Scorer, Graph]:
+    """Reverse arcs into censored times while that suits the observed cells, and complete the rows.
+
+    Times that are drawn from a graph lie far out in its tail, and would hold it to its directions.
+    """
+    (completed, score), problem = imputer.settle(completed, graph), imputer.problem
+    tried: set[tuple[int, int]] = set()
+    while True:
+        legal = legal_moves(to_arcs(graph), problem.constraints)[1]
+        arcs = [(p, time) for time in problem.drawn for p in graph[time] if legal[p, time]]
+        if not (arcs := [arc for arc in arcs if arc not in tried]):
+            return imputer.widened_step(completed, graph), graph
+        tried.update([arcs[0], arcs[0][::-1]])
+        other = changed(graph, *arcs[0], reverse=True)
+        if np.isfinite(completed.total(other)):
+            trial, trial_score = imputer.settle(completed, other)
+            if trial_score > score:
+                completed, graph, score = trial, other, trial_score
+
+
 def prune(found: Exploration, report: Report) -> tuple[Scorer, Graph, float]:
     """Remove the weak arcs that the observed cells do not support, and give the score."""
     _, imputer, completed, (graph, *_) = found
@@ -190,7 +210,7 @@ def prune(found: Exploration, report: Report) -> tuple[Scorer, Graph, float]:
     weak = [(parent, child) for strength, parent, child in arcs if strength < _WEAK]
     for done, (parent, child) in enumerate(weak):
         report(done / len(weak), f"{done} of {len(weak)}")
-        smaller = (*graph[:child], toggled(graph[child], parent), *graph[child + 1 :])
+        smaller = changed(graph, parent, child)
         trial, trial_score = imputer.settle(completed, smaller)
         if trial_score > score:
             completed, graph, score = trial, smaller, trial_score
