@@ -42,7 +42,7 @@ def augment(
             # A graph can be too dense to sum over; the next may not be.
             with contextlib.suppress(LimitError):
                 joint = problem.scorer(models, sample[None]).mode(graph)[1]
-                values = problem.complete(joint, rng)[0]
+                values = problem.complete(joint, 1, rng)[0]
     return values
 
 

@@ -15,11 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbn.arrays import Array
-from bayesbn.data.schema import Schema
 from bayesbn.errors import LimitError
-from bayesbn.inference.cases import Cases
-from bayesbn.inference.rows import log_standard
+from bayesbn.learning import particles
 from bayesbn.learning.climbing import Climber, changed, legal_moves, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.models import Graph
@@ -55,13 +52,13 @@ class Imputer:
             gaps = np.isnan(column)
             seen = np.zeros(1) if gaps.all() else column[~gaps]
             values[:, gaps, node] = rng.choice(seen, (self._imputations, gaps.sum()))
-        _keep_within_trials(self.problem.schema, values, np.isnan(self._rows.values))
+        self.problem.keep_within_trials(values)
         return self.problem.scorer(self._models, values)
 
     def step(self, completed: Scorer, graph: Graph) -> Scorer:
         """Estimate a graph's parameters, and complete the rows from them."""
-        joint = completed.mode(graph)[1].take(np.zeros(self._imputations, int))
-        values = self.problem.complete(joint, np.random.default_rng(self._seed))
+        joint, rng = completed.mode(graph)[1], np.random.default_rng(self._seed)
+        values = self.problem.complete(joint, self._imputations, rng)
         return self.problem.scorer(self._models, values)
 
     def widened_step(self, completed: Scorer, graph: Graph) -> Scorer:
@@ -80,21 +77,8 @@ class Imputer:
         for _ in range(_SETTLING_STEPS):
             completed = self.step(completed, graph)
         _, joint, log_likelihood = completed.mode(graph)
-        observed = log_standard(joint, Cases.of(joint.structure, self._rows).conditioned())[0].sum()
-        return completed, completed.total(graph) - log_likelihood + float(observed)
-
-
-def _keep_within_trials(schema: Schema, values: Array, gaps: Array) -> None:
-    """Move filled cells, in place, so that no count is above its trials."""
-    for node in reversed(schema.order):
-        if column := schema.network.settings(schema.variables[node].name).sides.get("trials"):
-            trials, pair = schema.node(column), [node, schema.node(column)]
-            count, most = np.moveaxis(
-                values[..., pair] * schema.scales[pair] + schema.centres[pair], -1, 0
-            )
-            excess = np.maximum(count - most, 0)
-            values[..., trials] += excess * gaps[:, trials] / schema.scales[trials]
-            values[..., node] -= excess * ~gaps[:, trials] / schema.scales[node]
+        observed = particles.log_likelihood(joint, self._rows, np.random.default_rng(self._seed))
+        return completed, completed.total(graph) - log_likelihood + observed
 
 
 def _strength(scorer: Scorer, child: int, parents: tuple[int, ...], parent: int) -> float:

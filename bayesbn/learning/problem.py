@@ -16,7 +16,7 @@ from bayesbn.data.source import Data, open_sheet
 from bayesbn.errors import DataError, LimitError, ModelError, listing, require_choice, suggestion
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.rows import scored_rows
-from bayesbn.inference.simulation import complete_rows
+from bayesbn.learning import particles
 from bayesbn.learning.climbing import to_graph
 from bayesbn.learning.constraints import Arcs, Constraints, Tiers, read_arcs
 from bayesbn.learning.models import MOST_PARAMETERS, Graph, Models
@@ -88,15 +88,29 @@ class Problem:
         """Whether the rows have to be completed before they can be scored."""
         return bool(self.drawn or np.isnan(self.rows.values).any())
 
-    def complete(self, joint: Joint, rng: np.random.Generator) -> Array:
-        """Draw (draw, row, node) completions of `rows`. Times not `drawn` stay censored."""
-        values = complete_rows(joint, self.rows, rng)
+    def complete(self, joint: Joint, n: int, rng: np.random.Generator) -> Array:
+        """Draw (n, row, node) completions of `rows`. Times not `drawn` stay censored."""
+        values = particles.complete(joint, self.rows, n, rng)
+        self.keep_within_trials(values)
         for time, event in self.schema.events.items():
             if time not in self.drawn:
                 censored = self.rows.values[:, event] == 0
                 values[:, censored, time] = self.rows.values[censored, time]
                 values[:, censored, event] = 0
         return values
+
+    def keep_within_trials(self, completions: Array) -> None:
+        """Move filled cells, in place, so that no count is above its trials."""
+        schema = self.schema
+        for node in reversed(schema.order):
+            if column := schema.network.settings(schema.variables[node].name).sides.get("trials"):
+                trials = schema.node(column)
+                count, most = (
+                    schema.variables[v].in_units(completions[..., v]) for v in (node, trials)
+                )
+                excess, filled = np.maximum(count - most, 0), np.isnan(self.rows.values[:, trials])
+                completions[..., trials] += excess * filled / schema.scales[trials]
+                completions[..., node] -= excess * ~filled / schema.scales[node]
 
     def scorer(self, models: Models, completions: Array) -> Scorer:
         """Score on completions of `rows`."""

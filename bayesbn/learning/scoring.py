@@ -18,8 +18,8 @@ from bayesbn.model.regression import Regression
 from bayesbn.priors import log_positive
 
 _MOST_STEPS, _LONGEST_STEP = 100, 20.0
-# Steps zigzag along a kink, for ever smaller gains.
-_GAIN_LEFT, _GAIN_LEFT_AT_KINKS = 1e-5, 2e-3
+# Steps zigzag along a kink, for ever smaller gains, and a sum over learned sds is no finer.
+_GAIN_LEFT, _ROUGH_GAIN_LEFT = 1e-5, 2e-3
 _NOTHING = np.zeros(0)
 
 
@@ -57,7 +57,7 @@ class Scoring:
         self._node, self._scales, self._key = node, scales, node.response.kernel
         self._orders = orders
         self._n_linear = node.n_predictors * node.design.width
-        self._gain_left = _GAIN_LEFT if node.response.smooth else _GAIN_LEFT_AT_KINKS
+        self._gain_left = _GAIN_LEFT if node.response.smooth and not orders else _ROUGH_GAIN_LEFT
         priors = node.aux_priors * node.n_strata
         self._forms = [prior.form for prior in priors]
         self._start = np.zeros((node.n_groups // node.n_units, node.n_free))

@@ -1,6 +1,7 @@
 """The stepwise search for interaction orders and families."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -52,3 +53,28 @@ def test_chosen_terms_are_left_alone_and_an_executor_changes_nothing():
     pd.testing.assert_frame_equal(serial.table, parallel.table)
     assert set(serial.table.node) == {"crossed"}
     assert serial.network.nodes["parity"] == fixed["parity"]
+
+
+def test_given_columns_are_skipped_and_a_nodes_other_settings_are_kept():
+    rng, n = np.random.default_rng(0), 300
+    (a, b), x, years = rng.integers(2, size=(2, n)), rng.normal(size=n), rng.uniform(1, 3, n)
+    stage = np.digitize(rng.logistic(size=n) * (1 + 5 * a), [-1, 1])
+    visits = rng.poisson(years * np.exp((a ^ b) + 0.3 * stage))
+    data = pd.DataFrame({"a": a, "b": b, "x": x, "years": years, "stage": stage, "visits": visits})
+    data["y"] = rng.normal(np.sin(2 * x) + a * x)
+    data.loc[:9, "b"] = np.nan
+    nodes = {
+        "stage": bbn.Node(family="ordinal"),
+        "visits": bbn.Node(exposure="years", monotonic=["stage"]),
+        "y": bbn.Node(smooth=["x"], add_terms=["a:x"]),
+    }
+    graph = "[a][b][x][stage|a][visits|a:b:stage][y|a:x]"
+    network = bbn.Network(graph, given=["a", "b", "x"], nodes=nodes)
+    result = bbn.select_interactions(network, data, **QUICK)
+    assert result.network.nodes == {
+        "stage": bbn.Node(family="nominal", interactions=1),
+        "visits": replace(nodes["visits"], interactions=2),
+        "y": replace(nodes["y"], interactions=1),
+    }
+    assert result.network.given == network.given
+    assert result.table.set_index("node").added.to_dict() == {"stage": 1, "visits": 1}

@@ -1,0 +1,138 @@
+"""Completing and scoring rows under one estimate, faster than exact inference can.
+
+A search does so dozens of times. Where counts and skewed numbers are missing together, the exact
+sums and quadratures multiply. So those parts of a row are drawn forwards many times, and each
+particle is weighted by the observed cells that it bears on. All other gaps are treated exactly.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesbn.arrays import Array, chunks, distinct, log_mean
+from bayesbn.data.schema import Table
+from bayesbn.families.numeric import draw_between
+from bayesbn.inference.cases import Cases
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.marginal import Marginal
+from bayesbn.inference.simulation import complete_cases, fill_forwards
+
+# The effective particles to complete a part from, and to score it from.
+_TO_DRAW, _TO_SCORE = 40, 1000
+_GROWTH, _MOST_PARTICLES, _CHUNK = 4, 2**15, 2**21
+# Under a log link, one far-out particle would make its descendants overflow.
+_FARTHEST = 20.0
+
+
+def complete(joint: Joint, table: Table, n: int, rng: np.random.Generator) -> Array:
+    """Do what `complete_rows` does, ``n`` times under a joint's one draw."""
+    rest, parts, owner = _split(joint, Cases.of(joint.structure, table, uncensor=True), 1)
+    completed = complete_cases(joint.take(np.zeros(n, int)), rest, rng)
+    for members, values, weights in _particles(joint, parts, _TO_DRAW, rng):
+        shares = _relative(weights).cumsum(axis=1)
+        picks = (shares < rng.random((n, len(members), 1)) * shares[:, -1:]).sum(axis=2)
+        part, node = np.nonzero(parts.active[members] & np.isnan(parts.values[members]))
+        completed[:, owner[members[part]], node] = values[node, part, picks[:, part]]
+    for values in completed:
+        fill_forwards(joint, values, table.group, rng)
+    return completed
+
+
+def log_likelihood(joint: Joint, table: Table, rng: np.random.Generator) -> float:
+    """Sum the standardised rows' log-likelihoods, each conditional on its given cells."""
+
+    def total(cases: Cases) -> float:
+        # One gap alone needs only a short sum, which has no noise.
+        rest, parts, _ = _split(joint, cases, 2)
+        sampled = sum(log_mean(own).sum() for *_, own in _particles(joint, parts, _TO_SCORE, rng))
+        return float(sampled + Marginal(joint, rest, open_ended=True).log_prob().sum())
+
+    cases = Cases.of(joint.structure, table).conditioned()
+    given = cases.active & np.isin(range(cases.active.shape[1]), joint.structure.given)
+    return total(cases) - (total(replace(cases, active=given)) if given.any() else 0.0)
+
+
+def _split(joint: Joint, cases: Cases, least: int) -> tuple[Cases, Cases, Array]:
+    """Give the cases less the parts to sample, those parts, and the case of each.
+
+    Those have a numeric family that is not Gaussian, and at ``least`` so many gaps.
+    """
+    curved = np.array([not (c.response.discrete or c.response.linear) for c in joint.conditionals])
+    curved[list(joint.structure.unmodelled)] = False
+    missing = np.isnan(cases.values) & curved.any()
+    touched = [
+        missing[:, [v, *above]].any(axis=1) for v, above in enumerate(cases.structure.parents)
+    ]
+    parts, owner = replace(cases, active=cases.active & np.transpose(touched)).parts()
+    gaps = (parts.active & np.isnan(parts.values)).sum(axis=1)
+    # A Gaussian number that is missing alone has an exact answer that is as cheap.
+    costly = parts.read[:, curved].any(axis=1) | (gaps > 1) & parts.read.any(axis=1)
+    costly &= parts.active[:, curved].any(axis=1) & (gaps >= least)
+    active, (part, node) = cases.active.copy(), np.nonzero(parts.active & costly[:, None])
+    active[owner[part], node] = False
+    return replace(cases, active=active), parts.take(costly), owner[costly]
+
+
+def _relative(log_weights: Array) -> Array:
+    return np.exp(log_weights - np.maximum(log_weights.max(axis=1, keepdims=True), -1e300))
+
+
+def _particles(
+    joint: Joint, parts: Cases, enough: int, rng: np.random.Generator
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield some parts' positions with what `_forwards` gives, once that is effectively enough."""
+    pending, size = np.arange(len(parts)), 3 * enough
+    while len(pending):
+        short = []
+        for some in chunks(len(pending), _CHUNK / size / len(joint.conditionals)):
+            values, log_weights = _forwards(joint, parts.take(pending[some]), size, rng)
+            weights = _relative(log_weights)
+            done = weights.sum(axis=1) ** 2 > enough * (weights**2).sum(axis=1)
+            done |= size >= _MOST_PARTICLES
+            yield pending[some][done], values[:, done], log_weights[done]
+            short.append(pending[some][~done])
+        pending, size = np.concatenate(short), min(_GROWTH * size, _MOST_PARTICLES)
+
+
+def _forwards(
+    joint: Joint, parts: Cases, size: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Give (node, part, particle) values, and the (part, particle) log-weights."""
+    values = np.repeat(parts.values.T[:, :, None], size, axis=2)
+    log_weights = np.zeros(values.shape[1:])
+    for node in parts.structure.order:
+        response: Any = joint.conditionals[node].response
+        ranged, active = parts.ranged[:, node], parts.active[:, node]
+        gaps = np.isnan(parts.values[:, node])
+        if len(rows := np.flatnonzero(active & ~gaps)):
+            eta, aux = _arguments(joint, node, values, parts.group, rows)
+            log_weights[rows] += response.log_observed(eta, aux, values[node, rows])
+        if len(rows := np.flatnonzero(active & gaps & ~ranged)):
+            eta, aux = _arguments(joint, node, values, parts.group, rows)
+            eta = eta if response.located or response.discrete else eta.clip(-_FARTHEST, _FARTHEST)
+            values[node, rows] = response.draw(eta, aux, rng)
+        if len(rows := np.flatnonzero(ranged)):
+            eta, aux = _arguments(joint, node, values, parts.group, rows)
+            arguments = eta, aux, *parts.bounds[node][rows].T[:, :, None]
+            values[node, rows] = draw_between(response, *arguments, rng)
+            log_weights[rows] += response.log_between(*arguments)
+    return values, np.fmax(log_weights, -np.inf)
+
+
+def _arguments(
+    joint: Joint, node: int, values: Array, group: Array, rows: Array
+) -> tuple[Array, Array]:
+    """Give a node's (any, part, particle) predictors and auxiliaries in some parts."""
+    structure, conditional, size = joint.structure, joint.conditionals[node], values.shape[2]
+    keys = np.zeros((1 + len(structure.discrete[node]), len(rows), size), np.int64)
+    keys[0] = group[rows, None] * structure.grouped[node]
+    keys[1:] = values[np.ix_(structure.discrete[node], rows)]
+    keys = keys.reshape(len(keys), -1)
+    first, which = distinct(keys, keys.shape[1])
+    slopes, aux = conditional.at(keys[0, first], keys[1:, first].T)
+    which = which.reshape(len(rows), size)
+    slopes, aux = slopes[:, :, which, 0], aux[:, which, 0] if aux.shape[1] > 1 else aux
+    numbers = {parent: values[parent, rows] for parent in structure.continuous[node]}
+    return conditional.inputs.arguments(slopes, aux, numbers)
