@@ -220,6 +220,7 @@ class _Search:
 
     def run(self, ladders: Mapping[str, list[_Form]], forward: bool) -> dict[str, _Form]:
         """Move nodes one way until none wants to, then let tied ones that moved step back."""
+        ladders = {name: self._distinct(name, ladder) for name, ladder in ladders.items()}
         start = {
             name: ladder[0] if forward else self._top(name, ladder)
             for name, ladder in ladders.items()
@@ -233,6 +234,11 @@ class _Search:
         for name in (name for name in ladders if name in moved and moved & self._ties[name].keys()):
             forms |= self._step(forms, {name: ladders[name]}, not forward)
         return forms
+
+    def _distinct(self, name: str, ladder: list[_Form]) -> list[_Form]:
+        """Leave out each order that adds nothing, since ``add_terms`` has all of it."""
+        forms = {(form.family, self._size(name, form)): form for form in ladder[::-1]}
+        return [form for form in ladder if form in forms.values()]
 
     def _top(self, name: str, ladder: list[_Form]) -> _Form:
         return next(form for form in ladder[::-1] if self._size(name, form) is not None)
@@ -317,9 +323,7 @@ class _Search:
         def beaten(form: _Form) -> bool:
             return any(g > 0 and distinguishable(g, e) for g, e in (gain(form, f) for f in scores))
 
-        chosen = min(
-            (form for form in scores if not beaten(form)), key=lambda f: (sizes[f], f.order)
-        )
+        chosen = min((form for form in scores if not beaten(form)), key=lambda form: sizes[form])
         for other in rivals:
             simple, rich = (current, other) if richer else (other, current)
             caution = "; ".join(dict.fromkeys(scores[f][1] for f in (simple, rich) if scores[f][1]))

@@ -60,7 +60,7 @@ def _features(column: Array, size: int) -> Array:
     centred = raw - raw.sum(axis=0) / max(seen.sum(), 1)
     variances, axes = np.linalg.eigh(centred.T @ centred / max(seen.sum(), 1))
     kept = variances > 1e-10
-    features = np.zeros((len(column), max(kept.sum(), 1)))
+    features = np.zeros((len(column), max(int(kept.sum()), 1)))
     features[seen, : kept.sum()] = centred @ (axes[:, kept] / np.sqrt(variances[kept]))
     return features
 

@@ -7,13 +7,11 @@ particle is weighted by the observed cells that it bears on. All other gaps are 
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from bayesbn.arrays import Array, chunks, distinct, log_mean
 from bayesbn.data.schema import Table
-from bayesbn.families.numeric import draw_between
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import Marginal
@@ -103,21 +101,20 @@ def _forwards(
     values = np.repeat(parts.values.T[:, :, None], size, axis=2)
     log_weights = np.zeros(values.shape[1:])
     for node in parts.structure.order:
-        response: Any = joint.conditionals[node].response
-        ranged, active = parts.ranged[:, node], parts.active[:, node]
-        gaps = np.isnan(parts.values[:, node])
-        if len(rows := np.flatnonzero(active & ~gaps)):
-            eta, aux = _arguments(joint, node, values, parts.group, rows)
-            log_weights[rows] += response.log_observed(eta, aux, values[node, rows])
-        if len(rows := np.flatnonzero(active & gaps & ~ranged)):
+        response, active = joint.conditionals[node].response, parts.active[:, node]
+        free = active & np.isnan(parts.values[:, node]) & ~parts.ranged[:, node]
+        if len(rows := np.flatnonzero(parts.ranged[:, node])):
+            # Inverting a cdf is slow, so a censored time's excess has a wide proposal, in scales.
+            log_excess = rng.logistic(size=(len(rows), size))
+            values[node, rows] = parts.bounds[node][rows, :1] + np.exp(log_excess)
+            log_weights[rows] += 2 * np.logaddexp(0, log_excess)
+        if len(rows := np.flatnonzero(free)):
             eta, aux = _arguments(joint, node, values, parts.group, rows)
             eta = eta if response.located or response.discrete else eta.clip(-_FARTHEST, _FARTHEST)
             values[node, rows] = response.draw(eta, aux, rng)
-        if len(rows := np.flatnonzero(ranged)):
+        if len(rows := np.flatnonzero(active & ~free)):
             eta, aux = _arguments(joint, node, values, parts.group, rows)
-            arguments = eta, aux, *parts.bounds[node][rows].T[:, :, None]
-            values[node, rows] = draw_between(response, *arguments, rng)
-            log_weights[rows] += response.log_between(*arguments)
+            log_weights[rows] += response.log_observed(eta, aux, values[node, rows])
     return values, np.fmax(log_weights, -np.inf)
 
 
@@ -126,7 +123,7 @@ def _arguments(
 ) -> tuple[Array, Array]:
     """Give a node's (any, part, particle) predictors and auxiliaries in some parts."""
     structure, conditional, size = joint.structure, joint.conditionals[node], values.shape[2]
-    keys = np.zeros((1 + len(structure.discrete[node]), len(rows), size), np.int64)
+    keys: Array = np.zeros((1 + len(structure.discrete[node]), len(rows), size), np.int64)
     keys[0] = group[rows, None] * structure.grouped[node]
     keys[1:] = values[np.ix_(structure.discrete[node], rows)]
     keys = keys.reshape(len(keys), -1)
