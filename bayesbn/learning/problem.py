@@ -27,7 +27,7 @@ from bayesbn.spec.node import POOLINGS, Node
 from bayesbn.spec.priors import Priors
 
 _MOST_NODES = 300
-_NAMING_PARENTS = ("terms", "add_terms", "design", "smooth", "monotonic")
+_NAMING_PARENTS = ("terms", "add_terms", "design", "smooth", "monotonic", "spread")
 _OF_NETWORK = [
     key for key in inspect.signature(Network).parameters if key not in ("graph", "latent")
 ]

@@ -160,8 +160,8 @@ def learn_structure(
         Columns that may be parents, but get none and add nothing to the score.
     nodes
         A `Node` for each node that departs from these settings, as in its family. It cannot have
-        terms, a design, curves, monotonic effects or priors for single terms, since those need
-        fixed parents. Its exposure, trials or event is given, unless an arc to it is required.
+        a setting that names parents, such as ``terms``, ``smooth`` or a prior for a single term.
+        Its exposure, trials or event is given, unless an arc to that column is required.
     pooling
         As for `Network`, or ``"auto"`` to choose between partial and complete for each node.
     interactions

@@ -66,7 +66,7 @@ def test_given_columns_are_skipped_and_a_nodes_other_settings_are_kept():
     nodes = {
         "stage": bbn.Node(family="ordinal"),
         "visits": bbn.Node(exposure="years", monotonic=["stage"]),
-        "y": bbn.Node(smooth=["x"], add_terms=["a:x"]),
+        "y": bbn.Node(smooth=["x"], spread=["x"], add_terms=["a:x"]),
     }
     graph = "[a][b][x][stage|a][visits|a:b:stage][y|a:x]"
     network = bbn.Network(graph, given=["a", "b", "x"], nodes=nodes)

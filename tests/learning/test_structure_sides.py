@@ -247,6 +247,7 @@ def test_a_family_that_the_values_chose_is_kept_and_defaults_are_used(tmp_path):
     [
         ({"nodes": {"z": {"smooth": ["x"]}}}, "cannot have smooth"),
         ({"nodes": {"z": {"monotonic": ["x"]}}}, "cannot have monotonic"),
+        ({"nodes": {"z": {"spread": ["x"]}}}, "cannot have spread"),
         ({"nodes": {"z": {"add_terms": ["x:w"]}}}, "cannot have add_terms"),
         ({"given": ["x"], "required": [("z", "x")]}, "points to a given column"),
         ({"required": [("s", "z")]}, "event column"),
