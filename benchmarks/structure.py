@@ -1,10 +1,12 @@
 """Structure learning beside R's bnlearn: mixed-effects scores, and rows with gaps.
 
     python benchmarks/structure.py [--only mixed|unequal|missing] [--repeats N] [DATA.csv ...]
+    python benchmarks/structure.py --only networks [--repeats N] [NETWORK.bif ...]
 
 Needs R with bnlearn and lme4, as ``Rscript`` on PATH or in the RSCRIPT environment variable.
 Complete CSV files take the place of the simulated data in the comparison with gaps. Their truth
 is ``true_arcs`` in a ``case.json`` beside them, or else the graph learned from all their cells.
+The second form needs no R. It compares settings on rows from known networks, and on numbers.
 """
 
 import argparse
@@ -158,13 +160,52 @@ def missing(rscript: str, repeats: int, files: list[Path]) -> Iterator[dict]:
             yield from rows(f"{label} {seed}", frame, truth, runs)
 
 
+def numbers(skewed: bool, rng: np.random.Generator) -> tuple[pd.DataFrame, Arcs]:
+    """Simulate 2,000 rows of 15 Gaussian nodes, or of gamma and lognormal ones."""
+    (names, arcs), n, columns = random_arcs(15, 19, rng), 2000, dict[str, np.ndarray]()
+    for index, name in enumerate(names):
+        eta = np.zeros(n)
+        for parent in (columns[a] for a, b in arcs if b == name):
+            eta += rng.uniform(0.2, 0.4) * rng.choice([-1, 1]) * (parent / parent.std())
+        eta = np.clip(eta - eta.mean(), -3, 3)
+        positive = rng.gamma(2, np.exp(eta)) if index % 2 else rng.lognormal(eta, 0.7)
+        columns[name] = positive if skewed else rng.normal(eta, 0.7)
+    return pd.DataFrame(columns), arcs
+
+
+def networks(repeats: int, files: list[Path]) -> Iterator[dict]:
+    """Compare the defaults with main effects, and with Gaussians for skewed columns."""
+    for kind in (False, True):
+        run_ours(numbers(kind, np.random.default_rng(0))[0][:200], max_parents=1, restarts=0)
+    for seed in range(1, repeats + 1):
+        cases: list[tuple[str, pd.DataFrame, Arcs, dict[str, Any]]] = []
+        for path in files:
+            truth = bbn.read_network(path)
+            frame = truth.simulate(2000, random_seed=seed)
+            cases.append((path.stem, frame, list(truth.network.arcs), {"interactions": 1}))
+        for label in ("Gaussian", "skewed"):
+            frame, arcs = numbers(label == "skewed", np.random.default_rng(seed))
+            cases.append((label, frame, arcs, {"continuous": list(frame)}))
+        for label, frame, arcs, other in cases:
+            for settings in ({}, other):
+                found, cpu, _ = run_ours(frame, **settings)
+                distance = bbn.shd([*frame, *found], [*frame, *arcs])
+                setting = next(iter(settings), "defaults")
+                yield {"data": f"{label} {seed}", "setting": setting, "SHD": distance, "CPU s": cpu}
+
+
 def main() -> None:
     """Run the comparisons and print their tables."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=Path, metavar="DATA.csv")
-    parser.add_argument("--only", choices=["mixed", "unequal", "missing"])
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
+    parser.add_argument("--only", choices=["mixed", "unequal", "missing", "networks"])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    if options.only == "networks":
+        print(
+            pd.DataFrame(networks(options.repeats, options.files)).round(2).to_string(index=False)
+        )
+        return
     if not (rscript := shutil.which(os.environ.get("RSCRIPT", "Rscript"))):
         sys.exit("Rscript was not found. Put it on PATH, or give its path in RSCRIPT.")
     comparisons = {
