@@ -1,7 +1,11 @@
-"""How often the search finds the true orders, and how "auto" predicts against fixed orders."""
+"""How often the search finds the true orders, and what shrunk interactions gain and cost."""
+
+import time
+from itertools import product
 
 import numpy as np
-from common import markdown, run_cells, short_fit, study_parser
+from common import example, markdown, run_cells, short_fit, study_parser
+from workloads import alarm
 
 import bayesbn as bbn
 
@@ -11,6 +15,7 @@ NETWORK = bbn.Network(
     nominal={"a": [0, 1, 2], "b": [0, 1], "c": [0, 1], "d": [0, 1, 2], "f": [0, 1]},
     ordinal={"e": [0, 1, 2], "h": [0, 1, 2, 3]},
     continuous=["g"],
+    interactions=1,
 )
 
 
@@ -54,28 +59,42 @@ def search(direction, repeat, rows):
     return [{"order": orders[name], "right": ok} for name, ok in right.items()]
 
 
+def log_score(fit, rows):
+    return float(np.log(np.exp(fit.log_likelihood(rows)).mean(["chain", "draw"])).mean())
+
+
 def predict(truth, repeat, rows):
+    """Give each setting's gain over main effects, in nats for each new row."""
     rng = np.random.default_rng([repeat, rows])
     model = true_model(dict.fromkeys(NETWORK.names, 1 if truth == "main effects" else 3), rng)
     train, test = (model.simulate(n, missing=0.2, random_seed=rng) for n in (rows, 2000))
-    # One residual sd throughout, so that the three differ only in their interactions.
-    shared, scores = {"g": bbn.Node(variance="shared")}, {}
-    for order in (1, "saturated", "auto"):
-        fit = short_fit(NETWORK.replace(interactions=order, nodes=shared), train, rng, retry=True)
-        scores[order] = (
-            -2 * np.log(np.exp(fit.log_likelihood(test)).mean(["chain", "draw"])).to_numpy()
+    # One residual sd throughout, so that the models differ only in their interactions.
+    network = NETWORK.replace(nodes={"g": bbn.Node(variance="shared")})
+    main, default, saturated = (
+        log_score(short_fit(network.replace(interactions=order), train, rng), test)
+        for order in (1, "discrete", "saturated")
+    )
+    return [{"default": default - main, "saturated": saturated - main}]
+
+
+def time_alarm(repeat, rows, missing):
+    """Time whole default fits, with any retries, once the kernels are loaded."""
+    (network, data), records = alarm(rows=rows, missing=missing), []
+    test = example("alarm").simulate(2000, random_seed=2)
+    short_fit(network, data, 0, draws=10, tune=10)
+    for order in ("saturated", "discrete", 1):
+        start = time.process_time()
+        fit = bbn.fit(
+            network.replace(interactions=order),
+            data,
+            cores=1,
+            random_seed=repeat,
+            progressbar=False,
         )
-    better = min(scores[1], scores["saturated"], key=np.mean)
-    return [
-        {
-            "main effects": scores[1].mean(),
-            "saturated": scores["saturated"].mean(),
-            "auto": scores["auto"].mean(),
-            "auto minus the better": (scores["auto"] - better).mean(),
-            "its standard error": (scores["auto"] - better).std() / len(test) ** 0.5,
-            "auto's divergences": fit.verdict.divergences,
-        }
-    ]
+        seconds = time.process_time() - start
+        found = {"seconds": seconds, "log score": log_score(fit, test), "converged": fit.verdict.ok}
+        records.append({"interactions": str(order)} | found)
+    return records
 
 
 def main():
@@ -88,12 +107,19 @@ def main():
     found = run_cells("interactions", search, cells, options)
     print(markdown(found.groupby(["direction", "order"]).right.agg(["size", "sum"])))
     print(f"Right for {found.right.sum()} of {len(found)} nodes with several parents.\n")
-    sizes = [100] if options.quick else [300, 2000]
+    sizes, repeats = ([100], 1) if options.quick else ([100, 300, 2000], 4)
     cells = [
-        {"truth": t, "repeat": 0, "rows": n} for t in ("main effects", "saturated") for n in sizes
+        {"truth": truth, "repeat": repeat, "rows": rows}
+        for truth, repeat, rows in product(("main effects", "saturated"), range(repeats), sizes)
     ]
-    scores = run_cells("interactions", predict, cells, options)
-    print(markdown(scores.drop(columns="repeat").set_index(["truth", "rows"]), 4))
+    gains = run_cells("interactions", predict, cells, options).drop(columns="repeat")
+    gains = gains.groupby(["truth", "rows"]).agg(["mean", "sem"])
+    print(markdown(gains.set_axis(map(" ".join, gains.columns), axis=1), 3), end="\n\n")
+    shapes = [(100, 0.0)] if options.quick else [(500, 0.2), (2000, 0.0)]
+    cells = [{"repeat": 0, "rows": rows, "missing": missing} for rows, missing in shapes]
+    times = run_cells("interactions", time_alarm, cells, options).drop(columns="repeat")
+    times["time ratio"] = times.seconds / times.groupby("rows").seconds.transform("first")
+    print(markdown(times.set_index(["rows", "missing", "interactions"])))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,9 @@ def problem(index):
     values = rng.normal(3 * patterns) if special == "gaussian" else patterns ^ flipped
     data = pd.DataFrame(values).add_prefix("item")
     latent = dict.fromkeys("yz" if special == "two nodes" else "z", states)
-    network = bbn.Network([(z, item) for z in latent for item in data], latent=latent)
+    network = bbn.Network(
+        [(z, item) for z in latent for item in data], latent=latent, interactions=1
+    )
     if special == "gaps":
         data = data.mask(rng.random(data.shape) < 0.25)
     if special in ("partial", "none"):

@@ -31,7 +31,7 @@ def random_network(n_nodes, parents, kinds, rng):
     declared = {"continuous": {}, "nominal": {}, "ordinal": {}}
     for name, kind in zip(names, np.resize(kinds, n_nodes), strict=True):
         declared[kind][name] = {"continuous": None, "nominal": STATES[:2], "ordinal": STATES}[kind]
-    return bbn.Network([*names, *arcs], **declared, group="F")
+    return bbn.Network([*names, *arcs], **declared, group="F", interactions=1)
 
 
 def gaussian_parameters(network, n_groups, rng, one_sd):

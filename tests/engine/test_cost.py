@@ -75,14 +75,19 @@ def verdicts(network, data, monkeypatch):
         (partial(covariates, 2000, 25), None),
         (partial(covariates, 2000, 25, pooled=False), None),
         (partial(covariates, 4000, 40), "random='intercept'"),
-        (partial(coins, 8, interactions="auto"), None),
-        (partial(coins, 10, interactions="auto"), "fixed order"),
+        (partial(coins, 10, interactions="auto"), None),
         (partial(coins, 10, interactions="saturated"), None),
     ],
 )
 def test_check_fit_and_comparison_agree(make, refusal, monkeypatch):
     (found,) = set(verdicts(*make(), monkeypatch))
     assert found is None if refusal is None else refusal in found
+
+
+def test_a_refusal_of_auto_advises_a_fixed_order(machine):
+    machine.total = 10**8
+    with pytest.raises(bbn.LimitError, match="fixed order"):
+        bbn.check(*coins(10, interactions="auto"))
 
 
 def test_a_shorter_run_or_a_larger_machine_lifts_a_refusal(machine):

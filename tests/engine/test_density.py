@@ -100,6 +100,44 @@ def test_density_is_prior_times_likelihood_times_jacobian(seed):
     assert_density(density, rng)
 
 
+@pytest.mark.parametrize("n_rows", [24, 160])
+@pytest.mark.parametrize("pooling", ["complete", "none", "partial"])
+def test_every_kind_of_learned_scale_keeps_the_posterior(pooling, n_rows):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({name: rng.choice(list("pqr"), n_rows) for name in "az"})
+    data = data.assign(b=rng.random(n_rows) < 0.5, x=np.resize([-2, -1, 0.5, 1, 3], n_rows))
+    data = data.assign(y=rng.normal(3 * data.b), g=np.arange(n_rows) % 2)
+    network = bbn.Network(
+        "[a][b][x][y|a:b:x][z|a:b]",
+        given=["a", "b", "x"],
+        continuous=["x", "y"],
+        nodes={"y": bbn.Node(smooth=["x"]), "z": bbn.Node(random="intercept")},
+        group="g",
+        pooling=pooling,
+        defaults={"many_parents": 2},
+    )
+    plain = plain_density(Likelihood(prepare(network, data)))
+    curved = refit(plain, plain.start + rng.normal(0, 0.3, (3, plain.size)), 2, rng)
+    for density in (plain, curved):
+        assert density.is_precision.any()
+        assert_gradient(density, rng)
+        assert_density(density, rng)
+
+
+@pytest.mark.parametrize("raw_scale", [-6.0, 0.0, 3.0])
+def test_a_gaussian_curve_is_standard_normal_at_any_smoothness(raw_scale):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": (x := rng.normal(size=300)), "y": rng.normal(np.sin(2 * x))})
+    network = bbn.Network("[x][y|x]", given=["x"], nodes={"y": bbn.Node(smooth=["x"])})
+    plain = plain_density(Likelihood(prepare(network, data)))
+    density = refit(plain, plain.start[None], 1)
+    function, x = density.function(), density.start + density.is_scale * raw_scale
+    # The smoothness comes first and the residual sd last.
+    hessian = finite_differences(lambda x: function(x)[1], x)[1:-1, 1:-1]
+    np.testing.assert_allclose(hessian, -np.eye(len(hessian)), atol=1e-3)
+    np.testing.assert_allclose(function(x)[1][1:-3], 0, atol=1e-3)
+
+
 @pytest.mark.parametrize("pooling", ["complete", "none"])
 def test_sparse_tables_are_warped_exactly_and_towards_normal(pooling):
     rng = np.random.default_rng(0)

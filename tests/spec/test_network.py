@@ -27,7 +27,9 @@ def regression(network, name):
 
 def rijmen(**node):
     states = {"a": FOUR, "b": FOUR}
-    return bbn.Network("[a][b][c|a:b]", nominal=states, ordinal={"c": [1, 2, 3]}, nodes={"c": node})
+    return bbn.Network(
+        "[a][b][c|a:b]", nominal=states, ordinal={"c": [1, 2, 3]}, nodes={"c": node}, interactions=1
+    )
 
 
 def test_every_form_of_graph_gives_the_same_network(tmp_path):
