@@ -41,8 +41,7 @@ def stated_log_prior(node: Regression, draws: Parameters) -> Array:
     A power of a density depends on that scale. A parameter with the identity or the logit link
     has its prior on the link's scale, but is stored as the exponential of that.
     """
-    parameters = node.response.family.parameters
-    linked = [parameters[name].link != "log" for name in node.response.aux_names]
+    linked = [node.response.parameter(name).link != "log" for name in node.response.aux_names]
     return log_prior(node, draws) + np.log(draws.aux[:, :, linked]).sum(axis=(0, 1, 2))
 
 

@@ -233,7 +233,8 @@ def _require_same_rows(program: Program, idata: xr.DataTree) -> None:
 
 def _require_no_others(program: Program, idata: xr.DataTree) -> None:
     """Refuse draws with parameters that the nodes lack here, since the rest depend on them."""
-    kinds = {*_KINDS, *(name for own in DEFINED.values() for name in own.auxiliaries)}
+    auxiliaries = {"zeros", *(name for own in DEFINED.values() for name in own.auxiliaries)}
+    kinds = {*_KINDS, *auxiliaries, *(f"{name}_slope" for name in auxiliaries)}
     for node in program.nodes:
         names = (f"{safe_name(node.name)}.{kind}" for kind in sorted(kinds - set(parts(node))))
         if others := [name for name in names if name in idata["posterior"].data_vars]:

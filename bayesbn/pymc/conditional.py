@@ -26,6 +26,7 @@ from bayesbn.terms.term import Term
 PYTENSOR = Maths(pt, pt.softplus, partial(pt.special.log_softmax, axis=0))
 # A prior draw can reach a count or a share that NumPy refuses to draw, or a size that overflows.
 _FARTHEST, _LARGEST = 30.0, 200.0
+FORWARD = {"identity": pt.as_tensor, "log": pt.log, "logit": pm.math.logit}
 
 
 class Categorical(Law):
@@ -110,7 +111,7 @@ class Conditional:
             eta = pt.minimum(eta, _FARTHEST)
         elif family.link == "log":
             eta = pt.clip(eta, -_LARGEST, _LARGEST)
-        arguments = {name: self.by_row(name) for name in family.auxiliaries}
+        arguments = {name: self.auxiliary(name) for name in family.auxiliaries}
         if family.trials:
             arguments[family.trials] = self._trials()
         first = LINKS[family.parameters[family.regressed].link].inverse(eta, pt)
@@ -143,13 +144,24 @@ class Conditional:
             return pt.zeros((1, self._n_rows))
         eta, spacings = self._predictor(), None
         if absorbs_intercept(node):
-            cutpoints = pt.atleast_2d(self.by_row("cutpoint")).T
+            cutpoints = pt.atleast_2d(self._by_row("cutpoint")).T
             eta, spacings = eta - cutpoints.mean(axis=0, keepdims=True), pt.diff(cutpoints, axis=0)
         else:
             eta = np.linalg.inv(response.readout) @ eta
         return response.log_prob(eta, spacings, None, PYTENSOR)
 
-    def by_row(self, kind: str) -> Tensor:
+    def auxiliary(self, name: str) -> Tensor:
+        """Give one of a numeric node's other parameters, moved along any slopes that it has."""
+        node, value = self._node, self._by_row(name)
+        if (kind := f"{name}_slope") not in node.response.slope_kinds:
+            return value
+        parents = map(node.schema.node, self._parts[kind].axes["parent"] or ())
+        centred = pt.stack([self._parents[p] - node.schema.centres[p] for p in parents], axis=1)
+        link = node.response.family.parameters[name].link
+        shift = pt.clip((self._by_row(kind) * centred).sum(axis=1), -_FARTHEST, _FARTHEST)
+        return LINKS[link].inverse(FORWARD[link](value) + shift, pt)
+
+    def _by_row(self, kind: str) -> Tensor:
         """Give a variable's entries for each row, if they differ by group or by parents."""
         axes, design, picks = self._parts[kind].axes, self._node.design, []
         if axes.get("group") is not None:
@@ -171,7 +183,7 @@ class Conditional:
             "group_effect": slice(node.n_random),
         }
         for kind in (kind for kind in spans if kind in self._parts):
-            own, columns = self.by_row(kind), matrix[:, spans[kind]]
+            own, columns = self._by_row(kind), matrix[:, spans[kind]]
             if self._parts[kind].axes["group"] is None:
                 terms.append(pt.dot(own, columns.T))
             else:
@@ -183,7 +195,7 @@ class Conditional:
         """Give what a monotonic effect adds to the line through its ends."""
 
         def entries(kind: str, first: int, width: int) -> Tensor:
-            own = self.by_row(kind)[..., first : first + width]
+            own = self._by_row(kind)[..., first : first + width]
             return pt.atleast_2d(own if self._parts[kind].axes["state"] is None else own[..., 0, :])
 
         shift = int(absorbs_intercept(self._node))

@@ -248,5 +248,5 @@ def _log_cells(
     if not points.spare.any():
         return logp
     # These points have the chance of a zero, where the spare value was scored as not being one.
-    zeros = conditional.by_row("zeros")
+    zeros = conditional.auxiliary("zeros")
     return logp + points.spare * (pt.log(zeros) - pt.log(1 - zeros))

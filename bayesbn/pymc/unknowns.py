@@ -12,6 +12,7 @@ from bayesbn.families.support import LINKS
 from bayesbn.inference.cases import Cases
 from bayesbn.model.regression import Regression
 from bayesbn.priors import HALF_LOG_2PI
+from bayesbn.pymc.conditional import FORWARD
 from bayesbn.pymc.laws import Mapped
 from bayesbn.pymc.names import missing_names
 
@@ -66,8 +67,7 @@ class Reference(Mapped):
 
     def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         """Invert `backward`."""
-        link = {"identity": pt.as_tensor, "log": pt.log, "logit": pm.math.logit}[self._link]
-        return (link((value - self._low) / self._width) - self._origin) / self._sd
+        return (FORWARD[self._link]((value - self._low) / self._width) - self._origin) / self._sd
 
     def log_jac_det(self, noise: Tensor, *inputs: Tensor) -> Tensor:
         """Give the log-Jacobian of `backward`."""
