@@ -54,6 +54,7 @@ def study_fit():
 
 # Moderate, so that no row is so unlikely that brute force underflows.
 PRIORS = dict.fromkeys(["intercept", "effects", "slopes"], "Normal(0.1, 0.6)")
+PRIORS |= {"spread": "Normal(0.05, 0.2)"}
 KINDS = (
     *("ordinal", "weibull", "gamma", "nominal", "binomial", "beta", "lognormal"),
     *("negative_binomial", "ordinal", "gaussian", "poisson", "beta_binomial"),
@@ -129,6 +130,7 @@ def rich_program(seed, n_rows=8):
             }
             if family not in (*declared, "poisson", "binomial"):
                 own["variance"] = pick("shared", "shared", "by_parents")
+                own["spread"] = [p for p in above if p in numeric and (seed + int(p[1])) % 2]
         parents[name], nodes[name] = above, bbn.Node(**own)
         numeric += [name] * (family not in declared)
 

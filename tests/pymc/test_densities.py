@@ -171,6 +171,9 @@ def test_generative_model_is_brute_force(seed):
         # All labels are affine in what SciPy's priors are for, but a probability is from its odds.
         chances = [name for name in shown if name.endswith(("psi", "zeros"))]
         odds = sum(2 * np.log1p(-shown[name].values).sum() for name in chances)
+        # A slope is held as its exponential.
+        for node, drawn in zip(own.program.nodes, own.likelihood.layout.unpack(theta), strict=True):
+            odds -= np.log(drawn.aux[:, :, [n == "spread" for n in node.response.aux_names]]).sum()
         expected = scipy_prior(own.likelihood.layout, theta) - odds
         constants.append(flat(priors.values()).sum() - expected)
     assert np.ptp(constants) < 1e-8
@@ -289,6 +292,7 @@ def test_the_random_programs_hold_every_kind_of_node_prior_and_gap():
         *("censored", "censored parent", "missing hurdle", "missing bounded", "inflated"),
         *("missing exposure", "missing trials", "fixed trials", "missing binomial"),
         *("curve in a gap", "steps by group", "steps in a gap", "given", "given with gaps"),
+        *("spread in a gap", "spread of a missing hurdle"),
     }
 
 
@@ -310,6 +314,8 @@ def hard_cases(own):
             "curve in a gap": any(map(read.get, settings.smooth or ())),
             "steps by group": node.design.steps and node.n_random > 1,
             "steps in a gap": any(map(read.get, settings.monotonic or ())),
+            "spread in a gap": any(map(read.get, settings.spread or ())),
+            "spread of a missing hurdle": settings.spread and v.family.hurdle and read[v.name],
             "given": not v.modelled and not own.network.role(v.name),
             "given with gaps": v.given and read[v.name],
         }
