@@ -18,6 +18,7 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph import clone_replace
 from pytensor.graph.traversal import ancestors
 from rich_programs import rich_program
+from scipy import stats
 
 import bayesbn as bbn
 from bayesbn.engine.likelihood import Likelihood
@@ -34,7 +35,7 @@ PLAIN = pytensor.compile.Mode(linker="py", optimizer=None)
 STEP = 1e-4
 # The seeds from the first up give rich programs. All sums over counts stop at the second.
 RICH, CUT = 100, 12
-SEEDS = [*range(16), 100, 101, 102, 109, 114, 120, 129]
+SEEDS = [*range(16), 106, 114, 120, 125, 132, 133, 140, 161]
 
 
 def flat(arrays):
@@ -61,16 +62,21 @@ def jacobians(points, xs):
     return (up - down).reshape(len(xs), n, n) / (2 * STEP)
 
 
+SURVIVAL = {
+    "weibull": lambda y, eta, shape: stats.weibull_min.sf(y, shape, scale=np.exp(eta)),
+    "lognormal": lambda y, eta, sigma: stats.lognorm.sf(y, sigma, scale=np.exp(eta)),
+}
+
+
 class BruteForce(Oracle):
     """The oracle, with its sums cut where the model's are, and with the model's spare values.
 
     Where a hurdle's missing value is zero, the model still holds a positive one, at its density.
     """
 
-    spare = frozenset()
-
     def factor(self, name, values, group):
-        found = super().factor(name, values, group)
+        with patch.dict(oracle.DENSITIES, SURVIVAL if name in self.censored else {}):
+            found = super().factor(name, values, group)
         if name not in self.spare:
             return found
         return found * super().factor(name, values | {name: self.filled[name]}, group) / (1 - found)
@@ -79,9 +85,10 @@ class BruteForce(Oracle):
         """Score all of a row, with its unknown values ``filled`` in and some nodes set."""
         given, self.filled, total = row.dropna().to_dict() | dict(filled), filled, 0.0
         group, fixed = given.pop("g", None), {name: given.pop(name) for name in do}
-        for name in filled:
-            if event := self.network.nodes.get(name, bbn.Node()).event:
-                assert not (given.pop(event, 1) == 0 and filled[name] < row[name])
+        events = ((name, node.event) for name, node in self.network.nodes.items() if node.event)
+        censored = {name for name, event in events if given.pop(event, 1) == 0}
+        assert not any(filled[name] < row[name] for name in censored.intersection(filled))
+        self.censored = censored.difference(filled)
         hurdles = [name for name in filled if self.variables[name].family.hurdle]
         for chosen in product([False, True], repeat=len(hurdles)):
             self.spare = {name for name, zero in zip(hurdles, chosen, strict=True) if zero}
@@ -143,11 +150,6 @@ class Problem:
     def brute_force(self, theta):
         return BruteForce(Draws(self.program.nodes, self.labelled(theta[None])[0], 0), 0)
 
-    @property
-    def tolerance(self):
-        """Brute force finds the chance of surviving on a grid."""
-        return 1e-4 if self.program.schema.events else 1e-8
-
 
 problem = cache(Problem)
 
@@ -167,7 +169,7 @@ def test_generative_model_is_brute_force(seed):
             brute_force.log_joint(row, {n: value[0] for (at, n), value in cells.items() if at == i})
             for i, row in own.data.iterrows()
         ]
-        np.testing.assert_allclose(rows, expected, atol=own.tolerance)
+        np.testing.assert_allclose(rows, expected, atol=1e-8)
         # All labels are affine in what SciPy's priors are for, but a probability is from its odds.
         chances = [name for name in shown if name.endswith(("psi", "zeros"))]
         odds = sum(2 * np.log1p(-shown[name].values).sum() for name in chances)
@@ -215,7 +217,7 @@ def test_setting_a_node_gives_the_density_of_brute_force(seed, operation):
     brute_force, do = own.brute_force(theta), coded if operation is pm.do else ()
     expected = [brute_force.log_joint(row, do=do) for _, row in data.iterrows()]
     found = sum(terms[len(own.names) :], np.zeros(len(data)))
-    np.testing.assert_allclose(found, expected, atol=own.tolerance)
+    np.testing.assert_allclose(found, expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("curved", [False, True])
