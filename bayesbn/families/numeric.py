@@ -226,28 +226,40 @@ class Numeric(Response):
                 f"PyMC has no cdf for the family {self.family.name!r}. Give it a cdf function."
             )
         with np.errstate(all="ignore"):
-            (below, above), (within, past) = (self._tails(eta, aux, end) for end in (low, high))
-            # Each difference is taken in the tail in which it keeps its digits.
-            upper = above + np.log(-np.expm1(np.minimum(past - above, 0)))
-            found = np.where(below < 0.5, np.log(np.maximum(within - below, 0)), upper)
+            if np.isposinf(high).all():
+                return self._log_tail(eta, aux, low, upper=True)
+            found = within = self._log_tail(eta, aux, high, upper=False)
+            if not np.isneginf(low).all():
+                # The difference is taken in the tail in which it keeps its digits.
+                below, above, past = (
+                    self._log_tail(eta, aux, end, upper)
+                    for end, upper in ((low, False), (low, True), (high, True))
+                )
+                whole, part = (
+                    np.where(below < above, within, above),
+                    np.where(below < above, below, past),
+                )
+                found = whole + np.log(-np.expm1(np.minimum(part - whole, 0)))
         return np.fmax(found, -np.inf)
 
-    def _tails(self, eta: Array, aux: Array, end: Array) -> tuple[Any, Any]:
-        """Give the chance of at most some values, and the log of the chance of more."""
+    def _log_tail(self, eta: Array, aux: Array, end: Array, upper: bool) -> Array:
+        """Give the log of the chance of at most some values or, for the ``upper`` tail, of more."""
         y, support = self.centre + self.scale * end, self.support
         margin = CLOSEST * (self.scale + abs(self.centre))
         least = -0.5 if support.whole else support.low + margin * (-1 if self.family.hurdle else 1)
-        outside, past = (y <= least) | (y >= support.high), y >= support.high
+        outside, certain = (y <= least) | (y >= support.high), np.log(1.0 * ((y <= least) == upper))
         if outside.all():
-            return 1.0 * past, np.log(1.0 * ~past)
+            return certain + np.zeros(eta.shape[1:])
         end = np.where(outside, 0.0, end)
-        below: Any = self.cdf(eta, aux, end)
-        below = np.where(outside, past, np.nan_to_num(below))
-        if (log_survival := self.family.function("log_survival")) is None:
-            return below, np.log1p(-below)
-        arguments = self._arguments(eta[0], aux, self.constants)
-        above = log_survival(self._value(end, self.constants), **arguments)
-        return below, np.where(outside, np.log1p(-below), above)
+        if upper and (log_survival := self.family.function("log_survival")):
+            arguments = self._arguments(eta[0], aux, self.constants)
+            found = log_survival(self._value(end, self.constants), **arguments)
+        else:
+            below: Any = self.cdf(eta, aux, end)
+            # An overflowed mean has all its mass above.
+            below = np.fmax(below, 0)
+            found = np.log1p(-below) if upper else np.log(below)
+        return np.where(outside, certain, found) if outside.any() else found
 
     def is_zero(self, value: Array) -> Array:
         """Tell which standardised counts, or values of a hurdle, are zero."""

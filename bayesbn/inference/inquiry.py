@@ -42,21 +42,21 @@ class Inquiry:
     bounds: Bounds = field(default_factory=dict)
     n_cases: int | None = None
 
-    def answer(self, edges: Array | None = None) -> tuple[Array, float]:
+    def answer(self, ranges: Array | None = None) -> tuple[Array, float]:
         """Give (row, state, draw) probabilities or (row, 1, draw) means, and their error.
 
-        With ``edges``, the states are the intervals into which those cut a numeric target.
+        With ``ranges``, the probabilities are those of a numeric target's lying in each.
         """
         if not self._lacking.any():
-            return self._question(self.scope, self.table, edges).answer()
-        n_states = self._n_states(edges)
+            return self._question(self.scope, self.table, ranges).answer()
+        n_states = self._n_states(ranges)
         top = np.full((len(self.table), 1, self.scope.joint.n_draws), -1e300)
         total, mass, worst = np.zeros((len(top), n_states, top.shape[2])), np.zeros(top.shape), 0.0
         for pairs, scope, log_weights in self._weighed(n_states):
             possible = np.isfinite(log_weights).all(axis=1)
             results = np.zeros((len(pairs.table), *total.shape[1:]))
             if possible.any():
-                results[possible], error = self._given(scope, pairs.table.take(possible), edges)
+                results[possible], error = self._given(scope, pairs.table.take(possible), ranges)
                 worst = max(worst, error)
             log_weights = pairs.by_row(np.where(possible[:, None], log_weights, -np.inf)[:, None])
             rows, highest = pairs.rows, np.maximum(top[pairs.rows], log_weights.max(axis=1))
@@ -94,27 +94,29 @@ class Inquiry:
         structure, wanted = self.scope.joint.structure, [*self.targets, *self.bounds]
         return lacking_cells(structure, self.table, self.averaged, wanted, self.cut)
 
-    def _n_states(self, edges: Array | None) -> int:
+    def _n_states(self, ranges: Array | None) -> int:
         sizes = self.scope.joint.structure.sizes[list(self.targets)]
-        return int(sizes.prod()) or 1 if edges is None else len(edges) + 1
+        return int(sizes.prod()) or 1 if ranges is None else len(ranges)
 
     def _bounds(self, n_rows: int) -> Bounds:
         own = (node for node in self.bounds if node not in self.averaged)
         return {node: np.broadcast_to(self.bounds[node], (n_rows, 2)) for node in own}
 
-    def _question(self, scope: Scope, table: Table, edges: Array | None = None) -> Question:
+    def _question(self, scope: Scope, table: Table, ranges: Array | None = None) -> Question:
         cut = [*self.cut, *self.averaged]
-        return Question(scope, table, self.targets, cut, self._bounds(len(table)), edges)
+        return Question(scope, table, self.targets, cut, self._bounds(len(table)), ranges)
 
-    def _given(self, scope: Scope, table: Table, edges: Array | None) -> tuple[Array, float]:
+    def _given(self, scope: Scope, table: Table, ranges: Array | None) -> tuple[Array, float]:
         """Answer for rows that have all their given values."""
         if self.targets[0] not in self.averaged:
-            return self._question(scope, table, edges).answer()
+            return self._question(scope, table, ranges).answer()
         values = table.values[:, self.targets[0]]
-        if edges is None and not scope.joint.structure.sizes[self.targets[0]]:
+        if ranges is None and not scope.joint.structure.sizes[self.targets[0]]:
             return values[:, None, None], 0.0
-        states = values if edges is None else np.searchsorted(edges, values - 1e-12)
-        return (states[:, None] == np.arange(self._n_states(edges)))[..., None], 0.0
+        if ranges is None:
+            return (values[:, None] == np.arange(self._n_states(ranges)))[..., None], 0.0
+        values = values[:, None] - 1e-12
+        return ((values > ranges[:, 0]) & (values <= ranges[:, 1]))[..., None], 0.0
 
     def _weighed(self, n_states: int) -> Iterator[tuple[Pairs, Scope, Array]]:
         """Yield pairs with their scope and their (pair, draw or 1) weights given the evidence."""

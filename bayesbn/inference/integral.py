@@ -21,12 +21,13 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from bayesbn.arrays import Array, chunks, complete, starts
+from bayesbn.arrays import Array, chunks, complete, distinct, starts
 from bayesbn.families.numeric import draw_between
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import plan_cases
 from bayesbn.inference.circuit.build import build
 from bayesbn.inference.circuit.draws import log_rows
+from bayesbn.inference.folding import fold, unknown_part
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.normal import NormalSystem, Residual
 from bayesbn.priors import HALF_LOG_2PI
@@ -52,6 +53,8 @@ class Integral:
         factors = np.flatnonzero(cases.active[0]).tolist()
         touches = {f: unknown.intersection([f, *structure.continuous[f]]) for f in factors}
         responses = {f: joint.conditionals[f].response for f in factors}
+        self._unknown = unknown
+        self._inputs = {f: unknown_part(joint.conditionals[f].inputs, unknown) for f in factors}
         self._ranged, read = cases.ranged[0], cases.read[0]
         others = [
             v
@@ -72,7 +75,7 @@ class Integral:
         # A located leaf's mean is linear in its parents, so their conditional means will do.
         shifted = [leaf for leaf in self._leaves if responses[leaf].located]
         for factor in self._linear + shifted:
-            inputs = joint.conditionals[factor].inputs
+            inputs = self._inputs[factor]
             for v in (curve.parents[0] for curve in inputs.curves):
                 self._pivots += [v] * (v in normal and v not in self._pivots)
             for monomial in inputs.monomials:
@@ -86,8 +89,7 @@ class Integral:
         self.drawn = self.nodes + self._tails
         self.dimensions = self._bounded + self._pivots + outer
         self.is_plain = not self._ranged.any() and all(
-            (r.discrete or r.linear) and not joint.conditionals[f].inputs.curves
-            for f, r in responses.items()
+            (r.discrete or r.linear) and not self._inputs[f].curves for f, r in responses.items()
         )
 
         lengths = np.zeros(len(structure.sizes), np.int64)
@@ -96,7 +98,7 @@ class Integral:
             lengths[factor] = structure.sizes[scope][self._hidden[scope]].prod()
         self._n_cells = int(lengths.sum())
         self._breadth = max(
-            own.breadth + len(own.inputs) // 4 for own in (joint.conditionals[f] for f in factors)
+            joint.conditionals[f].breadth + len(self._inputs[f]) // 4 for f in factors
         )
         if self._others:
             first = cases.take(np.zeros(1, np.int64))
@@ -189,7 +191,14 @@ class Integral:
         codes, source, _ = complete(
             cases.codes(slice(None), parents), cases.structure.sizes[parents]
         )
-        slopes, aux = joint.conditionals[factor].take(draws).at(cases.group[source], codes)
+        conditional, group = joint.conditionals[factor].take(draws), cases.group[source]
+        first, config = distinct([group, *codes.T], len(source))
+        slopes, aux = conditional.at(group[first], codes[first])
+        known = {
+            parent: cases.values[source, parent] for parent in cases.structure.continuous[factor]
+        }
+        slopes = fold(conditional.inputs, slopes, config, known, self._unknown)
+        aux = aux[:, config] if aux.shape[1] > 1 else aux
 
         def arrange(array: Array) -> Array:
             n_cases = len(cases) if array.shape[-2] > 1 else 1
@@ -206,7 +215,7 @@ class Integral:
             variance = aux[0, 0] ** 2 if self._conditionals[factor].response.scaled else np.ones(1)
             constant = x.get(factor, 0.0)
             linear: dict[int, Any] = {} if factor in x else {factor: 1.0}
-            inputs = self._conditionals[factor].inputs
+            inputs = self._inputs[factor]
             monomials, bends = inputs.monomials, iter(slopes[len(inputs.monomials) :, 0, 0])
             for curve in inputs.curves:
                 own = [next(bends) for _ in range(curve.width)]
@@ -240,7 +249,7 @@ class Integral:
         return self._conditionals[factor].response.log_prob(eta, aux, x.get(factor))
 
     def _arguments(self, factor: int, local: Local, x: Mapping[int, Any]) -> tuple[Array, Array]:
-        return self._conditionals[factor].inputs.arguments(*local[factor], x)
+        return self._inputs[factor].arguments(*local[factor], x)
 
     def _log_circuit(self, cases: Cases, local: Local, x: Mapping[int, Array]) -> Array:
         tables = []

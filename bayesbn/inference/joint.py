@@ -5,6 +5,7 @@ This is all that code after sampling sees, whether the numbers came from a fit o
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayesbn.families.response import NUMPY, Maths, Response, Tensor
 from bayesbn.inference.cases import Structure
 from bayesbn.inference.cells import Cells
 from bayesbn.inference.circuit.draws import log_rows
+from bayesbn.inference.folding import fold, unknown_part
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.terms.inputs import Inputs
@@ -187,15 +189,20 @@ class Joint:
         for node, points in cells.points.items():
             conditional = self.conditionals[node].take(draws)
             slopes, aux = conditional.at(points.group, points.codes)
+            numeric, inputs = self.structure.numeric(node), conditional.inputs
             if len(points) > len(points.group):
-                slopes = slopes[:, :, points.config]
+                open_ = list(compress(numeric, points.slots.max(axis=0, initial=-1) >= 0))
+                known = dict(zip(numeric, points.values.T, strict=True))
+                slopes, inputs = (
+                    fold(inputs, slopes, points.config, known, open_),
+                    unknown_part(inputs, open_),
+                )
                 aux = aux[:, points.config] if aux.shape[1] > 1 else aux
-            numeric = self.structure.numeric(node)
             numbers = points.values.T[:, :, None]
             if unknown is not None and (slots := points.slots.T).max(initial=-1) >= 0:
                 numbers = np.where(slots[:, :, None] < 0, numbers, unknown[:, draws][slots])
             values = dict(zip(numeric, numbers, strict=True))
-            eta, aux = conditional.inputs.arguments(slopes, aux, values)
+            eta, aux = inputs.arguments(slopes, aux, values)
             log_prob = conditional.response.log_prob(eta, aux, values.get(node))
             result[cells.start[node] : cells.start[node + 1]] = log_prob.reshape(-1, eta.shape[-1])
         return result

@@ -14,11 +14,11 @@ _ROUNDS, _NEW_POINTS, _MOST_POINTS, _FARTHEST = 40, 24, 1000, 30.0
 
 
 def quantiles(
-    intervals: Callable[[Array], tuple[Array, float]], response: Numeric, levels: Array
+    chances: Callable[[Array], tuple[Array, float]], response: Numeric, levels: Array
 ) -> tuple[Array, float]:
     """Give the standardised (row, level, draw) quantiles, and their error.
 
-    ``intervals`` gives the (row, interval, draw) probabilities between ascending edges. The grid
+    ``chances`` gives the (row, range, draw) probabilities of some (range, 2) ranges. The grid
     is even in the inverse hyperbolic sine of the support's link, so it reaches far in few steps.
     """
     whole = response.support.whole
@@ -34,8 +34,8 @@ def quantiles(
     parts: list[Array] = []
     for _ in range(_ROUNDS):
         edges, which = np.unique(value(new), return_inverse=True)
-        found, own = intervals(edges)
-        parts.append(found.cumsum(axis=1)[:, which])
+        found, own = chances(np.column_stack([np.full(len(edges), -np.inf), edges]))
+        parts.append(found[:, which])
         grid, error = np.append(grid, new), max(error, own)
         order = np.argsort(grid)
         t, cdf = grid[order], np.concatenate(parts, axis=1)[:, order]

@@ -73,9 +73,8 @@ class Question:
         The nodes whose values were set by intervention.
     bounds
         The ranges in which some numbers are known to lie.
-    edges
-        For a numeric target, ascending values that cut it into intervals. These then stand for its
-        states.
+    ranges
+        For a numeric target, the (range, 2) ends of some ranges, whose probabilities are wanted.
     """
 
     def __init__(
@@ -85,7 +84,7 @@ class Question:
         targets: Sequence[int],
         cut: Collection[int] = (),
         bounds: Bounds | None = None,
-        edges: Array | None = None,
+        ranges: Array | None = None,
     ) -> None:
         structure, targets = scope.joint.structure, list(targets)
         values = table.values.copy()
@@ -102,7 +101,8 @@ class Question:
         )
 
         sizes = structure.sizes[targets].tolist()
-        sizes = sizes if edges is None else [len(edges) + 1]
+        # A last range holds every value, and the others are shares of it.
+        sizes, self._shares = sizes if ranges is None else [len(ranges) + 1], ranges is not None
         self._target = targets[0] if not sizes[0] else None
         self._curved = not (sizes[0] or scope.joint.conditionals[targets[0]].response.located)
         if (n_states := math.prod(sizes) or 1) > limits.ANSWER_STATES:
@@ -129,8 +129,12 @@ class Question:
                 self._shape = (*self._shape[:3], joint.n_draws)
         row, group, state = np.indices(self._shape[:3]).reshape(3, -1)
         cases = cases.take(row)
-        if edges is not None:
-            cases = _in_intervals(cases, targets[0], edges, state)
+        if ranges is not None:
+            evidence = Cases.of(structure, table, cut, bounds=bounds).active[row]
+            cases = replace(
+                cases, active=cases.active & (evidence | (state < len(ranges))[:, None])
+            )
+            cases = _within(cases, targets[0], np.vstack([ranges, [-np.inf, np.inf]])[state])
         elif self._target is None:
             cases.values[:, targets] = all_codes(sizes)[state]
         self._cases = replace(cases, group=group if mixed else cases.group)
@@ -141,7 +145,7 @@ class Question:
             target=self._target,
             relative=True,
             open_ended=self._target is None,
-            peers=1 if edges is None else n_states,
+            peers=1 if ranges is None else n_states,
         )
         self._marginals = (
             [build(joint.take(draws), self._cases, 1e-3) for draws in self._draws]
@@ -167,6 +171,10 @@ class Question:
             with np.errstate(invalid="ignore"):
                 weights = np.where(weights > 0, weights * mean.reshape(self._shape), 0)
             self._require_mean(weights.sum(axis=(1, 2)), errors.sum(axis=(1, 2)))
+        if self._shares:
+            return self._picked(weights.sum(axis=1)[:, :-1].clip(max=1)), float(
+                errors.sum(axis=1).max()
+            )
         return self._picked(weights.sum(axis=1)), float(errors.sum(axis=(1, 2)).max())
 
     def _require_mean(self, means: Array, errors: Array) -> None:
@@ -207,12 +215,11 @@ class Question:
         top = log_prob.max(axis=(1, 2), keepdims=True)
         require_possible(top.min(axis=(1, 2, 3)), self._cases.names)
         weights = np.exp(log_prob - top)
-        return weights / weights.sum(axis=(1, 2), keepdims=True)
+        return weights / weights[:, :, -1 if self._shares else 0 :].sum(axis=(1, 2), keepdims=True)
 
 
-def _in_intervals(cases: Cases, target: int, edges: Array, interval: Array) -> Cases:
-    """Hold each case's target to an interval between edges, within any range of its own."""
-    ends = np.concatenate([[-np.inf], edges, [np.inf]])[interval[:, None] + [0, 1]]
+def _within(cases: Cases, target: int, ends: Array) -> Cases:
+    """Hold each case's target to a range, within any range of its own."""
     if (own := cases.bounds.get(target)) is not None:
         ends = np.clip(ends, own[:, :1], own[:, 1:])
     return replace(cases, bounds={**cases.bounds, target: ends}, kept=())

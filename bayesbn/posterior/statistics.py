@@ -113,18 +113,12 @@ class Statistic:
         return self.schema.variables[self.targets[0]].in_units(values)
 
     def _tails(self, inquiry: Inquiry) -> tuple[Array, float]:
-        variable = self.schema.variables[self.targets[0]]
+        variable, above = self.schema.variables[self.targets[0]], self.kind == "above"
         if variable.discrete:
-            last = np.array(list(map(variable.code, self.points)))
             result, error = inquiry.answer()
-        else:
-            points = np.floor(self.points) if variable.family.counts else np.array(self.points)
-            edges, last = np.unique(
-                (points - variable.centre) / variable.scale, return_inverse=True
-            )
-            result, error = inquiry.answer(edges)
-        if self.kind == "at_most":
-            return result.cumsum(axis=1)[:, last].clip(max=1), error
-        # Summed from the top, so that a small tail keeps its digits.
-        later = np.pad(result[:, :0:-1].cumsum(axis=1)[:, ::-1], [(0, 0), (0, 1), (0, 0)])
-        return later[:, last].clip(max=1), error
+            last = np.array(list(map(variable.code, self.points)))[:, None]
+            return ((np.arange(len(variable.states)) > last) == above) @ result, error
+        points = np.floor(self.points) if variable.family.counts else np.array(self.points)
+        ranges = np.tile([-np.inf, np.inf], (len(points), 1))
+        ranges[:, 0 if above else 1] = (points - variable.centre) / variable.scale
+        return inquiry.answer(ranges)

@@ -12,12 +12,13 @@ from scipy import stats
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 from bayesbn.posterior.answer import Answer
+from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.evidence import Settings
 from bayesbn.posterior.model import Model
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation import figures
 
-_POINTS, _LEAST_POINTS = 40, 4
+_POINTS, _LEAST_POINTS, _DRAWS = 40, 4, 1000
 # A curve of few rows would show each one's time.
 _LEAST_ROWS = 5
 
@@ -97,6 +98,8 @@ def plot_survival(
         rows: Array | None = model.rows.values
     except ModelError:
         rows = None
+    if isinstance(model, Draws):
+        model = model.thin(max(1, model.joint.n_draws // _DRAWS))
     if rows is None or np.isnan(rows[:, index]).all():
         ends = (
             model.query(node, evidence, do, group, quantile=[0.001, 0.98])
