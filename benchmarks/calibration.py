@@ -222,13 +222,14 @@ def plot(results, path):
 def main():
     parser = study_parser(__doc__)
     parser.add_argument("--replications", type=int, default=200)
+    parser.add_argument("--only", nargs="+", default=[*NETWORKS, *FAULTS], metavar="MODEL")
     options = parser.parse_args()
     print(
         "| Model | Quantities | Parameters | Query | Log-likelihood | Runs that diverged | Result |"
     )
     print("|---|---|---|---|---|---|---|")
     results, as_expected = {}, True
-    for name in [*NETWORKS, *FAULTS]:
+    for name in options.only:
         seeds = range(10 if options.quick else options.replications)
         runs = run_cells(
             "calibration", replicate, [{"name": name, "seed": s} for s in seeds], options

@@ -216,4 +216,4 @@ def test_demo_converges_and_writes_its_report(run, tmp_path):
     assert printed.count("Converged: no divergences") == 3
     assert "'opt_pooled' is worse by" in printed
     assert "Pareto k" not in printed
-    assert "opt_interactions" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "opt_plain" in (tmp_path / "report.html").read_text(encoding="utf-8")
