@@ -55,7 +55,7 @@ def test_gaussian_score_matches_quadrature_over_all_scales(strength, grouped):
     expected = special.logsumexp(heights + SIGMA.logpdf(sigma) + np.log(0.04 * sigma))
     frame = pd.DataFrame({"a": a, "b": b, "site" if grouped else "c": c, "y": y})
     settings = {"group": "site", "random": "intercept"} if grouped else {}
-    found = score_of_y(frame, nominal=["a"], **settings)
+    found = score_of_y(frame, nominal=["a"], priors={"interaction_sd": "HalfNormal(1)"}, **settings)
     # Laplace's method errs by about 1 / n in the residual sd and 1 / groups in theirs. The orders'
     # sds are summed one at a time, which neglects how their posteriors depend on each other.
     assert found == pytest.approx(expected, abs=5 / n + (1 / 8 if grouped else 0.05))
@@ -85,7 +85,8 @@ def test_binary_score_matches_a_grid(strength):
     frame = pd.DataFrame({"a": a[cells], "b": b[cells], "y": np.arange(400) % size < yes[cells]})
     # Laplace's method errs by about 1 / count for each cell's rarer state.
     allowed = (1 / np.minimum(yes, size - yes)).sum()
-    assert score_of_y(frame) == pytest.approx(expected, abs=allowed)
+    found = score_of_y(frame, priors={"interaction_sd": "HalfNormal(3)"})
+    assert found == pytest.approx(expected, abs=allowed)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "nominal", "poisson"])
