@@ -30,6 +30,7 @@ def describe(network: "Network", name: str) -> dict[str, str]:
     for setting in ("exposure", "trials", "event", "bounds"):
         if (value := getattr(node, setting)) is not None:
             family += f", {setting} {value}"
+    shapes: dict[tuple[str, ...], str]
     shapes = {(parent,): f"s({parent})" for parent in node.smooth or ()}
     shapes |= {(parent,): f"mo({parent})" for parent in node.monotonic or ()}
     terms = ["1", *(node.design.columns if node.design else ())]
