@@ -103,9 +103,7 @@ def run(scenario, nodes, parents, groups, rows, repeat):
     for pooling in POOLINGS:
         random = "slopes" if scenario in kinds else "correlated"
         settings = {"score": "bic", "restarts": 0, "random_seed": 0, "progressbar": False}
-        learned = bbn.learn_structure(
-            data, **declared, pooling=pooling, random=random, interactions=1, **settings
-        )
+        learned = bbn.learn_structure(data, **declared, pooling=pooling, random=random, **settings)
         kl = bbn.kl_divergence(truth, learned, n=2000, random_seed=0).value
         shd = int(bbn.shd(network, learned.network))
         records.append(
