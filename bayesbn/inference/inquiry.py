@@ -47,8 +47,15 @@ class Inquiry:
 
         With ``ranges``, the probabilities are those of a numeric target's lying in each.
         """
-        if not self._lacking.any():
-            return self._question(self.scope, self.table, ranges).answer()
+        if not self._bearing.any():
+            return self._without_rows(ranges).answer()
+        if not self._bearing.all():
+            parts = [
+                replace(self, table=self.table.take(own)) for own in (self._bearing, ~self._bearing)
+            ]
+            results, errors = zip(*(part.answer(ranges) for part in parts), strict=True)
+            order = np.argsort(np.argsort(~self._bearing, kind="stable"))
+            return np.concatenate(results)[order], max(errors)
         n_states = self._n_states(ranges)
         top = np.full((len(self.table), 1, self.scope.joint.n_draws), -1e300)
         total, mass, worst = np.zeros((len(top), n_states, top.shape[2])), np.zeros(top.shape), 0.0
@@ -68,8 +75,8 @@ class Inquiry:
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw a numeric target once for each (row, draw)."""
-        if not self._lacking.any():
-            return self._question(self.scope, self.table).sample(rng)[:, 0]
+        if not self._bearing.any():
+            return self._without_rows().sample(rng)[:, 0]
         best = np.full((len(self.table), self.scope.joint.n_draws), -np.inf)
         drawn, target = np.zeros(best.shape), self.targets[0]
         for pairs, scope, log_weights in self._weighed(1):
@@ -94,6 +101,28 @@ class Inquiry:
         structure, wanted = self.scope.joint.structure, [*self.targets, *self.bounds]
         return lacking_cells(structure, self.table, self.averaged, wanted, self.cut)
 
+    @cached_property
+    def _bearing(self) -> Array:
+        """Whether each row's answer depends on a given value that it lacks."""
+        structure, lacking = self.scope.joint.structure, self._lacking
+        if self._mixed or not lacking.any():
+            return lacking.any(axis=1)
+        bounds, filled = self._bounds(len(lacking)), self._filled()
+        cases = Cases.of(structure, filled, [*self.cut, *self.averaged], self.targets, bounds)
+        opened = replace(cases, values=np.where(lacking, np.nan, cases.values))
+        return (opened.tied_to(list(self.targets)) & lacking).any(axis=1)
+
+    @property
+    def _mixed(self) -> bool:
+        return self.scope.shares is not None and any(self.scope.joint.structure.grouped)
+
+    def _filled(self) -> Table:
+        """Give the rows with any value in the cells that they lack."""
+        return replace(self.table, values=np.where(self._lacking, 0.0, self.table.values))
+
+    def _without_rows(self, ranges: Array | None = None) -> Question:
+        return self._question(self.scope, self._filled(), ranges, bool(self._lacking.any()))
+
     def _n_states(self, ranges: Array | None) -> int:
         sizes = self.scope.joint.structure.sizes[list(self.targets)]
         return int(sizes.prod()) or 1 if ranges is None else len(ranges)
@@ -102,9 +131,11 @@ class Inquiry:
         own = (node for node in self.bounds if node not in self.averaged)
         return {node: np.broadcast_to(self.bounds[node], (n_rows, 2)) for node in own}
 
-    def _question(self, scope: Scope, table: Table, ranges: Array | None = None) -> Question:
+    def _question(
+        self, scope: Scope, table: Table, ranges: Array | None = None, pruned: bool = False
+    ) -> Question:
         cut = [*self.cut, *self.averaged]
-        return Question(scope, table, self.targets, cut, self._bounds(len(table)), ranges)
+        return Question(scope, table, self.targets, cut, self._bounds(len(table)), ranges, pruned)
 
     def _given(self, scope: Scope, table: Table, ranges: Array | None) -> tuple[Array, float]:
         """Answer for rows that have all their given values."""
@@ -122,12 +153,11 @@ class Inquiry:
         """Yield pairs with their scope and their (pair, draw or 1) weights given the evidence."""
         scope, structure = self.scope, self.scope.joint.structure
         covariates = require(self.covariates, structure, self._lacking)
-        mixed = scope.shares is not None and any(structure.grouped)
         # One fitted row may make the evidence unusual. What counts is whether they all do.
         population = scope.population and replace(scope.population, warns=False)
         scope, overall = replace(scope, shares=None, population=population), None
         size = CHUNK / (n_states * max(scope.joint.n_draws, 200) * scope.breadth)
-        arguments = self.table, self._lacking, size, mixed, self.bounds, self.n_cases
+        arguments = self.table, self._lacking, size, self._mixed, self.bounds, self.n_cases
         # Soft evidence adds nodes.
         added = [(0, 0), (0, len(structure.names) - covariates.values.shape[1])]
         chunks = pair_up(replace(covariates, values=np.pad(covariates.values, added)), *arguments)

@@ -75,6 +75,8 @@ class Question:
         The ranges in which some numbers are known to lie.
     ranges
         For a numeric target, the (range, 2) ends of some ranges, whose probabilities are wanted.
+    pruned
+        Whether to drop the factors that cancel from the answer, without a look at them.
     """
 
     def __init__(
@@ -85,13 +87,14 @@ class Question:
         cut: Collection[int] = (),
         bounds: Bounds | None = None,
         ranges: Array | None = None,
+        pruned: bool = False,
     ) -> None:
         structure, targets = scope.joint.structure, list(targets)
         values = table.values.copy()
         values[:, targets] = np.nan
         table = replace(table, values=values)
         cases = Cases.of(structure, table, cut, targets, bounds).conditioned()
-        if scope.barred or scope.population:
+        if scope.barred or scope.population or pruned:
             # What is not tied to a target cancels, so it does not matter that it is unknown.
             cases = replace(cases, active=cases.tied_to(targets))
             scope.refuse_barred(cases.active.any(axis=0))

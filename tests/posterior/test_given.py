@@ -155,6 +155,20 @@ def test_a_file_without_rows_asks_for_the_given_values(fit, tmp_path):
             ask()
 
 
+def test_given_values_that_cancel_are_not_needed():
+    network = bbn.Network("[x][m|x][y|m]", given=["x"], continuous=["x", "m", "y"])
+    slopes = {
+        "m": {"coefficients": {"x": 1}, "sigma": 1},
+        "y": {"coefficients": {"m": 2}, "sigma": 1},
+    }
+    assert bbn.known(network, slopes).query("y", {"m": 3}).draws.item() == pytest.approx(6)
+    rows = pd.DataFrame({"x": [1.0, 2.5, 4.0], "m": [0.0, 1.5, 1.0], "y": [0.5, 1.0, 3.0]})
+    model = bbn.prior(network, rows, draws=3, random_seed=0)
+    found = model.predict(pd.DataFrame({"m": [3, np.nan, 1]}), "y")["mean"]
+    expected = [model.query("y", {"m": m}).draws.mean() for m in (3, None, 1)]
+    np.testing.assert_allclose(found, expected)
+
+
 def test_gaps_in_a_given_column_are_imputed_from_the_others_and_the_outcome():
     rng = np.random.default_rng(1)
     a = rng.normal(size=600)
