@@ -1,7 +1,8 @@
 """The unconstrained scale on which positive parameters are sampled.
 
 That is the logarithm or, for a prior with a light tail, the inverse of softplus. On the log scale
-such a tail is so steep that it makes NUTS diverge.
+such a tail is so steep that it makes NUTS diverge. Softplus is stretched to the mean of a wide
+gamma prior, so that the values below that, as of a Student-t's ``nu``, are still logged.
 """
 
 from collections.abc import Sequence
@@ -26,13 +27,20 @@ def are_logged(chosen: Sequence[Positive]) -> Array:
 
 def unconstrain(values: Array, chosen: Sequence[Positive]) -> tuple[Array, Array]:
     """Invert `constrain` for values whose last axis has some priors; give its derivative too."""
-    logged, bend = are_logged(chosen), -np.expm1(-values)
-    return np.where(logged, np.log(values), values + np.log(bend)), np.where(logged, values, bend)
+    logged, unit = are_logged(chosen), np.array([_unit.py_func(prior.form) for prior in chosen])
+    bend = -np.expm1(-values / unit)
+    raw = np.where(logged, np.log(values), values / unit + np.log(bend))
+    return raw, np.where(logged, values, unit * bend)
 
 
 @kernel
 def _is_logged(form: Array) -> bool:
     return form[2] == 0 and form[3] == 0
+
+
+@kernel
+def _unit(form: Array) -> float:
+    return max(form[1] / form[2], 1.0) if form[2] > 0 else 1.0
 
 
 @kernel
@@ -44,8 +52,9 @@ def constrain(raw: float, form: Array) -> tuple[float, float, float, float]:
         return value, value, log_density, derivative
     small = exp(-abs(raw))
     bend, slope = log1p(small), (1.0 if raw > 0 else small) / (1.0 + small)
-    value = max(raw, 0.0) + bend
+    unit = _unit(form)
+    value = unit * (max(raw, 0.0) + bend)
     log_value = log(value)
     log_density, derivative, _ = log_positive(value, log_value, form)
-    log_density += min(raw, 0.0) - bend - log_value
-    return value, slope, log_density, (derivative - 1.0) * slope / value + 1.0 - slope
+    log_density += min(raw, 0.0) - bend - log_value + log(unit)
+    return value, unit * slope, log_density, (derivative - 1.0) * unit * slope / value + 1.0 - slope
