@@ -18,7 +18,7 @@ _LOG_SERIES = tuple(2 / k for k in range(21, 0, -2))
 _SQRT_HALF_BITS = int(np.array(0.5**0.5).view(np.int64))
 _TINY = float(np.finfo(float).tiny)
 # From here up, the asymptotic series of the gamma function are exact to rounding.
-_ASYMPTOTIC = 10.0
+_ASYMPTOTIC = 8.0
 
 
 def _cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -91,9 +91,11 @@ def add_logs(a: float, b: float) -> float:
 @_scalar
 def _raised(x: float) -> tuple[float, float, float]:
     """Step up to the series' range; give also the product of the values passed, and its slope."""
-    product, slope, low = 1.0, 0.0, min(x, _ASYMPTOTIC)
-    for k in range(int(_ASYMPTOTIC)):
-        product, slope = product * (low + k), slope * (low + k) + product
+    low = min(x, _ASYMPTOTIC)
+    # The eight values pair up, first with last, into u, u + 6, u + 10 and u + 12.
+    u = low * (low + 7.0)
+    product = u * (u + 6.0) * ((u + 10.0) * (u + 12.0))
+    slope = (2.0 * low + 7.0) * ((4.0 * u + 84.0) * (u * u) + (504.0 * u + 720.0))
     return (x + _ASYMPTOTIC, product, slope) if x < _ASYMPTOTIC else (x, 1.0, 0.0)
 
 
@@ -101,19 +103,19 @@ def _raised(x: float) -> tuple[float, float, float]:
 def gammaln(x: float) -> float:
     """Give the log of the gamma function of a positive number, by Stirling's series."""
     x, product, _ = _raised(x)
-    r = 1.0 / (x * x)
-    series = 1 / 12 - r * (
-        1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r * (1 / 1188 - r * 691 / 360360)))
-    )
-    return (x - 0.5) * log(x) - x + HALF_LOG_2PI + series / x - log(product)
+    inverse = 1.0 / x
+    r = inverse * inverse
+    last = 1 / 1188 - r * (691 / 360360 - r * (1 / 156))
+    series = 1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r * last)))
+    return (x - 0.5) * log(x) - x + HALF_LOG_2PI + series * inverse - log(product)
 
 
 @_scalar
 def digamma(x: float) -> float:
     """Give the derivative of `gammaln`."""
     x, product, slope = _raised(x)
-    r = 1.0 / (x * x)
-    series = 1 / 12 - r * (
-        1 / 120 - r * (1 / 252 - r * (1 / 240 - r * (1 / 132 - r * 691 / 32760)))
-    )
-    return log(x) - 0.5 / x - r * series - slope / product
+    inverse = 1.0 / x
+    r = inverse * inverse
+    last = 1 / 132 - r * (691 / 32760 - r * (1 / 12))
+    series = 1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r * last)))
+    return log(x) - 0.5 * inverse - r * series - slope / product

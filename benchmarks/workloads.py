@@ -5,7 +5,6 @@ import pandas as pd
 from common import as_ordinal, example
 
 import bayesbn as bbn
-from bayesbn.datasets import opt_networks
 
 
 def alarm(form="saturated", rows=500, missing=0.2, groups=5, copies=1):
@@ -45,11 +44,25 @@ def gaussian(nodes=50, groups=20, rows=1000):
     return bbn.Network(arcs, group="site"), pd.DataFrame(values, columns=names).assign(site=site)
 
 
+def opt():
+    """The OPT trial with main effects and Gaussian measurements, which JAGS can be given too."""
+    network = bbn.Network(
+        "[treatment][age][black][education|age:black][tobacco|education:black][bmi|age:black]"
+        "[pockets_before|age:tobacco][pockets_after|pockets_before:treatment]"
+        "[preterm|treatment:black:bmi][birthweight|preterm:tobacco:bmi]",
+        continuous=["age", "bmi", "pockets_before", "pockets_after", "birthweight"],
+        ordinal={"education": ["under 8 years", "8 to 12 years", "over 12 years"]},
+        interactions=1,
+        group="clinic",
+    )
+    return network, bbn.load_opt()
+
+
 WORK = {
     "ALARM saturated": alarm,
     "ALARM ordinal": lambda: alarm("ordinal"),
     "ALARM ordinal, 5 groups": lambda: alarm("pooled"),
     "CHILD saturated": child,
     "Gaussian, 20 groups": gaussian,
-    "OPT": lambda: (opt_networks()["opt_partial"], bbn.load_opt()),
+    "OPT": opt,
 }

@@ -46,7 +46,7 @@ def finding(node: Regression, check: Check, size: float) -> str:
 
 def merged(node: Node, changes: dict[str, Any]) -> Node:
     """Apply a piece of advice to a node. Curves and terms are added to those that it has."""
-    added = {
+    added: dict[str, Any] = {
         key: tuple(dict.fromkeys([*(getattr(node, key) or ()), *changes[key]]))
         for key in ("smooth", "add_terms")
         if key in changes

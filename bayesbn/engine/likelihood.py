@@ -25,13 +25,15 @@ from bayesbn.model.regression import Regression
 class _Segment:
     """Points that share their auxiliaries, sorted by configuration.
 
-    ``features`` is shaped (point, feature + value) and ``weights`` (state, point).
+    ``features`` is shaped (point, feature + value) and ``weights`` (state, point). If all the
+    values that the family reads are known, they may have been ``prepared``.
     """
 
     config: Array
     features: Array
     slots: Array
     weights: Array
+    prepared: bool
 
 
 class Likelihood:
@@ -150,11 +152,19 @@ class Likelihood:
 
         unit = points.group * (node.n_units > 1) * (node.n_aux > 0)
         aux = (unit * node.n_strata + node.stratum(points.codes))[points.config]
-        order = np.lexsort((points.config, points.group[points.config], aux))
+        response: Any = node.response
+        known = (slots[:, [-1, *sides]] < 0).all(axis=1) & (
+            not (response.discrete or response.located)
+        )
+        order = np.lexsort((points.config, points.group[points.config], known, aux))
         moved = np.zeros(weights.shape, np.int64)
-        for members in np.split(order, np.flatnonzero(np.diff(aux[order])) + 1):
+        for members in np.split(order, np.flatnonzero(np.diff((2 * aux + known)[order])) + 1):
+            table, prepared = features[members], bool(known[members[0]])
+            if prepared:
+                table, read = np.hsplit(table, [len(node.design.inputs)])
+                table = np.hstack([table, response.prepare(read.T).T])
             segment = _Segment(
-                points.config[members], features[members], slots[members], weights[:, members]
+                points.config[members], table, slots[members], weights[:, members], prepared
             )
             segment, position = _condense(segment, plain[members])
             rows = len(segment.config) * np.arange(len(weights))[:, None]
@@ -172,7 +182,10 @@ class Likelihood:
         within = np.searchsorted(first, opened, side="right") - 1
         inputs, numeric = design.inputs, [*design.continuous, node.node]
         products = [*inputs.monomials, *[()] * (n_features - len(inputs.monomials))]
-        products += [(node.node,), *((side,) for side in inputs.sides), ()]
+        response: Any = node.response
+        n_values = segment.features.shape[1] - n_features
+        read = [] if segment.prepared else [(node.node,), *((side,) for side in inputs.sides)]
+        products += read + [()] * (n_values - len(read))
         members = [[v in product for v in numeric] for product in products]
         curves = [
             {
@@ -188,7 +201,7 @@ class Likelihood:
         n_slopes = n_features * node.n_predictors * len(configs)
         self._headers.append(
             {
-                "family": node.response.kernel,
+                "family": response.prepared_kernel if segment.prepared else response.kernel,
                 "constants": pools.floats(node.response.constants),
                 "n_constants": len(node.response.constants),
                 "n_kept": node.response.n_kept,
@@ -196,7 +209,7 @@ class Likelihood:
                 "n_predictors": node.n_predictors,
                 "width": design.width,
                 "n_features": n_features,
-                "n_values": node.response.n_values,
+                "n_values": n_values,
                 "curves": pools.records(CURVE, curves),
                 "n_curves": len(curves),
                 "n_configs": len(configs),
@@ -259,7 +272,7 @@ def _condense(segment: _Segment, plain: Array) -> tuple[_Segment, Array]:
         features[rows[:width]], weights[0, rows[:width]] = np.linalg.qr(scaled, mode="r"), share
         keep[rows[width:]] = False
     condensed = _Segment(
-        segment.config[keep], features[keep], segment.slots[keep], weights[:, keep]
+        segment.config[keep], features[keep], segment.slots[keep], weights[:, keep], False
     )
     return condensed, np.cumsum(keep) - 1
 

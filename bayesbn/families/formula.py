@@ -4,7 +4,7 @@ PyTensor could do this, but importing it takes longer than most fits do.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -175,12 +175,24 @@ def derivative(result: Any, of: Symbol) -> Any:
     return found.get(text(result), 0.0)
 
 
-def needed(results: list[Any]) -> list[Symbol]:
-    """List the steps that some results use, in the order in which to compute them."""
+def needed(results: list[Any], ready: Collection[str] = ()) -> list[Symbol]:
+    """List the steps that some results use, in order, but not what the ``ready`` ones use."""
     symbols = [result for result in results if isinstance(result, Symbol)]
     wanted, steps = {symbol.name for symbol in symbols}, []
     for step in reversed(symbols[0].steps.values()) if symbols else ():
         if step.name in wanted:
-            wanted.update(map(text, step.arguments))
+            wanted.update(() if step.name in ready else map(text, step.arguments))
             steps.append(step)
     return steps[::-1]
+
+
+def evaluate(results: list[Symbol], inputs: Mapping[str, Any]) -> list[Any]:
+    """Compute some steps with NumPy, from arrays or numbers for the inputs."""
+    found: dict[str, Any] = {}
+    for step in needed(results):
+        if step.arguments:
+            function = getattr(np, step.operation, None) or getattr(special, step.operation)
+            found[step.name] = function(*(1.0 * found.get(text(a), a) for a in step.arguments))
+        else:
+            found[step.name] = inputs[step.operation]
+    return [found[result.name] for result in results]

@@ -18,7 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from bayesbn.arrays import Array
 from bayesbn.errors import LimitError
-from bayesbn.families.formula import OPERATIONS, Symbol, derivative, needed, text
+from bayesbn.families.formula import OPERATIONS, Symbol, derivative, evaluate, needed, text
 from bayesbn.jit import address_of, caller, from_source, inner, shared_table
 from bayesbn.vector_math import add_logs, digamma, exp, gammaln, log, log1p
 
@@ -108,12 +108,36 @@ def is_smooth(results: Sequence[Any]) -> bool:
     return not any(causes[step.operation] <= step.inputs for step in steps)
 
 
-def source(results: Sequence[Any]) -> str:
-    """Write the ``forward`` of a traced formula. What all points share stays outside its loop."""
+def of_values(results: Sequence[Any]) -> list[Symbol]:
+    """List the last steps that read a point's values but no parameter, as ``gammaln(y + 1)``."""
+
+    def is_fixed(step: Any) -> bool:
+        kinds = {name.partition("[")[0] for name in getattr(step, "inputs", ())}
+        return "value" in kinds and kinds <= {"value", "constants"}
+
+    others = (step for step in needed(list(results)) if not is_fixed(step))
+    read = [*results, *(argument for step in others for argument in step.arguments)]
+    return list({step.name: step for step in read if is_fixed(step)}.values())
+
+
+def prepare(steps: list[Symbol], values: Array, constants: Sequence[float]) -> Array:
+    """Compute `of_values` for (row, point) values, as the rows that a kernel then reads."""
+    inputs: dict[str, Any] = {f"value[{j}, i]": row for j, row in enumerate(values)}
+    inputs |= {f"constants[{j}]": constant for j, constant in enumerate(constants)}
+    with np.errstate(all="ignore"):
+        return np.array(evaluate(steps, inputs), float)
+
+
+def source(results: Sequence[Any], prepared: Sequence[Symbol] = ()) -> str:
+    """Write the ``forward`` of a traced formula. What all points share stays outside its loop.
+
+    If some steps are ``prepared``, it reads those in place of the values.
+    """
     before, inside = list[str](), list[str]()
-    for step in needed(list(results)):
-        code = step.operation
-        if step.arguments:
+    ready = {step.name: f"value[{j}, i]" for j, step in enumerate(prepared)}
+    for step in needed(list(results), ready):
+        code = ready.get(step.name, step.operation)
+        if step.arguments and step.name not in ready:
             code = OPERATIONS[step.operation].source.format(*map(text, step.arguments))
         varies = any(name.endswith("i]") for name in step.inputs)
         (inside if varies else before).append(f"{step.name} = {code}")

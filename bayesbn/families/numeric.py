@@ -329,6 +329,21 @@ class Numeric(Response):
         """The key of the pair that is generated from the formula."""
         return kernels.register_source(kernels.source(self._traced))
 
+    @cached_property
+    def _for_known(self) -> tuple[list[Any], list[Any]]:
+        results = self._traced[: 1 + kernels.D_AUX + self.n_aux]
+        results[1 + kernels.D_VALUE] = 0.0
+        return results, kernels.of_values(results)
+
+    @property
+    def prepared_kernel(self) -> int:
+        """The key of a faster pair for known values, which reads what `prepare` makes of them."""
+        return kernels.register_source(kernels.source(*self._for_known))
+
+    def prepare(self, values: Array) -> Array:
+        """Do once all the work on (row, point) known values that no parameter bears on."""
+        return kernels.prepare(self._for_known[1], values, self.constants)
+
 
 def draw_between(
     response: Any, eta: Array, aux: Array, low: Array, high: Array, rng: np.random.Generator

@@ -53,9 +53,9 @@ class Inquiry:
             parts = [
                 replace(self, table=self.table.take(own)) for own in (self._bearing, ~self._bearing)
             ]
-            results, errors = zip(*(part.answer(ranges) for part in parts), strict=True)
+            found, errors = zip(*(part.answer(ranges) for part in parts), strict=True)
             order = np.argsort(np.argsort(~self._bearing, kind="stable"))
-            return np.concatenate(results)[order], max(errors)
+            return np.concatenate(found)[order], max(errors)
         n_states = self._n_states(ranges)
         top = np.full((len(self.table), 1, self.scope.joint.n_draws), -1e300)
         total, mass, worst = np.zeros((len(top), n_states, top.shape[2])), np.zeros(top.shape), 0.0

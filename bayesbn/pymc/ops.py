@@ -64,7 +64,8 @@ class LogLikelihood(_Kernel):
     def __init__(self, responses: Collection[tuple[Any, ...]]) -> None:
         self._responses = responses
         for arguments in responses:
-            _ = response_of(*arguments).kernel
+            response: Any = response_of(*arguments)
+            _ = response.kernel, response.discrete or response.located or response.prepared_kernel
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LogLikelihood, (self._responses,)

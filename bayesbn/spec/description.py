@@ -30,11 +30,19 @@ def describe(network: "Network", name: str) -> dict[str, str]:
     for setting in ("exposure", "trials", "event", "bounds"):
         if (value := getattr(node, setting)) is not None:
             family += f", {setting} {value}"
+    family += f", spread in {', '.join(node.spread or ())}" * bool(node.spread)
     shapes: dict[tuple[str, ...], str]
     shapes = {(parent,): f"s({parent})" for parent in node.smooth or ()}
     shapes |= {(parent,): f"mo({parent})" for parent in node.monotonic or ()}
     terms = ["1", *(node.design.columns if node.design else ())]
-    terms += [shapes.get(term, ":".join(term)) for term in islice(network.terms(name), 41)]
+    listed, added = list(islice(network.terms(name), 41)), network.added_terms(name)
+    # Until the data say which parents are discrete, the default's interactions are not known.
+    undecided = node.interactions == "discrete" and not all(
+        network.is_numeric(parent) or network.states(parent) for parent in network.parents[name]
+    )
+    known = [term for term in listed if not undecided or len(term) == 1 or term in added]
+    terms += [shapes.get(term, ":".join(term)) for term in known]
+    terms += ["(interactions of those that are discrete)"] * (len(known) < len(listed))
     priors = [*network.priors_used(name).items(), *node.priors.terms.items()]
     return {
         "family": family,

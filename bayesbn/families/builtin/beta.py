@@ -22,7 +22,10 @@ def _distribution(logit_mu: Any, phi: Any) -> Any:
 
 def shapes(logit_mu: Array, phi: Array) -> tuple[Array, Array]:
     """Give the two shapes. They come from the logit, which keeps its digits near 1."""
-    return phi * expit(logit_mu), phi * expit(-logit_mu)
+    high = logit_mu > 0
+    odds = np.exp(np.where(high, -logit_mu, logit_mu))
+    larger = phi / (1 + odds)
+    return np.where(high, larger, odds * larger), np.where(high, odds * larger, larger)
 
 
 def _log_density(y: Array, logit_mu: Array, phi: Array) -> Array:

@@ -11,7 +11,7 @@ def _log_density(y: Array, logit_p: Array, n: Array) -> Array:
     failures = np.maximum(n - y, 0)
     ways = gammaln(n + 1) - gammaln(y + 1) - gammaln(failures + 1)
     # Written so, neither tail is a difference of two large numbers.
-    bend = np.logaddexp(0.0, np.where(logit_p > 0, -logit_p, logit_p))
+    bend = np.log1p(np.exp(np.where(logit_p > 0, -logit_p, logit_p)))
     linear = np.where(logit_p > 0, -failures, y) * logit_p
     return np.where(y > n, -np.inf, ways + linear - n * bend)
 
