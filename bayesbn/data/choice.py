@@ -1,5 +1,7 @@
 """Choosing a family for a numeric column that is not declared."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy import special
 
@@ -12,21 +14,45 @@ from bayesbn.families.zeros import with_zeros
 _BELOW_ZERO = 0.01
 # Larger whole numbers are amounts, such as prices, and too many to sum over.
 _LARGEST_COUNT = 500
+# A sum reaches about this multiple of the largest count. So many terms take a millisecond a step.
+_REACH, _MOST_TERMS = 3, 100_000
 # In nats. Numbers that are all under 1 may only be in large units, where a beta is a gamma.
 _CLEARLY = 3.0
 
 
-def choose_family(values: Array) -> tuple[Family | None, str]:
-    """Give a family that cannot be negative, if a column needs one, and say why."""
-    spread = values.std()
-    if (
-        values.min() < 0
-        or not spread
-        or (below := special.ndtr(-values.mean() / spread)) < _BELOW_ZERO
-    ):
-        return None, ""
+def summable(columns: Mapping[str, Array]) -> set[str]:
+    """Pick the columns that could be counts, whose gaps are then summed over.
+
+    Sums over the gaps of one row multiply. So where those would be too many, the columns with the
+    largest values are left to be amounts, which are sampled.
+    """
+    sizes = {name: np.nanmax(v, initial=0) for name, v in columns.items() if not np.any(v % 1 > 0)}
+    chosen, terms, n_gaps = set(), np.ones(1), np.zeros(1)
+    for name in sorted(sizes, key=lambda name: (sizes[name], name)):
+        gaps = np.isnan(columns[name])
+        more = terms * np.where(gaps, _REACH * sizes[name], 1)
+        if sizes[name] <= _LARGEST_COUNT and more[n_gaps + gaps > 1].sum() <= _MOST_TERMS:
+            chosen.add(name)
+            terms, n_gaps = more, n_gaps + gaps
+    return chosen
+
+
+def _share_below_zero(values: Array) -> float:
+    """Give what a Gaussian would put below zero, or 0 if the values themselves go there."""
+    spread = values.std() if len(values) else 0
+    return float(special.ndtr(-values.mean() / spread)) if spread and values.min() >= 0 else 0.0
+
+
+def needs_family(values: Array) -> bool:
+    """Tell whether a column is never negative, though a Gaussian would be."""
+    return _share_below_zero(values[~np.isnan(values)]) >= _BELOW_ZERO
+
+
+def choose_family(values: Array, count: bool) -> tuple[Family, str]:
+    """Give a family that cannot be negative to a column without gaps, and say why."""
+    spread, below = values.std(), _share_below_zero(values)
     cause = f"it is never negative, and a Gaussian would put {below:.0%} of it below zero"
-    if (values % 1 == 0).all() and values.max() <= _LARGEST_COUNT:
+    if count:
         return BUILT_IN["negative_binomial"], f"{cause}; its values are whole numbers"
     positive = values[values > 10 * CLOSEST * (spread + values.mean())]
     fits = _log_likelihoods(positive) if np.ptp(positive) else {"gamma": 0.0}

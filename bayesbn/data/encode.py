@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesbn import limits
 from bayesbn.arrays import Array
-from bayesbn.data.choice import choose_family
+from bayesbn.data.choice import choose_family, needs_family, summable
 from bayesbn.data.codes import refuse_codes, with_extent, without_codes
 from bayesbn.data.column import Column
 from bayesbn.data.covariates import imputation_order, with_knots
@@ -73,8 +73,12 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     imputed = imputation_order(
         network, {n: int(repeats @ (c.codes < 0)) for n, c in columns.items()}
     )
+    for name in (name for name, column in columns.items() if not column.labels):
+        _require_declared(network, name)
+    families = _families(network, columns, repeats, imputed)
     variables = tuple(
-        _variable(network, n, columns.get(n), repeats, imputed.get(n)) for n in network.names
+        _variable(network, n, families[n], columns.get(n), repeats, imputed.get(n))
+        for n in network.names
     )
     groups: tuple[Label, ...] = ()
     codes, sizes = np.zeros(len(repeats), np.int64), []
@@ -216,6 +220,17 @@ def _fitted_column(schema: Schema, sheet: Sheet, name: str, states: Sequence[Lab
     return Column(sheet, name, states, schema.network.missing_codes(name))
 
 
+def _require_declared(network: Network, name: str) -> None:
+    """Refuse an empty column of which the network does not say enough."""
+    if not (
+        network.states(name) or network.centre_and_scale(name) or network.role(name) == "event"
+    ):
+        raise DataError(
+            f"Column {name!r} has no values. Take the node out of the graph, declare its states, "
+            "or declare it latent."
+        )
+
+
 def _blank(network: Network, name: str, family: Family) -> Variable:
     """Give a variable with all that the network says of it, but for its states or scale."""
     bounds, latent = network.nodes.get(name, Node()).bounds, name in network.latent
@@ -231,44 +246,46 @@ def _as_parent(network: Network, variable: Variable, values: Array | None) -> Va
     return variable
 
 
-def _family(network: Network, column: Column, repeats: Array, modelled: bool) -> Family:
-    """Work out the family of a column that is not declared."""
-    node, found = network.nodes.get(column.name, Node()), column.family()
-    family = find_family(network.defaults.continuous if found == "gaussian" else found)
-    if not family.finite and modelled and network.defaults.undeclared == "by_values":
-        values = np.repeat(column.measure(), repeats)
-        chosen, cause = choose_family(np.sort(values[~np.isnan(values)]))
-        if chosen is not None:
-            family = chosen
-            column.sheet.notes.append(
-                f"Took {column.name!r} as {family.name}: {cause}. "
-                "Declare it continuous for a Gaussian."
-            )
-    return with_zeros(family) if node.zeros else family
+def _families(
+    network: Network, columns: dict[str, Column], repeats: Array, imputed: Collection[str]
+) -> dict[str, Family]:
+    """Give every node its family, by its values if it is not declared."""
+    families, near_zero = {}, {}
+    for name in network.names:
+        if (family := network.family_of(name)) is None:
+            found = columns[name].family()
+            family = find_family(network.defaults.continuous if found == "gaussian" else found)
+            modelled = name not in network.given or name in imputed
+            free = modelled and network.defaults.undeclared == "by_values" and not family.finite
+            if free and needs_family(values := np.repeat(columns[name].measure(), repeats)):
+                near_zero[name] = values
+        families[name] = family
+    counts = summable(near_zero)
+    for name, values in near_zero.items():
+        families[name], cause = choose_family(np.sort(values[~np.isnan(values)]), name in counts)
+        columns[name].sheet.notes.append(
+            f"Took {name!r} as {families[name].name}: {cause}. "
+            "Declare it continuous for a Gaussian."
+        )
+    for name, node in network.nodes.items():
+        families[name] = with_zeros(families[name]) if node.zeros else families[name]
+        check_settings(name, node, families[name])
+    return families
 
 
 def _variable(
     network: Network,
     name: str,
+    family: Family,
     column: Column | None,
     repeats: Array,
     imputed_from: tuple[str, ...] | None,
 ) -> Variable:
-    family, states = network.family_of(name), network.states(name)
+    states = network.states(name)
     if column is None:
-        return replace(_blank(network, name, find_family(family)), states=states or ())
+        return replace(_blank(network, name, family), states=states or ())
     if network.role(name) == "event":
-        return _blank(network, name, find_family(family))
-    if not column.labels and states is None and network.centre_and_scale(name) is None:
-        raise DataError(
-            f"Column {name!r} has no values. Take the node out of the graph, declare its states, "
-            "or declare it latent."
-        )
-    if family is None:
-        family = _family(
-            network, column, repeats, name not in network.given or imputed_from is not None
-        )
-        check_settings(name, network.nodes.get(name, Node()), family)
+        return _blank(network, name, family)
     variable = replace(_blank(network, name, family), imputed_from=imputed_from)
     if name in network.nodes and network.nodes[name].variance and family.finite:
         raise ModelError(f"variance applies to Gaussian nodes, and {name!r} is {family.name}.")

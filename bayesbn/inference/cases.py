@@ -146,8 +146,8 @@ class Cases:
         Each case's position in ``names``, which holds what messages call it.
     bounds
         What is known of missing numbers, from a range or from censoring.
-    kept
-        The nodes whose own values are asked for.
+    kept, asked
+        The nodes whose own values are wanted, and all those that a question is about.
     """
 
     structure: Structure
@@ -158,6 +158,7 @@ class Cases:
     names: pd.Index
     bounds: Bounds = field(default_factory=dict)
     kept: tuple[int, ...] = ()
+    asked: tuple[int, ...] = ()
 
     @classmethod
     def of(
@@ -197,7 +198,7 @@ class Cases:
             raise ModelError(f"This needs values of {names}, which the network takes as given.")
         active[:, unmodelled] = False
         origin = np.arange(len(table))
-        return cls(structure, values, table.group, active, origin, table.names, bounds, keep)
+        return cls(structure, values, table.group, active, origin, table.names, bounds, keep, keep)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -59,7 +59,7 @@ def cut_counts(
     """
     counts, cuts = dict(cases.structure.counts), {}
     for node in cases.summed_counts:
-        cuts[node], typical, has_cdf = _own_tail(joint, cases, node)
+        cuts[node], typical, has_cdf = own_tail(joint, cases, node)
         if open_ended and has_cdf:
             counts[node] = counts[node]._replace(open_ended=True)
             cuts[node] = min(cuts[node], max(_AMPLE, 2 * typical))
@@ -104,7 +104,7 @@ def _distributions(joint: Joint, cases: Cases, node: int) -> tuple[Any, Array, A
     return conditional.response, eta, np.broadcast_to(aux, (len(aux), *eta.shape[1:]))
 
 
-def _own_tail(joint: Joint, cases: Cases, node: int) -> tuple[int, int, bool]:
+def own_tail(joint: Joint, cases: Cases, node: int) -> tuple[int, int, bool]:
     """Give the cuts that every draw and a typical one need, and whether the count has a cdf."""
     (response, eta, aux), own = _distributions(joint, cases, node), cases.structure.counts[node]
     # The longest tails are where the means are highest.

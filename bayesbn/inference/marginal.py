@@ -15,6 +15,7 @@ from bayesbn.inference.cells import find_cells
 from bayesbn.inference.counts import cut_counts
 from bayesbn.inference.integral import Integral
 from bayesbn.inference.joint import BLOCK, Joint
+from bayesbn.inference.particles import Weighted, split_costly
 from bayesbn.inference.rules import n_levels, rule
 
 _PILOT_DRAWS, _ROUGH, _TRACE = 12, 0.01, 1e-4
@@ -54,6 +55,9 @@ class Marginal:
         means or draws.
     peers
         The number of consecutive cases that are added up, so that a negligible one needs no care.
+    most_terms
+        A part with several missing counts or skewed numbers, whose sums and quadrature would have
+        more terms than this, is estimated from particles. `sample` then draws only its target.
 
     Attributes
     ----------
@@ -73,10 +77,16 @@ class Marginal:
         whole: Joint | None = None,
         open_ended: bool = False,
         peers: int = 1,
+        most_terms: float = np.inf,
     ) -> None:
         self._relative = relative
         self._joint, self._target, self._n_cases = joint, target, len(cases)
-        whole = whole or joint
+        whole, self._weighted = whole or joint, list[tuple[int, Weighted]]()
+        if most_terms < np.inf:
+            cases, costly, owners = split_costly(whole, cases, most_terms)
+            parts = (costly.take(np.array([part])) for part in range(len(costly)))
+            found = (Weighted(whole, part, target, len(costly)) for part in parts)
+            self._weighted = list(zip(owners.tolist(), found, strict=True))
         if any(not cases.structure.counts[node].cut for node in cases.summed_counts):
             cases = cut_counts(whole, cases, partial(_pilot_results, whole, target), open_ended)
         self.cases = cases
@@ -84,6 +94,8 @@ class Marginal:
         is_target = np.arange(cases.values.shape[1]) == target
         self._wanted = self._parts.unknown | (self._parts.hidden & is_target)
         self._rest, self.error = find_cells(rest), np.zeros(len(cases))
+        for case, weighted in self._weighted:
+            self.error[case] += weighted.error
         self._integrals: list[tuple[Integral, Array, Array]] = []
         self._size = len(cases)
         if not len(self._parts):
@@ -126,7 +138,7 @@ class Marginal:
         if errors.any():
             shares = self._mix(self._components(pilot)[0])[1].max(axis=1)
             by_part = np.add.reduceat(errors * shares, self._first[:-1])
-            self.error = self._part_sum @ np.minimum(by_part, errors.max())
+            self.error += self._part_sum @ np.minimum(by_part, errors.max())
 
     def log_prob(self) -> Array:
         """Give the (case, draw) log-probability, on the standardised scale."""
@@ -142,6 +154,11 @@ class Marginal:
             log_prob[:, draws] += self._part_sum @ parts
             if self._target is not None:
                 mean[:, draws] = self._part_sum @ np.add.reduceat(shares * means, self._first[:-1])
+        for case, weighted in self._weighted:
+            own, own_mean = weighted.evaluate(self._joint)
+            log_prob[case] += own
+            if weighted.target is not None:
+                mean[case] = own_mean
         return log_prob, mean
 
     def sample(self, rng: np.random.Generator, proposals: int = PROPOSALS) -> dict[int, Array]:
@@ -175,6 +192,12 @@ class Marginal:
                     for node, value in x.items():
                         where = case[members[i]], draws.start + some[d]
                         values[node][where] = np.broadcast_to(value, shape)[point[i, d], i, d]
+        for case, weighted in self._weighted:
+            if weighted.target is not None:
+                blank = np.full((self._n_cases, self._joint.n_draws), np.nan)
+                values.setdefault(weighted.target, blank)[case] = weighted.evaluate(
+                    self._joint, rng
+                )[1]
         return values
 
     def _draw_blocks(self) -> Iterator[tuple[slice, Joint]]:

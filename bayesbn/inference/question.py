@@ -16,6 +16,10 @@ from bayesbn.inference.counts import draws_by_reach
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import Marginal
 from bayesbn.inference.new_group import Population
+from bayesbn.inference.particles import split_costly
+
+# With more terms than this under each draw, an exact answer would take many seconds.
+_MOST_TERMS = 8000
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,12 +146,17 @@ class Question:
             cases.values[:, targets] = all_codes(sizes)[state]
         self._cases = replace(cases, group=group if mixed else cases.group)
         every = [np.arange(joint.n_draws)]
-        self._draws = every if self._target is None else draws_by_reach(joint, self._cases)
+        self._draws = (
+            every
+            if self._target is None
+            else draws_by_reach(joint, split_costly(joint, self._cases, _MOST_TERMS)[0])
+        )
         build = partial(
             Marginal,
             target=self._target,
             relative=True,
             open_ended=self._target is None,
+            most_terms=_MOST_TERMS,
             peers=1 if ranges is None else n_states,
         )
         self._marginals = (

@@ -16,6 +16,8 @@ from bayesbn.inference.marginal import Marginal
 # Numbers in one chunk of rows by draws: 32 MB.
 CHUNK = 2**22
 _PROMISED_ERROR = 0.01
+# Particles seldom keep that promise, so they serve only where exact terms would take minutes a row.
+_MOST_TERMS = 15_000
 
 
 def first_rows(table: Table) -> tuple[Array, Array]:
@@ -70,7 +72,7 @@ def log_cases(
 
 def log_standard(joint: Joint, cases: Cases, conditional: bool = True) -> tuple[Array, float]:
     """Give the same at once and on the standardised scale, with the worst error of integration."""
-    marginal = Marginal(joint, cases, open_ended=True)
+    marginal = Marginal(joint, cases, open_ended=True, most_terms=_MOST_TERMS)
     log_prob = marginal.log_prob()
     given = cases.active & np.isin(np.arange(cases.active.shape[1]), cases.structure.given)
     if conditional and given.any():

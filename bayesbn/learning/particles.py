@@ -10,18 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesbn.arrays import Array, chunks, distinct, log_mean
+from bayesbn.arrays import Array, chunks, log_mean
 from bayesbn.data.schema import Table
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import Marginal
+from bayesbn.inference.particles import forwards
 from bayesbn.inference.simulation import complete_cases, fill_forwards
 
 # The effective particles to complete a part from, and to score it from.
 _TO_DRAW, _TO_SCORE = 40, 1000
 _GROWTH, _MOST_PARTICLES, _CHUNK = 4, 2**15, 2**21
-# Under a log link, one far-out particle would make its descendants overflow.
-_FARTHEST = 20.0
 
 
 def complete(joint: Joint, table: Table, n: int, rng: np.random.Generator) -> Array:
@@ -80,56 +79,16 @@ def _relative(log_weights: Array) -> Array:
 def _particles(
     joint: Joint, parts: Cases, enough: int, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """Yield some parts' positions with what `_forwards` gives, once that is effectively enough."""
+    """Yield some parts' positions with what `forwards` gives, once that is effectively enough."""
     pending, size = np.arange(len(parts)), 3 * enough
     while len(pending):
         short = []
         for some in chunks(len(pending), _CHUNK / size / len(joint.conditionals)):
-            values, log_weights = _forwards(joint, parts.take(pending[some]), size, rng)
+            found = forwards(joint, parts.take(pending[some]), size, rng, complete=True)
+            values, log_weights = (own[..., 0] for own in found)
             weights = _relative(log_weights)
             done = weights.sum(axis=1) ** 2 > enough * (weights**2).sum(axis=1)
             done |= size >= _MOST_PARTICLES
             yield pending[some][done], values[:, done], log_weights[done]
             short.append(pending[some][~done])
         pending, size = np.concatenate(short), min(_GROWTH * size, _MOST_PARTICLES)
-
-
-def _forwards(
-    joint: Joint, parts: Cases, size: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Give (node, part, particle) values, and the (part, particle) log-weights."""
-    values = np.repeat(parts.values.T[:, :, None], size, axis=2)
-    log_weights = np.zeros(values.shape[1:])
-    for node in parts.structure.order:
-        response, active = joint.conditionals[node].response, parts.active[:, node]
-        free = active & np.isnan(parts.values[:, node]) & ~parts.ranged[:, node]
-        if len(rows := np.flatnonzero(parts.ranged[:, node])):
-            # Inverting a cdf is slow, so a censored time's excess has a wide proposal, in scales.
-            log_excess = rng.logistic(size=(len(rows), size))
-            values[node, rows] = parts.bounds[node][rows, :1] + np.exp(log_excess)
-            log_weights[rows] += 2 * np.logaddexp(0, log_excess)
-        if len(rows := np.flatnonzero(free)):
-            eta, aux = _arguments(joint, node, values, parts.group, rows)
-            eta = eta if response.located or response.discrete else eta.clip(-_FARTHEST, _FARTHEST)
-            values[node, rows] = response.draw(eta, aux, rng)
-        if len(rows := np.flatnonzero(active & ~free)):
-            eta, aux = _arguments(joint, node, values, parts.group, rows)
-            log_weights[rows] += response.log_observed(eta, aux, values[node, rows])
-    return values, np.fmax(log_weights, -np.inf)
-
-
-def _arguments(
-    joint: Joint, node: int, values: Array, group: Array, rows: Array
-) -> tuple[Array, Array]:
-    """Give a node's (any, part, particle) predictors and auxiliaries in some parts."""
-    structure, conditional, size = joint.structure, joint.conditionals[node], values.shape[2]
-    keys: Array = np.zeros((1 + len(structure.discrete[node]), len(rows), size), np.int64)
-    keys[0] = group[rows, None] * structure.grouped[node]
-    keys[1:] = values[np.ix_(structure.discrete[node], rows)]
-    keys = keys.reshape(len(keys), -1)
-    first, which = distinct(keys, keys.shape[1])
-    slopes, aux = conditional.at(keys[0, first], keys[1:, first].T)
-    which = which.reshape(len(rows), size)
-    slopes, aux = slopes[:, :, which, 0], aux[:, which, 0] if aux.shape[1] > 1 else aux
-    numbers = {parent: values[parent, rows] for parent in structure.continuous[node]}
-    return conditional.inputs.arguments(slopes, aux, numbers)

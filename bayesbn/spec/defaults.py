@@ -9,7 +9,7 @@ from typing import Any
 from bayesbn.errors import ModelError, require_choice, require_count, suggestion
 from bayesbn.families.family import BUILT_IN, SLOPE, Family, find_family
 from bayesbn.families.zeros import with_zeros
-from bayesbn.priors import LKJ, Gamma, HalfNormal, HalfStudentT, Normal
+from bayesbn.priors import LKJ, Exponential, Gamma, HalfNormal, HalfStudentT, Normal
 from bayesbn.spec.priors import Priors
 
 # The families that a column can get by its values.
@@ -21,15 +21,14 @@ NEVER_NEGATIVE = (*_PLAIN, *map(with_zeros, _PLAIN))
 def usual_priors(family: Family) -> Priors:
     """Give today's default priors of a family, on the scale of its linear predictor."""
     # A table that switches between 1% and 99% needs a difference of 9 in log-odds.
-    intercept, effects, interactions, learned = (
-        (3, 4, 6, 1.5) if family.finite else (2.5, 2.5, 2.5, 0.5)
-    )
+    intercept, effects, interactions, rate = (3, 4, 6, 1) if family.finite else (2.5, 2.5, 2.5, 3)
     return Priors(
         intercept=Normal(0, intercept),
         effects=Normal(0, effects),
         slopes=Normal(0, 2.5),
         interactions=Normal(0, interactions),
-        interaction_sd=HalfNormal(learned),
+        # Much of it is near zero, so that few rows lose little, and yet it reaches far.
+        interaction_sd=Exponential(rate),
         group_sd=HalfNormal(1),
         correlation=LKJ(2),
         effect_sd=HalfNormal(1),

@@ -142,3 +142,17 @@ def test_a_chosen_family_does_not_limit_what_a_cause_is_set_to(tmp_path):
     old.write_text('format = 1\ngraph = "[dose][y|dose]"')
     families = bbn.check(bbn.Network.from_toml(old), data).nodes["family"]
     assert families["dose"].startswith("gaussian")
+
+
+def test_counts_that_are_missing_together_become_amounts_if_their_sums_would_be_too_long():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(
+        {name: rng.geometric(1 / mean, 500) for name, mean in {"a": 8, "b": 30}.items()}
+    )
+    network = bbn.Network("[a][b]")
+    for rows, family in ((slice(50, 100), "negative_binomial"), (slice(0, 50), "gamma|lognormal")):
+        gaps = data.astype(float)
+        gaps.iloc[:50, 0] = gaps.iloc[rows, 1] = np.nan
+        families = bbn.check(network, gaps).nodes["family"]
+        assert families["a"] == "negative_binomial"
+        assert families.str.match(family)["b"]

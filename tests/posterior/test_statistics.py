@@ -163,3 +163,32 @@ def test_a_curve_goes_on_straight_past_its_data(draws):
     for far in ([3, 4, 10], [-3, -4, -10]):
         a, b, c = (values(draws.query("y", do={"x": x, "stage": "a"})) for x in far)
         np.testing.assert_allclose(c - b, 6 * (b - a), atol=1e-8)
+
+
+def test_many_unknown_counts_and_amounts_are_averaged_by_particles():
+    nodes = {name: bbn.Node(family="poisson") for name in "abc"} | {"d": bbn.Node(family="gamma")}
+    network = bbn.Network("[a][b][c][d][y|a:b:c:d]", continuous=["y"], nodes=nodes)
+    parameters = {name: {"coefficients": {"Intercept": np.log(20)}} for name in "abcd"}
+    parameters["d"]["shape"] = 50
+    slopes = {"a": 1, "b": 1, "c": 1, "d": 0.5}
+    model = bbn.known(network, parameters | {"y": {"coefficients": slopes, "sigma": 8}})
+    # The counts add up to one count, which leaves a sum and one integral.
+    total, d = np.arange(200)[:, None], np.linspace(5, 45, 400)
+    prior = stats.poisson.pmf(total, 60) * stats.gamma.pdf(d, 50, scale=0.4) * (d[1] - d[0])
+    posterior = prior * stats.norm.pdf(85, total + d / 2, 8)
+    within = prior * (stats.norm.cdf(90, total + d / 2, 8) - stats.norm.cdf(80, total + d / 2, 8))
+    for answer, expected in (
+        (model.query("y"), 70),
+        (model.query("y", above=80), np.sum(prior * stats.norm.sf(80, total + d / 2, 8))),
+        (model.query("a", {"y": 85}), np.sum(posterior * total / 3) / posterior.sum()),
+        (model.query("d", {"y": (80, 90), "a": (0, None)}), np.sum(within * d) / within.sum()),
+    ):
+        assert 0 < answer.error < 0.02
+        assert values(answer) == pytest.approx(expected, abs=4.5 * answer.error)
+    row = pd.DataFrame({"y": [85.0]}).reindex(columns=list("abcdy"))
+    assert model.log_likelihood(row).item() == pytest.approx(np.log(posterior.sum()), abs=0.01)
+    many = bbn.Model(model.schema, model.joint.take(np.zeros(500, int)))
+    drawn = values(many.query("d", {"y": 85}, predictive=True, random_seed=0))
+    assert drawn.mean() == pytest.approx(
+        np.sum(posterior * d) / posterior.sum(), abs=4.5 * 2.9 / 500**0.5
+    )
