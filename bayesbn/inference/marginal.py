@@ -192,12 +192,11 @@ class Marginal:
                     for node, value in x.items():
                         where = case[members[i]], draws.start + some[d]
                         values[node][where] = np.broadcast_to(value, shape)[point[i, d], i, d]
-        for case, weighted in self._weighted:
+        for owner, weighted in self._weighted:
             if weighted.target is not None:
                 blank = np.full((self._n_cases, self._joint.n_draws), np.nan)
-                values.setdefault(weighted.target, blank)[case] = weighted.evaluate(
-                    self._joint, rng
-                )[1]
+                drawn = weighted.evaluate(self._joint, rng)[1]
+                values.setdefault(weighted.target, blank)[owner] = drawn
         return values
 
     def _draw_blocks(self) -> Iterator[tuple[slice, Joint]]:
@@ -261,6 +260,8 @@ class Marginal:
         few = pilot.n_draws < _PILOT_DRAWS
         # Other numeric families can have a second mode, which two coarse rules would both miss.
         cautious = few or not integral.is_plain
+        # A range's nodes take no account of the children, so a narrow peak moves among them.
+        back = 0 if few else 1 + (cautious and not integral.cases.ranged[0].any())
         coarse, calm = self._integrate(integral, pilot, pending, 0), np.full(n_cases, not cautious)
         for level in range(1, count):
             fine = self._integrate(integral, pilot, pending, level)
@@ -270,7 +271,7 @@ class Marginal:
                 spread = np.nan_to_num(fine.std(axis=2)).max(axis=0) if self._relative else np.inf
             close = gap < slack[pending] * np.clip(_SHARE_OF_SPREAD * spread, _FINEST, tolerance)
             done = close & calm
-            error[pending], levels[pending] = gap, level - done * (1 + cautious) * (not few)
+            error[pending], levels[pending] = gap, level - done * back
             calm = (close | (not cautious))[~done]
             pending, coarse = pending[~done], fine[:, ~done]
             if not len(pending):

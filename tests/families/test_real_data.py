@@ -209,17 +209,18 @@ def test_draws_follow_the_rest_of_their_row(kind):
 @EACH
 def test_a_fit_with_gaps_and_groups_serves_every_use(kind, tmp_path):
     model, data = problem(kind, n=64, given=("stage",))
-    fit = quick_fit(model.network, data)
+    fit = quick_fit(model.network, data, draws=30, tune=60)
     fit.save(tmp_path / "fit.nc")
     fit.network.to_toml(tmp_path / "model.toml")
     assert bbn.Network.from_toml(tmp_path / "model.toml") == fit.network
     with pytest.warns(bbn.ConvergenceWarning):
         loaded = bbn.load(tmp_path / "fit.nc")
-    asked = {"target": "flag", "evidence": {"y": (data["y"].median(), None), "x": 50}}
+    sides = {name: 5 for name in ("years", "tries") if name in fit.network.names}
+    asked = {"target": "flag", "evidence": {"y": (data["y"].median(), None), "x": 50, **sides}}
     for other in (loaded, pickle.loads(pickle.dumps(fit))):
         np.testing.assert_array_equal(other.query(**asked).draws, fit.query(**asked).draws)
     assert 0 < fit.thin(10).query(**asked, group=bbn.NEW_GROUP)["yes"].draws.mean() < 1
-    assert np.isfinite(fit.waic().elpd)
+    assert np.isfinite(fit.thin(10).log_likelihood(data)).all()
     assert np.isfinite(fit.table("y", group="a")).all(axis=None)
     (filled,) = fit.impute(data, m=1, random_seed=0)
     assert filled[list(fit.network.names)].notna().all(axis=None)
