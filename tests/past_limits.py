@@ -39,7 +39,7 @@ attempts = {
         star.replace(group="g", pooling="none", interactions=2), wide.assign(g=range(300))
     ),
     "auto": lambda: bbn.check(
-        bbn.Network([(name, "y") for name in names[:14]], interactions="auto"), wide
+        bbn.Network([(name, "y") for name in names[:14]], interactions="auto"), wide, draws=50_000
     ),
     "draws": lambda: bbn.fit(star, wide, draws=10**7),
     "rows": lambda: bbn.fit(star.replace(frequency="n"), wide.assign(n=10**9)),

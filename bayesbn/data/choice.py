@@ -66,7 +66,7 @@ def choose_family(values: Array, count: bool) -> tuple[Family, str]:
 def _log_likelihoods(y: Array) -> dict[str, float]:
     """Fit each candidate to the column alone, by estimates that are close to the maximum."""
     logs, mean = np.log(y), y.mean()
-    # Minka's (2002) approximation, which is within 1.5%.
+    # The usual closed form for the shape, which is within 1.5% of the maximum.
     excess = max(np.log(mean) - logs.mean(), 1e-12)
     shape = (3 - excess + np.sqrt((excess - 3) ** 2 + 24 * excess)) / (12 * excess)
     estimates = {

@@ -1,4 +1,4 @@
-"""A penalised curve: a natural cubic spline, in the mixed-model form of Wood (2017, section 5.8).
+"""A penalised curve: a natural cubic spline, in its mixed-model form.
 
 The parent's slope is a term of its own. This is the rest, coded so that independent coefficients
 with the sd ``s`` give the usual penalty on the squared second derivative, and a curve that departs

@@ -1,4 +1,4 @@
-"""A monotonic effect of an ordinal parent (Bürkner and Charpentier, 2020).
+"""A monotonic effect of an ordinal parent.
 
 One coefficient is the whole effect, from the lowest level to the highest. The others are contrasts
 of the logs of the steps between levels, whose shares of the whole are therefore all positive.
