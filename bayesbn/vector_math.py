@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
+from numpy.polynomial import Chebyshev, Polynomial
 
 from bayesbn.jit import kernel
 from bayesbn.priors import HALF_LOG_2PI
@@ -13,12 +14,27 @@ from bayesbn.priors import HALF_LOG_2PI
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 # Adding this rounds to an integer, which is then in the low bits.
 _ROUNDER = 1.5 * 2**52
-_EXP_SERIES = tuple(1 / factorial(k) for k in range(13, -1, -1))
-_LOG_SERIES = tuple(2 / k for k in range(21, 0, -2))
-_SQRT_HALF_BITS = int(np.array(0.5**0.5).view(np.int64))
+_SQRT_HALF_BITS, _ONE_BITS, _ROUNDER_BITS = (
+    np.array([0.5**0.5, 1, _ROUNDER]).view(np.int64).tolist()
+)
 _TINY = float(np.finfo(float).tiny)
 # From here up, the asymptotic series of the gamma function are exact to rounding.
 _ASYMPTOTIC = 8.0
+
+
+def _economised(series: list[float], low: float, high: float, n_terms: int) -> tuple[float, ...]:
+    """Give fewer coefficients than a power series needs for the same accuracy on an interval."""
+    spread = Polynomial(series).convert([low, high], Chebyshev)
+    return tuple(spread.truncate(n_terms).convert(kind=Polynomial).coef.tolist())
+
+
+_EXP_SERIES = _economised([1 / factorial(k) for k in range(2, 18)], -0.35, 0.35, 10)
+_LOG_SERIES = _economised([2 / k for k in range(3, 31, 2)], 0, 0.0295, 7)
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
+_STIRLING, _DIGAMMA = (
+    _economised([b / divisor(2 * k) for k, b in enumerate(_BERNOULLI, 1)], 0, _ASYMPTOTIC**-2, 5)
+    for divisor in (lambda n: n * (n - 1), lambda n: n)
+)
 
 
 def _cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -47,30 +63,30 @@ def exp(x: float) -> float:
     k = rounded - _ROUNDER
     r, c = x - k * _LN2_HIGH - k * _LN2_LOW, _EXP_SERIES
     square = r * r
-    odd = (
-        ((((c[0] * square + c[2]) * square + c[4]) * square + c[6]) * square + c[8]) * square
-        + c[10]
-    ) * square + c[12]
-    even = (
-        ((((c[1] * square + c[3]) * square + c[5]) * square + c[7]) * square + c[9]) * square
-        + c[11]
-    ) * square
-    result = (1.0 + (odd * r + even)) * _from_bits((_bits(rounded) + 1023) << 52)
+    even = (((c[8] * square + c[6]) * square + c[4]) * square + c[2]) * square + c[0]
+    odd = (((c[9] * square + c[7]) * square + c[5]) * square + c[3]) * square + c[1]
+    result = (1.0 + (r + square * (odd * r + even))) * _from_bits((_bits(rounded) + 1023) << 52)
     return 0.0 if x < -708.0 else inf if x > 709.0 else result
+
+
+@_scalar
+def _log_of_normal(x: float) -> float:
+    # The exponent stays biased, since AVX2 can neither shift nor convert a negative integer.
+    biased = ((_bits(x) + (_ONE_BITS - _SQRT_HALF_BITS)) >> 52) & 0xFFF
+    mantissa = _from_bits(_bits(x) + _ONE_BITS - (biased << 52))
+    k = _from_bits(_ROUNDER_BITS | biased) - (_ROUNDER + 1023)
+    f, c = (mantissa - 1.0) / (mantissa + 1.0), _LOG_SERIES
+    square = f * f
+    fourth = square * square
+    even = ((c[6] * fourth + c[4]) * fourth + c[2]) * fourth + c[0]
+    odd = (c[5] * fourth + c[3]) * fourth + c[1]
+    return k * _LN2_HIGH + (2.0 * f + (f * square * (odd * square + even) + k * _LN2_LOW))
 
 
 @_scalar
 def log(x: float) -> float:
     """Give the natural logarithm to within two units in the last place, of 0 for a subnormal."""
-    exponent = (_bits(x) - _SQRT_HALF_BITS) >> 52
-    mantissa = _from_bits(_bits(x) - (exponent << 52))
-    f, c = (mantissa - 1.0) / (mantissa + 1.0), _LOG_SERIES
-    square = f * f
-    fourth = square * square
-    high = ((((c[0] * fourth + c[2]) * fourth + c[4]) * fourth + c[6]) * fourth + c[8]) * fourth
-    low = ((((c[1] * fourth + c[3]) * fourth + c[5]) * fourth + c[7]) * fourth + c[9]) * square
-    k = float(np.int32(exponent))
-    result = k * _LN2_HIGH + (2.0 * f + (f * (high + low) + k * _LN2_LOW))
+    result = _log_of_normal(x)
     return result if (x >= _TINY) & (x < inf) else x if x == inf else -inf if x >= 0.0 else nan
 
 
@@ -102,20 +118,19 @@ def _raised(x: float) -> tuple[float, float, float]:
 @_scalar
 def gammaln(x: float) -> float:
     """Give the log of the gamma function of a positive number, by Stirling's series."""
-    x, product, _ = _raised(x)
-    inverse = 1.0 / x
+    raised, product, _ = _raised(x)
+    inverse, c = 1.0 / raised, _STIRLING
     r = inverse * inverse
-    last = 1 / 1188 - r * (691 / 360360 - r * (1 / 156))
-    series = 1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r * last)))
-    return (x - 0.5) * log(x) - x + HALF_LOG_2PI + series * inverse - log(product)
+    series = c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * c[4])))
+    result = (raised - 0.5) * _log_of_normal(raised) - raised + HALF_LOG_2PI + series * inverse
+    return inf if x < _TINY else result - _log_of_normal(product)
 
 
 @_scalar
 def digamma(x: float) -> float:
     """Give the derivative of `gammaln`."""
-    x, product, slope = _raised(x)
-    inverse = 1.0 / x
+    raised, product, slope = _raised(x)
+    inverse, c = 1.0 / raised, _DIGAMMA
     r = inverse * inverse
-    last = 1 / 132 - r * (691 / 32760 - r * (1 / 12))
-    series = 1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r * last)))
-    return log(x) - 0.5 * inverse - r * series - slope / product
+    series = c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * c[4])))
+    return _log_of_normal(raised) - 0.5 * inverse - r * series - slope / product

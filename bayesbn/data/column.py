@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from bayesbn.data.notation import holds_dates, with_unit
 from bayesbn.data.numbers import MOST_CODES, joined_codes, read_numbers
 from bayesbn.data.sheet import Sheet, from_arrow
 from bayesbn.errors import DataError, listing
-from bayesbn.spec.labels import Label, Lookup, in_order, loose, narrow, to_label
+from bayesbn.spec.labels import Label, Lookup, in_order, loose, narrow, number_labels, to_label
 
 _PADDED = re.compile(r"[+-]?0\d+")
 
@@ -47,10 +48,20 @@ class Column:
         except TypeError:
             raise DataError(f"Column {name!r} holds lists or the like, not plain values.") from None
         self._values = np.asarray(values)
+        self.markers: dict[str, int] = defaultdict(int)
+        # Distinct numbers are distinct labels, and none is a marker unless the user says so.
+        self._plain = self._values.dtype in (np.float64, np.int64) and not (
+            self.value_codes or missing
+        )
+        self.labels, self.codes = (
+            (number_labels(self._values), codes) if self._plain else self._sort_out(codes)
+        )
+
+    def _sort_out(self, codes: Array) -> tuple[list[Label], Array]:
+        """Count the markers, and merge the values that make one label."""
         labels = [to_label(value) for value in self._values]
         counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
         markers = self._markers_among(labels)
-        self.markers: dict[str, int] = defaultdict(int)
         positions: dict[Label, int] = {}
         recode = np.full(len(labels) + 1, -1)
         for code, label in enumerate(labels):
@@ -58,8 +69,7 @@ class Column:
                 self.markers[str(label)] += int(counts[code])
             else:
                 recode[code] = positions.setdefault(label, len(positions))
-        self.labels: list[Label] = list(positions)
-        self.codes: Array = recode[codes]
+        return list(positions), recode[codes]
 
     def _markers_among(self, labels: Sequence[Label]) -> set[Label]:
         """Find the labels that mean missing: the usual markers, and the user's codes."""
@@ -81,7 +91,7 @@ class Column:
     @cached_property
     def numbers(self) -> list[int | float | None]:
         """The number that each label spells or, if it is a value label, stands for."""
-        return self._read(self.labels)
+        return cast(Any, self.labels) if self._plain else self._read(self.labels)
 
     def counts(self, weights: Array | None = None) -> Array:
         """Count each label's rows."""
@@ -227,7 +237,9 @@ class Column:
     def measure(self) -> Array:
         """Give each row's number, or NaN where it is missing."""
         pairs = zip(self.labels, self.numbers, strict=True)
-        values = np.array([label if type(label) is bool else n for label, n in pairs], float)
+        values = np.array(
+            self._values if self._plain else [x if type(x) is bool else n for x, n in pairs], float
+        )
         if len(odd := np.flatnonzero(~(np.abs(values) <= 1e150))):
             raise DataError(
                 f"Numeric column {self.name!r} holds {self.labels[odd[0]]!r} in "

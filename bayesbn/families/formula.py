@@ -98,6 +98,13 @@ def _log_ndtr(z: Any) -> Any:
     return np.where(z > -25, np.log(0.5 * special.erfc(-z / math.sqrt(2))), far)
 
 
+def _shares(total: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    """Give the slopes of ``logaddexp``, from the one exponential that it takes itself."""
+    ratio = np.exp(-abs(a - b))
+    larger = 1 / (1 + ratio)
+    return np.where(a > b, larger, ratio * larger), np.where(a > b, ratio * larger, larger)
+
+
 class Operation(NamedTuple):
     """Source code with a place for each argument, and from the result and those, the partials."""
 
@@ -115,9 +122,7 @@ OPERATIONS = {
     "expm1": Operation("math.expm1({})", lambda r, a: (r + 1,)),
     "log": Operation("log({})", lambda r, a: (1 / a,)),
     "log1p": Operation("log1p({})", lambda r, a: (1 / (1 + a),)),
-    "logaddexp": Operation(
-        "add_logs({}, {})", lambda r, a, b: (special.expit(a - b), special.expit(b - a))
-    ),
+    "logaddexp": Operation("add_logs({}, {})", _shares),
     "expit": Operation("1.0 / (1.0 + exp(-{}))", lambda r, a: (r * (1 - r),)),
     "gammaln": Operation("gammaln({})", lambda r, a: (special.psi(a),)),
     "psi": Operation("digamma({})", lambda r, a: (np.nan,)),

@@ -9,6 +9,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 
 type Label = str | int | float | bool
@@ -56,6 +57,14 @@ def to_label(value: object) -> Label:
     if isinstance(value, Integral):
         return int(value)
     return to_label(float(value) if isinstance(value, Real) else str(value))
+
+
+def number_labels(numbers: Array) -> list[Label]:
+    """Do what `to_label` does, for a whole array of 64-bit numbers."""
+    labels, whole = numbers.astype(object), (numbers == np.rint(numbers)) & (abs(numbers) < 2**53)
+    if numbers.dtype.kind == "f":
+        labels[whole] = numbers[whole].astype(np.int64)
+    return labels.tolist()
 
 
 def to_number(label: Label) -> int | float | None:

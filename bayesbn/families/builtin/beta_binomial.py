@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, expit, gammaln
+from scipy.special import expit, gammaln
 
 from bayesbn.arrays import Array
 from bayesbn.families.builtin.beta import draw_share, shapes
@@ -21,7 +21,8 @@ def _distribution(logit_p: Any, phi: Any, n: Any) -> Any:
 def _log_density(y: Array, logit_p: Array, phi: Array, n: Array) -> Array:
     (a, b), failures = shapes(logit_p, phi), np.maximum(n - y, 0)
     ways = gammaln(n + 1) - gammaln(y + 1) - gammaln(failures + 1)
-    return np.where(y > n, -np.inf, ways + betaln(y + a, failures + b) - betaln(a, b))
+    rises = gammaln(y + a) - gammaln(a) + gammaln(failures + b) - gammaln(b)
+    return np.where(y > n, -np.inf, ways + rises - gammaln(n + phi) + gammaln(phi))
 
 
 def _cdf(y: Array, logit_p: Array, phi: Array, n: Array) -> Array:
