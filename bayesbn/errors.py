@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from unicodedata import normalize
 
 
 class BayesBNError(ValueError):
@@ -50,6 +51,11 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 def suggestion(name: object, choices: Iterable[object]) -> str:
     """Name the nearest match among the choices, or list them."""
     choices = list(choices)
+    for choice in map(str, choices):
+        if choice != str(name) and normalize("NFC", choice) == normalize("NFC", str(name)):
+            return (
+                f"It looks like {choice!r}, but its accents are encoded otherwise. Copy that one."
+            )
     folded = {str(choice).casefold(): choice for choice in choices}
     close = get_close_matches(str(name).casefold(), folded, n=1)
     if close:

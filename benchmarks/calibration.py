@@ -110,7 +110,8 @@ NETWORKS = {
         ordinal={"y": THREE, "stage": [*THREE, "d"]},
         priors=MODERATE,
         nodes={
-            "d": bbn.Node(bounds=(0, 100), smooth=["x"]),
+            # A lower precision would give some shares that round to a bound.
+            "d": bbn.Node(bounds=(0, 100), smooth=["x"], priors={"phi": "LogNormal(5, 0.4)"}),
             "u": bbn.Node(family="weibull", event="seen", monotonic=["stage"]),
             "hits": bbn.Node(trials=8),
             "y": bbn.Node(monotonic=["stage"]),

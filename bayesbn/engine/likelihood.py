@@ -148,11 +148,12 @@ class Likelihood:
         own = [values[:, -1], *values.T[sides], points.spare][: node.response.n_values]
         features = np.column_stack([node.design.features(values[:, :n_numeric]), *own])
         slots = np.where(slots >= 0, slots + self.layout.first_unknown, -1)
-        plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & node.response.linear
+        response: Any = node.response
+        log_linear = not response.discrete and response.log_linear
+        plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & (response.linear or log_linear)
 
         unit = points.group * (node.n_units > 1) * (node.n_aux > 0)
         aux = (unit * node.n_strata + node.stratum(points.codes))[points.config]
-        response: Any = node.response
         known = (slots[:, [-1, *sides]] < 0).all(axis=1) & (
             not (response.discrete or response.located)
         )
@@ -166,7 +167,7 @@ class Likelihood:
             segment = _Segment(
                 points.config[members], table, slots[members], weights[:, members], prepared
             )
-            segment, position = _condense(segment, plain[members])
+            segment, position = _condense(segment, plain[members], response.offset * log_linear)
             rows = len(segment.config) * np.arange(len(weights))[:, None]
             moved[:, members] = self.n_cells + rows + position
             self._add_segment(node, points, segment, int(aux[members[0]]))
@@ -253,26 +254,35 @@ def _blocks(node: Regression, coefficients: Array, group: Array) -> Array:
     return np.stack(fields, axis=-1).reshape(-1, 5)
 
 
-def _condense(segment: _Segment, plain: Array) -> tuple[_Segment, Array]:
+def _condense(segment: _Segment, plain: Array, origin: float) -> tuple[_Segment, Array]:
     """Replace many fully observed Gaussian points by a few with the same sufficient statistics.
 
     The rows of R, from the QR decomposition of [features, value], have the same residual sum of
     squares for any coefficients, without the cancellation that cross-products suffer. Returns
     also the new position of each point that was kept.
+
+    A lognormal's prepared points end in the value's log, whose predictor is measured from
+    ``origin``, and in a Jacobian, of which only the sum matters.
     """
-    width = segment.features.shape[1]
+    width = segment.features.shape[1] - segment.prepared
     if plain.sum() <= width:
         return segment, np.arange(len(plain))
-    edges = run_edges(segment.config)
+    edges, shift = run_edges(segment.config), origin * (np.arange(width) == width - 1)
     keep, features, weights = np.ones(len(plain), bool), segment.features, segment.weights
     for c in np.flatnonzero(np.diff(starts(plain)[edges]) > width):
         rows = edges[c] + np.flatnonzero(plain[edges[c] : edges[c + 1]])
         share = weights[0, rows].sum() / width
-        scaled = features[rows] * np.sqrt(weights[0, rows] / share)[:, None]
-        features[rows[:width]], weights[0, rows[:width]] = np.linalg.qr(scaled, mode="r"), share
+        scaled = (features[rows, :width] - shift) * np.sqrt(weights[0, rows] / share)[:, None]
+        features[rows, width:] = weights[0, rows] @ features[rows, width:] / (share * width)
+        features[rows[:width], :width] = np.linalg.qr(scaled, mode="r") + shift
+        weights[0, rows] = share
         keep[rows[width:]] = False
     condensed = _Segment(
-        segment.config[keep], features[keep], segment.slots[keep], weights[:, keep], False
+        segment.config[keep],
+        features[keep],
+        segment.slots[keep],
+        weights[:, keep],
+        segment.prepared,
     )
     return condensed, np.cumsum(keep) - 1
 

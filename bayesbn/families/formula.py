@@ -91,6 +91,12 @@ def _power(base: Any, exponent: Any) -> Any:
     return reduce(np.multiply, [base if exponent > 0 else 1 / base] * abs(int(exponent)))
 
 
+def _xlogy(a: Any, b: Any) -> Any:
+    # The log of an exponential is its argument, which is finite.
+    finite = isinstance(b, Symbol) and b.operation == "exp"
+    return a * np.log(b) if finite else np.where(a == 0, 0.0, a * np.log(b))
+
+
 def _log_ndtr(z: Any) -> Any:
     r = 1 / (z * z)
     series = np.log1p(-r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r))))
@@ -150,7 +156,7 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     "log_expit": lambda a: -np.logaddexp(0.0, -a),
     "log_ndtr": _log_ndtr,
     "betaln": lambda a, b: special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b),
-    "xlogy": lambda a, b: np.where(a == 0, 0.0, a * np.log(b)),
+    "xlogy": _xlogy,
     "less": lambda a, b: np.greater(b, a),
     "less_equal": lambda a, b: np.greater_equal(b, a),
     "isinf": lambda a: abs(a) == np.inf,

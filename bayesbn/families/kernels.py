@@ -131,7 +131,8 @@ def prepare(steps: list[Symbol], values: Array, constants: Sequence[float]) -> A
 def source(results: Sequence[Any], prepared: Sequence[Symbol] = ()) -> str:
     """Write the ``forward`` of a traced formula. What all points share stays outside its loop.
 
-    If some steps are ``prepared``, it reads those in place of the values.
+    If some steps are ``prepared``, it reads those in place of the values. A result that is None
+    is not wanted.
     """
     before, inside = list[str](), list[str]()
     ready = {step.name: f"value[{j}, i]" for j, step in enumerate(prepared)}
@@ -142,7 +143,8 @@ def source(results: Sequence[Any], prepared: Sequence[Symbol] = ()) -> str:
         varies = any(name.endswith("i]") for name in step.inputs)
         (inside if varies else before).append(f"{step.name} = {code}")
     targets = ["cells[0, i]", *(f"kept[{row}, i]" for row in range(len(results) - 1))]
-    inside += [f"{target} = {text(r)}" for target, r in zip(targets, results, strict=True)]
+    pairs = zip(targets, results, strict=True)
+    inside += [f"{target} = {text(result)}" for target, result in pairs if result is not None]
     body = [*before, "for i in range(cells.shape[1]):", *(f"    {line}" for line in inside)]
     return "\n    ".join(["def generated(eta, aux, constants, value, cells, kept):", *body])
 

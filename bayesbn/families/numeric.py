@@ -68,6 +68,7 @@ class Numeric(Response):
         self.n_values = 1 + len(self._read) + len(self.spread) + family.hurdle
         self.n_kept = kernels.D_AUX + self.n_aux + self.n_values - 1
         self.linear = family.name == "gaussian" and not self.spread
+        self.log_linear = family.name == "lognormal" and not (self.sides or self.spread)
         self.scaled = self.located and any(p.scale for p in family.parameters.values())
         self.offset, self.unit = self._origin(), scale if self.located else 1.0
         own = (0.0, 1.0, 0.0) if self.located else (centre, scale, self.offset)
@@ -332,7 +333,7 @@ class Numeric(Response):
     @cached_property
     def _for_known(self) -> tuple[list[Any], list[Any]]:
         results = self._traced[: 1 + kernels.D_AUX + self.n_aux]
-        results[1 + kernels.D_VALUE] = 0.0
+        results[1 + kernels.D_VALUE] = None
         return results, kernels.of_values(results)
 
     @property

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # The acceptance rates that a fit tries in turn, unless it is given one.
 TARGETS = (0.85, 0.95, 0.99)
+# The first one where the posterior is nearly normal, and longer steps are safe.
+EASY_TARGET = 0.8
 MOST_MATCHES, MOST_REFITS = 100, 40
 # What the budget grows by when the user asks for refits.
 THOROUGH = 10
@@ -45,7 +47,7 @@ class Refits:
         """Give the sampler's settings for a refit."""
         require_repeatable(fit)
         settings = {key: fit.settings[key] for key in ("draws", "chains", "tune", "target_accept")}
-        if settings["target_accept"] == TARGETS[0]:
+        if settings["target_accept"] in (EASY_TARGET, TARGETS[0]):
             # Left unset, it starts there too, and rises after divergences.
             del settings["target_accept"]
         return settings | {"cores": None if self.executor is None else 1}

@@ -23,7 +23,7 @@ from bayesbn.engine.warmup import Launch, warm_up
 from bayesbn.errors import ConvergenceWarning, ModelError, require_choice, require_count
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.from_pymc import sample_in_pymc
-from bayesbn.fitting.refitting import TARGETS
+from bayesbn.fitting.refitting import EASY_TARGET, TARGETS
 from bayesbn.fitting.verdict import LEAST_ESS, MOST_R_HAT
 from bayesbn.inference.marginal import longer_cuts
 from bayesbn.model.labelled import to_dataset
@@ -34,6 +34,7 @@ from bayesbn.progress import Advance, progress_bar
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.network import Network
 
+_ROWS_FOR_NORMAL = 50
 _THINNING = 3
 # A longer run is not tried where few draws were asked for, or the chains are far apart.
 _ENOUGH_DRAWS, _HOPELESS_R_HAT = 2000, 1.2
@@ -66,7 +67,8 @@ def fit(
     cores
         How many chains run at once. By default, as many as there are cores.
     target_accept
-        The acceptance rate that the step size is tuned to. By default 0.85.
+        The acceptance rate that the step size is tuned to. By default 0.85, or 0.8 where the
+        posterior is nearly normal.
     retry
         Whether to run again, at most twice, if the checks fail: with smaller steps after
         divergences, unless ``target_accept`` is given, with longer, thinned chains after slow
@@ -130,7 +132,7 @@ def fit_rows(
         isinstance(target_accept, float) and 0 < target_accept < 1
     ):
         raise ModelError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
-    rng, targets = make_rng(random_seed), [target_accept] if target_accept else list(TARGETS)
+    rng = make_rng(random_seed)
     settings: dict[str, Any] = {
         "draws": int(draws),
         "chains": int(chains),
@@ -142,6 +144,8 @@ def fit_rows(
         likelihood, nodes, table = Likelihood(program), program.nodes, program.table
         check_size(likelihood, iterations)
         labellings = Labellings(likelihood, rng)
+        first = EASY_TARGET if _nearly_normal(likelihood) else TARGETS[0]
+        targets = [target_accept] if target_accept else [first, *TARGETS[1:]]
 
         def sampler(launch: Launch) -> Run:
             # Each run needs a seed of its own, and the first takes the one on record.
@@ -196,6 +200,16 @@ def fit_rows(
             else:
                 break
     return result
+
+
+def _nearly_normal(likelihood: Likelihood) -> bool:
+    """Tell whether plain regressions have complete rows, and many for each parameter."""
+    program = likelihood.program
+    return (
+        len(program.table) >= _ROWS_FOR_NORMAL * likelihood.layout.size
+        and not np.isnan(program.table.values).any()
+        and not any(node.scales or node.n_groups > 1 for node in program.nodes)
+    )
 
 
 def _longer_may_help(result: Fit, retries: int) -> bool:

@@ -194,6 +194,24 @@ def test_complete_rows_collapse_to_counts_and_sufficient_statistics():
     assert cells(100).n_cells == cells(10_000).n_cells
 
 
+def test_complete_lognormal_rows_collapse_and_keep_their_likelihood():
+    network = bbn.Network(
+        "[a][x][y|a:x]",
+        nominal={"a": ["p", "q"]},
+        continuous={"x": (0, 1), "y": (900, 400)},
+        nodes={"y": {"family": "lognormal"}},
+    )
+    model, rng = bbn.prior(network, draws=1, random_seed=0), np.random.default_rng(0)
+    data = pd.DataFrame({"a": rng.choice(["p", "q"], 200), "x": rng.normal(size=200)})
+    data["y"] = rng.lognormal(6, 1, 200)
+    data.loc[:2, "a"] = None
+    data = pd.concat([data, data.iloc[:50]], ignore_index=True)
+    (likelihood, theta), oracle = packed(model, data, rng), Oracle(model, 0)
+    expected = sum(oracle.row(row, {}) + math.log(400) for _, row in data.iterrows())
+    assert likelihood(theta)[0] == pytest.approx(expected, rel=1e-11)
+    assert likelihood.n_cells < 30
+
+
 def test_long_chain_with_gaps_has_a_circuit_of_linear_size():
     names, rng = [f"n{i}" for i in range(70)], np.random.default_rng(0)
     data = pd.DataFrame(rng.choice(["a", "b", None], (100, 70), p=[0.2, 0.2, 0.6]), columns=names)

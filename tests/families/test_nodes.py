@@ -291,6 +291,16 @@ def test_value_outside_the_support_names_its_row_and_a_family(family, value, mes
         bbn.check(network, pd.DataFrame({"y": [3, 1, value, 4]}))
 
 
+def test_a_value_twelve_orders_below_the_mean_keeps_its_density():
+    network = bbn.Network("[y]", continuous={"y": (2, 2)}, nodes={"y": {"family": "gamma"}})
+    model, y = bbn.prior(network, draws=1, random_seed=0), np.array([3, 1, 2e-12, 4])
+    shape = model.idata["prior"]["y.shape"].item()
+    exact = stats.gamma.logpdf(y, shape, scale=model.query("y").draws.item() / shape)
+    found = model.log_likelihood(pd.DataFrame({"y": y})).to_numpy().ravel()
+    # Standardising leaves such a value four digits.
+    np.testing.assert_allclose(found, exact, atol=2e-4 * (1 + shape))
+
+
 def test_bad_settings_and_evidence_name_the_cause(chain):
     with pytest.raises(bbn.ModelError, match=r"whole numbers from 0 up, not 1\.5"):
         chain.query("cost", {"visits": 1.5})

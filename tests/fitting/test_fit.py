@@ -146,6 +146,16 @@ def test_seed_repeats_on_any_number_of_cores_and_the_bar_stays_off_stdout(capsys
     assert (printed.out, "100%" in printed.err) == ("", True)
 
 
+def test_only_a_nearly_normal_posterior_starts_with_longer_steps():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["x", "y"])
+
+    def target(rows):
+        return quick_fit(bbn.Network("[x][y|x]"), rows).settings["target_accept"]
+
+    assert target(data) == 0.8
+    assert target(data.head(100)) == target(data.assign(x=data["x"].iloc[1:])) == 0.85
+
+
 def test_bad_fit_is_returned_with_a_warning_that_follows_it(clinic, tmp_path):
     with pytest.warns(bbn.ConvergenceWarning, match=r"diverged.*because of '.*target_accept"):
         bad = bbn.fit(

@@ -199,6 +199,7 @@ def test_equal_design_rows_share_one_distribution():
         ("[a|c][b|a][c|b]", {}, "cycle: 'a' -> 'b' -> 'c' -> 'a'"),
         ([("a", "a")], {}, "cycle"),
         ("[age][b|agee]", {}, "Did you mean 'age'"),
+        ("[a\u0302ge][b]", {"given": ["\xe2ge"]}, "accents are encoded otherwise"),
         ("[a][a]", {}, "twice"),
         ("[a][b|a", {}, "character 4"),
         ("", {}, "no nodes"),
