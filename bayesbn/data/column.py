@@ -53,6 +53,7 @@ class Column:
         self._plain = self._values.dtype in (np.float64, np.int64) and not (
             self.value_codes or missing
         )
+        self.codes: Array
         self.labels, self.codes = (
             (number_labels(self._values), codes) if self._plain else self._sort_out(codes)
         )
