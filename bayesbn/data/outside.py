@@ -41,6 +41,8 @@ def refuse_outside(column: Column, variable: Variable, network: Network) -> None
         others.insert(0, f"{family.name!r} with wider Node(bounds=...)")
     way = "fit again with" if chosen else "choose"
     advice = "" if role else f", or {way} a family that holds it: {', '.join(others)}"
+    if variable.name in network.nodes and network.nodes[variable.name].event:
+        advice = ", or give an event on the first day a time such as half a day"
     raise DataError(
         f"Column {column.name!r} holds {listing([column.labels[position]])} in "
         f"{column.where(position)}, {cause}. Correct it, list it in missing=[...] if it means "

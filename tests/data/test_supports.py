@@ -63,7 +63,7 @@ def test_a_value_that_cannot_be_is_refused_with_its_row(settings, column, value,
         ({"exposure": "y"}, "cannot be its exposure"),
         ({"exposure": 3}, "must be the name of a column"),
         ({"smooth": ["z"]}, "not one of its parents"),
-        ({"monotonic": ["x"]}, "monotonic is for observed ordinal parents"),
+        ({"family": "gaussian", "monotonic": ["x"]}, "monotonic is for observed ordinal parents"),
         ({"add_terms": ["x:z"]}, "not one of its parents"),
     ],
 )

@@ -291,6 +291,12 @@ def test_value_outside_the_support_names_its_row_and_a_family(family, value, mes
         bbn.check(network, pd.DataFrame({"y": [3, 1, value, 4]}))
 
 
+def test_a_time_of_zero_gets_advice_that_suits_censoring():
+    network = bbn.Network("[y]", nodes={"y": {"event": "seen"}})
+    with pytest.raises(bbn.DataError, match=r"holds 0 in row 2.*half a day\.$"):
+        bbn.check(network, pd.DataFrame({"y": [3, 1, 0, 4], "seen": [1, 0, 1, 1]}))
+
+
 def test_a_value_twelve_orders_below_the_mean_keeps_its_density():
     network = bbn.Network("[y]", continuous={"y": (2, 2)}, nodes={"y": {"family": "gamma"}})
     model, y = bbn.prior(network, draws=1, random_seed=0), np.array([3, 1, 2e-12, 4])
