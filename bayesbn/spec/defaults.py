@@ -53,6 +53,9 @@ class Defaults:
         With this many parents, a node learns the scale of its main effects. 0 means never.
     cutpoint_span
         About how far an ordinal node's cutpoints reach in all, however many levels it has.
+    auto_sd
+        Under ``interactions="auto"``, the scale of the half-normal prior of ``interaction_sd``. A
+        numeric node has a third of it.
     priors
         By family, the priors that differ from today's defaults.
     """
@@ -62,6 +65,7 @@ class Defaults:
     undeclared: str = "by_values"
     many_parents: int = 8
     cutpoint_span: float = 6.0
+    auto_sd: float = 3.0
     priors: Mapping[str, Priors] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -71,8 +75,9 @@ class Defaults:
                 raise ModelError(f"The default family of {kind} columns cannot be {name!r}.")
         require_choice("undeclared", self.undeclared, ("by_values", "continuous"))
         require_count("many_parents", self.many_parents, least=0)
-        if not (isinstance(self.cutpoint_span, Real) and 0 < self.cutpoint_span <= 200):
-            raise ModelError(f"cutpoint_span must be from 0 to 200, not {self.cutpoint_span!r}.")
+        for name, size in (("cutpoint_span", self.cutpoint_span), ("auto_sd", self.auto_sd)):
+            if not (isinstance(size, Real) and 0 < size <= 200):
+                raise ModelError(f"{name} must be from 0 to 200, not {size!r}.")
         if not isinstance(self.priors, Mapping):
             raise ModelError(f"The default priors go by family, unlike {self.priors!r}.")
         changed = {}
@@ -94,9 +99,13 @@ class Defaults:
             raise ModelError(f"There is no default called {key!r}. {suggestion(key, known)}")
         return cls(**(value or {}))
 
-    def priors_of(self, family: Family, n_states: int = 0) -> Priors:
+    def priors_of(self, family: Family, n_states: int = 0, auto: bool = False) -> Priors:
         """Give a node's default priors. Without ``n_states``, those that do not depend on it."""
         priors = self.priors.get(family.name, Priors()).over(usual_priors(family))
+        if auto:
+            # Whoever asks for it expects interactions, which a prior massed at zero would blunt.
+            scale = self.auto_sd if family.finite else self.auto_sd / 3
+            priors = Priors(interaction_sd=HalfNormal(scale)).over(priors)
         if n_states and "gaps" in family.auxiliaries:
             rate = round(max(n_states - 1, 1) / (self.cutpoint_span / 2), 2)
             priors = priors.over(Priors(gaps=Gamma(2, rate)))

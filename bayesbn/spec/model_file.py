@@ -17,11 +17,9 @@ _LOGIT_1 = _SHARED_1 | {
     "intercept": "Normal(0, 3)",
     "effects": "Normal(0, 4)",
     "interactions": "Normal(0, 6)",
-    "interaction_sd": "HalfNormal(3)",
 }
 _GAUSSIAN_1 = _SHARED_1 | {
     **dict.fromkeys(["intercept", "effects", "interactions"], "Normal(0, 2.5)"),
-    "interaction_sd": "HalfNormal(1)",
     "sigma": "LogNormal(-0.5, 1)",
 }
 _UNSAID_1 = {
@@ -33,6 +31,7 @@ _UNSAID_1 = {
         "undeclared": "continuous",
         "many_parents": 0,
         "cutpoint_span": 6.0,
+        "auto_sd": 3.0,
         "priors": {"nominal": _LOGIT_1, "ordinal": _LOGIT_1, "gaussian": _GAUSSIAN_1},
     },
 }

@@ -315,7 +315,7 @@ class Network:
         variance = node.variance or ("by_parents" if interactions == "saturated" else "shared")
         pooling = "complete" if name in self.given else self.pooling
         defaults = self.defaults.priors_of(
-            family or BUILT_IN["nominal"], len(self.states(name) or ()) or 1
+            family or BUILT_IN["nominal"], len(self.states(name) or ()) or 1, interactions == "auto"
         )
         return replace(
             node,

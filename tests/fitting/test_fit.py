@@ -247,6 +247,13 @@ def test_latent_classes_of_equal_size_keep_one_meaning():
     assert sorted(np.rint(means / 3).tolist()) == [[0, 0], [0, 1], [1, 0]]
 
 
+def test_auto_has_a_wider_prior_for_its_scales_than_the_default():
+    network = bbn.Network("[a][b][c|a:b][y|a:b]", nominal=["a", "b", "c"], continuous=["y"])
+    auto = network.replace(interactions="auto")
+    found = [own.settings(name).priors.interaction_sd for own in (network, auto) for name in "cy"]
+    assert found == [bbn.Exponential(1), bbn.Exponential(3), bbn.HalfNormal(3), bbn.HalfNormal(1)]
+
+
 def test_auto_shrinks_only_the_interactions_that_the_data_lack():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.integers(3, size=(900, 2)), columns=["a", "b"])
