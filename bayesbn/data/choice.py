@@ -7,7 +7,7 @@ from scipy import special
 
 from bayesbn.arrays import Array
 from bayesbn.families.family import BUILT_IN, Family
-from bayesbn.families.support import CLOSEST
+from bayesbn.families.support import CLOSEST, SUPPORTS
 from bayesbn.families.zeros import with_zeros
 
 # The share of a Gaussian that may lie below zero.
@@ -50,11 +50,11 @@ def needs_family(values: Array) -> bool:
 
 def choose_family(values: Array, count: bool) -> tuple[Family, str]:
     """Give a family that cannot be negative to a column without gaps, and say why."""
-    spread, below = values.std(), _share_below_zero(values)
+    below = _share_below_zero(values)
     cause = f"it is never negative, and a Gaussian would put {below:.0%} of it below zero"
     if count:
         return BUILT_IN["negative_binomial"], f"{cause}; its values are whole numbers"
-    positive = values[values > 10 * CLOSEST * (spread + values.mean())]
+    positive = values[values > SUPPORTS["positive"].margin(values)]
     fits = _log_likelihoods(positive) if np.ptp(positive) else {"gamma": 0.0}
     best = max(fits, key=lambda name: fits[name] - _CLEARLY * (name == "beta"))
     cause += f"; {best} fits its values best"

@@ -6,7 +6,7 @@ from bayesbn.data.column import Column
 from bayesbn.data.schema import Variable
 from bayesbn.errors import DataError, listing
 from bayesbn.families.family import DEFINED
-from bayesbn.families.support import CLOSEST, SUPPORTS
+from bayesbn.families.support import SUPPORTS
 from bayesbn.spec.network import Network
 
 
@@ -23,7 +23,7 @@ def refuse_outside(column: Column, variable: Variable, network: Network) -> None
     if not (outside.any() or support.whole or len(values) < 2 or chosen):
         # Standardising would round such a value onto the bound.
         room = np.minimum(values - support.low, support.high - values)
-        outside = (room > 0) & (room < 10 * CLOSEST * (values.std() + values.mean() - support.low))
+        outside = (room > 0) & (room < support.margin(values))
         cause = f"too close to a bound of the {family.name} family to be told from it"
     if not outside.any():
         return

@@ -149,14 +149,13 @@ class Likelihood:
         features = np.column_stack([node.design.features(values[:, :n_numeric]), *own])
         slots = np.where(slots >= 0, slots + self.layout.first_unknown, -1)
         response: Any = node.response
-        log_linear = not response.discrete and response.log_linear
-        plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & (response.linear or log_linear)
+        collapses = response.linear or response.log_linear
+        plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & collapses
+        origin = response.offset * response.log_linear
 
         unit = points.group * (node.n_units > 1) * (node.n_aux > 0)
         aux = (unit * node.n_strata + node.stratum(points.codes))[points.config]
-        known = (slots[:, [-1, *sides]] < 0).all(axis=1) & (
-            not (response.discrete or response.located)
-        )
+        known = (slots[:, [-1, *sides]] < 0).all(axis=1) & response.prepares
         order = np.lexsort((points.config, points.group[points.config], known, aux))
         moved = np.zeros(weights.shape, np.int64)
         for members in np.split(order, np.flatnonzero(np.diff((2 * aux + known)[order])) + 1):
@@ -167,7 +166,7 @@ class Likelihood:
             segment = _Segment(
                 points.config[members], table, slots[members], weights[:, members], prepared
             )
-            segment, position = _condense(segment, plain[members], response.offset * log_linear)
+            segment, position = _condense(segment, plain[members], origin)
             rows = len(segment.config) * np.arange(len(weights))[:, None]
             moved[:, members] = self.n_cells + rows + position
             self._add_segment(node, points, segment, int(aux[members[0]]))

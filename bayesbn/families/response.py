@@ -88,6 +88,8 @@ class Response:
     linear
         Whether, besides, the noise is normal. Complete rows then have sufficient statistics, and
         unknown values integrate out in closed form.
+    log_linear
+        Whether the value's log is linear in that sense, so that complete rows have them too.
     """
 
     family: Family
@@ -99,11 +101,17 @@ class Response:
     offset, unit, n_values = 0.0, 1.0, 1
     constants: tuple[float, ...] = ()
     discrete, symmetric, located, scaled, linear = True, False, False, False, False
+    log_linear = False
 
     @property
     def n_aux(self) -> int:
         """The auxiliary parameters of one distribution."""
         return len(self.aux_names)
+
+    @property
+    def prepares(self) -> bool:
+        """Whether known values have a kernel of their own, which reads them prepared."""
+        return not (self.discrete or self.located)
 
     @property
     def smooth(self) -> bool:

@@ -58,6 +58,10 @@ class Support:
         above = values >= self.low if self.closed else values > self.low
         return above & (values < self.high) & ((values % 1 == 0) | (not self.whole))
 
+    def margin(self, values: Array) -> float:
+        """Give the distance from a bound within which standardising some values would blur one."""
+        return float(10 * CLOSEST * (values.std() + values.mean() - self.low))
+
     @property
     def bounded(self) -> bool:
         """Whether it has a lower bound."""

@@ -309,6 +309,12 @@ class Cases:
         active = self.active[owner] & (label[owner] == labels[:, None])
         return replace(self.take(owner), active=active), owner
 
+    def without(self, parts: "Cases", owner: Array) -> "Cases":
+        """Leave out the factors of some parts, each from the case that owns it."""
+        active, (part, node) = self.active.copy(), np.nonzero(parts.active)
+        active[owner[part], node] = False
+        return replace(self, active=active)
+
     def links(self) -> Array:
         """Mark the (factor, factor) pairs that hold the same missing value in some case."""
         parents, missing = self.structure.parents, self.hidden | self.unknown

@@ -30,10 +30,8 @@ def fold(
     """
     if len(inputs) == 1:
         return slopes[:, :, config]
-    left, (n_features, n_predictors, n_configs, n_draws) = (
-        unknown_part(inputs, unknown),
-        slopes.shape,
-    )
+    left = unknown_part(inputs, unknown)
+    n_features, n_predictors, n_configs, n_draws = slopes.shape
     target = [left.monomials.index(tuple(p for p in m if p in unknown)) for m in inputs.monomials]
     factors = np.empty((n_features, len(config)))
     for row, feature in zip(

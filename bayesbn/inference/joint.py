@@ -161,6 +161,11 @@ class Joint:
     conditionals: tuple[Conditional, ...]
     n_draws: int
 
+    @property
+    def curved(self) -> Array:
+        """Whether each node is numeric and has no integral in closed form."""
+        return np.array([not (c.response.discrete or c.response.linear) for c in self.conditionals])
+
     def take(self, draws: Array | slice) -> "Joint":
         """Select draws."""
         taken = tuple(conditional.take(draws) for conditional in self.conditionals)
@@ -193,10 +198,8 @@ class Joint:
             if len(points) > len(points.group):
                 open_ = list(compress(numeric, points.slots.max(axis=0, initial=-1) >= 0))
                 known = dict(zip(numeric, points.values.T, strict=True))
-                slopes, inputs = (
-                    fold(inputs, slopes, points.config, known, open_),
-                    unknown_part(inputs, open_),
-                )
+                slopes = fold(inputs, slopes, points.config, known, open_)
+                inputs = unknown_part(inputs, open_)
                 aux = aux[:, points.config] if aux.shape[1] > 1 else aux
             numbers = points.values.T[:, :, None]
             if unknown is not None and (slots := points.slots.T).max(initial=-1) >= 0:

@@ -5,7 +5,6 @@ observed cells that it bears on.
 """
 
 import zlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,8 +27,7 @@ _EFFECTIVE, _FEW_PARTS, _PILOT_DRAWS = 20, 4, 12
 
 def split_costly(joint: Joint, cases: Cases, most: float) -> tuple[Cases, Cases, Array]:
     """Give the cases less the parts that need over ``most`` terms, those parts, and their cases."""
-    structure, responses = cases.structure, [own.response for own in joint.conditionals]
-    curved = np.array([not (response.discrete or response.linear) for response in responses])
+    structure, curved = cases.structure, joint.curved
     rows = np.flatnonzero((cases.read & curved).sum(axis=1) > 1)
     # A node that is averaged over new groups cannot be drawn.
     if not len(rows) or any(own.breadth > 1 for own in joint.conditionals):
@@ -41,9 +39,8 @@ def split_costly(joint: Joint, cases: Cases, most: float) -> tuple[Cases, Cases,
     costly = (np.where(parts.read, terms, 1).prod(axis=1) > most) & (
         (parts.read & curved).sum(axis=1) > 1
     )
-    active, (part, node) = cases.active.copy(), np.nonzero(parts.active & costly[:, None])
-    active[rows[owner[part]], node] = False
-    return replace(cases, active=active), parts.take(costly), rows[owner[costly]]
+    parts, owner = parts.take(costly), rows[owner[costly]]
+    return cases.without(parts, owner), parts, owner
 
 
 class Weighted:

@@ -56,7 +56,7 @@ def _split(joint: Joint, cases: Cases, least: int) -> tuple[Cases, Cases, Array]
 
     Those have a numeric family that is not Gaussian, and at ``least`` so many gaps.
     """
-    curved = np.array([not (c.response.discrete or c.response.linear) for c in joint.conditionals])
+    curved = joint.curved
     curved[list(joint.structure.unmodelled)] = False
     missing = np.isnan(cases.values) & curved.any()
     touched = [
@@ -67,9 +67,8 @@ def _split(joint: Joint, cases: Cases, least: int) -> tuple[Cases, Cases, Array]
     # A Gaussian number that is missing alone has an exact answer that is as cheap.
     costly = parts.read[:, curved].any(axis=1) | (gaps > 1) & parts.read.any(axis=1)
     costly &= parts.active[:, curved].any(axis=1) & (gaps >= least)
-    active, (part, node) = cases.active.copy(), np.nonzero(parts.active & costly[:, None])
-    active[owner[part], node] = False
-    return replace(cases, active=active), parts.take(costly), owner[costly]
+    parts, owner = parts.take(costly), owner[costly]
+    return cases.without(parts, owner), parts, owner
 
 
 def _relative(log_weights: Array) -> Array:

@@ -65,7 +65,7 @@ class LogLikelihood(_Kernel):
         self._responses = responses
         for arguments in responses:
             response: Any = response_of(*arguments)
-            _ = response.kernel, response.discrete or response.located or response.prepared_kernel
+            _ = response.kernel, response.prepares and response.prepared_kernel
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LogLikelihood, (self._responses,)
