@@ -51,6 +51,7 @@ from .presentation.ranking_plots import plot_pareto_k as plot_pareto_k
 from .presentation.ranking_plots import plot_ranking as plot_ranking
 from .presentation.shrinkage_plots import plot_shrinkage as plot_shrinkage
 from .priors import LKJ as LKJ
+from .priors import Beta as Beta
 from .priors import Exponential as Exponential
 from .priors import Gamma as Gamma
 from .priors import HalfNormal as HalfNormal
@@ -59,6 +60,7 @@ from .priors import LogNormal as LogNormal
 from .priors import Normal as Normal
 from .priors import StudentT as StudentT
 from .pymc.model import to_pymc as to_pymc
+from .spec.group import Group as Group
 from .spec.network import Network as Network
 from .spec.node import Node as Node
 from .spec.priors import Priors as Priors

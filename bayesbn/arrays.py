@@ -26,6 +26,8 @@ def distinct(columns: Iterable[Array], length: int) -> tuple[Array, Array]:
             column = pd.factorize(column)[0]
         low = int(column.min(initial=0))
         width = int(column.max(initial=0)) - low + 1
+        if width * length >= 2**62:
+            column, low, width = pd.factorize(column)[0], 0, length
         if span * width >= 2**62:
             key, span = pd.factorize(key)[0], length
         key, span = key * width + (column.astype(np.int64) - low), span * width

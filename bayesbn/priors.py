@@ -60,6 +60,14 @@ class LKJ(Prior):
     eta: float = 2.0
 
 
+@dataclass(frozen=True, repr=False)
+class Beta(Prior):
+    """Beta prior for a share or, stretched to its range, an autocorrelation."""
+
+    alpha: float = 1.0
+    beta: float = 1.0
+
+
 def log_student(squares: Any, size: Any, nu: Any) -> tuple[Any, Any]:
     """Give a standard multivariate t's log-density, but for its constant, and that one's slope.
 

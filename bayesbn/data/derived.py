@@ -172,7 +172,7 @@ class _Search:
         if not any(evidence > 0 for _, evidence in self._evidence(members, rows)):
             return None
         rows = np.arange(self._columns.shape[1])
-        if self._schema.groups and all(map(self._by_group, members)):
+        if self._schema.groupings and all(map(self._by_group, members)):
             # Columns that describe the groups have one case for each.
             seen = np.flatnonzero(~np.isnan(self._columns[members]).any(axis=0))
             rows = seen[distinct([self._group[seen]], len(seen))[0]]

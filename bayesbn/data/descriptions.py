@@ -39,10 +39,10 @@ _ANSWER = re.compile(
 def refuse_descriptions(sheet: Sheet, network: Network) -> None:
     """Refuse a first or last row that has nothing in common with the rows of its data set."""
     frame = sheet.frame
-    wanted = frame.columns.isin([*network.names, network.group, network.frequency])
+    wanted = frame.columns.isin([*network.names, *network.groups, network.frequency])
     if sheet.groups:
         wanted &= frame.columns != network.group
-    others = np.flatnonzero(~wanted & (frame.columns != network.group))[:_MOST_COLUMNS]
+    others = np.flatnonzero(~wanted & ~frame.columns.isin(list(network.groups)))[:_MOST_COLUMNS]
     columns = [*np.flatnonzero(wanted), *others]
     source = pd.factorize(frame[network.group])[0] if sheet.groups else np.zeros(len(frame), int)
     for rows in members_of(source):

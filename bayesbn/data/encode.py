@@ -16,6 +16,7 @@ from bayesbn.data.codes import refuse_codes, with_extent, without_codes
 from bayesbn.data.column import Column
 from bayesbn.data.covariates import imputation_order, with_knots
 from bayesbn.data.descriptions import refuse_descriptions
+from bayesbn.data.grouping import Grouping, combine
 from bayesbn.data.odd_states import refuse_odd_groups, refuse_odd_states
 from bayesbn.data.outside import refuse_outside
 from bayesbn.data.schema import Schema, Table, Variable
@@ -47,9 +48,10 @@ def learn(network: Network, data: Data) -> tuple[Schema, Table]:
     """Read the data that a network is to be fitted to."""
     _require_network(network)
     observed = [name for name in network.names if name not in network.latent]
-    extra = [name for name in (network.group, network.frequency) if name is not None]
+    extra = [name for name in (*network.groups, network.frequency) if name is not None]
+    first = next(iter(network.groups), None)
     return learn_from_sheet(
-        network, open_sheet(data, observed + extra, group=network.group, nodes=network.names)
+        network, open_sheet(data, observed + extra, group=first, nodes=network.names)
     )
 
 
@@ -80,14 +82,19 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
         _variable(network, n, families[n], columns.get(n), repeats, imputed.get(n))
         for n in network.names
     )
-    groups: tuple[Label, ...] = ()
-    codes, sizes = np.zeros(len(repeats), np.int64), []
-    if network.group is not None:
-        column = Column(sheet, network.group, sheet.groups, network.missing_codes(network.group))
+    groupings, levels = [], []
+    for name in network.groups:
+        column = Column(sheet, name, sheet.groups, network.missing_codes(name))
         _require_labels(column, columns.values())
         groups, codes = _learn_groups(column)
         sizes = np.bincount(codes[codes >= 0], repeats[codes >= 0]).astype(int).tolist()
-    table = _table(network, variables, sheet, columns, np.maximum(codes, 0))
+        groupings.append(Grouping(name, groups, tuple(sizes)))
+        levels.append(np.maximum(codes, 0))
+    table = _table(network, variables, sheet, columns, combine(groupings, levels) + 0 * repeats)
+    groupings = [
+        own.describing(level, variables, table.values, repeats)
+        for own, level in zip(groupings, levels, strict=True)
+    ]
     numbers = {
         v.name: table.values[:, i]
         for i, v in enumerate(variables)
@@ -96,7 +103,7 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     if network.frequency is not None:
         numbers[network.frequency] = repeats
     refuse_totals(sheet, numbers, table.group * bool(sheet.groups))
-    return Schema(network, variables, groups, tuple(sizes)), _repeat(table, repeats)
+    return Schema(network, variables, tuple(groupings)), _repeat(table, repeats)
 
 
 def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
@@ -124,7 +131,9 @@ def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
     sizes = tuple(groups.values()) if isinstance(groups, Mapping) else (1,) * len(labels)
     for size in sizes:
         require_count("A group's size", size)
-    return Schema(network, tuple(variables), labels, sizes)
+    return Schema(
+        network, tuple(variables), tuple(Grouping(c, labels, sizes) for c in network.groups)
+    )
 
 
 def encode(schema: Schema, data: Data, grouped: bool) -> Table:

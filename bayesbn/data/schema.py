@@ -1,6 +1,7 @@
 """What was learned once about the columns, and rows coded by it."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import Array
+from bayesbn.data.grouping import Grouping, combine
 from bayesbn.errors import ModelError, listing, suggestion
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.support import CLOSEST, SUPPORTS, Support
@@ -37,6 +39,8 @@ class Variable:
         The ends of a share's scale, if not 0 and 1.
     knots
         Where any curve in it has its knots, in its units.
+    level
+        The grouping column that it describes, if it has one value in each level of that.
     """
 
     name: str
@@ -51,6 +55,7 @@ class Variable:
     imputed_from: tuple[str, ...] | None = None
     bounds: tuple[float, float] | None = None
     knots: tuple[float, ...] = ()
+    level: str | None = None
 
     @property
     def modelled(self) -> bool:
@@ -133,7 +138,7 @@ class Table:
     values
         Shape (row, node): a state's position, or a number in the user's units. NaN is missing.
     group
-        Each row's position among the groups; 0 without groups.
+        Each row's levels as one code, which `Schema.levels` decodes; 0 without groups.
     names
         What messages call each row.
     notes
@@ -159,18 +164,62 @@ class Table:
 
 @dataclass(frozen=True)
 class Schema:
-    """A network's variables, in its order, and its groups with their numbers of rows.
+    """A network's variables, in its order, and its grouping columns.
 
-    Its ``derivations`` are None unless rows were searched for them. ``withheld`` counts the
-    small groups, and their rows, that a file made for sharing leaves out.
+    Its ``derivations`` are None unless rows were searched for them.
     """
 
     network: Network
     variables: tuple[Variable, ...]
-    groups: tuple[Label, ...] = ()
-    group_sizes: tuple[int, ...] = field(default=(), compare=False)
+    groupings: tuple[Grouping, ...] = ()
     derivations: tuple[Derivation, ...] | None = field(default=None, compare=False)
-    withheld: tuple[int, int] = field(default=(0, 0), compare=False)
+
+    @property
+    def _only(self) -> Grouping:
+        (only,) = self.groupings or [Grouping("", ())]
+        return only
+
+    @property
+    def groups(self) -> tuple[Label, ...]:
+        """The labels of the only grouping column."""
+        return self._only.labels
+
+    @property
+    def group_sizes(self) -> tuple[int, ...]:
+        """Their numbers of rows."""
+        return self._only.sizes
+
+    @property
+    def withheld(self) -> tuple[int, int]:
+        """What a shared file leaves out of the only grouping column."""
+        return self._only.withheld
+
+    def grouping(self, column: object) -> Grouping:
+        """Give a grouping column by its name."""
+        for grouping in self.groupings:
+            if grouping.column == column:
+                return grouping
+        raise ModelError(
+            f"There is no grouping column {column!r}. {suggestion(column, self.network.groups)}"
+        )
+
+    def combine(self, levels: Sequence[Any]) -> Any:
+        """Give the one code of a level in each grouping column."""
+        return combine(self.groupings, levels)
+
+    def levels(self, group: Array, column: str) -> Array:
+        """Give the levels that some codes have in one grouping column."""
+        if len(self.groupings) == 1:
+            return group
+        size, *later = (
+            max(len(own), 1) for own in self.groupings[list(self.network.groups).index(column) :]
+        )
+        return group // math.prod(later) % size
+
+    def restrict(self, group: Array, columns: Collection[str]) -> Array:
+        """Give codes that keep their levels in some columns, and have the first in the others."""
+        kept = [self.levels(group, c) if c in columns else 0 for c in self.network.groups]
+        return self.combine(kept) + 0 * group
 
     @cached_property
     def declared(self) -> Network:
@@ -323,22 +372,21 @@ class Schema:
             columns[variable.name] = (
                 _categorical(values, variable.states, ordered) if variable.discrete else values
             )
-        if self.network.group is not None:
-            columns[self.network.group] = _categorical(table.group, self.groups, False)
+        for own in self.groupings:
+            columns[own.column] = _categorical(
+                self.levels(table.group, own.column), own.labels, False
+            )
         return pd.DataFrame(columns)
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain data for a file."""
-        grouping = {"column": self.network.group, "labels": self.groups, "sizes": self.group_sizes}
         plain: dict[str, Any] = {
             "network": self.network.spelt_out(),
             "variables": [vars(v) | {"family": v.family.name} for v in self.variables],
-            "groupings": [grouping] if self.network.group is not None else [],
+            "groupings": [grouping.to_dict() for grouping in self.groupings],
         }
         if self.derivations is not None:
             plain["derivations"] = [asdict(derivation) for derivation in self.derivations]
-        if any(self.withheld):
-            plain["withheld"] = self.withheld
         return plain
 
     @classmethod
@@ -348,14 +396,11 @@ class Schema:
             Derivation(**{**d, "sources": tuple(d["sources"])})
             for d in plain.get("derivations", ())
         )
-        (grouping,) = plain["groupings"] or [{"labels": (), "sizes": ()}]
         return cls(
             Network.from_dict(plain["network"]),
             tuple(map(_variable, plain["variables"])),
-            tuple(grouping["labels"]),
-            tuple(grouping["sizes"]),
+            tuple(map(Grouping.from_dict, plain["groupings"])),
             tuple(derivations) if "derivations" in plain else None,
-            tuple(plain.get("withheld", (0, 0))),
         )
 
 

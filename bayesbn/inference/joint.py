@@ -3,14 +3,15 @@
 This is all that code after sampling sees, whether the numbers came from a fit or from tables.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Protocol
 
 import numpy as np
 
-from bayesbn.arrays import Array, chunks
+from bayesbn.arrays import Array, chunks, members_of
 from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing
 from bayesbn.families.response import NUMPY, Maths, Response, Tensor
@@ -26,6 +27,7 @@ from bayesbn.terms.inputs import Inputs
 BLOCK = 2**19
 # Published tables are rounded, so 0.333, 0.333, 0.333 must pass; 0.5, 0.4 must not.
 _ROUNDING = 0.011
+_ROWS_A_PRODUCT = 4
 
 
 class Conditional(Protocol):
@@ -59,16 +61,47 @@ class Conditional(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Regressed:
-    """A regression, with (group, predictor, column, draw) coefficients.
+class Deviations:
+    """What some levels add to a regression's parameters, as `Variation` holds it.
 
-    Its auxiliaries are shaped (unit, stratum, aux, draw).
+    ``columns`` are those of the design, and ``level_of`` turns group codes into levels.
+    """
+
+    columns: Array
+    effects: Array
+    aux: Array
+    level_of: Callable[[Array], Array]
+
+    def take(self, draws: Array | slice) -> "Deviations":
+        """Select draws."""
+        return replace(self, effects=self.effects[..., draws], aux=self.aux[..., draws])
+
+
+@dataclass(frozen=True, eq=False)
+class Regressed:
+    """A regression, with (unit, predictor, column, draw) coefficients and any groups' deviations.
+
+    Its auxiliaries are shaped (unit, stratum, aux, draw). ``unit_of`` turns group codes into units,
+    if not as the regression does.
     """
 
     regression: Regression
     coefficients: Array
     aux: Array
+    deviations: tuple[Deviations, ...] = ()
+    unit_of: Callable[[Array], Array] | None = None
     breadth = 1
+
+    @classmethod
+    def of(cls, node: Regression, draws: Parameters) -> "Regressed":
+        """Give a node's distribution in the fitted groups."""
+        deviations = tuple(
+            Deviations(
+                h.columns, own.effects, own.aux, partial(node.schema.levels, column=h.column)
+            )
+            for h, own in zip(node.hierarchies, draws.groups, strict=True)
+        )
+        return cls(node, draws.coefficients, draws.aux, deviations)
 
     @property
     def response(self) -> Response:
@@ -80,31 +113,58 @@ class Regressed:
         """The design's inputs."""
         return self.regression.design.inputs
 
+    def _units(self, group: Array) -> Array:
+        return (self.unit_of or self.regression.unit)(group)
+
+    def coefficients_at(self, group: Array) -> Array:
+        """Give the (group code, predictor, column, draw) coefficients, with all deviations."""
+        found = self.coefficients[self._units(group) * (len(self.coefficients) > 1)]
+        for own in self.deviations:
+            found[:, :, own.columns] += own.effects[own.level_of(group)]
+        return found
+
     def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
         """Multiply design rows by each group's coefficients."""
-        design, (n_groups, n_predictors, _, n_draws) = (
+        design, (n_units, n_predictors, _, n_draws) = (
             self.regression.design,
             self.coefficients.shape,
         )
-        rows, group = design.rows(codes), group * (n_groups > 1)
+        rows, sets = design.rows(codes), group if self.deviations else self._units(group)
         slopes = np.empty((len(self.inputs), n_predictors, len(rows), n_draws))
         by_feature = [np.flatnonzero(design.feature_of == index) for index in range(len(slopes))]
-        for g in np.unique(group):
-            members, own = np.flatnonzero(group == g), design.effective(self.coefficients[g])
+        sets = members_of(sets * (n_units > 1 or bool(self.deviations)))
+        # With few rows for each group, a product for each would be all overhead.
+        gathered = n_units == 1 and not design.steps and len(rows) < _ROWS_A_PRODUCT * len(sets)
+        for members in [np.arange(len(rows))] if gathered else sets:
+            own = self.coefficients if gathered else self.coefficients_at(group[members[:1]])
+            own = design.effective(own[0])
             for feature, columns in zip(slopes, by_feature, strict=True):
                 feature[:, members] = rows[members][:, columns] @ own[:, columns]
+        for deviations in self.deviations if gathered else ():
+            level = deviations.level_of(group)
+            for j, column in enumerate(deviations.columns):
+                effects = deviations.effects[level, :, j].swapaxes(0, 1)
+                slopes[design.feature_of[column]] += effects * rows[:, column, None]
         return slopes, self.aux_at(group, codes)
 
     def aux_at(self, group: Array, codes: Array) -> Array:
         """Give the auxiliaries alone."""
-        if self.aux.shape[:2] == (1, 1):
+        varying = [own for own in self.deviations if own.aux.shape[1]]
+        if self.aux.shape[:2] == (1, 1) and not varying:
             return self.aux[0, 0][:, None]
-        aux = self.aux[group * (len(self.aux) > 1), self.regression.stratum(codes)]
+        aux = self.aux[self._units(group) * (len(self.aux) > 1), self.regression.stratum(codes)]
+        for own in varying:
+            aux[:, : own.aux.shape[1]] *= np.exp(own.aux[own.level_of(group)])
         return aux.swapaxes(0, 1)
 
     def take(self, draws: Array | slice) -> "Regressed":
         """Select draws."""
-        return Regressed(self.regression, self.coefficients[..., draws], self.aux[..., draws])
+        return replace(
+            self,
+            coefficients=self.coefficients[..., draws],
+            aux=self.aux[..., draws],
+            deviations=tuple(own.take(draws) for own in self.deviations),
+        )
 
 
 class _Given(Response):
@@ -226,8 +286,5 @@ class Joint:
 
 def joint_of(nodes: Sequence[Regression], parameters: Sequence[Parameters]) -> Joint:
     """Give the joint distribution under draws of each node's parameters."""
-    conditionals = tuple(
-        Regressed(node, draws.coefficients, draws.aux)
-        for node, draws in zip(nodes, parameters, strict=True)
-    )
+    conditionals = tuple(Regressed.of(*pair) for pair in zip(nodes, parameters, strict=True))
     return Joint(Structure.of(nodes[0].schema), conditionals, parameters[0].coefficients.shape[-1])

@@ -9,10 +9,12 @@ at zero. The two describe the same linear predictor.
 import math
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from bayesbn.arrays import Array
+from bayesbn.arrays import Array, starts
 from bayesbn.families.response import contrasts, differences
 from bayesbn.model.regression import Regression
+from bayesbn.terms.hierarchy import Hierarchy
 
 # Further from zero than this many scales, an intercept at zero would lose digits.
 _FAR = 1e4
@@ -32,34 +34,34 @@ def centred_parents(node: Regression) -> list[int]:
     ]
 
 
-def to_user(node: Regression, coefficients: Array, deviation: bool = False) -> Array:
-    """Recode (predictor, leading columns, ...) coefficients, or a group's deviations in them."""
-    shown = np.tensordot(node.response.readout, coefficients, axes=1)
-    shown = recode(node, shown, inverse=False) * node.response.unit
-    shown[:, 0] += node.response.offset * (not deviation)
+def to_user(node: Regression, coefficients: Array, of: Hierarchy | None = None) -> Array:
+    """Recode (predictor, column, ...) coefficients, or the effects ``of`` a hierarchy."""
+    shown = np.tensordot(node.response.readout * node.response.unit, coefficients, axes=1)
+    shown = recode(node, shown, inverse=False, of=of)
+    shown[:, 0] += node.response.offset * (of is None)
     return shown
 
 
-def from_user(node: Regression, shown: Array, deviation: bool = False) -> Array:
+def from_user(node: Regression, shown: Array, of: Hierarchy | None = None) -> Array:
     """Invert `to_user`."""
     shown = np.array(shown)
-    shown[:, 0] -= node.response.offset * (not deviation)
-    coefficients = recode(node, shown / node.response.unit, inverse=True)
-    return np.tensordot(np.linalg.inv(node.response.readout), coefficients, axes=1)
+    shown[:, 0] -= node.response.offset * (of is None)
+    across = np.linalg.inv(node.response.readout) / node.response.unit
+    return np.tensordot(across, recode(node, shown, inverse=True, of=of), axes=1)
 
 
-def recode(node: Regression, values: Array, inverse: bool, units: bool = True) -> Array:
+def recode(
+    node: Regression, values: Array, inverse: bool, units: bool = True, of: Hierarchy | None = None
+) -> Array:
     """Recode the column axis of (any, column, ...) values, for discrete parents and ``units``."""
     design, variables, centred = node.design, node.schema.variables, centred_parents(node)
     shape = values.shape
     flat = np.array(values.swapaxes(0, 1), order="C").reshape(shape[1], -1)
-    blocks = {
-        term.parents: flat[design.columns(index)]
-        for index, term in enumerate(design.terms)
-        if term.coded and design.offsets[index] < shape[1]
-    }
-    for term, column in zip(design.terms, design.offsets, strict=False):
-        if not term.coded and column < shape[1]:
+    terms = of.terms if of else design.terms
+    placed = list(zip(terms, starts(np.array([term.width for term in terms])), strict=False))
+    blocks = {term.parents: flat[at : at + term.width] for term, at in placed if term.coded}
+    for term, column in placed:
+        if not term.coded:
             flat[0] += flat[column] * term.centre * (1 if inverse else -1 / term.scale)
             flat[column : column + term.width] *= term.scale if inverse else 1 / term.scale
     for parent in node.schema.parents[node.node] if units else design.discrete:
@@ -82,10 +84,14 @@ def recode(node: Regression, values: Array, inverse: bool, units: bool = True) -
     return flat.reshape(shape[1], shape[0], *shape[2:]).swapaxes(0, 1)
 
 
-def term_units(node: Regression) -> Array:
-    """Give, for each random term, what turns its standardised scale into the user's units."""
-    scales = node.schema.scales
-    terms = node.hierarchy.terms
-    return np.array(
-        [node.response.unit / term.scale / scales[list(term.parents)].prod() for term in terms]
-    )
+def sd_units(node: Regression, hierarchy: Hierarchy) -> Array:
+    """Give what turns each of a hierarchy's sds into the user's units."""
+    scales, unit = node.schema.scales, node.response.unit
+    of_terms = [unit / term.scale / scales[list(term.parents)].prod() for term in hierarchy.terms]
+    return hierarchy.structure.unit * np.append(of_terms, np.ones(len(hierarchy.aux_names)))
+
+
+def between_readout(node: Regression, hierarchy: Hierarchy) -> Array:
+    """Give the matrix that turns one predictor's between coefficients into a user's."""
+    own = (term.readout / node.schema.scales[term.parents[0]] for term in hierarchy.between)
+    return node.response.unit * block_diag(np.zeros((0, 0)), *own)

@@ -63,14 +63,12 @@ class Regression:
 
     Attributes
     ----------
-    response, design, hierarchy
-        Its family for this column, its terms, and those of them that vary by group.
+    response, design
+        Its family for this column, and its terms.
+    groups, hierarchies
+        The grouping columns that it depends on and, under partial pooling, the effects of each.
     n_units
         The sets of parameters that share nothing: the groups without pooling, else 1.
-    n_groups
-        The sets of coefficients that the likelihood sees: 1 under complete pooling.
-    n_random
-        The leading columns of the design that vary by group under partial pooling.
     n_strata
         The sets of auxiliaries in a unit: one, or one for each combination of discrete parents.
     scales, scale_of
@@ -85,12 +83,12 @@ class Regression:
         self.design, self.priors = Design(schema, node), settings.priors
         self.n_predictors, self.n_aux = self.response.n_predictors, self.response.n_aux
         self.pooling = settings.pooling if self.n_predictors else "complete"
-        self.n_groups = 1 if self.pooling == "complete" else len(schema.groups)
-        self.n_units = self.n_groups if self.pooling == "none" else 1
-
-        random = settings.random if self.pooling == "partial" else None
-        self.hierarchy = Hierarchy(self.design, random, self.priors.correlation)
-        self.n_random = self.hierarchy.width
+        self.groups: tuple[str, ...] = () if self.pooling == "complete" else tuple(settings.groups)
+        self.n_units = len(schema.grouping(self.groups[0])) if self.pooling == "none" else 1
+        self.hierarchies = tuple(
+            Hierarchy(schema, column, self.design, self.response, random, self.priors)
+            for column, random in (settings.groups.items() if self.pooling == "partial" else ())
+        )
         self.scales, self.scale_of = self._learned_scales()
 
         self.by_parents = settings.variance == "by_parents" and self.n_aux > 0
@@ -132,9 +130,21 @@ class Regression:
     @property
     def n_parameters(self) -> int:
         """All parameters, with group effects and learned scales."""
-        effects = self.n_groups * self.n_predictors * self.n_random
-        hyper = len(self.hierarchy.terms) + len(self.hierarchy.pairs)
-        return self.n_units * (self.n_free + len(self.scales)) + effects + hyper
+        return self.n_units * (self.n_free + len(self.scales)) + sum(
+            self.n_predictors * (h.n_levels * h.width + h.n_between)
+            + h.n_levels * h.n_aux
+            + h.n_hyper
+            for h in self.hierarchies
+        )
+
+    @property
+    def n_varying(self) -> int:
+        """The leading auxiliaries that have effects of some grouping column."""
+        return max((hierarchy.n_aux for hierarchy in self.hierarchies), default=0)
+
+    def unit(self, group: Array) -> Array:
+        """Give the unit of each of some group codes."""
+        return self.schema.levels(group, self.groups[0]) if self.n_units > 1 else 0 * group
 
     def stratum(self, codes: Array) -> Array:
         """Give the set of auxiliaries for each row of (row, discrete parent) codes."""

@@ -9,7 +9,7 @@ from typing import Any
 from bayesbn.errors import ModelError, require_choice, require_count, suggestion
 from bayesbn.families.family import BUILT_IN, SLOPE, Family, find_family
 from bayesbn.families.zeros import with_zeros
-from bayesbn.priors import LKJ, Exponential, Gamma, HalfNormal, HalfStudentT, Normal
+from bayesbn.priors import LKJ, Beta, Exponential, Gamma, HalfNormal, HalfStudentT, Normal
 from bayesbn.spec.priors import Priors
 
 # The families that a column can get by its values.
@@ -30,6 +30,11 @@ def usual_priors(family: Family) -> Priors:
         # Much of it is near zero, so that few rows lose little, and yet it reaches far.
         interaction_sd=Exponential(rate),
         group_sd=HalfNormal(1),
+        # Near zero, so that groups that are alike cost little, with a tail for those that are not.
+        deviation_sd=HalfStudentT(3, 0.25),
+        between=Normal(0, 1),
+        autocorrelation=Beta(1, 1),
+        spatial_share=Beta(1, 1),
         correlation=LKJ(2),
         effect_sd=HalfNormal(1),
         smooth_sd=HalfStudentT(4, 1),

@@ -20,10 +20,11 @@ from bayesbn.spec import columns
 from bayesbn.spec.defaults import NEVER_NEGATIVE, Defaults
 from bayesbn.spec.description import describe, heading, outline
 from bayesbn.spec.graph import GraphLike, parse_graph, to_digraph, to_plain
+from bayesbn.spec.group import RANDOM, Group, groups_to_plain, read_groups
 from bayesbn.spec.labels import Label
 from bayesbn.spec.missing import Codes, MissingCodes, MissingLike, missing_to_plain, read_missing
 from bayesbn.spec.model_file import read_settings, write_settings
-from bayesbn.spec.node import POOLINGS, RANDOM, Node, check_interactions
+from bayesbn.spec.node import POOLINGS, Node, check_interactions
 from bayesbn.spec.priors import Priors
 from bayesbn.spec.scales import learned_slots
 from bayesbn.spec.sides import IMPLIED, OF_SIDE, check_settings, check_shape, with_sides
@@ -64,13 +65,14 @@ class Network:
         highest order of interaction, ``"saturated"`` for an unrestricted table, or ``"auto"`` to
         learn how much each order of that table matters.
     group
-        The column that names each row's data set. It is not a node.
+        The column that names each row's group, a list of such columns, or a dictionary with a
+        `Group` for each. ``"school/pupil"`` nests one in another. They are not nodes.
     pooling
         ``"partial"`` (the default), ``"complete"`` or ``"none"``. Without a group, pooling is
         complete.
     random
-        What varies by group under partial pooling: the ``"intercept"``, main effects too
-        (``"slopes"``), or both with a full covariance (``"correlated"``).
+        What varies by group under partial pooling: ``"all"`` parameters, the ``"intercept"``,
+        main effects too (``"slopes"``), or those two with a full covariance (``"correlated"``).
     priors
         A `Priors`, or a dictionary with its keys, for all nodes.
     nodes
@@ -100,7 +102,8 @@ class Network:
     latent: Mapping[str, tuple[Label, ...]]
     given: tuple[str, ...]
     interactions: int | str
-    group: str | None
+    group: Any
+    groups: Mapping[str, Group]
     pooling: str
     random: str
     priors: Priors
@@ -125,9 +128,9 @@ class Network:
         latent: Mapping[str, Any] | None = None,
         given: Iterable[str] | None = None,
         interactions: int | str = INTERACTIONS,
-        group: str | None = None,
+        group: str | Iterable[str] | Mapping[str, Group | Mapping[str, Any]] | None = None,
         pooling: str | None = None,
-        random: str = "slopes",
+        random: str = "all",
         priors: Priors | Mapping[str, Any] | None = None,
         nodes: Mapping[str, Node | Mapping[str, Any]] | None = None,
         frequency: str | None = None,
@@ -140,7 +143,7 @@ class Network:
             raise ModelError(f"nodes must map names to Node settings, not {nodes!r}.")
         written, declared = parse_graph(graph), columns.given_columns(given)
         chosen = {name: Node.of(node) for name, node in (nodes or {}).items()}
-        parents = with_sides(written, chosen)
+        parents, groups = with_sides(written, chosen), read_groups(group)
         roles = {column: role for node in chosen.values() for role, column in node.sides.items()}
         vars(self).update(
             parents=MappingProxyType(parents),
@@ -151,8 +154,9 @@ class Network:
             nominal=MappingProxyType(columns.discrete_columns("nominal", nominal)),
             latent=MappingProxyType(columns.latent_columns(latent)),
             interactions=check_interactions(interactions),
-            group=group,
-            pooling="complete" if group is None else pooling or "partial",
+            group=tuple(groups) if len(groups) > 1 else next(iter(groups), None),
+            groups=MappingProxyType(groups),
+            pooling=pooling or "partial" if groups else "complete",
             random=random,
             priors=Priors.of(priors),
             nodes=MappingProxyType(chosen),
@@ -192,15 +196,20 @@ class Network:
         for name, role in self._roles.items():
             if not self.is_numeric(name):
                 raise ModelError(f"{name!r} is named as {role}, so it holds numbers, not states.")
-        for setting, column in (("group", self.group), ("frequency", self.frequency)):
+        for setting, column in (
+            *(("group", c) for c in self.groups),
+            ("frequency", self.frequency),
+        ):
             if not isinstance(column, str | None):
                 raise ModelError(f"{setting} must be the name of a column, not {column!r}.")
             if column in self.parents:
                 raise ModelError(
                     f"{column!r} is both the {setting} column and a node. Take it out of the graph."
                 )
-        if self.group is not None and self.group == self.frequency:
-            raise ModelError(f"{self.group!r} cannot be both the group and the frequency column.")
+        if self.frequency in self.groups:
+            raise ModelError(
+                f"{self.frequency!r} cannot be both the group and the frequency column."
+            )
         for name in self.missing if isinstance(self.missing, Mapping) else ():
             if name not in self.parents:
                 raise ModelError(
@@ -313,19 +322,51 @@ class Network:
         chosen = node.terms is not None or node.design is not None
         interactions = None if chosen else node.interactions or self.interactions
         variance = node.variance or ("by_parents" if interactions == "saturated" else "shared")
-        pooling = "complete" if name in self.given else self.pooling
+        pooling = node.pooling or ("complete" if name in self.given else self.pooling)
+        groups = {} if pooling == "complete" else self._groups_of(name, node, pooling)
         defaults = self.defaults.priors_of(
             family or BUILT_IN["nominal"], len(self.states(name) or ()) or 1, interactions == "auto"
         )
+        chosen_priors = Priors.of(node.priors).over(self.priors)
+        # A prior that is given for the sds across groups holds for all of them.
+        defaults = Priors(deviation_sd=chosen_priors.group_sd).over(defaults)
         return replace(
             node,
             family=family,
             interactions=interactions,
-            pooling="complete" if self.group is None else node.pooling or pooling,
+            pooling=pooling if groups else "complete",
+            groups=groups,
             random=node.random or self.random,
             variance=variance if family and not family.finite and family.auxiliaries else None,
-            priors=Priors.of(node.priors).over(self.priors.over(defaults)),
+            priors=chosen_priors.over(defaults),
         )
+
+    def _groups_of(self, name: str, node: Node, pooling: str) -> dict[str, str]:
+        """Give what varies by each of the grouping columns that a node has effects of."""
+        found = {}
+        for column in node.groups or () if self.groups else ():
+            if column not in self.groups:
+                raise ModelError(
+                    f"Node {name!r} names the groups {column!r}, which is not a grouping column. "
+                    f"{suggestion(column, self.groups)}"
+                )
+        for column, group in self.groups.items():
+            if node.groups is None or column in node.groups:
+                own = node.groups[column] if isinstance(node.groups, Mapping) else None
+                usual = "intercept" if group.structured else node.random or self.random
+                found[column] = own or (node.random if not group.structured else None)
+                found[column] = found[column] or group.random or usual
+                if group.structured and found[column] == "correlated":
+                    raise ModelError(
+                        f"The levels of {column!r} depend on each other, so its effects on "
+                        f"{name!r} cannot be 'correlated' too. Use 'slopes'."
+                    )
+        if pooling == "none" and len(found) > 1:
+            raise ModelError(
+                f"Without pooling, {name!r} has a separate regression for each level of one "
+                f"column. Choose it from {listing(found)} with Node(groups=[...])."
+            )
+        return found
 
     def terms(self, name: str) -> Iterator[Term]:
         """Yield a node's terms after the intercept, lowest order first.
@@ -384,9 +425,9 @@ class Network:
             "graph": to_plain(self._written),
             "given": list(self._given),
             "interactions": None if self.interactions == INTERACTIONS else self.interactions,
-            "group": self.group,
+            "group": groups_to_plain(self.groups),
             "pooling": None if self._pooling == "partial" else self._pooling,
-            "random": None if self.random == "slopes" else self.random,
+            "random": None if self.random == "all" else self.random,
             "frequency": self.frequency,
             "missing": missing_to_plain(self.missing),
             "priors": self.priors.to_dict(),
@@ -454,7 +495,8 @@ class Network:
         learned = learned_slots(self, name, terms)
         fixed = [term for term in terms if term not in learned]
         single = [self.is_numeric(term[0]) for term in fixed if len(term) == 1]
-        family, partial = self.family_of(name), node.pooling == "partial"
+        family, varying = self.family_of(name), node.groups if node.pooling == "partial" else {}
+        groups, auxiliaries = [self.groups[c] for c in varying], family and family.auxiliaries
         used = {
             "intercept": True,
             "effects": node.design is not None or not all(single),
@@ -468,8 +510,12 @@ class Network:
                 family.auxiliaries if family else (), len(self.states(name) or ()) != 2
             ),
             "spread": bool(node.spread),
-            "group_sd": partial,
-            "correlation": partial and node.random == "correlated" and bool(self.parents[name]),
+            "group_sd": bool(varying),
+            "deviation_sd": "all" in varying.values() and bool(terms or auxiliaries),
+            "between": "all" in varying.values() and bool(terms),
+            "correlation": "correlated" in varying.values() and bool(self.parents[name]),
+            "autocorrelation": any(group.time == "ar1" for group in groups),
+            "spatial_share": any(g.neighbours is not None and g.independent for g in groups),
         }
         return {slot: node.priors.given()[slot] for slot, applies in used.items() if applies}
 

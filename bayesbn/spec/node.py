@@ -10,11 +10,11 @@ import pandas as pd
 
 from bayesbn.errors import ModelError, require_choice, require_count, suggestion
 from bayesbn.families.family import BUILT_IN, Family, find_family
+from bayesbn.spec.group import RANDOM
 from bayesbn.spec.labels import Label, to_label
 from bayesbn.spec.priors import Priors
 
 POOLINGS = ("partial", "complete", "none")
-RANDOM = ("intercept", "slopes", "correlated")
 VARIANCES = ("shared", "by_parents")
 # The settings that name a column which a node's distribution reads, but which has no coefficient.
 SIDES = ("exposure", "trials", "event")
@@ -133,8 +133,13 @@ class Node:
     pooling
         ``"partial"``, ``"complete"`` or ``"none"``.
     random
-        What varies by group under partial pooling: ``"intercept"``, ``"slopes"`` or
+        What varies by group under partial pooling: ``"all"``, ``"intercept"``, ``"slopes"`` or
         ``"correlated"``.
+    groups
+        The grouping columns that it has effects of, if not all; or a dictionary of what varies
+        by each.
+    level
+        The grouping column that it describes, so that it has one value in each of its levels.
     variance
         For a numeric node, ``"shared"`` for one residual scale and one of each other auxiliary
         parameter, or ``"by_parents"`` for one in each combination of the discrete parents.
@@ -159,6 +164,8 @@ class Node:
     design: Any = None
     pooling: str | None = None
     random: str | None = None
+    groups: Any = None
+    level: str | None = None
     variance: str | None = None
     spread: Any = None
     priors: Any = None
@@ -179,6 +186,8 @@ class Node:
             object.__setattr__(self, "add_terms", _check_terms(terms) or None)
         require_choice("pooling", self.pooling, (None, *POOLINGS))
         require_choice("random", self.random, (None, *RANDOM))
+        if self.groups is not None:
+            object.__setattr__(self, "groups", _check_groups(self.groups))
         require_choice("variance", self.variance, (None, *VARIANCES))
         shapes = [k for k in ("interactions", "terms", "design") if getattr(self, k) is not None]
         if len(shapes) > 1:
@@ -250,6 +259,14 @@ def _check_parents(setting: str, names: object) -> tuple[str, ...] | None:
         if all(isinstance(name, str) for name in listed):
             return tuple(sorted(set(listed))) or None
     raise ModelError(f"{setting} must be a list of parents, not {names!r}.")
+
+
+def _check_groups(groups: object) -> dict[str, str | None] | tuple[str, ...]:
+    if not isinstance(groups, Mapping):
+        return _check_parents("groups", groups) or ()
+    for random in groups.values():
+        require_choice("What varies by a grouping column", random, RANDOM)
+    return dict(groups)
 
 
 def _check_terms(terms: object) -> tuple[str | tuple[str, ...], ...]:

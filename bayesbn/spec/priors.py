@@ -9,6 +9,7 @@ from bayesbn.errors import ModelError, suggestion
 from bayesbn.families.family import DEFINED
 from bayesbn.priors import (
     LKJ,
+    Beta,
     Exponential,
     Gamma,
     HalfNormal,
@@ -34,6 +35,10 @@ _ALLOWED: dict[str, tuple[type[Prior], ...]] = {
     "smooth_sd": _POSITIVE,
     "steps": (Normal,),
     "spread": (Normal,),
+    "deviation_sd": _POSITIVE,
+    "between": (Normal,),
+    "autocorrelation": (Beta,),
+    "spatial_share": (Beta,),
 }
 
 
@@ -107,6 +112,16 @@ class Priors:
         The log of the ratio between any two steps of a monotonic effect.
     spread
         The slope, for one standard deviation of a parent, under ``Node(spread=...)``.
+    deviation_sd
+        Under ``random="all"``, the standard deviation across groups of any term but the intercept,
+        and of a family's other parameters on their links' scales. By default it follows a
+        ``group_sd`` that is given.
+    between
+        The effect of a group's level of a parent, beyond that of a row's own value.
+    autocorrelation
+        The correlation between the effects of two times that are one step apart.
+    spatial_share
+        The share of the variance across areas that neighbours have in common.
     **parameters
         Any other parameter of a family, by its name, such as the Student-t's ``nu``.
     """
@@ -124,6 +139,10 @@ class Priors:
     smooth_sd: Any
     steps: Any
     spread: Any
+    deviation_sd: Any
+    between: Any
+    autocorrelation: Any
+    spatial_share: Any
     terms: Mapping[str, Any]
     parameters: Mapping[str, Any]
 
@@ -144,14 +163,21 @@ class Priors:
         smooth_sd: Any = None,
         steps: Any = None,
         spread: Any = None,
+        deviation_sd: Any = None,
+        between: Any = None,
+        autocorrelation: Any = None,
+        spatial_share: Any = None,
         **parameters: Any,
     ) -> None:
         if not isinstance(terms, Mapping | None):
             raise ModelError(f"A prior's terms must map terms to priors, not {terms!r}.")
         usual = intercept, effects, slopes, interactions, gaps, sigma, group_sd, interaction_sd
-        slots = *usual, correlation, effect_sd, smooth_sd, steps, spread
-        given = dict(zip(_ALLOWED, slots, strict=True)) | parameters
+        of_groups = deviation_sd, between, autocorrelation, spatial_share
+        slots = *usual, correlation, effect_sd, smooth_sd, steps, spread, *of_groups
+        given: dict[str, Any] = dict(zip(_ALLOWED, slots, strict=True)) | parameters
         given = {k: _parse(k, v, _allowed(k)) for k, v in given.items() if v is not None}
+        if "between" in given and given["between"].mu:
+            raise ModelError("The prior for between must be centred on zero.")
         vars(self).update(
             {slot: given.pop(slot, None) for slot in _ALLOWED},
             parameters=given,

@@ -1,45 +1,121 @@
-"""Group effects: the hierarchy of Scutari, Marquis and Azzimonti (2022).
+"""The effects of one grouping column: the hierarchy of Scutari, Marquis and Azzimonti (2022).
 
-In group ``g``, the leading coefficients of each predictor are the population's plus
+In level ``g``, some coefficients of each predictor are the population's plus
 
-    effects[g] = sd * (factor @ z[g]),    z[g] ~ Normal(0, I).
+    effects[g] = sd * (factor @ z[g]),    z[g] ~ Normal(0, I),
 
-Each term has one ``sd``, and ``factor`` is the Cholesky factor of the correlations. Arrays of
-effects and of scores are shaped (group, predictor, column, draw).
+and the intercept's effect has ``between @ levels[g]`` besides (Mundlak 1978). Each term has one
+``sd``, ``factor`` is the Cholesky factor of the correlations, and a `Structure` may make the ``z``
+of different levels covary. The logs of the auxiliary parameters can have such effects too. Arrays
+of effects and of scores are shaped (level, predictor, column, draw).
 """
 
 from functools import cached_property
 
 import numpy as np
 
-from bayesbn.arrays import Array
-from bayesbn.priors import LKJ
+from bayesbn.arrays import Array, starts
+from bayesbn.data.schema import Schema
+from bayesbn.families.response import Response, contrasts
+from bayesbn.priors import Beta, Positive
+from bayesbn.spec.priors import Priors
 from bayesbn.terms import correlation
 from bayesbn.terms.design import Design
+from bayesbn.terms.product import Product
+from bayesbn.terms.structures import structure_of
 
 # The highest order of term that varies by group, for each setting of ``random``.
-_HIGHEST = {None: -1, "intercept": 0, "slopes": 1, "correlated": 1}
+_HIGHEST = {"intercept": 0, "slopes": 1, "correlated": 1, "all": np.inf}
+# Levels whose means of a parent differ by less, in its scales, were balanced by design.
+_BALANCED = 1e-9
 
 
 class Hierarchy:
-    """The leading terms of a design again, with a deviation for each partially pooled group.
+    """Some terms of a design again, with a deviation for each level of a grouping column.
 
     Attributes
     ----------
-    terms, width
-        Those terms, and the number of their columns. Without partial pooling there are none.
+    terms, columns, width
+        Those terms, their columns in the design, and the number of those.
     term_of, first
-        For each column, its term, and the first column of that term.
+        For each of those columns, its position among the terms, and that term's first column.
+    aux_names, aux_of
+        The kinds of auxiliary parameter that vary, and the kind of each of the leading auxiliaries.
+    sd_priors
+        The priors of the sds: one for each term, then one for each kind of auxiliary.
+    between, levels, between_sd
+        The main effects of the parents that have a between-group term, each level's (level, column)
+        centred mean of those, and the sd of each column's prior.
     """
 
-    def __init__(self, design: Design, random: str | None, prior: LKJ) -> None:
-        self.terms = [
-            term for term in design.terms if term.order <= _HIGHEST[random] and not term.bends
+    def __init__(
+        self,
+        schema: Schema,
+        column: str,
+        design: Design,
+        response: Response,
+        random: str,
+        priors: Priors,
+    ) -> None:
+        self.column, self.random, self.grouping = column, random, schema.grouping(column)
+        self.structure = structure_of(schema.network.groups[column], self.grouping)
+        self.n_levels, self._eta, full = len(self.grouping), priors.correlation.eta, random == "all"
+        # Within a level, the effect of such a parent could not be told from the intercept's.
+        constant = set(map(schema.node, self.grouping.constant)) if full else set()
+        chosen = [
+            index
+            for index, term in enumerate(design.terms)
+            if term.order <= _HIGHEST[random] and not (term.bends or constant & set(term.parents))
         ]
-        self.width, self._eta = int(design.offsets[len(self.terms)]), prior.eta
-        self.term_of = design.term_of[: self.width]
-        self.first = design.offsets[self.term_of]
+        self.terms = [design.terms[index] for index in chosen]
+        self.columns = np.flatnonzero(np.isin(design.term_of, chosen))
+        self.width, widths = len(self.columns), np.array([term.width for term in self.terms])
+        self.term_of = np.repeat(np.arange(len(chosen)), widths)
+        self.first = starts(widths)[self.term_of]
         self.correlated = random == "correlated" and len(self.terms) > 1
+
+        varying = [name for name in response.aux_names if full and name != "spread"]
+        self.aux_names = tuple(dict.fromkeys(varying))
+        self.aux_of, self.n_aux = (
+            np.array(list(map(self.aux_names.index, varying)), int),
+            len(varying),
+        )
+        others = [priors.deviation_sd if full else priors.group_sd]
+        self.sd_priors: list[Positive] = [priors.group_sd]
+        self.sd_priors += others * (len(self.terms) - 1 + len(self.aux_names))
+        self.shape_prior: Beta | None = priors.given().get(self.structure.shape_name or "")
+
+        parents = {p for term in design.terms for p in term.parents} if full else set()
+        if full and any(term.table is not None for term in design.terms):
+            parents.update(design.discrete)
+        means = {p: self._centred_means(schema, p) for p in sorted(parents - constant)}
+        means = {p: own for p, own in means.items() if np.abs(own).max(initial=0) > _BALANCED}
+        self.between = [Product(schema, (parent,)) for parent in means]
+        self.levels = np.hstack([np.zeros((self.n_levels, 0)), *means.values()])
+        # Two equally common states lie two standard deviations apart.
+        multiples = [2 if term.sizes else 1 for term in self.between for _ in range(term.width)]
+        self.between_sd = priors.between.sigma * np.array(multiples, float)
+
+    def _centred_means(self, schema: Schema, parent: int) -> Array:
+        """Give a parent's standardised mean in each level, less that of all rows; 0 if unknown."""
+        variable, sizes = schema.variables[parent], np.array(self.grouping.sizes, float)
+        if (means := self.grouping.means.get(variable.name)) is None or np.isnan(means).all():
+            return np.zeros((self.n_levels, 0))
+        if variable.discrete:
+            means = means @ contrasts(len(variable.states))
+        seen = ~np.isnan(means).any(axis=1)
+        centre = np.average(means[seen], axis=0, weights=sizes[seen])
+        return np.nan_to_num((means - centre) / variable.scale)
+
+    @property
+    def n_between(self) -> int:
+        """The columns of the between-group terms."""
+        return self.levels.shape[1]
+
+    @property
+    def n_hyper(self) -> int:
+        """The sds, correlations and shape."""
+        return len(self.sd_priors) + len(self.pairs) + bool(self.structure.shape_name)
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -67,8 +143,16 @@ class Hierarchy:
         """Give the log-prior of the correlations, up to a constant."""
         return 2 * (self._eta - 1) * np.log(np.diagonal(factor)).sum(axis=-1)
 
+    def aux_sd(self, sd: Array) -> Array:
+        """Give each varying auxiliary's entry of the (term + kind, ...) sds."""
+        return sd[len(self.terms) + self.aux_of]
+
+    def expected(self, between: Array) -> Array:
+        """Give the (level, predictor, ...) intercepts' effects that between terms explain."""
+        return np.tensordot(self.levels, between, axes=(1, 1))
+
     def effects(self, z: Array, sd: Array, factor: Array) -> Array:
-        """Turn scores into effects, given the (term, draw) sds."""
+        """Turn each level's standard scores into its deviations from what is `expected`."""
         if self.correlated:
             z = np.einsum("ijd,gkjd->gkid", factor, z)
         return z * sd[self.term_of]
