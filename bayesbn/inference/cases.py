@@ -1,8 +1,8 @@
 """Rows, each with the set of factors that its probability needs."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +57,8 @@ class Structure:
     switched
         The hurdles whose missing values are both summed, over zero and not, and unknown. Only a
         sampler needs that, since it cannot visit a single point.
+    restricted
+        For a node that depends on only some grouping columns, what drops the others from codes.
     """
 
     names: tuple[str, ...]
@@ -70,13 +72,14 @@ class Structure:
     events: Mapping[int, int] = field(default_factory=dict)
     zeros: Mapping[int, float] = field(default_factory=dict)
     switched: tuple[int, ...] = ()
+    restricted: Mapping[int, Callable[[Array], Array]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, schema: Schema) -> "Structure":
         """Take the structure of a schema."""
         network = schema.resolved if schema.given.any() else schema.network
         nodes = [(n, v) for n, v in enumerate(schema.variables) if v.modelled]
-        grouped = {n for n, v in nodes if network.settings(v.name).pooling != "complete"}
+        grouped = {n: tuple(own) for n, v in nodes if (own := network.settings(v.name).groups)}
         return cls(
             network.names,
             schema.sizes,
@@ -88,7 +91,17 @@ class Structure:
             tuple(np.flatnonzero(~schema.modelled).tolist()),
             schema.events,
             schema.zeros,
+            restricted={
+                node: partial(schema.restrict, columns=columns)
+                for node, columns in grouped.items()
+                if len(columns) < len(schema.groupings)
+            },
         )
+
+    def group_of(self, node: int, group: Array) -> Array:
+        """Give group codes that differ only where a node's distribution can."""
+        group = group * self.grouped[node]
+        return self.restricted[node](group) if node in self.restricted else group
 
     @cached_property
     def discrete(self) -> tuple[list[int], ...]:

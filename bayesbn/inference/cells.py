@@ -105,7 +105,7 @@ def _points(
     structure = cases.structure
     scope, numeric, own = structure.summed(node), structure.numeric(node), structure.sizes[node] > 0
     counts = [v for v in numeric if v in scope]
-    group = cases.group[rows] * structure.grouped[node]
+    group = structure.group_of(node, cases.group[rows])
     values, slots = cases.values[:, numeric][rows], slots[:, numeric][rows]
     context = distinct([group, *values.T, *slots.T], len(rows))[1] if numeric else group
     codes = cases.codes(rows, scope)

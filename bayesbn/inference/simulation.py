@@ -18,7 +18,7 @@ def draw_node(
 ) -> Array:
     """Draw a node for each (row, draw), given standardised values of all its parents."""
     structure, conditional = joint.structure, joint.conditionals[node]
-    codes, group = values[:, structure.discrete[node]].astype(int), group * structure.grouped[node]
+    codes, group = values[:, structure.discrete[node]].astype(int), structure.group_of(node, group)
     first, which = distinct([group, *codes.T], len(values))
     slopes, aux = conditional.at(group[first], codes[first])
     slopes, aux = slopes[:, :, which], aux[:, which] if aux.shape[1] > 1 else aux
