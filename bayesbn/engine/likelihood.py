@@ -1,18 +1,18 @@
 """Laying out a network's cells and circuit for the likelihood kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayesbn import limits
-from bayesbn.arrays import Array, distinct, run_edges, runs, starts
+from bayesbn.arrays import Array, distinct, run_edges, starts
 from bayesbn.engine import likelihood_kernel
 from bayesbn.engine.pools import Pools
+from bayesbn.engine.predictors import Predictors, Readout
 from bayesbn.engine.shapes import CURVE, STEPS
 from bayesbn.errors import LimitError
-from bayesbn.families.response import contrasts
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.cells import Points, find_cells
 from bayesbn.inference.counts import cuts_from_rows, with_cuts
@@ -35,6 +35,10 @@ class _Segment:
     weights: Array
     prepared: bool
 
+    def take(self, points: Array) -> "_Segment":
+        parts = self.config[points], self.features[points], self.slots[points]
+        return _Segment(*parts, np.ascontiguousarray(self.weights[:, points]), self.prepared)
+
 
 class Likelihood:
     """The log-likelihood of standardised rows, as a function of the packed parameters.
@@ -50,6 +54,8 @@ class Likelihood:
         The distinct rows. Their unknown values end the packed vector, in row order.
     ints, floats
         What the kernel reads.
+    readouts
+        For each node with several grouping columns, what `by_point` needs of its segments.
     """
 
     def __init__(self, program: Program) -> None:
@@ -66,6 +72,8 @@ class Likelihood:
 
         self._pools, self._headers = Pools(likelihood_kernel.ROOT), list[dict[str, Any]]()
         self._weights, self.n_cells = [np.zeros(0)], 0
+        self._steps, self._n_effective = list[dict[str, Any]](), self.layout.size
+        self.readouts: dict[int, list[Readout]] = {}
         weights, in_sums = repeats @ circuit.row_cells, np.zeros(cells.start[-1], bool)
         in_sums[circuit.leaves] = True
         moved = np.zeros(cells.start[-1], np.int64)
@@ -86,7 +94,10 @@ class Likelihood:
             **{k: pools.ints(getattr(circuit, k)) for k in ("leaf_start", "left", "right", "out")},
             **{k: pools.work(self.n_cells) for k in ("cells", "counts")},
             **{k: pools.work(circuit.n_values) for k in ("value", "adjoint")},
-            **self._steps(),
+            "steps": pools.records(STEPS, self._steps),
+            "n_steps": len(self._steps),
+            "effective": pools.work(2 * self._n_effective * bool(self._steps)),
+            "n_effective": self._n_effective,
         }
         self.ints, self.floats = pools.finish(
             **root,
@@ -102,11 +113,24 @@ class Likelihood:
             n_work=pools.n_work,
         )
         self.n_work = pools.n_work
-        del self._pools, self._weights, self._headers
+        del self._pools, self._weights, self._headers, self._steps
 
     def __call__(self, theta: Array) -> tuple[float, Array]:
         """Return the log-likelihood and its gradient."""
         return likelihood_kernel.evaluate(np.ascontiguousarray(theta), self.ints, self.floats)
+
+    def by_point(self, node: Regression, work: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Read a node's points from the scratch space of the last evaluation.
+
+        Yields group codes, the (point, column) design, and the (point, predictor + varying aux)
+        gradient.
+        """
+        n_rows, n_features = node.n_predictors + node.n_varying, len(node.design.inputs)
+        for own in self.readouts.get(node.node, ()):
+            n, source = len(own.group), work if own.filled else self.floats
+            features = source[own.features :][: n_features * n].reshape(-1, n)
+            design = own.design[own.config] * features[node.design.feature_of].T
+            yield own.group, design, work[own.d_eta :][: n_rows * n].reshape(-1, n).T
 
     @property
     def floors(self) -> Array:
@@ -120,23 +144,6 @@ class Likelihood:
             floors[own] = least if ends is None else np.maximum(least, ends[rows[own], 0])
         return floors
 
-    def _steps(self) -> dict[str, Any]:
-        """Store where each group's monotonic effects lie."""
-        found = []
-        for node, at in zip(self.layout.nodes, self.layout.positions, strict=True):
-            for whole, steps, columns in node.design.steps if node.n_predictors else ():
-                matrix = self._pools.floats(contrasts(steps.width + 1))
-                found += [
-                    {"whole": own[whole], "first": own[columns.start], "width": steps.width}
-                    | {"contrasts": matrix, "shares": self._pools.work(steps.width + 1)}
-                    for own in at.coefficients[:, 0]
-                ]
-        return {
-            "steps": self._pools.records(STEPS, found),
-            "n_steps": len(found),
-            "effective": self._pools.work((self.layout.size + 1) * bool(found)),
-        }
-
     def _add_node(self, node: Regression, points: Points, weights: Array, in_sums: Array) -> Array:
         """Store a node's segments, and return where its (state, point) cells went."""
         n_numeric = len(node.design.continuous)
@@ -148,15 +155,19 @@ class Likelihood:
         own = [values[:, -1], *values.T[sides], points.spare][: node.response.n_values]
         features = np.column_stack([node.design.features(values[:, :n_numeric]), *own])
         slots = np.where(slots >= 0, slots + self.layout.first_unknown, -1)
-        response: Any = node.response
+        response: Any = node.response.varying(node.n_varying)
+        predictors = Predictors(
+            node, self.layout.positions[node.node], self._pools, self._n_effective
+        )
+        self._steps, self._n_effective = self._steps + predictors.steps, predictors.end
         collapses = response.linear or response.log_linear
         plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & collapses
         origin = response.offset * response.log_linear
 
-        unit = points.group * (node.n_units > 1) * (node.n_aux > 0)
+        unit = node.unit(points.group) * (node.n_aux > 0)
         aux = (unit * node.n_strata + node.stratum(points.codes))[points.config]
         known = (slots[:, [-1, *sides]] < 0).all(axis=1) & response.prepares
-        order = np.lexsort((points.config, points.group[points.config], known, aux))
+        order = np.lexsort((points.config, known, aux))
         moved = np.zeros(weights.shape, np.int64)
         for members in np.split(order, np.flatnonzero(np.diff((2 * aux + known)[order])) + 1):
             table, prepared = features[members], bool(known[members[0]])
@@ -168,21 +179,49 @@ class Likelihood:
             )
             segment, position = _condense(segment, plain[members], origin)
             rows = len(segment.config) * np.arange(len(weights))[:, None]
-            moved[:, members] = self.n_cells + rows + position
-            self._add_segment(node, points, segment, int(aux[members[0]]))
+            arranged = predictors.arrange(
+                points.group[segment.config], points.codes[segment.config]
+            )
+            moved[:, members] = self.n_cells + rows + np.argsort(arranged[0])[position]
+            header = self._family(response, prepared, node, int(aux[members[0]]))
+            header |= self._segment(
+                node, points, segment.take(arranged[0]), predictors, *arranged[1:]
+            )
+            self._headers.append(header)
         return moved
 
-    def _add_segment(self, node: Regression, points: Points, segment: _Segment, aux: int) -> None:
-        pools, design, at = self._pools, node.design, self.layout.positions[node.node]
+    def _family(self, response: Any, prepared: bool, node: Regression, aux: int) -> dict[str, Any]:
+        at = self.layout.positions[node.node]
+        return {
+            "family": response.prepared_kernel if prepared else response.kernel,
+            "constants": self._pools.floats(response.constants),
+            "n_constants": len(response.constants),
+            "n_kept": response.n_kept,
+            "n_predictors": node.n_predictors,
+            "n_aux": node.n_aux,
+            "n_varying": node.n_varying,
+            "aux": at.aux.flat[aux * node.n_aux] if node.n_aux else 0,
+        }
+
+    def _segment(
+        self,
+        node: Regression,
+        points: Points,
+        segment: _Segment,
+        predictors: Predictors,
+        config: Array,
+        blocked: int,
+    ) -> dict[str, Any]:
+        """Store a segment's points, in the configurations that `Predictors.arrange` gave."""
+        pools, design, group = self._pools, node.design, points.group[segment.config]
         (n_states, n_points), n_features = segment.weights.shape, len(design.inputs)
-        first = run_edges(segment.config)
-        configs = segment.config[first[:-1]]
-        blocks = _blocks(node, at.coefficients, points.group[configs])
+        first = run_edges(config)
+        rows = design.rows(points.codes[segment.config[first[:-1]]])
+        blocks, plain = predictors.blocks(group[first[:-1]], blocked), segment.features[:, 0] == 1
+        gathers = list(predictors.gathers(group, config, rows, blocked, bool(plain.all())))
         opened = np.flatnonzero((segment.slots >= 0).any(axis=1))
-        within = np.searchsorted(first, opened, side="right") - 1
         inputs, numeric = design.inputs, [*design.continuous, node.node]
         products = [*inputs.monomials, *[()] * (n_features - len(inputs.monomials))]
-        response: Any = node.response
         n_values = segment.features.shape[1] - n_features
         read = [] if segment.prepared else [(node.node,), *((side,) for side in inputs.sides)]
         products += read + [()] * (n_values - len(read))
@@ -198,59 +237,41 @@ class Likelihood:
             }
             for curve in (inputs.curves if len(opened) else ())
         ]
-        n_slopes = n_features * node.n_predictors * len(configs)
-        self._headers.append(
-            {
-                "family": response.prepared_kernel if segment.prepared else response.kernel,
-                "constants": pools.floats(node.response.constants),
-                "n_constants": len(node.response.constants),
-                "n_kept": node.response.n_kept,
-                "n_states": n_states,
-                "n_predictors": node.n_predictors,
-                "width": design.width,
-                "n_features": n_features,
-                "n_values": n_values,
-                "curves": pools.records(CURVE, curves),
-                "n_curves": len(curves),
-                "n_configs": len(configs),
-                "n_points": n_points,
-                "n_blocks": len(blocks),
-                "n_open": len(opened),
-                "n_numeric": len(design.continuous),
-                "n_aux": node.n_aux,
-                "aux": at.aux.flat[aux * node.n_aux] if node.n_aux else 0,
-                "cells": self.n_cells,
-                "blocks": pools.ints(blocks),
-                "design": pools.floats(design.rows(points.codes[configs]).T),
-                "first": pools.ints(first),
-                "features": pools.floats(segment.features.T),
-                "open": pools.ints(np.column_stack([opened, within, segment.slots[opened]])),
-                "members": pools.ints(members),
-                "filled": pools.work(segment.features.size * bool(len(opened))),
-                "slopes": pools.work(n_slopes),
-                "d_slopes": pools.work(n_slopes),
-                "eta": pools.work(node.n_predictors * n_points),
-                "kept": pools.work(node.response.n_kept * n_points),
-            }
-        )
+        n_slopes = n_features * node.n_predictors * len(rows) + node.n_varying * n_points
+        header = {
+            "n_states": n_states,
+            "n_features": n_features,
+            "n_values": n_values,
+            "curves": pools.records(CURVE, curves),
+            "n_curves": len(curves),
+            "n_configs": len(rows),
+            "n_points": n_points,
+            "n_blocks": len(blocks),
+            "n_open": len(opened),
+            "n_numeric": len(design.continuous),
+            "cells": self.n_cells,
+            "blocks": pools.ints(blocks),
+            "gathers": pools.records(likelihood_kernel.GATHER, gathers),
+            "n_gathers": len(gathers),
+            "design": pools.floats(rows.T),
+            "first": pools.ints(first),
+            "features": pools.floats(segment.features.T),
+            "open": pools.ints(np.column_stack([opened, config[opened], segment.slots[opened]])),
+            "members": pools.ints(members),
+            "filled": pools.work(segment.features.size * bool(len(opened))),
+            "slopes": pools.work(n_slopes),
+            "d_slopes": pools.work(n_slopes),
+            "eta": pools.work((node.n_predictors + node.n_varying) * n_points),
+            "kept": pools.work(node.response.n_kept * n_points),
+        }
+        if len(node.hierarchies) > 1:
+            lone = not design.continuous and n_points == len(rows) and n_states > 1
+            features = header["filled" if len(opened) else "features"]
+            places = features, bool(len(opened)), header["d_slopes" if lone else "eta"]
+            self.readouts.setdefault(node.node, []).append(Readout(group, config, rows, *places))
         self._weights.append(segment.weights.ravel())
         self.n_cells += segment.weights.size
-
-
-def _blocks(node: Regression, coefficients: Array, group: Array) -> Array:
-    """Cut the design of configurations, sorted by ``group``, into the kernel's blocks."""
-    if not node.n_predictors:
-        return np.zeros((0, 5), np.int64)
-    feature = np.asarray(node.design.feature_of)
-    (low, n), (column, width) = runs(group)[:, :, None], runs(feature)
-    fields = np.broadcast_arrays(
-        coefficients[group[low] * (node.n_groups > 1), 0, column],
-        width,
-        column * len(group) + low,
-        feature[column] * node.n_predictors * len(group) + low,
-        n,
-    )
-    return np.stack(fields, axis=-1).reshape(-1, 5)
+        return header
 
 
 def _condense(segment: _Segment, plain: Array, origin: float) -> tuple[_Segment, Array]:
@@ -276,14 +297,7 @@ def _condense(segment: _Segment, plain: Array, origin: float) -> tuple[_Segment,
         features[rows[:width], :width] = np.linalg.qr(scaled, mode="r") + shift
         weights[0, rows] = share
         keep[rows[width:]] = False
-    condensed = _Segment(
-        segment.config[keep],
-        features[keep],
-        segment.slots[keep],
-        weights[:, keep],
-        segment.prepared,
-    )
-    return condensed, np.cumsum(keep) - 1
+    return segment.take(keep), np.cumsum(keep) - 1
 
 
 def _check_design_size(nodes: Sequence[Regression], points: dict[int, Points]) -> None:

@@ -1,7 +1,8 @@
 """The log-likelihood of the packed parameters, and its gradient, for any network.
 
 Cells are computed segment by segment. A segment is the points of one node that share their
-auxiliary parameters, sorted by configuration: a group and the discrete parents' states.
+auxiliary parameters, sorted by configuration: the discrete parents' states, and perhaps a level of
+one grouping column. `bayesbn.engine.predictors` lays them out.
 """
 
 from typing import Any
@@ -21,20 +22,26 @@ from bayesbn.jit import headers, inline, inner, kernel, view
 ROOT = record(
     *("segments", "n_segments", "n_work", "n_cells", "cells", "counts", "weights"),
     *("leaves", "n_leaves", "leaf_start", "n_factors", "left", "right", "out", "n_terms"),
-    *("runs", "n_runs", "steps", "n_steps", "effective"),
+    *("runs", "n_runs", "steps", "n_steps", "effective", "n_effective"),
     *("roots", "root_weights", "n_roots", "value", "adjoint", "n_values"),
 )
 SEGMENT = record(
-    *("family", "n_states", "n_predictors", "width", "n_features", "n_configs", "n_points"),
+    *("family", "n_states", "n_predictors", "n_features", "n_configs", "n_points"),
     *("n_blocks", "n_open", "n_numeric", "n_aux", "aux", "cells"),
     *("constants", "n_constants", "n_kept", "n_values", "curves", "n_curves"),
-    "blocks",  # (block, 5): one group's configurations, by neighbouring columns of one feature
+    *("gathers", "n_gathers", "n_varying"),
+    "blocks",  # (block, 6): one level's configurations, by neighbouring columns of one feature
     "design",  # (column, configuration)
     "first",  # (configuration + 1,): where each one's points begin
     "features",  # (feature + value, point): of known values, and last those that the family reads
     "open",  # (open point, 3 + n_numeric): point, configuration, where its unknown values are
     "members",  # (feature + value, n_numeric + 1): which values each row of features multiplies
     *("filled", "slopes", "d_slopes", "eta", "kept"),  # scratch
+)
+GATHER = record(
+    "row",  # of the predictors, after which come the logs of the auxiliaries that vary
+    *("at", "offsets"),  # where the effects begin, and each point's from there
+    *("feature", "design"),  # what multiplies them at each point; feature is -1 for nothing
 )
 
 
@@ -44,15 +51,16 @@ def log_likelihood(theta: Array, ints: Array, floats: Array, work: Array, grad: 
     root = headers(ints, 0, 1, ROOT)[0]
     segments = headers(ints, root.segments, root.n_segments, SEGMENT)
     cells, counts = view(work, root.cells, root.n_cells), view(work, root.counts, root.n_cells)
-    for i in range(len(grad)):
-        grad[i] = 0.0
-    steps = headers(ints, root.steps, root.n_steps, STEPS)
+    steps, result = headers(ints, root.steps, root.n_steps, STEPS), grad
     if root.n_steps:
         for i in range(len(theta)):
             work[root.effective + i] = theta[i]
-        theta = view(work, root.effective, len(theta))
+        theta = view(work, root.effective, root.n_effective)
+        grad = view(work, root.effective + root.n_effective, root.n_effective)
+    for i in range(len(grad)):
+        grad[i] = 0.0
     for s in range(len(steps)):
-        shapes.steps_forward(steps[s], floats, theta, work)
+        shapes.steps_forward(steps[s], ints, floats, theta, work)
     for s in range(len(segments)):
         _forward(segments[s], theta, ints, floats, work, cells)
     total, weights = 0.0, view(floats, root.weights, root.n_cells)
@@ -76,7 +84,9 @@ def log_likelihood(theta: Array, ints: Array, floats: Array, work: Array, grad: 
     for s in range(len(segments)):
         _backward(segments[s], theta, ints, floats, work, counts, grad)
     for s in range(len(steps)):
-        shapes.steps_backward(steps[s], floats, theta, work, grad)
+        shapes.steps_backward(steps[s], ints, floats, theta, work, grad)
+    for i in range(len(result) if root.n_steps else 0):
+        result[i] = grad[i]
     return total
 
 
@@ -95,9 +105,61 @@ def _features(s: Any, floats: Array, work: Array) -> Array:
 
 
 @inline
-def _block(blocks: Array, b: int) -> tuple[int, int, int, int, int]:
-    """Give a block's coefficients and their count, its design, and its slopes and their count."""
-    return blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3], blocks[b, 4]
+def _block(blocks: Array, b: int) -> tuple[int, int, int, int, int, int]:
+    """Give a block's coefficients with their stride and count, its design, slopes and length."""
+    return blocks[b, 0], blocks[b, 1], blocks[b, 2], blocks[b, 3], blocks[b, 4], blocks[b, 5]
+
+
+@inline
+def _predictors(s: Any, work: Array, slopes: int) -> Array:
+    """Give the predictors, or their gradient, which may be some slopes themselves."""
+    at = slopes if _one_point_each(s) else s.eta
+    return view(work, at, (s.n_predictors + s.n_varying, s.n_points))
+
+
+@inner
+def _gather(g: Any, ints: Array, floats: Array, theta: Array, features: Array, eta: Array) -> None:
+    n, effects = len(eta), view(theta, g.at, len(theta) - g.at)
+    offsets, design = view(ints, g.offsets, n), view(floats, g.design, n)
+    if g.feature < 0:
+        for i in range(n):
+            eta[i] += effects[np.uint32(offsets[i])]
+    else:
+        feature = features[g.feature]
+        for i in range(n):
+            eta[i] += effects[np.uint32(offsets[i])] * design[i] * feature[i]
+
+
+@inner
+def _scatter(
+    g: Any, ints: Array, floats: Array, grad: Array, features: Array, d_eta: Array
+) -> None:
+    n, effects = len(d_eta), view(grad, g.at, len(grad) - g.at)
+    offsets, design = view(ints, g.offsets, n), view(floats, g.design, n)
+    if g.feature < 0:
+        for i in range(n):
+            effects[np.uint32(offsets[i])] += d_eta[i]
+    else:
+        feature = features[g.feature]
+        for i in range(n):
+            effects[np.uint32(offsets[i])] += d_eta[i] * design[i] * feature[i]
+
+
+@inner
+def _d_feature(
+    s: Any, theta: Array, ints: Array, floats: Array, work: Array, m: int, i: int, config: int
+) -> float:
+    """Give the gradient in one feature of one point."""
+    slopes = view(work, s.slopes, (s.n_features, s.n_predictors, s.n_configs))
+    d_eta, total = view(work, s.eta, (s.n_predictors, s.n_points)), 0.0
+    for k in range(s.n_predictors):
+        total += d_eta[k, i] * slopes[m, k, config]
+    gathers = headers(ints, s.gathers, s.n_gathers, GATHER)
+    for index in range(len(gathers)):
+        g = gathers[index]
+        if g.feature == m:
+            total += d_eta[g.row, i] * theta[g.at + ints[g.offsets + i]] * floats[g.design + i]
+    return total
 
 
 @inner
@@ -112,19 +174,19 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
     flat = view(work, s.slopes, n_slopes)
     for i in range(n_slopes):
         flat[i] = 0.0
-    blocks = view(ints, s.blocks, (s.n_blocks, 5))
+    blocks = view(ints, s.blocks, (s.n_blocks, 6))
     for b in range(s.n_blocks):
-        at, width, design, slopes, n = _block(blocks, b)
+        at, stride, width, design, slopes, n = _block(blocks, b)
         matrix = view(floats, s.design + design, width * s.n_configs)
         for k in range(s.n_predictors):
-            coefficients = view(theta, at + k * s.width, width)
+            coefficients = view(theta, at + k * stride, width)
             slope = view(flat, slopes + k * s.n_configs, n)
             add_rows(matrix, s.n_configs, coefficients, slope, False)
 
     if s.n_open:
         _fill(s, theta, ints, floats, work)
     features = _features(s, floats, work)
-    eta = view(work, s.slopes if _one_point_each(s) else s.eta, (s.n_predictors, s.n_points))
+    eta = _predictors(s, work, s.slopes)
     if not _one_point_each(s):
         slopes = view(flat, 0, (s.n_features, s.n_predictors, s.n_configs))
         first = view(ints, s.first, s.n_configs + 1)
@@ -138,6 +200,12 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
                     constant = slopes[m, k, c]
                     for i in range(low, high):
                         eta[k, i] += constant * features[m, i]
+    for k in range(s.n_predictors, len(eta)):
+        for i in range(s.n_points):
+            eta[k, i] = 0.0
+    gathers = headers(ints, s.gathers, s.n_gathers, GATHER)
+    for g in range(len(gathers)):
+        _gather(gathers[g], ints, floats, theta, features, eta[gathers[g].row])
     kernels.forward(
         s.family,
         eta,
@@ -178,7 +246,7 @@ def _fill(s: Any, theta: Array, ints: Array, floats: Array, work: Array) -> None
 def _backward(
     s: Any, theta: Array, ints: Array, floats: Array, work: Array, counts: Array, grad: Array
 ) -> None:
-    d_eta = view(work, s.d_slopes if _one_point_each(s) else s.eta, (s.n_predictors, s.n_points))
+    d_eta, features = _predictors(s, work, s.d_slopes), _features(s, floats, work)
     kernels.backward(
         s.family,
         view(counts, s.cells, (s.n_states, s.n_points)),
@@ -188,10 +256,13 @@ def _backward(
         view(grad, s.aux, s.n_aux),
     )
     if s.n_open:
-        _fill_backward(s, theta, ints, floats, work, counts, d_eta, grad)
+        _fill_backward(s, theta, ints, floats, work, counts, grad)
+    gathers = headers(ints, s.gathers, s.n_gathers, GATHER)
+    for g in range(len(gathers)):
+        _scatter(gathers[g], ints, floats, grad, features, d_eta[gathers[g].row])
     if not _one_point_each(s):
         d_slopes = view(work, s.d_slopes, (s.n_features, s.n_predictors, s.n_configs))
-        features, first = _features(s, floats, work), view(ints, s.first, s.n_configs + 1)
+        first = view(ints, s.first, s.n_configs + 1)
         for k in range(s.n_predictors):
             for c in range(s.n_configs):
                 for m in range(s.n_features):
@@ -200,27 +271,19 @@ def _backward(
                         total += d_eta[k, i] * features[m, i]
                     d_slopes[m, k, c] = total
 
-    blocks = view(ints, s.blocks, (s.n_blocks, 5))
+    blocks = view(ints, s.blocks, (s.n_blocks, 6))
     for b in range(s.n_blocks):
-        at, width, design, slopes, n = _block(blocks, b)
+        at, stride, width, design, slopes, n = _block(blocks, b)
         matrix = view(floats, s.design + design, width * s.n_configs)
         for k in range(s.n_predictors):
             d_slope = view(work, s.d_slopes + slopes + k * s.n_configs, n)
-            add_dots(matrix, s.n_configs, d_slope, view(grad, at + k * s.width, width), False)
+            add_dots(matrix, s.n_configs, d_slope, view(grad, at + k * stride, width), False)
 
 
 @inner
 def _fill_backward(
-    s: Any,
-    theta: Array,
-    ints: Array,
-    floats: Array,
-    work: Array,
-    counts: Array,
-    d_eta: Array,
-    grad: Array,
+    s: Any, theta: Array, ints: Array, floats: Array, work: Array, counts: Array, grad: Array
 ) -> None:
-    slopes = view(work, s.slopes, (s.n_features, s.n_predictors, s.n_configs))
     points = view(ints, s.open, (s.n_open, s.n_numeric + 3))
     members = view(ints, s.members, (s.n_features + s.n_values, s.n_numeric + 1))
     curves = headers(ints, s.curves, s.n_curves, CURVE)
@@ -235,8 +298,8 @@ def _fill_backward(
                 at, x = shapes.piece_of(c, floats, theta[slot])
                 for j in range(c.width):
                     rise = shapes.cubic(floats, at + 4 * j, x)[1]
-                    for k in range(s.n_predictors):
-                        grad[slot] += d_eta[k, i] * slopes[c.feature + j, k, config] * rise
+                    m = c.feature + j
+                    grad[slot] += rise * _d_feature(s, theta, ints, floats, work, m, i, config)
         for v in range(s.n_numeric):
             if points[o, 2 + v] < 0:
                 continue
@@ -250,5 +313,5 @@ def _fill_backward(
                     for u in range(s.n_numeric):
                         if u != v and members[m, u] and points[o, 2 + u] >= 0:
                             others *= theta[points[o, 2 + u]]
-                    for k in range(s.n_predictors):
-                        grad[points[o, 2 + v]] += d_eta[k, i] * slopes[m, k, config] * others
+                    slope = _d_feature(s, theta, ints, floats, work, m, i, config)
+                    grad[points[o, 2 + v]] += others * slope

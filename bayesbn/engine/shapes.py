@@ -11,7 +11,10 @@ CURVE = record(
     *("parent", "feature", "width", "n_pieces", "breaks"),
     "cubics",  # (piece, column, 4): highest power first, in the distance from the piece's break
 )
-STEPS = record("whole", "first", "width", "contrasts", "shares")
+STEPS = record(
+    *("first", "width", "contrasts", "shares", "wholes", "n_wholes"),
+    "products",  # (whole, step): what the steps' columns multiply, after the packed vector
+)
 
 
 @inner
@@ -31,8 +34,8 @@ def cubic(floats: Array, at: int, x: float) -> tuple[float, float]:
 
 
 @inner
-def steps_forward(s: Any, floats: Array, theta: Array, work: Array) -> None:
-    """Do what `Design.effective` does, in place."""
+def steps_forward(s: Any, ints: Array, floats: Array, theta: Array, work: Array) -> None:
+    """Do what `Design.effective` does, for the whole effect and for each level's deviation."""
     n, shares = s.width + 1, view(work, s.shares, s.width + 1)
     contrasts, total = view(floats, s.contrasts, (n, s.width)), 0.0
     for k in range(n):
@@ -41,29 +44,38 @@ def steps_forward(s: Any, floats: Array, theta: Array, work: Array) -> None:
             log_step += contrasts[k, j] * theta[s.first + j]
         shares[k] = exp(log_step)
         total += shares[k]
-    excess = 0.0
     for k in range(n):
         shares[k] /= total
+    wholes, products = (
+        view(ints, s.wholes, s.n_wholes),
+        view(theta, s.products, (s.n_wholes, n - 1)),
+    )
+    excess = 0.0
     for j in range(s.width):
         excess += shares[j] - 1.0 / n
-        theta[s.first + j] = theta[s.whole] * excess
+        for i in range(s.n_wholes):
+            products[i, j] = theta[wholes[i]] * excess
 
 
 @inner
-def steps_backward(s: Any, floats: Array, theta: Array, work: Array, grad: Array) -> None:
-    """Carry the gradient back through `steps_forward`, in place."""
+def steps_backward(
+    s: Any, ints: Array, floats: Array, theta: Array, work: Array, grad: Array
+) -> None:
+    """Carry the gradient back through `steps_forward`."""
     n, shares = s.width + 1, view(work, s.shares, s.width + 1)
-    contrasts, mean, later = view(floats, s.contrasts, (n, s.width)), 0.0, 0.0
-    for k in range(s.width - 1, -1, -1):
-        later += grad[s.first + k]
-        grad[s.whole] += later * (shares[k] - 1.0 / n)
-        mean += later * shares[k]
-    later = 0.0
-    for k in range(s.width, -1, -1):
-        later += grad[s.first + k] if k < s.width else 0.0
-        shares[k] *= theta[s.whole] * (later - mean)
+    contrasts, slopes = view(floats, s.contrasts, (n, s.width)), view(work, s.shares + n, n)
+    wholes, products = view(ints, s.wholes, s.n_wholes), view(grad, s.products, (s.n_wholes, n - 1))
+    for k in range(n):
+        slopes[k] = 0.0
+    for i in range(s.n_wholes):
+        later = 0.0
+        for k in range(s.width - 1, -1, -1):
+            later += products[i, k]
+            grad[wholes[i]] += later * (shares[k] - 1.0 / n)
+            slopes[k] += later * theta[wholes[i]]
+    mean = 0.0
+    for k in range(n):
+        mean += slopes[k] * shares[k]
     for j in range(s.width):
-        total = 0.0
         for k in range(n):
-            total += contrasts[k, j] * shares[k]
-        grad[s.first + j] = total
+            grad[s.first + j] += contrasts[k, j] * shares[k] * (slopes[k] - mean)

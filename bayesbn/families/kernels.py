@@ -2,8 +2,9 @@
 
 ``forward`` fills (state, point) ``cells`` with log-probabilities, and keeps what ``backward`` needs
 to turn the cells' expected counts into a gradient. Its ``value`` has a row for the node's own
-values, and then one for each side column. The engine finds a pair by its key and calls it by
-address. So the engine is compiled once for all families, and only those in use are compiled.
+values, and then one for each side column. Where auxiliaries differ by group, ``eta`` has further
+rows, which are added to their logs. The engine finds a pair by its key and calls it by address. So
+the engine is compiled once for all families, and only those in use are compiled.
 """
 
 import math
@@ -85,16 +86,24 @@ def _weigh_derivatives(counts: Array, aux: Array, kept: Array, d_eta: Array, d_a
         for i in range(counts.shape[1]):
             total += counts[0, i] * kept[D_AUX + j, i]
         d_aux[j] += total
+    for j in range(len(d_eta) - 1):
+        for i in range(counts.shape[1]):
+            d_eta[1 + j, i] = counts[0, i] * kept[D_AUX + j, i] * aux[j]
 
 
-def trace(formula: Callable[..., Any], n_aux: int, n_sides: int, n_constants: int) -> list[Any]:
+def trace(
+    formula: Callable[..., Any], n_aux: int, n_sides: int, n_constants: int, n_varying: int = 0
+) -> list[Any]:
     """Record ``formula(eta, aux, value, constants)``, and give it and then its derivatives."""
     steps: dict[Any, Symbol] = {}
     eta, value = Symbol(steps, "eta[0, i]"), Symbol(steps, "value[0, i]")
     aux = [Symbol(steps, f"aux[{j}]") for j in range(n_aux)]
     aux += [Symbol(steps, f"value[{1 + j}, i]") for j in range(n_sides)]
+    moved: list[Any] = list(aux)
+    for j in range(n_varying):
+        moved[j] = np.exp(np.log(moved[j]) + Symbol(steps, f"eta[{1 + j}, i]"))
     result = formula(
-        eta, aux, value, [Symbol(steps, f"constants[{j}]") for j in range(n_constants)]
+        eta, moved, value, [Symbol(steps, f"constants[{j}]") for j in range(n_constants)]
     )
     return [result, *(derivative(result, of) for of in (eta, value, *aux))]
 

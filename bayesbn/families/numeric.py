@@ -72,6 +72,7 @@ class Numeric(Response):
         self.scaled = self.located and any(p.scale for p in family.parameters.values())
         self.offset, self.unit = self._origin(), scale if self.located else 1.0
         own = (0.0, 1.0, 0.0) if self.located else (centre, scale, self.offset)
+        self._traces: dict[int, list[Any]] = {}
         self.constants = (*own, *chain.from_iterable(self.sides.values()))
 
     def _origin(self) -> float:
@@ -314,11 +315,12 @@ class Numeric(Response):
             row /= self.scale if own.scale else 1.0
         return aux
 
-    @cached_property
+    @property
     def _traced(self) -> list[Any]:
-        return kernels.trace(
-            self._kernel_formula, self.n_aux, self.n_values - 1, len(self.constants)
-        )
+        if self.n_varying not in self._traces:
+            sizes = self.n_aux, self.n_values - 1, len(self.constants), self.n_varying
+            self._traces[self.n_varying] = kernels.trace(self._kernel_formula, *sizes)
+        return self._traces[self.n_varying]
 
     @property
     def smooth(self) -> bool:
@@ -330,7 +332,7 @@ class Numeric(Response):
         """The key of the pair that is generated from the formula."""
         return kernels.register_source(kernels.source(self._traced))
 
-    @cached_property
+    @property
     def _for_known(self) -> tuple[list[Any], list[Any]]:
         results = self._traced[: 1 + kernels.D_AUX + self.n_aux]
         results[1 + kernels.D_VALUE] = None

@@ -1,6 +1,7 @@
 """A family's distribution for one column, as a function of its linear predictors."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from types import MappingProxyType
@@ -88,6 +89,8 @@ class Response:
     linear
         Whether, besides, the noise is normal. Complete rows then have sufficient statistics, and
         unknown values integrate out in closed form.
+    n_varying
+        The leading auxiliaries to whose logs the kernel adds further rows of its predictors.
     log_linear
         Whether the value's log is linear in that sense, so that complete rows have them too.
     """
@@ -101,7 +104,7 @@ class Response:
     offset, unit, n_values = 0.0, 1.0, 1
     constants: tuple[float, ...] = ()
     discrete, symmetric, located, scaled, linear = True, False, False, False, False
-    log_linear = False
+    log_linear, n_varying = False, 0
 
     @property
     def n_aux(self) -> int:
@@ -122,6 +125,12 @@ class Response:
     def kernel(self) -> int:
         """The key of its compiled pair. See `bayesbn.families.kernels`."""
         raise NotImplementedError
+
+    def varying(self, count: int) -> "Response":
+        """Give the same response with kernels in which that many auxiliaries differ by point."""
+        found = copy(self)
+        found.n_varying = count
+        return found
 
     def aux_prior(self, name: str, prior: Any) -> Positive:
         """Give an auxiliary parameter's prior, from the one that its entry of `Priors` holds."""

@@ -16,7 +16,7 @@ from bayesbn.arrays import Array
 from bayesbn.families.family import Family, Parameter
 from bayesbn.families.kernels import register
 from bayesbn.families.response import NUMPY, FiniteFamily, Maths, Response, Tensor
-from bayesbn.jit import inner
+from bayesbn.jit import inline, inner
 from bayesbn.vector_math import exp, log
 
 
@@ -26,7 +26,7 @@ class Ordinal(Response):
     n_predictors = 1
 
     def __init__(self, family: Family, n_states: int) -> None:
-        self.family, self.n_kept = family, n_states - 1
+        self.family, self.n_kept = family, 2 * n_states - 2
         self.aux_names, self.aux_kinds = ("gaps",) * (n_states - 2), {"cutpoint": slice(None)}
 
     def cutpoints(self, spacings: Tensor, maths: Maths = NUMPY) -> Tensor:
@@ -36,7 +36,9 @@ class Ordinal(Response):
 
     @property
     def kernel(self) -> int:
-        """The key of the pair below."""
+        """The key of one of the pairs below."""
+        if self.n_varying:
+            return register("ordinal by point", _forward_by_point, _backward_by_point)
         return register("ordinal", _forward, _backward)
 
     def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
@@ -71,6 +73,15 @@ ORDINAL = FiniteFamily(
 )
 
 
+@inline
+def _sides(excess: float) -> tuple[float, float, float]:
+    """Give the chance of lying over a cutpoint, and the logs of lying at most at it and over it."""
+    small = exp(-abs(excess))
+    bend = log(1.0 + small)
+    over = (1.0 if excess > 0 else small) / (1.0 + small)
+    return over, -max(excess, 0.0) - bend, min(excess, 0.0) - bend
+
+
 @inner
 def _forward(
     eta: Array, spacings: Array, constants: Array, value: Array, cells: Array, kept: Array
@@ -85,12 +96,9 @@ def _forward(
     for k in range(n_cuts):
         width = log(-expm1(-spacings[k])) if k < n_cuts - 1 else 0.0
         for i in range(n):
-            excess = eta[0, i] - cut
-            small = exp(-abs(excess))
-            bend = log(1.0 + small)
-            kept[k, i] = (1.0 if excess > 0 else small) / (1.0 + small)
-            cells[k, i] -= max(excess, 0.0) + bend
-            cells[k + 1, i] = min(excess, 0.0) - bend + width
+            kept[k, i], at_most, over = _sides(eta[0, i] - cut)
+            cells[k, i] += at_most
+            cells[k + 1, i] = over + width
         if k < n_cuts - 1:
             cut += spacings[k]
 
@@ -114,3 +122,55 @@ def _backward(counts: Array, spacings: Array, kept: Array, d_eta: Array, d_spaci
             d_spacings[k - 1] += count / expm1(spacings[k - 1]) - total
     for k in range(n_cuts - 1):
         d_spacings[k] += total * (n_cuts - 1 - k) / n_cuts
+
+
+@inner
+def _forward_by_point(
+    eta: Array, spacings: Array, constants: Array, value: Array, cells: Array, kept: Array
+) -> None:
+    """Do what `_forward` does, with each point's own spacings, which end ``kept``."""
+    n_cuts, n = len(cells) - 1, cells.shape[1]
+    excess, own = kept[n_cuts], kept[n_cuts + 1 :]
+    for i in range(n):
+        cells[0, i], excess[i] = 0.0, eta[0, i]
+    for k in range(n_cuts - 1):
+        spacing, share = spacings[k], (n_cuts - 1 - k) / n_cuts
+        for i in range(n):
+            own[k, i] = spacing * exp(eta[1 + k, i])
+            excess[i] += share * own[k, i]
+    for k in range(n_cuts):
+        for i in range(n):
+            kept[k, i], at_most, cells[k + 1, i] = _sides(excess[i])
+            cells[k, i] += at_most
+        for i in range(n if k < n_cuts - 1 else 0):
+            cells[k + 1, i] += log(_within(own[k, i]))
+            excess[i] -= own[k, i]
+
+
+@inline
+def _within(spacing: float) -> float:
+    """Give ``1 - exp(-spacing)``. The library's ``expm1`` would keep a loop from vectorising."""
+    series = spacing * (1.0 - spacing * (0.5 - spacing / 6))
+    return series if spacing < 1e-4 else 1.0 - exp(-spacing)
+
+
+@inner
+def _backward_by_point(
+    counts: Array, spacings: Array, kept: Array, d_eta: Array, d_spacings: Array
+) -> None:
+    """Do what `_backward` does, and give the gradient in each point's log spacings too."""
+    n_cuts, n = len(counts) - 1, counts.shape[1]
+    own = kept[n_cuts + 1 :]
+    for i in range(n):
+        d_eta[0, i] = 0.0
+    for k in range(n_cuts - 1, -1, -1):
+        for i in range(n):
+            d_eta[0, i] += counts[k + 1, i] - (counts[k, i] + counts[k + 1, i]) * kept[k, i]
+        for i in range(n if k > 0 else 0):
+            d_eta[k, i] = counts[k, i] * (1.0 / _within(own[k - 1, i]) - 1.0) - d_eta[0, i]
+    for k in range(n_cuts - 1):
+        share, total = (n_cuts - 1 - k) / n_cuts, 0.0
+        for i in range(n):
+            d_eta[1 + k, i] = (d_eta[1 + k, i] + share * d_eta[0, i]) * own[k, i]
+            total += d_eta[1 + k, i]
+        d_spacings[k] += total / spacings[k]
