@@ -256,9 +256,11 @@ class Fit(Draws):
 
     def _heading(self) -> str:
         rows = "" if self._rows is None else f" to {len(self._rows):,} rows"
-        groups = f" in {len(self.groups)} groups" if self.network.group else ""
-        if withheld := self.schema.withheld[0]:
-            groups += f" (and {withheld:,} too small to share)"
+        several, counts = len(self.schema.groupings) > 1, []
+        for own in self.schema.groupings:
+            withheld = f" (and {own.withheld[0]:,} too small to share)" * bool(own.withheld[0])
+            counts.append(f"{len(own):,} groups{f' of {own.column}' * several}{withheld}")
+        groups = f" in {' and '.join(counts)}" * bool(counts)
         draws = f"{self._chains} chains of {self.joint.n_draws // self._chains:,} draws"
         return f"Fit of {len(self.regressions)} nodes{rows}{groups}, with {draws}"
 

@@ -95,7 +95,7 @@ def _distributions(joint: Joint, cases: Cases, node: int) -> tuple[Any, Array, A
     """Give a count's response, and its (any, point, draw) arguments wherever it is summed."""
     structure, conditional = cases.structure, joint.conditionals[node]
     rows, parents = np.flatnonzero(cases.read[:, node]), structure.discrete[node]
-    group, values = cases.group[rows] * structure.grouped[node], cases.values[rows]
+    group, values = structure.group_of(node, cases.group[rows]), cases.values[rows]
     first = distinct([group, *values[:, list(structure.parents[node])].T], len(rows))[0]
     codes, source, _ = complete(cases.codes(rows[first], parents), structure.sizes[parents])
     group, values = group[first[source]], np.nan_to_num(values[first[source]])

@@ -164,7 +164,7 @@ def _arguments(
     structure, conditional = joint.structure, joint.conditionals[node]
     shape, parents = (len(rows), *values.shape[2:]), structure.discrete[node]
     keys: Array = np.zeros((1 + len(parents), *shape), np.int64)
-    keys[0] = group[rows, None, None] * structure.grouped[node]
+    keys[0] = structure.group_of(node, group[rows, None, None])
     keys[1:] = values[np.ix_(parents, rows)]
     keys = keys.reshape(len(keys), -1)
     first, which = distinct(keys, keys.shape[1])

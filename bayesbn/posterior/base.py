@@ -45,9 +45,10 @@ class Base:
         return self.schema.network
 
     @property
-    def groups(self) -> tuple[Any, ...]:
-        """The labels of the groups."""
-        return self.schema.groups
+    def groups(self) -> Any:
+        """The labels of the groups: a tuple or, with several columns, a dictionary of those."""
+        labels = {own.column: own.labels for own in self.schema.groupings}
+        return labels if len(labels) > 1 else next(iter(labels.values()), ())
 
     @property
     def rows(self) -> Table:

@@ -13,13 +13,11 @@ from bayesbn.errors import require_count
 from bayesbn.inference.joint import Regressed, joint_of
 from bayesbn.inference.new_group import Population
 from bayesbn.inference.question import Scope
-from bayesbn.model.labelled import from_dataset
+from bayesbn.model.labelled import GROUP_EFFECTS, GROUP_SCALES, from_dataset
 from bayesbn.model.regression import Regression
 from bayesbn.posterior.model import Model
 from bayesbn.posterior.summary import CI_PROB, summarise
 
-_GROUP_SCALES = ("group_sd", "correlation")
-_BY_GROUP = (*_GROUP_SCALES, "group_effect")
 _MOST_IN_PLACE = 30
 
 
@@ -45,9 +43,7 @@ class Draws(Model):
         self.parameters = [from_dataset(node, labelled) for node in regressions]
         chains, draws = labelled.sizes["chain"], labelled.sizes["draw"]
         joint = joint_of(regressions, self.parameters)
-        firsts = np.concatenate(
-            [own[..., 0].ravel() for p in self.parameters for own in (p.coefficients, p.shared)]
-        )
+        firsts = np.concatenate([p.coefficients[..., 0].ravel() for p in self.parameters])
         super().__init__(schema, joint, chains, source=zlib.crc32(firsts.tobytes(), draws))
         self._seed = seed
 
@@ -114,7 +110,7 @@ class Draws(Model):
             self.network.names if nodes is None else [nodes] if isinstance(nodes, str) else nodes
         )
         return self._summarise(
-            names, lambda kind: group_effects or kind != "group_effect", ci_prob, exponentiate
+            names, lambda kind: group_effects or kind not in GROUP_EFFECTS, ci_prob, exponentiate
         )
 
     def coefficients(
@@ -132,28 +128,33 @@ class Draws(Model):
             The probability inside the interval.
         """
         return self._summarise(
-            [node], lambda kind: kind not in _BY_GROUP, ci_prob, exponentiate
+            [node], lambda kind: kind not in GROUP_SCALES + GROUP_EFFECTS, ci_prob, exponentiate
         ).droplevel("node")
 
-    def group_scales(self, node: str, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
+    def group_scales(
+        self, node: str, *, group: str | None = None, ci_prob: float = CI_PROB
+    ) -> pd.DataFrame:
         """Tabulate how much each of a node's terms varies between partially pooled groups.
 
         Parameters
         ----------
         node
             The node.
+        group
+            The grouping column. By default all, and if there are several each row names its own.
         ci_prob
             The probability inside the interval.
 
         Returns
         -------
         pandas.DataFrame
-            Standard deviations in the user's units, and any correlations. The intercept's are
-            at the centre of the parents. Empty unless the node is partially pooled.
+            Standard deviations in the user's units, and any correlations, autocorrelation or
+            spatial share. The intercept's are at the centre of the parents, and leave out what
+            between-group terms explain. Empty unless the node is partially pooled.
         """
-        return self._summarise([node], lambda kind: kind in _GROUP_SCALES, ci_prob).droplevel(
-            "node"
-        )
+        column = None if group is None else self.schema.grouping(group).column
+        found = self._summarise([node], GROUP_SCALES.__contains__, ci_prob, column=column)
+        return found.droplevel("node")
 
     def _summarise(
         self,
@@ -161,10 +162,11 @@ class Draws(Model):
         wanted: Callable[[str], bool],
         ci_prob: float,
         exponentiate: bool = False,
+        column: str | None = None,
     ) -> pd.DataFrame:
         nodes = [self.regressions[self.schema.node(name)] for name in names]
         return summarise(
-            nodes, self._labelled_draws, self._diagnostics, wanted, ci_prob, exponentiate
+            nodes, self._labelled_draws, self._diagnostics, wanted, ci_prob, exponentiate, column
         )
 
     def __repr__(self) -> str:

@@ -71,6 +71,11 @@ def known(
     >>> round(truth.query("mud").draws.item(), 6)
     2.0
     """
+    if len(network.groups) > 1:
+        raise ModelError(
+            f"Known parameters can differ by one grouping column, not by {listing(network.groups)}."
+            " Keep one with network.replace(group=...)."
+        )
     groups = groups if isinstance(groups, Mapping | None) else {label: {} for label in groups}
     if not all(isinstance(given, Mapping) for given in (parameters, *(groups or {}).values())):
         raise ModelError("Parameters are given by node, as in {'a': {'table': [0.5, 0.5]}}.")
@@ -80,7 +85,7 @@ def known(
     )
     for name in (*parameters, *(name for change in changes for name in change)):
         schema.node(name)
-    pooled = replace(schema, network=network.replace(group=None), groups=(), group_sizes=())
+    pooled = replace(schema, network=network.replace(group=None), groupings=())
     conditionals: list[Conditional] = []
     for node, name in enumerate(network.names):
         given = [change.get(name, parameters.get(name)) for change in changes]
@@ -170,7 +175,7 @@ def _regressed(node: Regression, given: Mapping[str, Any]) -> Regressed:
             f"Node {node.name!r} needs ascending cutpoints, a positive sigma, and any other "
             "parameter within its range."
         )
-    return Regressed(node, draws.coefficients, draws.aux)
+    return Regressed.of(node, draws)
 
 
 def _coefficients(node: Regression, labels: Sequence[Any], given: Any) -> Array:

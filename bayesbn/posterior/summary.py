@@ -12,7 +12,7 @@ from bayesbn.arrays import Array
 from bayesbn.engine.mixing import STATISTICS, mixing
 from bayesbn.errors import ModelError
 from bayesbn.model.coding import centred_parents
-from bayesbn.model.labelled import Part, parts
+from bayesbn.model.labelled import GROUP_KINDS, Part, parts
 from bayesbn.model.regression import Regression
 
 CI_PROB = 0.89
@@ -36,12 +36,13 @@ def summarise(
     wanted: Callable[[str], bool],
     ci_prob: float,
     exponentiate: bool = False,
+    column: str | None = None,
 ) -> pd.DataFrame:
-    """Tabulate some kinds of parameter, one to a row."""
+    """Tabulate some kinds of parameter, one to a row: all, or those of one grouping column."""
     n_draws, index, ratios = posterior.sizes["chain"] * posterior.sizes["draw"], [], []
     draws, checks = [np.zeros((0, n_draws))], [np.zeros((len(STATISTICS), 0))]
     for node in nodes:
-        for block in summary_blocks(node, posterior, wanted):
+        for block in summary_blocks(node, posterior, wanted, column):
             index += [(node.name, label) for label in block.labels]
             own = [_ratio(node, label) if block.linear else "" for label in block.labels]
             ratios += own
@@ -79,23 +80,29 @@ class Block(NamedTuple):
 
 
 def summary_blocks(
-    node: Regression, posterior: xr.Dataset, wanted: Callable[[str], bool]
+    node: Regression,
+    posterior: xr.Dataset,
+    wanted: Callable[[str], bool],
+    column: str | None = None,
 ) -> Iterator[Block]:
     """Yield what a summary shows of a node: no curve's columns, and steps as their shares."""
     design, n_draws = node.design, posterior.sizes["chain"] * posterior.sizes["draw"]
-    for kind, part in (item for item in parts(node).items() if wanted(item[0])):
+    for part in parts(node).values():
+        if not (wanted(kind := part.kind) and column in (None, part.column)):
+            continue
+        named = part.column if part.suffix and column is None else None
         values = posterior[part.name].to_numpy().reshape(n_draws, -1).T
         shown = np.ones(part.shape, bool)
         if kind == "coefficient":
             shown[..., shown.shape[-1] - sum(t.width for t in design.terms if t.bends) :] = False
-        labels = list(compress(_labels(node, part), shown.ravel()))
-        linear, kept = kind in ("coefficient", "group_effect"), np.flatnonzero(shown)
+        labels = list(compress(_labels(node, part, named), shown.ravel()))
+        linear, kept = kind in ("coefficient", "between", "group_effect"), np.flatnonzero(shown)
         yield Block(labels, values[kept], linear, (part.name, kept))
         for _, steps, columns in design.steps if kind == "coefficient" else ():
             own = values.reshape(node.n_units, -1, n_draws)[:, np.r_[columns] - design.width]
             levels = pairwise(node.schema.variables[steps.parents[0]].states)
             names = [f"share of {steps.whole.labels[0]} {low}|{high}" for low, high in levels]
-            places = [f" in {group}" for group in part.axes["group"] or ()] or [""]
+            places = [f" {_place(group, named)}" for group in part.axes["group"] or ()] or [""]
             labels = [name + place for place in places for name in names]
             yield Block(labels, np.concatenate(list(map(steps.shares, own))), False, None)
 
@@ -110,7 +117,12 @@ def _ratio(node: Regression, label: str) -> str:
     return what if label.startswith("Intercept") else f"{what} ratio"
 
 
-def _labels(node: Regression, part: Part) -> list[str]:
+def _place(label: object, column: str | None) -> str:
+    return f"in {column}={label}" if column else f"in {label}"
+
+
+def _labels(node: Regression, part: Part, column: str | None) -> list[str]:
+    """Name a variable's entries, with its grouping column if that needs saying."""
     axes = {axis: labels for axis, labels in part.axes.items() if labels is not None}
     variables = [node.schema.variables[parent] for parent in centred_parents(node)]
     origin = ", ".join(
@@ -126,6 +138,8 @@ def _labels(node: Regression, part: Part) -> list[str]:
         if "state" in at:
             words.append(f"({at['state']} vs {node.variable.states[0]})")
         if "group" in at:
-            words.append(f"in {at['group']}")
+            words.append(_place(at["group"], column))
+        elif column and part.kind in GROUP_KINDS:
+            words.append(f"by {column}")
         labels.append(" ".join(words))
     return labels
