@@ -7,6 +7,7 @@ from math import log
 import numpy as np
 
 from bayesbn.arrays import Array
+from bayesbn.learning.layout import Layout
 from bayesbn.learning.numeric import NumericScoring
 from bayesbn.learning.scales import fit_scales, log_volume, scales_of
 from bayesbn.learning.scoring import Points, Scoring
@@ -45,7 +46,8 @@ class LocalModel:
 
     def __init__(self, regression: Regression, bayes: bool, n_rows: int) -> None:
         self.regression = regression
-        self._scales, constant = scales_of(regression, bayes)
+        self.layout = Layout(regression, next(iter(regression.hierarchies), None))
+        self._scales, constant = scales_of(self.layout, bayes)
         self._orders = orders_of(regression) if bayes else []
         n_parameters = regression.n_units * regression.n_free + self._scales.n_slots
         self.constant = constant if bayes else -0.5 * log(n_rows) * n_parameters
@@ -87,7 +89,7 @@ class LocalModel:
             if self._too_few(np.concatenate(rows)):
                 return None
         values, log_likelihoods, thetas = zip(*map(self._scoring.climb, units), strict=True)
-        shape = (node.n_groups, node.design.width, node.n_predictors)
+        shape = (self.layout.n_groups, node.design.width, node.n_predictors)
         theta, n_linear = np.concatenate(thetas), shape[1] * shape[2]
         return Estimate(
             self.constant + sum(values),
@@ -104,5 +106,5 @@ class LocalModel:
     def _scoring(self) -> Scoring:
         node = self.regression
         return (Scoring if node.response.discrete else NumericScoring)(
-            node, self._scales, self._orders
+            self.layout, self._scales, self._orders
         )

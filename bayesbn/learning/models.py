@@ -54,6 +54,8 @@ class Models:
             for node, v in zip(self._nodes, schema.variables, strict=True)
         ]
         self._kinds = list(map(kinds.index, kinds))
+        # The models' nodes must not be named as a grouping column is.
+        self._prefix = "v" + "_" * max(map(len, network.groups), default=0)
         self._made: dict[tuple[Any, ...], list[LocalModel]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,20 +82,22 @@ class Models:
                 LocalModel(regression, bayes, self.n_rows)
                 for regression in _regressions(self._schema_of(members, pooling), bayes)
                 if regression.n_free <= MOST_PARAMETERS
-                and regression.n_groups * regression.n_strata * regression.n_free**2
+                and (len(self.schema.groups) if regression.groups else 1)
+                * regression.n_strata
+                * regression.n_free**2
                 <= _MOST_ENTRIES
             ]
         return self._made[key]
 
     def _schema_of(self, members: tuple[int, ...], pooling: str) -> Schema:
         *parents, child = (self.schema.variables[member] for member in members)
-        names = {v.name: f"v{i}" for i, v in enumerate([*parents, child])}
+        names = {v.name: f"{self._prefix}{i}" for i, v in enumerate([*parents, child])}
         settings, own, last = self.schema.network, self._nodes[members[-1]], names[child.name]
         sides: dict[str, Any] = {role: names[column] for role, column in own.sides.items()}
         network = Network(
             [*names.values(), *((names[parent.name], last) for parent in parents)],
             interactions=settings.interactions,
-            group=settings.group and "group",
+            group=settings.groups,
             pooling=pooling,
             random=settings.random,
             priors=settings.priors,
@@ -104,7 +108,11 @@ class Models:
             *(replace(as_input(parent), name=names[parent.name]) for parent in parents),
             replace(child, name=last, given=False, imputed_from=None),
         )
-        return Schema(network, variables, self.schema.groups)
+        return Schema(
+            network,
+            variables,
+            tuple(replace(g, means={}, constant=()) for g in self.schema.groupings),
+        )
 
     def network(self, graph: Graph, poolings: list[str]) -> Network:
         """Give the network of a graph, with each node's pooling where that is not the usual."""

@@ -11,10 +11,10 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.families.kernels import D_AUX, D_PREDICTOR
 from bayesbn.learning.blocks import cross_products, evaluate
+from bayesbn.learning.layout import Layout
 from bayesbn.learning.scales import Scales
 from bayesbn.learning.scoring import Expansion, Points, Scoring
 from bayesbn.learning.shrinkage import Order
-from bayesbn.model.regression import Regression
 
 _NUDGE, _TINY = 1e-4, 1e-100
 # So that a copy of a parent has a finite score, a log scale past this meets a wall, which has this
@@ -25,8 +25,9 @@ _FAR, _WALL, _MISSED = 11.0, 10.0, 1e-3
 class NumericScoring(Scoring):
     """Finds the mode of one unit of a numeric node."""
 
-    def __init__(self, node: Regression, scales: Scales, orders: list[Order]) -> None:
-        super().__init__(node, scales, orders)
+    def __init__(self, layout: Layout, scales: Scales, orders: list[Order]) -> None:
+        super().__init__(layout, scales, orders)
+        node = layout.node
         self._response, self._smooth = node.response, node.response.smooth
         self._constants = np.array(node.response.constants)
         # Auxiliaries need the effective number of parameters, which the direct way does not give.

@@ -19,8 +19,8 @@ from bayesbn.arrays import Array
 from bayesbn.engine.latent.mass import log_width
 from bayesbn.engine.positive import FORM_SIZE, log_positive
 from bayesbn.jit import kernel
+from bayesbn.learning.layout import Layout
 from bayesbn.learning.quadratic import integrate, sum_of_squares
-from bayesbn.model.regression import Regression
 from bayesbn.priors import HALF_LOG_2PI, Gamma
 from bayesbn.terms import correlation
 
@@ -85,24 +85,25 @@ class Solution(NamedTuple):
     shared: Array
 
 
-def scales_of(node: Regression, bayes: bool) -> tuple[Scales, float]:
+def scales_of(layout: Layout, bayes: bool) -> tuple[Scales, float]:
     """Describe a node's priors, and give the constant that they add to its marginal likelihood.
 
     Unless the node is linear, its log auxiliaries follow its coefficients as shared parameters.
     """
-    hierarchy, k, linear = node.hierarchy, node.n_predictors, node.response.linear
+    node, hierarchy, q = layout.node, layout.hierarchy, len(layout.columns)
+    k, linear = node.n_predictors, node.response.linear
     n_linear = k * node.design.width
     size = n_linear if linear else node.n_free
     mean, precision, tail_of = np.zeros(size), np.full(size, _FLAT), np.full(size, -1)
-    slots = np.full((node.n_random, node.n_random), -1)
-    np.fill_diagonal(slots, hierarchy.term_of)
+    slots = np.full((q, q), -1)
+    np.fill_diagonal(slots, layout.term_of)
     shapes, priors, constant = np.zeros(0), [], 0.0
     if bayes:
         means, sds = node.coefficient_prior
         mean[:n_linear], precision[:n_linear] = means.T.ravel(), np.repeat(sds**-2.0, k)
-        shapes = hierarchy.shapes.astype(float)
+        shapes = hierarchy.shapes.astype(float) if hierarchy else shapes
         priors = node.aux_priors * node.n_strata * linear
-        priors += [node.priors.group_sd] * len(hierarchy.terms)
+        priors += hierarchy.sd_priors[: len(hierarchy.terms)] if hierarchy else []
         constant = 0.5 * np.log(precision[:n_linear]).sum() + HALF_LOG_2PI * (size - n_linear)
         constant -= (betaln(shapes, shapes) + (2 * shapes - 1) * log(2)).sum()
         for tail, (columns, nu) in enumerate(node.heavy_tails):
@@ -110,13 +111,14 @@ def scales_of(node: Regression, bayes: bool) -> tuple[Scales, float]:
             priors.append(Gamma(nu / 2, nu / 2))
             # Laplace's method gives Stirling's formula for the weight's integral, less this term.
             constant += 1 / (6 * (nu + np.sum(tail_of == tail)))
-    elif hierarchy.correlated:
-        lower = np.tril_indices(node.n_random)
+    elif hierarchy and hierarchy.correlated:
+        lower = np.tril_indices(q)
         slots[lower] = np.arange(len(lower[0]))
     n_slots, n_tails = (int(indices.max(initial=-1)) + 1 for indices in (slots, tail_of))
     forms = np.array([prior.form for prior in priors], float).reshape(-1, FORM_SIZE)
+    first = hierarchy.first if hierarchy else layout.columns
     scales = Scales(
-        bayes, k, n_slots, n_tails, mean, precision, tail_of, slots, hierarchy.first, shapes, forms
+        bayes, k, n_slots, n_tails, mean, precision, tail_of, slots, first, shapes, forms
     )
     return scales, node.n_units * constant
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import xlogy
@@ -93,9 +93,11 @@ class Scorer:
                     f"The model for the gaps of {variable.name!r} has too many parameters for a "
                     "search. Fill those gaps, or take fewer columns as given."
                 )
-            conditionals.append(
-                Regressed(Regression(schema, node), fit.coefficients[..., None], fit.aux[..., None])
-            )
+            regression, arrays = Regression(schema, node), (fit.coefficients, fit.aux)
+            coefficients, aux = (own[..., None] for own in arrays)
+            aux = np.broadcast_to(aux, (len(coefficients), *aux.shape[1:]))
+            unit_of = partial(np.multiply, len(coefficients) > 1)
+            conditionals.append(Regressed(regression, coefficients, aux, (), unit_of))
             total += 0.0 if variable.given else fit.log_likelihood
         return schema, Joint(Structure.of(schema), tuple(conditionals), 1), total
 
@@ -133,7 +135,7 @@ class Scorer:
         values = self._values[first[:, None], members]
         design, stratum = regression.design_rows(values)
         order = np.argsort(stratum) if regression.n_strata > 1 else slice(None)
-        group = self._group[first] * (regression.n_groups > 1)
+        group = self._group[first] * bool(regression.groups)
         own = np.zeros((len(values), regression.response.n_values))
         read = [-1, *regression.design.inputs.sides]
         own[:, : len(read)] = values[:, read]
@@ -146,7 +148,7 @@ class Scorer:
         """Give where each distinct point first occurs, and its (point, state) counts."""
         discrete, n_cells = regression.response.discrete, regression.n_states or 1
         columns = [self._columns[member] for member in (*parents, *[node] * (not discrete))]
-        columns += [self._group] * (regression.n_groups > 1)
+        columns += [self._group] * bool(regression.groups)
         first, which = distinct(columns, len(self._group))
         cells = which * n_cells + self._columns[node] if discrete else which
         counts = np.bincount(cells, minlength=len(first) * n_cells)
@@ -157,12 +159,13 @@ class Scorer:
         if not design.discrete and design.width == len(parents) + 1:
             picked = np.array([-1, *parents, node])
             products = self._all_products[:, None, picked[:, None], picked]
-            return products.sum(axis=0, keepdims=True) if regression.n_groups == 1 else products
+            return products.sum(axis=0, keepdims=True) if not regression.groups else products
         matrix, stratum = regression.design_rows(self._values[:, list(parents)])
         rows = np.ascontiguousarray(np.column_stack([matrix, self._columns[node]]))
-        block = self._group * (regression.n_groups > 1) * regression.n_strata + stratum
-        products = cross_products(rows, block, regression.n_groups * regression.n_strata)
-        return self._weight * products.reshape(regression.n_groups, -1, *products.shape[1:])
+        block = self._group * bool(regression.groups) * regression.n_strata + stratum
+        n_groups = len(self.models.schema.groups) if regression.groups else 1
+        products = cross_products(rows, block, n_groups * regression.n_strata)
+        return self._weight * products.reshape(n_groups, -1, *products.shape[1:])
 
     @cached_property
     def _all_products(self) -> Array:

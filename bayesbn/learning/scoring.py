@@ -12,9 +12,9 @@ from scipy.linalg.lapack import dposv, dpotri
 
 from bayesbn.arrays import Array
 from bayesbn.learning.blocks import expand
+from bayesbn.learning.layout import Layout
 from bayesbn.learning.scales import Scales, Solution, fit_scales, log_volume
 from bayesbn.learning.shrinkage import Order, Shrinkage
-from bayesbn.model.regression import Regression
 from bayesbn.priors import log_positive
 
 _MOST_STEPS, _LONGEST_STEP = 100, 20.0
@@ -53,14 +53,15 @@ class Expansion(NamedTuple):
 class Scoring:
     """Finds the mode of one unit of a discrete node. The kernel is registered in this process."""
 
-    def __init__(self, node: Regression, scales: Scales, orders: list[Order]) -> None:
+    def __init__(self, layout: Layout, scales: Scales, orders: list[Order]) -> None:
+        node = layout.node
         self._node, self._scales, self._key = node, scales, node.response.kernel
         self._orders = orders
         self._n_linear = node.n_predictors * node.design.width
         self._gain_left = _GAIN_LEFT if node.response.smooth and not orders else _ROUGH_GAIN_LEFT
         priors = node.aux_priors * node.n_strata
         self._forms = [prior.form for prior in priors]
-        self._start = np.zeros((node.n_groups // node.n_units, node.n_free))
+        self._start = np.zeros((layout.n_groups // node.n_units, node.n_free))
         self._start[:, self._n_linear :] = [log(prior.typical / 2) for prior in priors]
         # With no scales to fit, one factorisation will do, and LAPACK's is far faster.
         self._direct = not (scales.n_slots or scales.n_tails)

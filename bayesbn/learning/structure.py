@@ -126,7 +126,7 @@ def learn_structure(
     given: Iterable[str] | None = None,
     group: str | None = None,
     pooling: str | None = None,
-    random: str = "slopes",
+    random: str = "all",
     interactions: int | str = INTERACTIONS,
     priors: Priors | Mapping[str, Any] | None = None,
     nodes: Mapping[str, Node | Mapping[str, Any]] | None = None,
