@@ -1,5 +1,6 @@
 """What a failed check means, and the settings that mend it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -32,7 +33,7 @@ def finding(node: Regression, check: Check, size: float) -> str:
         "proportional.",
         "interaction": f"{about} interact.",
         "curvature": f"The effect of {about} is curved.",
-        "groups": f"The groups of {node.schema.network.group!r} differ.",
+        "groups": f"The groups of {check.column!r} differ.",
         "zeros": f"More rows are zero than the family {family!r} allows, by {size:.0%} of all.",
         "dispersion": f"{residuals} residuals are {'over' if size > 1 else 'under'}dispersed "
         f"(variance {size:.2f}).",
@@ -45,12 +46,14 @@ def finding(node: Regression, check: Check, size: float) -> str:
 
 
 def merged(node: Node, changes: dict[str, Any]) -> Node:
-    """Apply a piece of advice to a node. Curves and terms are added to those that it has."""
+    """Apply a piece of advice to a node. Curves, terms and groups add to those that it has."""
     added: dict[str, Any] = {
         key: tuple(dict.fromkeys([*(getattr(node, key) or ()), *changes[key]]))
-        for key in ("smooth", "add_terms")
+        for key in ("smooth", "add_terms", "groups")
         if key in changes
     }
+    if isinstance(changes.get("groups"), Mapping):
+        added["groups"] = {**changes["groups"], **node.groups}
     return replace(node, **changes | added)
 
 
@@ -82,8 +85,21 @@ def term_advice(node: Regression, check: Check) -> Advice:
         case "curvature":
             changes = {"smooth": names}
         case _:
-            changes = {"pooling": "partial"}
+            changes = _with_column(node, check.column)
     return _use(node, changes)
+
+
+def _with_column(node: Regression, column: str) -> dict[str, Any]:
+    """Give the settings that add one grouping column's effects to those that a node has."""
+    network = node.schema.network
+    own, group = network.nodes.get(node.name, Node()), network.groups[column]
+    changes: dict[str, Any] = {} if node.pooling == "partial" else {"pooling": "partial"}
+    if isinstance(own.groups, Mapping):
+        usual = "intercept" if group.structured else own.random or network.random
+        changes["groups"] = {column: group.random or usual}
+    elif own.groups is not None or len(network.groups) > 1:
+        changes["groups"] = [*node.groups, column]
+    return changes
 
 
 def family_advice(

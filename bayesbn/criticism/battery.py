@@ -28,10 +28,11 @@ _REACH = 3.0
 
 @dataclass(frozen=True)
 class Check:
-    """One question about a node, and the parents that it concerns."""
+    """One question about a node, and the parents or the grouping column that it concerns."""
 
     kind: str
     parents: tuple[int, ...] = ()
+    column: str = ""
 
     @property
     def of_shape(self) -> bool:
@@ -49,14 +50,15 @@ class Check:
 
     def width(self, schema: Schema) -> int:
         """Count the `columns`."""
-        return (
-            len(schema.groups) - 1 if self.kind == "groups" else Product(schema, self.parents).width
-        )
+        if self.column:
+            return len(schema.grouping(self.column)) - 1
+        return Product(schema, self.parents).width
 
     def columns(self, schema: Schema, table: Table) -> Array:
         """Give the (row, column) terms that it would add."""
-        if self.kind == "groups":
-            return contrasts(len(schema.groups))[table.group] * np.sqrt(2)
+        if self.column:
+            levels = schema.levels(table.group, self.column)
+            return contrasts(len(schema.grouping(self.column)))[levels] * np.sqrt(2)
         term, by_node = Product(schema, self.parents), table.values.T
         codes = {p: by_node[p].astype(int) for p in self.parents if schema.sizes[p]}
         columns = term.design(codes) * np.sqrt(2) ** len(codes)
@@ -97,8 +99,12 @@ def term_checks(node: Regression) -> Iterator[Check]:
             yield Check("interaction", pair)
     curved = [curve.parents[0] for curve in node.design.inputs.curves]
     yield from (Check("curvature", (p,)) for p in parents if not (schema.sizes[p] or p in curved))
-    if len(schema.groups) > 1 and node.pooling == "complete":
-        yield Check("groups")
+    level = node.variable.level
+    for own in schema.groupings:
+        possible = level is None or own.column in schema.grouping(level).outer
+        # With one row in each level, their differences cannot be told from the node's own noise.
+        if possible and own.column not in node.groups and len(own) > 1 and max(own.sizes) > 1:
+            yield Check("groups", column=own.column)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +117,8 @@ class Fitted:
         Shapes (predictor, row), (aux, row) and (row, column). A design too large to test is None.
     step
         What its values were rounded to.
+    by_group
+        Shape (varying aux, row): what the groups add to the logs of the node's own auxiliaries.
     """
 
     node: Regression
@@ -120,10 +128,17 @@ class Fitted:
     aux: Array
     design: Array | None
     step: float
+    by_group: Array
+
+    def affords(self, check: Check) -> bool:
+        """Tell whether the terms that a check would add are few enough to fit."""
+        varied = check.parameters(self.response)
+        width = (varied.stop - varied.start) * check.width(self.node.schema)
+        return affordable(len(self.table), self.node.n_states, width)
 
     def run(self, checks: list[Check], rng: np.random.Generator) -> Iterator[tuple[float, float]]:
         """Yield each check's p-value and the size of its misfit."""
-        response, schema, n = self.response, self.node.schema, len(self.table)
+        response, schema = self.response, self.node.schema
         arguments = self.eta, self.aux, self.table.values[:, self.node.node]
         if isinstance(response, Numeric):
             z = normal_scores(response, *arguments, self.step, rng)
@@ -136,9 +151,9 @@ class Fitted:
                 yield shape.zeros(*zero_chances(response, *arguments, self.step))
             elif check.of_shape:
                 yield _SHAPES[check.kind](z)
-            elif scores is not None and affordable(
-                n, self.node.n_states, (varied.stop - varied.start) * check.width(schema)
-            ):
+            elif scores is not None and self.affords(check):
                 yield scores.test(check.columns(schema, self.table), varied), np.nan
+            elif scores is not None and check.column:
+                yield scores.likeness(schema.levels(self.table.group, check.column), varied), np.nan
             else:
                 yield np.nan, np.nan

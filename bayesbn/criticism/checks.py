@@ -41,8 +41,9 @@ def check_nodes(
     zeros, for dispersion if the family has no scale, and for a spread that depends on a parent. If
     one of those fails, the built-in families are tried, and the best is advised. Ordinal nodes
     are checked for proportional odds. All are checked for interactions that are left out,
-    curvature in a numeric parent and, if completely pooled, differences between groups. Gaps and
-    latent nodes are filled in under each draw, so the checks hold under missingness at random.
+    curvature in a numeric parent, and differences between the groups of each column that they have
+    no effects of. Gaps and latent nodes are filled in under each draw, so the checks hold under
+    missingness at random. A node of a group's level counts once in each level.
 
     Parameters
     ----------
@@ -84,7 +85,8 @@ def check_nodes(
         for draw, values in zip(picks, completed, strict=True):
             whole = Table(values, table.group, table.names)
             for node, own in checks.items():
-                fitted = _fitted(fit, node, draw, whole.take(cases.active[:, node.node]), table)
+                part = rows.counted(node, whole, cases.active[:, node.node])
+                fitted = _fitted(fit, node, draw, part, table)
                 found = fitted.run(own, rng) if fitted else [(np.nan, np.nan)] * len(own)
                 for check, result in zip(own, found, strict=True):
                     results[node, check].append(result)
@@ -96,8 +98,9 @@ def check_nodes(
             failed[node] |= {check: size} if flag else {}
         words = {}
         for node, own_failed in failed.items():
-            seen = whole.take(~np.isnan(table.values[:, node.node]) | node.variable.latent)
-            fitted = _fitted(fit, node, picks[-1], seen, table) if own_failed else None
+            seen = ~np.isnan(table.values[:, node.node]) | node.variable.latent
+            part = rows.counted(node, whole, seen)
+            fitted = _fitted(fit, node, picks[-1], part, table) if own_failed else None
             words[node] = _advise(node, own_failed, fitted, level / len(p_values), rng)
     return _tabulate(list(medians), p_values, failed, words)
 
@@ -147,7 +150,8 @@ def _fitted(fit: Draws, node: Regression, draw: int, part: Table, table: Table) 
     small = affordable(n, node.n_states, node.n_predictors * node.design.width)
     design = node.design.matrix(part.values) if small else None
     step = rows.resolution(table.values[:, node.node])
-    return Fitted(node, node.response, part, eta, aux, design, step)
+    by_group = rows.aux_effects(node, own, part.group)[..., 0]
+    return Fitted(node, node.response, part, eta, aux, design, step, by_group)
 
 
 def _advise(
@@ -172,6 +176,8 @@ def _advise(
 
 def _added(check: Check, fitted: Fitted) -> Array:
     """Give columns like those that the advice of a check adds."""
+    if not fitted.affords(check):
+        return np.zeros((len(fitted.table), 0))
     if check.kind != "curvature":
         return check.columns(fitted.node.schema, fitted.table)
     ranks = pd.Series(fitted.table.values[:, check.parents[0]]).rank(pct=True).to_numpy()
@@ -200,7 +206,8 @@ def _tabulate(
     index, lines = [], []
     for (node, check), p_value in zip(keys, p_values, strict=True):
         parents = [node.schema.variables[parent].name for parent in check.parents]
-        index.append((node.name, check.kind, ":".join(parents)))
+        column = check.column if len(node.schema.groupings) > 1 else ""
+        index.append((node.name, check.kind, column or ":".join(parents)))
         flagged, own = check in failed[node], words[node].get(check, advice.Advice(""))
         finding = advice.finding(node, check, failed[node][check]) if flagged else ""
         lines.append((p_value, flagged, finding, own.words, own.settings))

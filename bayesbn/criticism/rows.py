@@ -13,6 +13,7 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError
+from bayesbn.inference.joint import Regressed
 from bayesbn.inference.simulation import complete_rows
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
@@ -73,11 +74,28 @@ def predictors(
     """
     n_draws, n_rows, n_nodes = values.shape
     design, stratum = node.design_rows(values.reshape(-1, n_nodes))
-    coefficients = node.design.effective(draws.coefficients)[group * (node.n_groups > 1)]
+    coefficients = node.design.effective(Regressed.of(node, draws).coefficients_at(group))
     eta = np.einsum("drc,rkcd->krd", design.reshape(n_draws, n_rows, -1), coefficients)
-    unit, draw = group * (node.n_units > 1), np.arange(n_draws)[:, None]
+    unit, draw = node.unit(group), np.arange(n_draws)[:, None]
     aux = draws.aux[unit, stratum.reshape(n_draws, n_rows), :, draw].T
+    aux[: node.n_varying] *= np.exp(aux_effects(node, draws, group))
     return eta, node.design.inputs.with_sides(aux, dict(enumerate(values.T)))
+
+
+def aux_effects(node: Regression, draws: Parameters, group: Array) -> Array:
+    """Give what each row's groups add to the logs of the auxiliaries: (varying aux, row, draw)."""
+    total = np.zeros((len(group), node.n_varying, draws.aux.shape[-1]))
+    for hierarchy, own in zip(node.hierarchies, draws.groups, strict=True):
+        total[:, : hierarchy.n_aux] += own.aux[node.schema.levels(group, hierarchy.column)]
+    return total.swapaxes(0, 1)
+
+
+def counted(node: Regression, table: Table, rows: Array) -> Table:
+    """Select the rows that a mask marks; for a node of a group's level, one in each level."""
+    table = table.take(rows)
+    if (column := node.variable.level) is None:
+        return table
+    return table.take(np.unique(node.schema.levels(table.group, column), return_index=True)[1])
 
 
 def resolution(values: Array) -> float:

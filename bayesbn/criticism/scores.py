@@ -103,6 +103,29 @@ class Scores:
         statistic = np.sum((score @ directions)[kept] ** 2 / (information[kept] + _DAMPING))
         return special.chdtrc(kept.sum(), statistic)
 
+    def likeness(self, level: Array, parameters: slice) -> float:
+        """Give the p-value for scores being alike within levels, however many those are.
+
+        The statistic sums the products of the scores of each pair of rows that share a level.
+        """
+        scores = self._scores[:, parameters]
+        sums = partial(_sums, level)
+        own = (scores**2).sum(axis=1)
+        products = (sums(scores) ** 2).sum() - own.sum()
+        squares = (sums(scores[:, :, None] * scores[:, None]) ** 2).sum(axis=(1, 2)) - sums(own**2)
+        # Each level adds about a multiple of a centred chi-squared, and one of those fits the sum.
+        squares = np.append(squares.clip(min=0), _DAMPING)
+        freedom = squares.sum() ** 3 / (squares**1.5).sum() ** 2
+        return special.chdtrc(
+            freedom, max(0, freedom + products * np.sqrt(freedom / squares.sum()))
+        )
+
+
+def _sums(level: Array, values: Array) -> Array:
+    found = np.zeros((level.max() + 1, *values.shape[1:]))
+    np.add.at(found, level, values)
+    return found
+
 
 def _numeric_root(response: Numeric, eta: Array, aux: Array, rng: np.random.Generator) -> Array:
     """Give a (row, any, parameter) root of the information: the covariance of replicas' scores."""

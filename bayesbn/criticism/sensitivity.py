@@ -12,6 +12,7 @@ from bayesbn.data.schema import Table
 from bayesbn.errors import ModelError
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.rows import distinct_rows, log_cases
+from bayesbn.model.labelled import GROUP_EFFECTS
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.prior import log_prior
 from bayesbn.model.regression import Regression
@@ -81,7 +82,7 @@ def prior_sensitivity(
         likelihood = _weights(total_log_likelihood(fit, fit.rows, conditional=False))
         for name in index.unique("node"):
             node = fit.regressions[fit.schema.node(name)]
-            blocks = summary_blocks(node, posterior, lambda kind: kind != "group_effect")
+            blocks = summary_blocks(node, posterior, lambda kind: kind not in GROUP_EFFECTS)
             draws = np.vstack([block.draws for block in blocks])
             prior = _weights(stated_log_prior(node, fit.parameters[node.node]))
             results.append(np.array([[_sense(x, prior), _sense(x, likelihood)] for x in draws]))

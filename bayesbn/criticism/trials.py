@@ -36,7 +36,8 @@ def best_trial(now: Fitted, added: Array, enough: float, rng: np.random.Generato
     """Give the best family among those whose p-values all exceed ``enough``, or else among all.
 
     Each is fitted to the node's design and some ``added`` columns. The present predictor is one
-    more column, which stands for any group effects.
+    more column, which stands for any group effects. Likewise the logs of its other parameters have
+    slopes in the present ones' group effects.
     """
     assert now.design is not None
     n = len(now.table)
@@ -122,14 +123,14 @@ def _try(
     ]
     log_prob, members = (
         partial(response.log_observed, value=value),
-        np.eye(strata.max() + 1)[strata],
+        np.hstack([np.eye(n_strata := strata.max() + 1)[strata], trial.by_group.T]),
     )
 
     read = [*node.schema.resolved.settings(node.name).sides.values(), *response.spread]
     inputs = Inputs(sides=tuple(map(node.schema.node, read)))
 
     def arguments(theta: Array) -> tuple[Array, Array]:
-        aux = np.exp(theta[width:].reshape(n_aux, members.shape[1])[:, strata])
+        aux = np.exp(theta[width:].reshape(n_aux, members.shape[1]) @ members.T)
         sides = dict(enumerate(trial.table.values.T))
         return (basis @ theta[:width])[None], inputs.with_sides(aux, sides)
 
@@ -139,7 +140,8 @@ def _try(
         gradient = np.append(scores[0] @ basis, scores[1:] @ members)
         return -np.maximum(log_prob(eta, aux), -1e6).mean(), -gradient / n
 
-    typical = np.repeat(np.log([prior.typical for prior in priors]), members.shape[1])
+    is_stratum = np.arange(members.shape[1]) < n_strata
+    typical = np.outer(np.log([prior.typical for prior in priors]), is_stratum).ravel()
     limits = [(None, None)] * width + [(log - 8, log + 8) for log in typical]
     with np.errstate(all="ignore"):
         start = np.append(np.zeros(width), typical)

@@ -15,8 +15,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, logsumexp, softmax
 
 from bayesbn.arrays import Array, chunks, evenly, members_of
-from bayesbn.data.schema import Schema, Table
-from bayesbn.engine.latent.relabel import children_of, labelled_apart, treats_alike
+from bayesbn.data.schema import Table
+from bayesbn.engine.latent.relabel import children_of, treats_alike, unpooled_by
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import find_modes, mode_heights, plain_density
 from bayesbn.errors import LimitError, listing
@@ -73,11 +73,11 @@ class Labellings:
         for node in nodes:
             if node.variable.latent or not (node.n_states and hidden[:, node.node].any()):
                 continue
-            apart = labelled_apart(node, children_of(nodes, node))
-            for rows in members_of(table.group * apart):
+            apart, unit = unpooled_by([node, *children_of(nodes, node)]), node.unit(table.group)
+            for rows in members_of(unit * bool(apart)):
                 observed = rows[~np.isnan(table.values[rows, node.node])]
                 if len(rest := rows[hidden[rows, node.node]]) > len(observed):
-                    group = int(table.group[rows[0]]) if apart else None
+                    group = int(unit[rows[0]]) if apart else None
                     self._scarce.append(Scarce(node, observed, rest, group))
 
     def first_guess(self) -> list[Likelihood]:
@@ -217,13 +217,13 @@ def _orders(fits: Array) -> set[tuple[int, ...]]:
 
 def _is_symmetry(node: Regression, order: Array) -> bool:
     """Tell whether the node's own regression can follow a change in the order of its states."""
-    plain_table = not (node.schema.parents[node.node] or node.n_random)
+    plain_table = not (node.schema.parents[node.node] or node.hierarchies)
     return node.response.symmetric or plain_table or bool((np.diff(order) < 0).all())
 
 
-def name_group(schema: Schema, group: int) -> str:
-    """Name a group for the verdict, in the words that `sharing.redact` looks for."""
-    return f"group {schema.groups[group]!r}"
+def name_group(node: Regression, group: int) -> str:
+    """Name an unpooled group for the verdict, in the words that `sharing.redact` looks for."""
+    return f"group {node.schema.grouping(node.groups[0]).labels[group]!r}"
 
 
 def describe(rivals: Sequence[Rival]) -> str:
@@ -231,7 +231,7 @@ def describe(rivals: Sequence[Rival]) -> str:
     worst = max(rivals, key=lambda rival: rival.log_odds)
     node, group = worst.where.node, worst.where.group
     moved = [state for s, state in enumerate(node.variable.states) if worst.order[s] != s]
-    place = "" if group is None else f" in {name_group(node.schema, group)}"
+    place = "" if group is None else f" in {name_group(node, group)}"
     others = dict.fromkeys(
         rival.where.node.name for rival in rivals if rival.where.node is not node
     )

@@ -32,7 +32,8 @@ class Memberships:
             values = copies.values.copy()
             values[:, latent.node] = np.repeat(np.arange(latent.n_states), len(cases))
             sets = label_sets(latent, children_of(self._layout.nodes, latent))
-            members = [cases.group == g.start if len(sets) > 1 else slice(None) for g in sets]
+            unit = latent.unit(cases.group)
+            members = [unit == g.start if len(sets) > 1 else slice(None) for g in sets]
             self._probes.append((latent, find_cells(replace(copies, values=values)), members))
 
     def of(self, thetas: Array) -> Membership:

@@ -7,13 +7,14 @@ import numpy as np
 import xarray as xr
 
 from bayesbn.arrays import Array, evenly, members_of
+from bayesbn.data.grouping import Grouping
 from bayesbn.engine.latent.labelling import name_group
-from bayesbn.engine.latent.relabel import Runs, relabel_together
+from bayesbn.engine.latent.relabel import Runs, relabel_together, unpooled_by
 from bayesbn.engine.latent.weighing import Modes, Part, Sampler, spread_over
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.mixing import diagnose
 from bayesbn.engine.modes import latent_nodes
-from bayesbn.model.labelled import to_dataset
+from bayesbn.model.labelled import part_key, to_dataset
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.progress import Advance
@@ -43,8 +44,10 @@ class Mixture:
         program, self._rng, self._cores = likelihood.program, rng, cores
         self._advance, budget = advance, max(_FEWEST_CLIMBS, int(_CLIMBS_A_DRAW * n_draws))
         pieces = [likelihood]
+        self._first = latent_nodes(likelihood)[0]
         if list(guides) == [None] and _separable(likelihood):
-            pieces = [_one_group(program, rows) for rows in members_of(program.table.group)]
+            units = members_of(self._first.unit(program.table.group))
+            pieces = [_one_group(program, self._first.groups[0], rows) for rows in units]
         self._pieces = [
             (own.layout.nodes, Modes(own, guides, budget, rng, cores, advance)) for own in pieces
         ]
@@ -60,11 +63,13 @@ class Mixture:
             ]
         )
         samples = [self._mix(n, own) for (n, _), own in zip(self._pieces, parts, strict=True)]
-        posterior, statistics, diagnostics = samples[0] if len(samples) == 1 else _join(samples)
+        posterior, statistics, diagnostics = (
+            _join(samples, self._first) if samples[1:] else samples[0]
+        )
         attributes: dict[str, object] = {"modes": max(map(len, parts))}
-        for (nodes, _), problem in zip(self._pieces, problems, strict=True):
+        for group, problem in enumerate(problems):
             if problem:
-                where = f" This is so in {name_group(nodes[0].schema, 0)}." if parts[1:] else ""
+                where = f" This is so in {name_group(self._first, group)}." if parts[1:] else ""
                 attributes.setdefault("unsettled", problem + where)
         return posterior, statistics, diagnostics.assign_attrs(attributes)
 
@@ -114,26 +119,26 @@ class Mixture:
 
 def _separable(likelihood: Likelihood) -> bool:
     """Tell whether groups share no parameter, and each has rows for every latent node."""
-    nodes, cases = likelihood.layout.nodes, likelihood.cases
-    n_groups = len(nodes[0].schema.groups)
-    return n_groups > 1 and (
-        all(node.pooling == "none" for node in nodes if node.n_predictors)
-        and all(
-            len(np.unique(cases.group[cases.hidden[:, latent.node]])) == n_groups
-            for latent in latent_nodes(likelihood)
-        )
+    cases, latents = likelihood.cases, latent_nodes(likelihood)
+    column = unpooled_by([node for node in likelihood.layout.nodes if node.n_predictors])
+    return column is not None and all(
+        1 < len(np.unique(own.unit(cases.group[cases.hidden[:, own.node]]))) == own.n_units
+        for own in latents
     )
 
 
-def _one_group(program: Program, members: Array) -> Likelihood:
+def _one_group(program: Program, column: str, members: Array) -> Likelihood:
     schema, rows = program.schema, program.table.take(members)
-    schema = replace(schema, groups=(schema.groups[rows.group[0]],), group_sizes=(len(rows),))
-    return Likelihood(
-        Program(regressions(schema), replace(rows, group=0 * rows.group), program.cuts)
-    )
+    levels = {name: schema.levels(rows.group, name) for name in schema.network.groups}
+    label = schema.grouping(column).labels[levels[column][0]]
+    one, levels[column] = Grouping(column, (label,), (len(rows),)), 0 * rows.group
+    groupings = tuple(one if own.column == column else own for own in schema.groupings)
+    schema = replace(schema, groupings=groupings)
+    rows = replace(rows, group=schema.combine(list(levels.values())))
+    return Likelihood(Program(regressions(schema), rows, program.cuts))
 
 
-def _join(samples: Sequence[Sample]) -> Sample:
+def _join(samples: Sequence[Sample], unpooled: Regression) -> Sample:
     """Put the groups' samples side by side."""
     posteriors, statistics, diagnostics = zip(*samples, strict=True)
     joined = {}
@@ -143,4 +148,5 @@ def _join(samples: Sequence[Sample]) -> Sample:
             joined[name] = stack.sum(axis=0)
         else:
             joined[name] = stack.mean(axis=0) if stack.dtype == float else stack.max(axis=0)
-    return xr.concat(posteriors, "group"), joined, xr.concat(diagnostics, "group")
+    dim = part_key(unpooled, "group", unpooled.groups[0])
+    return xr.concat(posteriors, dim), joined, xr.concat(diagnostics, dim)

@@ -8,11 +8,19 @@ from math import prod
 import numpy as np
 
 from bayesbn.arrays import Array, all_codes
-from bayesbn.engine.latent.ordering import reorder_levels
-from bayesbn.engine.latent.relabel import children_of, label_sets, profile, sizes, treats_alike
+from bayesbn.engine.latent.ordering import direction, reorder_levels
+from bayesbn.engine.latent.relabel import (
+    by_predictor,
+    children_of,
+    label_sets,
+    profile,
+    sizes,
+    treats_alike,
+)
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import latent_nodes
 from bayesbn.families.response import contrasts
+from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 
 type Move = Callable[[Array], Array]
@@ -33,7 +41,7 @@ class Moves:
         self._by_group: list[Move] = []
         for latent in self._latents:
             self._add(latent)
-        if any(node.n_random for node in self._nodes):
+        if any(node.hierarchies for node in self._nodes):
             self._overall.append(self._pool)
 
     def round(self) -> Iterator[Move]:
@@ -57,37 +65,52 @@ class Moves:
         elif not latent.response.symmetric and latent.design.width > 1:
             overall += swaps
         self._overall += [partial(self.remap, latent, source) for source in overall]
-        local = splits * any(child.n_units > 1 for child in children)
-        if len(label_sets(latent, children)) == 1:
-            local += swaps * any(child.n_units > 1 or child.n_random > 1 for child in children)
-        self._by_group += [
-            partial(self.remap, latent, source, groups=slice(g, g + 1))
-            for g in range(len(latent.schema.groups))
-            for source in local
-        ]
+        for grouping in latent.schema.groupings:
+            column = grouping.column
+            apart = any(child.n_units > 1 and column in child.groups for child in children)
+            sloped = any(
+                own.column == column and own.width > 1 and own.structure.independent
+                for child in children
+                for own in child.hierarchies
+            )
+            local = splits * apart
+            if len(label_sets(latent, children)) == 1:
+                local += swaps * (apart or sloped)
+            self._by_group += [
+                partial(self.remap, latent, source, groups=slice(g, g + 1), column=column)
+                for g in range(len(grouping))
+                for source in local
+            ]
 
     def remap(
-        self, latent: Regression, source: Array, theta: Array, groups: slice = slice(None)
+        self,
+        latent: Regression,
+        source: Array,
+        theta: Array,
+        groups: slice = slice(None),
+        column: str | None = None,
     ) -> Array:
-        """Make state ``s`` behave as state ``source[s]`` did, and part the copies at random."""
-        parameters = self._layout.unpack(theta[:, None])
-        spread = np.exp(self._rng.uniform(-1.2, 1.2)) * (len(set(source)) < len(source))
+        """Make state ``s`` behave as state ``source[s]`` did, and part the copies at random.
+
+        It acts on all groups, or on one of a ``column``, which by default is the node's own.
+        """
         moved = theta.copy()
-        for child in children_of(self._nodes, latent):
-            if child.n_groups > 1 or groups.start is None:
-                codes = self._design(child)[0].copy()
-                column = child.design.discrete.index(latent.node)
-                codes[:, column] = source[codes[:, column]]
-                self._recode(child, codes, moved, groups, spread)
-        own = parameters[latent.node]
-        if latent.n_groups > 1 or groups.start is None:
-            if not latent.response.symmetric:
-                reorder_levels(latent, own, groups, source[:, None])
-            else:
-                basis = contrasts(latent.n_states)
-                for table in (*own.coefficients[groups], *own.shared[: groups.start is None]):
-                    table[:] = np.tensordot(2 * basis.T @ basis[source], table, axes=1)
-        self._layout.positions[latent.node].put(own, moved[:, None])
+        spread = np.exp(self._rng.uniform(-1.2, 1.2)) * (len(set(source)) < len(source))
+        column = None if groups.start is None else column or latent.groups[0]
+        for node in (*children_of(self._nodes, latent), latent):
+            if column is None or column in node.groups:
+                at = self._layout.positions[node.node]
+                whole = at.take(moved[:, None])
+                own = _in_group(node, whole, column, groups) if column else whole
+                if node is latent:
+                    _restate(latent, own, source, alone=bool(column and node.hierarchies))
+                else:
+                    codes, parent = self._design(node)[0].copy(), node.design.discrete.index
+                    codes[:, parent(latent.node)] = source[codes[:, parent(latent.node)]]
+                    self._recode(node, codes, own, spread)
+                if column:
+                    _set_effects(node, whole, column, groups, own)
+                at.put(whole, moved[:, None])
         return moved
 
     def sort_twins(self, theta: Array) -> Array | None:
@@ -132,7 +155,8 @@ class Moves:
             codes = self._design(child)[0].copy()
             columns = [child.design.discrete.index(node.node) for node in (a, b)]
             codes[:, columns] = codes[:, columns[::-1]]
-            self._recode(child, codes, moved, slice(None), 0.0)
+            self._recode(child, codes, own := positions[child.node].take(theta[:, None]), 0.0)
+            positions[child.node].put(own, moved[:, None])
         positions[a.node].put(positions[b.node].take(theta), moved)
         positions[b.node].put(positions[a.node].take(theta), moved)
         return moved
@@ -140,9 +164,8 @@ class Moves:
     def _pool(self, theta: Array) -> Array:
         """Start every partially pooled group again from the population."""
         moved = theta.copy()
-        for node, at in zip(self._nodes, self._layout.positions, strict=True):
-            if node.n_random:
-                moved[at.coefficients] = theta[at.shared]
+        for at in (variation for own in self._layout.positions for variation in own.groups):
+            moved[at.effects] = moved[at.aux] = moved[at.between] = 0
         return moved
 
     def _design(self, child: Regression) -> tuple[Array, Array]:
@@ -161,19 +184,48 @@ class Moves:
             self._designs[child.node] = codes, inverse
         return self._designs[child.node]
 
-    def _recode(
-        self, child: Regression, codes: Array, theta: Array, groups: slice, spread: float
-    ) -> None:
+    def _recode(self, child: Regression, codes: Array, own: Parameters, spread: float) -> None:
         """Give each of `_design`'s combinations the predictors of another, as far as can be."""
-        at, design = self._layout.positions[child.node], child.design
-        before, inverse = self._design(child)
+        design, (before, inverse) = child.design, self._design(child)
         matrix = inverse @ design.rows(codes) * (design.feature_of[:, None] == design.feature_of)
-        unit = np.median(theta[at.aux[..., 0]]) if child.response.scaled else 1.0
-        noise = self._rng.normal(0, spread * unit, at.coefficients.shape[1:])
+        unit = np.median(own.aux[:, :, 0]) if child.response.scaled else 1.0
+        noise = self._rng.normal(0, spread * unit, own.coefficients.shape[1:])
         # The noise that survives this difference lies only in the combinations that changed.
-        for table in (at.coefficients[groups], at.shared[: groups.start is None]):
-            theta[table] = (theta[table] - noise) @ matrix.T + noise
-        if child.n_strata > 1 and (child.n_units > 1 or groups.start is None):
-            aux, old, new = at.aux[groups], child.stratum(before), child.stratum(codes)
+        own.coefficients[:] = matrix @ (own.coefficients - noise) + noise
+        for hierarchy, variation in zip(child.hierarchies, own.groups, strict=False):
+            columns = hierarchy.columns
+            variation.effects[:] = matrix[np.ix_(columns, columns)] @ variation.effects
+        if child.n_strata > 1:
+            old, new = child.stratum(before), child.stratum(codes)
             factor = np.exp(self._rng.normal(0, 0.4 * min(spread, 2), len(old)) * (old != new))
-            theta[aux[:, old]] = theta[aux[:, new]] * factor[:, None]
+            own.aux[:, old] = own.aux[:, new] * factor[:, None, None]
+
+
+def _restate(latent: Regression, own: Parameters, source: Array, alone: bool) -> None:
+    """Give a node's states the sizes of others, in place. A group ``alone`` keeps its spacings."""
+    if latent.response.symmetric:
+        basis = contrasts(latent.n_states)
+        for table in by_predictor(own):
+            table[:] = np.einsum("ij,gj...->gi...", 2 * basis.T @ basis[source], table)
+    elif alone:
+        own.coefficients *= direction(source[:, None])
+    else:
+        reorder_levels(latent, own, slice(None), source[:, None])
+
+
+def _in_group(node: Regression, whole: Parameters, column: str, group: slice) -> Parameters:
+    """Give one group's parameters: views if it is not pooled, and otherwise a copy."""
+    if not node.hierarchies:
+        return Parameters(whole.coefficients[group], whole.aux[group], whole.scales[group], [])
+    index, coefficients = node.groups.index(column), whole.coefficients.copy()
+    coefficients[:, :, node.hierarchies[index].columns] += whole.groups[index].effects[group]
+    return Parameters(coefficients, whole.aux.copy(), whole.scales, [])
+
+
+def _set_effects(
+    node: Regression, whole: Parameters, column: str, group: slice, own: Parameters
+) -> None:
+    """Carry a change in the copy that `_in_group` made over to that group's effects."""
+    if node.hierarchies:
+        index, change = node.groups.index(column), own.coefficients - whole.coefficients
+        whole.groups[index].effects[group] = change[:, :, node.hierarchies[index].columns]

@@ -14,6 +14,7 @@ from scipy.special import logit, softmax
 
 from bayesbn.arrays import Array, distinct, members_of
 from bayesbn.engine.latent.relabel import (
+    by_predictor,
     children_of,
     label_sets,
     permute_children,
@@ -111,31 +112,33 @@ def _scaling(child: Regression, mean: Array) -> Array:
     return block_diag(own, np.eye(len(mean) - len(own)))
 
 
+def direction(order: Array) -> Array:
+    """Give -1 for each (level, draw) order that runs mostly backwards, and else 1."""
+    levels = np.arange(len(order))
+    return np.where((levels - levels.mean()) @ order < 0, -1, 1)
+
+
 def reorder_levels(latent: Regression, own: Parameters, groups: slice, order: Array) -> Array:
     """Give level ``s`` the size of level ``order[s]`` in place, and return the log-Jacobian.
 
-    Sizes are those at the centre of the parents. The parents' effects stay, but change sign where
-    the new order runs mostly backwards. A reversal therefore changes no probability.
+    Sizes are those at the centre of the parents and of the groups. The effects of both stay, but
+    are mirrored where the new order runs mostly backwards. So a reversal changes no probability.
     """
-    levels, log_jacobian = np.arange(latent.n_states), np.zeros(order.shape[-1])
-    sign = np.where((levels - levels.mean()) @ order < 0, -1, 1)
-    if latent.n_random and groups.start is not None:
-        own.coefficients[groups] *= sign
-        return log_jacobian
-    tops = own.shared if latent.n_random else own.coefficients[groups]
-    for top, aux in zip(tops, own.aux[groups], strict=True):
-        old = np.exp(latent.response.log_prob(top[:, 0], aux[0], None))
+    sign, log_jacobian = direction(order), np.zeros(order.shape[-1])
+    for table in by_predictor(own, groups):
+        table *= sign
+    for variation in own.groups:
+        variation.aux[:] = np.where(sign < 0, variation.aux[::-1], variation.aux)
+    for top, aux in zip(own.coefficients[groups], own.aux[groups], strict=True):
+        old = np.exp(latent.response.log_prob(sign * top[:, 0], aux[0], None))
         new = np.maximum(np.take_along_axis(old, order, axis=0), 1e-12)
         below = [
             np.clip(np.cumsum(p / p.sum(axis=0), axis=0)[:-1], 1e-15, 1 - 1e-15) for p in (old, new)
         ]
         log_jacobian += np.subtract(*(np.log(f * (1 - f)).sum(axis=0) for f in below))
         cutpoints = logit(below[1])
-        shift = -cutpoints.mean(axis=0) - sign * top[0, 0]
+        top[0, 0] = -cutpoints.mean(axis=0)
         aux[0] = np.maximum(np.diff(cutpoints, axis=0), 1e-12)
-        for table in (*own.coefficients, top) if latent.n_random else [top]:
-            table *= sign
-            table[0, 0] += shift
     return log_jacobian
 
 
@@ -197,7 +200,10 @@ def put_in_order(likelihood: Likelihood, thetas: Array) -> tuple[Array, Array]:
 def _log_prior(nodes: Sequence[Regression], draws: Sequence[Parameters]) -> Array:
     """Give the part of the log-prior that the order of the levels can change."""
     # Correlations are only rotated, and their factor is then no longer triangular.
-    plain = (replace(own, factor=np.ones_like(own.factor)) for own in draws)
+    plain = (
+        replace(own, groups=[replace(v, factor=np.ones_like(v.factor)) for v in own.groups])
+        for own in draws
+    )
     return np.sum([log_prior(*pair) for pair in zip(nodes, plain, strict=True)], axis=0)
 
 

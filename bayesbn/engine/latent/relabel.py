@@ -93,8 +93,8 @@ class _Matched:
         """Permute the draws, in place, so that the matched states come in this order."""
         for draws, order in zip(self._runs.draws, self._orders, strict=True):
             own, turn = draws[self._latent.node], _turn(order[states])
-            for table in (*own.coefficients[self._groups], *own.shared):
-                _rotate(turn, table, [self._latent.n_predictors], 0)
+            for table in by_predictor(own, self._groups):
+                _rotate(turn, table, table.shape[:2], 1)
             permute_children(self._latent, self._children, draws, self._groups, order[states])
 
 
@@ -115,8 +115,14 @@ def assign(gains: Array) -> Array:
 
 def label_sets(latent: Regression, children: Sequence[Regression]) -> list[slice]:
     """Give the sets of groups that share one labelling of a node's states."""
-    apart = latent.n_groups > 1 and labelled_apart(latent, children)
-    return [slice(g, g + 1) for g in range(latent.n_groups)] if apart else [slice(None)]
+    apart = latent.n_units > 1 and unpooled_by([latent, *children])
+    return [slice(g, g + 1) for g in range(latent.n_units)] if apart else [slice(None)]
+
+
+def by_predictor(draws: Parameters, groups: slice = slice(None)) -> list[Array]:
+    """Give views of all that adds to a node's predictors, each (any, predictor, column, draw)."""
+    tables = (table for own in draws.groups for table in (own.effects, own.between[None]))
+    return [draws.coefficients[groups], *(table for table in tables if table.size)]
 
 
 def children_of(nodes: Sequence[Regression], parent: Regression) -> list[Regression]:
@@ -124,9 +130,10 @@ def children_of(nodes: Sequence[Regression], parent: Regression) -> list[Regress
     return [node for node in nodes if parent.node in node.design.discrete and node.n_predictors]
 
 
-def labelled_apart(parent: Regression, children: Sequence[Regression]) -> bool:
-    """Tell whether groups share nothing, and so label a node's states independently."""
-    return all(node.pooling == "none" for node in (parent, *children))
+def unpooled_by(nodes: Sequence[Regression]) -> str | None:
+    """Give the column, if any, whose groups share none of some nodes' parameters."""
+    columns = {node.groups[0] if node.pooling == "none" else None for node in nodes}
+    return columns.pop() if len(columns) == 1 else None
 
 
 def treats_alike(parent: Regression, children: Sequence[Regression]) -> bool:
@@ -150,10 +157,19 @@ def _profiles(
     return np.concatenate([sizes(latent, draws[latent.node], groups)[:, None], *each], axis=1)
 
 
+def _average(node: Regression, draws: Parameters, groups: slice) -> tuple[Array, Array]:
+    """Give the coefficients and the auxiliaries of the average group."""
+    coefficients, aux = draws.coefficients[groups].mean(axis=0), draws.aux[groups].mean(axis=0)
+    for hierarchy, own in zip(node.hierarchies, draws.groups, strict=True):
+        coefficients[:, hierarchy.columns] += own.effects.mean(axis=0)
+        aux[:, : hierarchy.n_aux] *= np.exp(own.aux.mean(axis=0))
+    return coefficients, aux
+
+
 def sizes(latent: Regression, draws: Parameters, groups: slice = slice(None)) -> Array:
     """Give a node's (state, draw) probabilities, with its parents at their centre."""
-    eta, aux = draws.coefficients[groups, :, 0].mean(axis=0), draws.aux[groups].mean(axis=0)
-    return np.exp(latent.response.log_prob(eta, aux[0], None))
+    coefficients, aux = _average(latent, draws, groups)
+    return np.exp(latent.response.log_prob(coefficients[:, 0], aux[0], None))
 
 
 def profile(node: Regression, latent: Regression, draws: Parameters, groups: slice) -> Array:
@@ -162,9 +178,8 @@ def profile(node: Regression, latent: Regression, draws: Parameters, groups: sli
     The features are its probabilities, or else its mean and sd, and then any slopes that differ
     between the states.
     """
-    coefficients, design = draws.coefficients[groups].mean(axis=0), node.design
+    (coefficients, aux), design, slopes = _average(node, draws, groups), node.design, []
     eta = np.repeat(coefficients[:, :1], latent.n_states, axis=1)
-    aux, slopes = draws.aux[groups].mean(axis=0), []
 
     def by_state(table: Array) -> Array:
         table = np.moveaxis(_by_parent(node, table), design.discrete.index(latent.node), 0)
@@ -226,11 +241,16 @@ def permute_children(
         for index, term in enumerate(design.terms):
             if latent.node in term.parents:
                 axis = [p for p in term.parents if p in design.discrete].index(latent.node)
-                shape, columns = [size - 1 for size in term.sizes], design.columns(index)
-                for table in (*parameters.coefficients[groups], *parameters.shared):
-                    _rotate(turn, table[:, columns], [len(table), *shape], axis + 1)
-                if child.hierarchy.correlated and index < len(child.hierarchy.terms):
-                    _rotate(turn, parameters.factor[columns], shape, axis)
+                shape = [size - 1 for size in term.sizes]
+                blocks = [parameters.coefficients[groups, :, design.columns(index)]]
+                for hierarchy, own in zip(child.hierarchies, parameters.groups, strict=True):
+                    if term in hierarchy.terms:
+                        first = int(np.searchsorted(hierarchy.columns, design.offsets[index]))
+                        blocks.append(own.effects[:, :, first : first + term.width])
+                        if hierarchy.correlated:
+                            _rotate(turn, own.factor[first : first + term.width], shape, axis)
+                for block in blocks:
+                    _rotate(turn, block, [*block.shape[:2], *shape], axis + 2)
         for aux in parameters.aux[groups] if child.n_strata > 1 else ():
             table, axis = _by_parent(child, aux), design.discrete.index(latent.node)
             index_shape = [1] * table.ndim

@@ -85,8 +85,8 @@ class Matcher:
         self._halves, self._unmoved = _halves(draws), lru_cache(maxsize=64)(self._likelihood)
         self._size = self._halves[0][0].aux.shape[-1]
 
-    def match(self, log_f: Function, nodes: Sequence[int], group: int) -> Matched | None:
-        """Estimate the mean of a function that reads some nodes in one group.
+    def match(self, log_f: Function, nodes: Sequence[int], group: Array) -> Matched | None:
+        """Estimate the mean of a function that reads some nodes under one row's group code.
 
         Gives the first reliable estimate or else the best, and None if nothing can be moved.
         """
@@ -117,7 +117,7 @@ class Matcher:
             ours, own = self._system(node), (self._halves[0][node], fitted[node])
             (before, spread), (after, _) = map(_summary, own)
             # A map of a node that has hardly changed would only add noise.
-            if (abs(after - before) > spread / 2).any() and len(ours.group) <= self._size:
+            if (abs(after - before) > spread / 2).any() and len(ours.shared) <= self._size:
                 ends = [(ours, own[0]), (Coordinates(self._nodes[node], own[1]), own[1])]
                 forth[node], back[node] = _between(*ends), _between(*ends[::-1])
         with np.errstate(all="ignore"):
@@ -131,15 +131,15 @@ class Matcher:
             self._systems[node] = Coordinates(self._nodes[node], self._draws[node])
         return self._systems[node]
 
-    def _choices(self, nodes: Sequence[int], group: int) -> Iterator[Maps]:
+    def _choices(self, nodes: Sequence[int], group: Array) -> Iterator[Maps]:
         """List the coordinates to move: first a few, since each adds noise, and then all."""
         most, before = self._size / _DRAWS_PER_COORDINATE, 0
         for room in (_FEW_COORDINATES, most):
             maps = {}
             for node in nodes:
                 system = self._system(node)
-                moved = np.isin(system.group, [-1, group])
-                moved |= self._nodes[node].n_random > 0 and len(moved) <= room
+                moved = system.read_by(group)
+                moved |= bool(self._nodes[node].hierarchies) and len(moved) <= room
                 if 0 < (size := moved.sum()) <= most:
                     maps[node] = _Affine(system, system, moved, np.eye(size), np.zeros((size, 1)))
             if (count := sum(len(own.offset) for own in maps.values())) > before:
@@ -204,7 +204,7 @@ def _between(*ends: tuple[Coordinates, Parameters]) -> _Affine:
         mean, covariance = points.mean(axis=1, keepdims=True), np.atleast_2d(np.cov(points))
         # A Cholesky factor in which only some shared coordinates, the scales first, explain others.
         root = np.zeros_like(covariance)
-        for j in np.flatnonzero(system.group < 0)[::-1][:_FEW_COORDINATES]:
+        for j in np.flatnonzero(system.shared)[::-1][:_FEW_COORDINATES]:
             root[:, j] = covariance[j] / np.sqrt(covariance[j, j])
             covariance -= np.outer(root[:, j], root[:, j])
         left = np.flatnonzero(~root.any(axis=0))
@@ -218,8 +218,8 @@ def _between(*ends: tuple[Coordinates, Parameters]) -> _Affine:
 
 def _summary(draws: Parameters) -> tuple[Array, Array]:
     """Give the means and sds of what the likelihood reads."""
-    n_draws = draws.aux.shape[-1]
-    values = np.vstack([part.reshape(-1, n_draws) for part in (draws.coefficients, draws.aux)])
+    parts = [draws.coefficients, draws.aux, *(p for v in draws.groups for p in (v.effects, v.aux))]
+    values = np.vstack([part.reshape(-1, draws.aux.shape[-1]) for part in parts])
     return values.mean(axis=1), values.std(axis=1)
 
 

@@ -1,36 +1,33 @@
 """Repairing leave-one-out scores where Pareto k is too high.
 
-A group's only row has its effects integrated out. A row is then split between nodes whose
-posteriors are independent. A part that still has a high k gets moment matching, and failing that
-a path of refits.
+A row is split between nodes whose posteriors are independent. A part with a high k first has the
+effects of its smallest group integrated out. If k is still high it gets moment matching, and
+failing that a path of refits.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import compress
+from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesbn.arrays import Array, chunks, log_mean
+from bayesbn.arrays import Array, log_mean
 from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.loo.levels import LevelIntegral
 from bayesbn.fitting.loo.matching import Matcher
 from bayesbn.fitting.loo.tempering import Path, follow
 from bayesbn.fitting.refitting import Refits
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import joint_of
-from bayesbn.inference.rows import (
-    CHUNK,
-    log_cases,
-    log_factors,
-    scored_rows,
-    stack,
-    target_factors,
-    without,
-)
+from bayesbn.inference.rows import log_factors, scored_rows, target_factors, without
 from bayesbn.model.parameters import Parameters
-from bayesbn.progress import progress_bar
+from bayesbn.model.regression import Regression
+from bayesbn.progress import Report, progress_bar
 
 if TYPE_CHECKING:
     from bayesbn.fitting.fit import Fit
@@ -39,7 +36,12 @@ if TYPE_CHECKING:
 _EVEN = 10
 # Pareto k is only estimated. Where a heavy tail is to be expected, a lower one is repaired too.
 _DOUBTFUL_K, _DOUBTFUL_P = 0.5, 0.5
-_CANDIDATES = 67
+# A group's effects are integrated on ever finer lattices, if it has no more than so many rows.
+_CANDIDATES, _SMALL_GROUP = (17, 67, 257), 30
+# The most rows times candidates on any lattice but the first.
+_MOST_POINTS = 200_000
+# Past this many group effects, matches and refits cost so much that their budget shrinks.
+_MANY_EFFECTS = 500
 # In nats: a correction that takes moment matching far from the fit.
 _FAR = 3
 
@@ -53,6 +55,7 @@ class _Part:
     elpd: float
     pareto_k: float
     mended: bool = False
+    integrated: bool = False
 
     def mend(self, score: float, pareto_k: float = 0.0) -> None:
         self.elpd, self.pareto_k, self.mended = score, pareto_k, True
@@ -62,29 +65,38 @@ def repair(
     fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None, refits: Refits
 ) -> tuple[elpd.Pointwise, list[str]]:
     """Repair the PSIS scores of some of a fit's rows; give also what went wrong in any refit."""
-    limit, sizes = elpd.good_k(fit.joint.n_draws), np.bincount(fit.rows.group, fit.counted())
-    own_group = sizes[fit.rows.group[rows]] if any(fit.joint.structure.grouped) else np.inf
-    raw = _integrate(fit, rows, raw, target, np.flatnonzero(own_group == 1))
     assert raw.pareto_k is not None
+    limit, nodes = elpd.good_k(fit.joint.n_draws), fit.regressions
+    pooled, apart = (
+        _smallest_groups(fit, [node for node in nodes if node.pooling == pooling])[1]
+        for pooling in ("partial", "none")
+    )
     # Without pooling, a few rows are all that hold a wide prior in, whatever k appears to be.
-    unpooled = any(node.pooling == "none" for node in fit.regressions)
-    floor = np.where((sizes < FEW_ROWS) & unpooled, 0, min(limit, _DOUBTFUL_K))[fit.rows.group]
-    doubtful = (own_group < FEW_ROWS) & (raw.p > _DOUBTFUL_P) & (raw.pareto_k > floor[rows])
-    if not len(high := np.flatnonzero(doubtful | (raw.pareto_k > limit))):
+    floor = np.where(apart < FEW_ROWS, 0, min(limit, _DOUBTFUL_K))
+    doubtful = (np.minimum(pooled, apart)[rows] < FEW_ROWS) & (raw.p > _DOUBTFUL_P)
+    # A group's only row alone holds its effects in place, so its weights have no finite variance.
+    alone = (pooled[rows] == 1) & scored_rows(fit.schema, fit.rows.take(rows), target)
+    high = np.flatnonzero(alone | (raw.pareto_k > np.where(doubtful, floor[rows], limit)))
+    if not len(high):
         return raw, []
+    share = _MANY_EFFECTS / max(_MANY_EFFECTS, _n_effects(nodes))
+    most_matches, most_refits = (ceil(share * n) for n in (refits.most_matches, refits.most_refits))
     with progress_bar(refits.progressbar) as advance:
         report = advance("Repairing LOO")
         parts = _split(fit, rows[high], raw.take(high), target)
         before = np.array([part.elpd for part in parts])
-        poor = [part for part in parts if part.pareto_k > floor[part.row]]
+        wanted = [p for p in parts if p.pareto_k > floor[p.row] or pooled[p.row] == 1]
+        _integrate(fit, wanted, target, refits.effort, report)
+        # The usual limit serves for weights that have had their heavy tail integrated out.
+        poor = [p for p in parts if p.pareto_k > (limit if p.integrated else floor[p.row])]
         poor.sort(key=lambda part: -part.pareto_k)
-        matching, count = _Matching(fit, target), min(len(poor), refits.most_matches)
+        matching, count = _Matching(fit, target), min(len(poor), most_matches)
         for done, part in enumerate(poor[:count]):
             report(done / count, f"{done} of {count}")
             matching.match(part)
-        poor = [part for part in poor if not part.mended][: refits.most_refits]
+        poor = [part for part in poor if not part.mended][:most_refits]
         paths = [Path(fit, p.row, p.factors, target, partial(matching.bridge, p)) for p in poor]
-        problems = follow(paths, refits, advance("Refitting for LOO"))
+        problems = follow(paths, refits, most_refits, advance("Refitting for LOO"))
         report(1, f"repairs of LOO for {len(high):,} of the rows")
     for part, path in zip(poor, paths, strict=True):
         if path.settled:
@@ -99,26 +111,58 @@ def repair(
     return elpd.Pointwise(scores, raw.p + raw.elpd - scores, pareto_k, raw.raw_k, mended), problems
 
 
-def _integrate(
-    fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None, alone: Array
-) -> elpd.Pointwise:
-    """Score rows that are ``alone`` in their groups with those groups' effects integrated out.
+def _n_effects(nodes: Sequence[Regression]) -> int:
+    """Count the group effects of the node that has the most."""
+    return max(
+        sum(own.n_levels * (node.n_predictors * own.width + own.n_aux) for own in node.hierarchies)
+        for node in nodes
+    )
 
-    Such a row is all that holds its effects in place, so its plain weights have no finite variance.
-    """
-    if not (len(alone) and fit.population.effects):
-        return raw
-    scores, pareto_k = raw.elpd.copy(), np.array(raw.pareto_k)
-    for some in chunks(len(alone), CHUNK / fit.joint.n_draws):
-        table = fit.rows.take(rows[alone[some]])
-        sides = []
-        for own in [table] if target is None else [table, without(table, target)]:
-            joint, cases = fit.population.integrated(cases_of(fit.schema, own), _CANDIDATES)
-            sides.append(stack(log_cases(fit.schema, joint, cases)))
-        log_prob = (sides[0] - sum(sides[1:])) * scored_rows(fit.schema, table, target)[:, None]
-        found = elpd.psis([(slice(None), log_prob)], len(table), fit.relative_ess)
-        scores[alone[some]], pareto_k[alone[some]] = found.elpd, found.pareto_k
-    return elpd.Pointwise(scores, raw.p + raw.elpd - scores, pareto_k, raw.raw_k)
+
+def _smallest_groups(fit: "Fit", nodes: Sequence[Regression]) -> tuple[Array, Array]:
+    """Give each row's smallest group among some nodes' columns: that column, and its rows."""
+    sizes = np.full((len(fit.schema.groupings) + 1, len(fit.rows)), np.inf)
+    for own, column in zip(sizes, fit.network.groups, strict=False):
+        if any(column in node.groups for node in nodes):
+            level = fit.schema.levels(fit.rows.group, column)
+            own[:] = np.bincount(level, fit.counted())[level]
+    return sizes.argmin(axis=0), sizes.min(axis=0)
+
+
+def _integrate(
+    fit: "Fit", parts: Sequence[_Part], target: int | None, effort: int, report: Report
+) -> None:
+    """Score the parts of rows in small groups again, with those groups' effects integrated out."""
+    batches, smallest = defaultdict(list), {}
+    for part in parts:
+        nodes = tuple(node for node in compress(fit.regressions, part.factors) if node.hierarchies)
+        if nodes not in smallest:
+            smallest[nodes] = _smallest_groups(fit, nodes)
+        column, size = (own[part.row] for own in smallest[nodes])
+        if size <= _SMALL_GROUP:
+            batches[column, () if target is not None else tuple(part.factors)].append((part, size))
+    for done, ((column, factors), batch) in enumerate(batches.items()):
+        name = fit.schema.groupings[column].column
+        integral = LevelIntegral(fit, name, np.array(factors) if factors else None, target)
+        for count in _CANDIDATES:
+            if count > _CANDIDATES[0]:
+                batch = sorted(batch, key=lambda pair: -pair[0].pareto_k)
+                cost = count * np.cumsum([size for _, size in batch])
+                batch = list(compress(batch, cost <= _MOST_POINTS * effort))
+            report(done / len(batches), f"{len(batch):,} in small groups of {name!r}")
+            rows, left = np.array([part.row for part, _ in batch], int), []
+            for some, log_prob in integral.log_prob(rows, count):
+                found = elpd.psis([(slice(None), log_prob)], len(some), fit.relative_ess)
+                assert found.pareto_k is not None
+                for index, score, pareto_k in zip(some, found.elpd, found.pareto_k, strict=True):
+                    part = batch[index][0]
+                    part.elpd, part.pareto_k = score, pareto_k
+                    part.integrated = all(
+                        node.pooling != "none" for node in compress(fit.regressions, part.factors)
+                    )
+                    left += [batch[index]] * bool(pareto_k > _DOUBTFUL_K)
+            if not (batch := left):
+                break
 
 
 def _split(fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None) -> list[_Part]:
@@ -157,7 +201,7 @@ class _Matching:
     def _many_modes(self) -> Array:
         """Mark the nodes whose posterior may have several: those with learned scales or gaps."""
         links = cases_of(self._fit.schema, self._fit.rows).links()
-        learned = [bool(node.n_random or node.scales) for node in self._fit.regressions]
+        learned = [bool(node.hierarchies or node.scales) for node in self._fit.regressions]
         return (links.sum(axis=0) > 1) | learned
 
     def _log_inverse(self, part: _Part, draws: Sequence[Parameters]) -> Array:

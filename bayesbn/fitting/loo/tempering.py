@@ -143,14 +143,14 @@ def _sample(
     return replace(stage, log_prob=log_prob, draws=draws), verdict.problems if bad else ()
 
 
-def follow(paths: Sequence[Path], refits: Refits, report: Report) -> list[str]:
-    """Add stages until the paths are settled or the budget is spent, first paths first."""
+def follow(paths: Sequence[Path], refits: Refits, most: int, report: Report) -> list[str]:
+    """Add stages until the paths are settled or there are ``most``, first paths first."""
     rng, problems = make_rng(refits.random_seed), list[Sequence[str]]()
     while wanted := [(path, power) for path in paths for power in path.wanted()]:
-        if not (wanted := wanted[: min(_AT_ONCE, refits.most_refits - len(problems))]):
+        if not (wanted := wanted[: min(_AT_ONCE, most - len(problems))]):
             break
         done = len(problems)
-        report(done / refits.most_refits, f"{done} of at most {refits.most_refits}")
+        report(done / most, f"{done} of at most {most}")
         tasks = [
             path.task(power, random_seed=int(rng.integers(2**63)), **refits.settings(path.fit))
             for path, power in wanted

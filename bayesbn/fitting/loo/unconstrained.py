@@ -4,16 +4,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit, logit
 
 from bayesbn.arrays import Array, evenly, starts
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import joint_of
 from bayesbn.inference.rows import distinct_rows, log_cases
-from bayesbn.model.parameters import Parameters
+from bayesbn.model.parameters import Parameters, Variation
 from bayesbn.model.prior import log_given_scales, log_prior
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
+from bayesbn.terms.hierarchy import Hierarchy
 
 _TINY, _FITTED_DRAWS = 1e-150, 500
 _PRECISIONS = np.geomspace(1e-2, 1e4, 40)
@@ -62,6 +64,82 @@ class _Measured:
         return (own * self.value + mean * sd**-2) / total, total**-0.5
 
 
+class _Levels:
+    """Coordinates for one grouping column's effects, given all of a node's other parameters.
+
+    What each level's rows measure is its own coefficients: the population's plus its effects. Where
+    a structure constrains the effects, its scores take the place of the levels.
+    """
+
+    def __init__(self, node: Regression, index: int, draws: Parameters) -> None:
+        self._node, self._index, self.hierarchy = node, index, node.hierarchies[index]
+        self.by_level = self.hierarchy.structure.rank == self.hierarchy.n_levels
+        pairs = zip(self.values(draws), self.priors(draws), strict=True)
+        self.measured = [_Measured.fit(values, *prior) for values, prior in pairs]
+
+    def values(self, draws: Parameters) -> list[Array]:
+        """Give what is measured: of the coefficients, and of the auxiliaries."""
+        own, hierarchy = draws.groups[self._index], self.hierarchy
+        if self.by_level:
+            return [draws.coefficients[:, :, hierarchy.columns] + own.effects, own.aux]
+        both = own.deviations(hierarchy), own.aux
+        return [hierarchy.structure.scores(values, own.shape) for values in both]
+
+    def set_values(self, draws: Parameters, effects: Array, aux: Array) -> None:
+        """Invert `values`, in place."""
+        own, hierarchy = draws.groups[self._index], self.hierarchy
+        if self.by_level:
+            own.effects, own.aux = effects - draws.coefficients[:, :, hierarchy.columns], aux
+        else:
+            own.effects = hierarchy.structure.effects(effects, own.shape)
+            own.effects[:, :, 0] += hierarchy.expected(own.between)
+            own.aux = hierarchy.structure.effects(aux, own.shape) if aux.size else own.aux
+
+    def priors(self, draws: Parameters) -> list[tuple[Array, Array, Array]]:
+        """Give the prior mean and sd of each of the `values`, and the weight of the data."""
+        own, hierarchy = draws.groups[self._index], self.hierarchy
+        mean, sd = np.zeros(1), np.maximum(own.sd, _TINY)
+        if self.by_level:
+            mean = draws.coefficients[:, :, hierarchy.columns]
+        if self.by_level and hierarchy.n_between:
+            mean = np.repeat(mean, hierarchy.n_levels, axis=0)
+            mean[:, :, 0] += hierarchy.expected(own.between)
+        return [
+            (mean, sd[hierarchy.term_of], _weight(self._node, draws)),
+            (np.zeros(1), hierarchy.aux_sd(sd), np.ones(1)),
+        ]
+
+    def frames(self, draws: Parameters) -> list[tuple[Array, Array]]:
+        """Give the mean and sd of each of the `values`."""
+        pairs = zip(self.measured, self.priors(draws), strict=True)
+        return [measured.posterior(*prior) for measured, prior in pairs]
+
+    def of_population(self, draws: Parameters) -> _Measured:
+        """Give what the levels together measure of the population's coefficients."""
+        own, sd = self.measured[0], draws.groups[self._index].sd[self.hierarchy.term_of]
+        precision = own.precision * _weight(self._node, draws)
+        precision = precision / (1 + precision * sd**2)
+        total = precision.sum(axis=0) + _TINY
+        return _Measured((precision * own.value).sum(axis=0) / total, total)
+
+
+def _weight(node: Regression, draws: Parameters) -> Array:
+    """Give each draw's multiple of what the rows tell of the coefficients."""
+    if not node.response.scaled:
+        return np.ones(1)
+    return np.exp(-2 * _log(draws.aux[:, :, :1]).mean(axis=1, keepdims=True))
+
+
+def _log(values: Array) -> Array:
+    return np.log(np.maximum(values, _TINY))
+
+
+def _share(hierarchy: Hierarchy, own: Variation) -> Array:
+    """Give a structure's parameter as a share of its range."""
+    low = hierarchy.structure.shape_low
+    return np.clip((own.shape - low) / (1 - low), 1e-15, 1 - 1e-15)
+
+
 class Coordinates:
     """Unconstrained coordinates for one node's parameters, but for its correlations.
 
@@ -70,88 +148,94 @@ class Coordinates:
 
     Attributes
     ----------
-    group
-        For each coordinate, the group that it belongs to, or -1 if it is shared.
+    shared
+        Which coordinates belong to no one group.
     """
 
     def __init__(self, node: Regression, draws: Parameters) -> None:
         self._node, few = node, draws.draws(evenly(draws.aux.shape[-1], _FITTED_DRAWS))
-        (top, own), (top_prior, own_sd, weight) = self._coefficients(few), self._scales(few)
-        self._top = _Measured.fit(top, *top_prior, weight)
-        self._own = _Measured.fit(own, top[:, :, : node.n_random], own_sd, weight)
-        self._shapes = [part.shape[:-1] for part in (top, own, *self._positives(few))]
-        apart = node.n_units > 1
-        owners = [
-            np.indices(shape)[0] if by_group else np.full(shape, -1)
-            for shape, by_group in zip(self._shapes, (apart, 1, apart, 0, apart), strict=True)
-        ]
-        self.group = np.concatenate([owner.ravel() for owner in owners])
+        self._top = _Measured.fit(few.coefficients, *self._top_prior(few), _weight(node, few))
+        self._levels = [_Levels(node, index, few) for index in range(len(node.hierarchies))]
+        self._shapes = [part.shape[:-1] for part in (*self._values(few), *self._hyper(few))]
+        apart = 0 if node.n_units > 1 else -1
+        columns = [apart, *np.repeat(range(len(self._levels)), 2), apart]
+        columns += [*[-1] * 3 * len(self._levels), apart]
+        self._column = np.repeat(columns, [np.prod(shape) for shape in self._shapes])
+        self._level = np.concatenate([np.indices(shape)[0].ravel() for shape in self._shapes])
+        self.shared = self._column < 0
 
-    def _coefficients(self, draws: Parameters) -> tuple[Array, Array]:
-        """Give the coefficients that have priors, and those that vary around them by group."""
-        return draws.top, draws.coefficients[:, :, : self._node.n_random]
+    def read_by(self, group: Array) -> Array:
+        """Mark the coordinates that are shared, or are those of one row's levels."""
+        node, marked = self._node, self.shared.copy()
+        for index, column in enumerate(node.groups):
+            if not self._levels or self._levels[index].by_level:
+                level = node.schema.levels(group, column)
+                marked |= (self._column == index) & (self._level == level)
+        return marked
 
-    def _positives(self, draws: Parameters) -> list[Array]:
-        parts = draws.aux, draws.group_sd, draws.scales
-        return [np.log(np.maximum(values, _TINY)) for values in parts]
+    def _values(self, draws: Parameters) -> list[Array]:
+        """Give the parameters that are standardised."""
+        return [draws.coefficients, *(part for own in self._levels for part in own.values(draws))]
 
-    def _scales(self, draws: Parameters) -> tuple[tuple[Array, Array], Array, Array]:
-        """Give the first's prior mean and sd, the second's sd, and the weight of the data."""
-        node, weight = self._node, np.ones(1)
-        aux, group_sd, scales = self._positives(draws)
-        if node.response.scaled:
-            weight = np.exp(-2 * aux[:, :, :1].mean(axis=1, keepdims=True))
-        prior = (
-            node.coefficient_prior[0][..., None],
-            node.coefficient_scales(np.exp(scales)),
-        )
-        return prior, np.exp(group_sd[node.hierarchy.term_of]), weight
+    def _hyper(self, draws: Parameters) -> list[Array]:
+        """Give the others, unconstrained."""
+        found = [_log(draws.aux)]
+        for hierarchy, own in zip(self._node.hierarchies, draws.groups, strict=True):
+            found += [own.between, logit(_share(hierarchy, own)), _log(own.sd)]
+        return [*found, _log(draws.scales)]
+
+    def _top_prior(self, draws: Parameters) -> tuple[Array, Array]:
+        scales = self._node.coefficient_scales(np.maximum(draws.scales, _TINY))
+        return self._node.coefficient_prior[0][..., None], scales
 
     def _top_frame(self, draws: Parameters) -> tuple[Array, Array]:
-        """Give the mean and sd of the first, where each group measures the population."""
-        prior, own_sd, weight = self._scales(draws)
-        (centre, spread), random = self._top.posterior(*prior, weight), slice(len(own_sd))
-        if self._node.n_random:
-            precision = self._own.precision * weight
-            precision = precision / (1 + precision * own_sd**2)
-            total = precision.sum(axis=0) + _TINY
-            pooled = _Measured((precision * self._own.value).sum(axis=0) / total, total)
-            found = pooled.posterior(prior[0][:, random], prior[1][:, :, random], np.ones(1))
-            centre[:, :, random], spread[:, :, random] = found
+        """Give the coefficients' mean and sd. The column with the fewest levels limits those."""
+        mean, sd = self._top_prior(draws)
+        centre, spread = self._top.posterior(mean, sd, _weight(self._node, draws))
+        for own in sorted(self._levels, key=lambda own: -own.hierarchy.n_levels):
+            if own.by_level:
+                at = own.hierarchy.columns
+                found = own.of_population(draws).posterior(mean[:, at], sd[:, :, at], np.ones(1))
+                centre[:, :, at], spread[:, :, at] = found
         return centre, spread
 
-    def _own_frame(self, draws: Parameters, top: Array) -> tuple[Array, Array]:
-        return self._own.posterior(top[:, :, : self._node.n_random], *self._scales(draws)[1:])
+    def _frames(self, draws: Parameters) -> list[tuple[Array, Array]]:
+        return [self._top_frame(draws), *(f for own in self._levels for f in own.frames(draws))]
 
     def points(self, draws: Parameters) -> Array:
         """Give the (coordinate, draw) points of some draws."""
-        top, own = self._coefficients(draws)
-        pairs = (top, self._top_frame(draws)), (own, self._own_frame(draws, top))
-        parts = [(values - centre) / sd for values, (centre, sd) in pairs] + self._positives(draws)
-        return np.concatenate([part.reshape(-1, top.shape[-1]) for part in parts])
+        pairs = zip(self._values(draws), self._frames(draws), strict=True)
+        parts = [(values - centre) / sd for values, (centre, sd) in pairs] + self._hyper(draws)
+        return np.concatenate([part.reshape(-1, draws.aux.shape[-1]) for part in parts])
 
     def parameters(self, points: Array, like: Parameters) -> Parameters:
         """Invert `points`, taking the correlations from the draws that were moved."""
         edges = starts(np.array([np.prod(shape) for shape in self._shapes]))[1:-1]
-        top, own, *logs = (
+        parts = [
             part.reshape(*shape, points.shape[1])
             for part, shape in zip(np.split(points, edges), self._shapes, strict=True)
-        )
-        aux, group_sd, scales = map(np.exp, logs)
-        draws = replace(like, aux=aux, group_sd=group_sd, scales=scales)
+        ]
+        n = len(self._levels)
+        (top, *effects), (aux, *hyper, scales) = parts[: 1 + 2 * n], parts[1 + 2 * n :]
+        groups = []
+        for i, (hierarchy, own) in enumerate(zip(self._node.hierarchies, like.groups, strict=True)):
+            (between, odds, sd), low = hyper[3 * i : 3 * i + 3], hierarchy.structure.shape_low
+            shape = low + (1 - low) * expit(odds)
+            groups.append(replace(own, between=between, shape=shape, sd=np.exp(sd)))
+        draws = Parameters(like.coefficients, np.exp(aux), np.exp(scales), groups)
         centre, sd = self._top_frame(draws)
-        top = centre + sd * top
-        if not self._node.n_random:
-            return replace(draws, coefficients=top)
-        coefficients, (centre, sd) = np.repeat(top, len(own), axis=0), self._own_frame(draws, top)
-        coefficients[:, :, : self._node.n_random] = centre + sd * own
-        return replace(draws, coefficients=coefficients, shared=top)
+        draws.coefficients = centre + sd * top
+        for i, levels in enumerate(self._levels):
+            pairs = zip(effects[2 * i : 2 * i + 2], levels.frames(draws), strict=True)
+            levels.set_values(draws, *(centre + sd * z for z, (centre, sd) in pairs))
+        return draws
 
     def log_prior(self, draws: Parameters) -> Array:
         """Give the prior's log-density in these coordinates, up to a constant."""
-        frames = self._top_frame(draws), self._own_frame(draws, draws.top)
-        terms = [*(np.log(sd) for _, sd in frames), *self._positives(draws)]
-        jacobian = sum(term.sum(axis=tuple(range(term.ndim - 1))) for term in terms)
+        slopes = [*(sd for _, sd in self._frames(draws)), draws.aux, draws.scales]
+        for hierarchy, own in zip(self._node.hierarchies, draws.groups, strict=True):
+            slopes += [own.sd, share := _share(hierarchy, own), 1 - share]
+        jacobian = sum(_log(own).sum(axis=tuple(range(own.ndim - 1))) for own in slopes)
         return log_prior(self._node, draws) + log_given_scales(self._node, draws) + jacobian
 
 
@@ -173,7 +257,7 @@ class RowsLikelihood:
         if self._kernel is not None:
             packed = np.zeros((len(total), self._kernel.layout.size))
             for at, own in zip(self._kernel.layout.positions, draws, strict=True):
-                packed.T[at.coefficients], packed.T[at.aux] = own.coefficients, own.aux
+                at.put(own, packed.T)
             total += [self._kernel(theta)[0] for theta in packed]
         if len(self._others):
             active = self._others.active & self._others.tied_to(list(moved))
