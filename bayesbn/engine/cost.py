@@ -12,10 +12,9 @@ import psutil
 
 from bayesbn import limits
 from bayesbn.engine.coordinates.block import leading_columns
-from bayesbn.engine.coordinates.curvature import is_measured
+from bayesbn.engine.coordinates.curvature import MOST_ENTRIES, is_measured
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.errors import LimitError
-from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 
 # What a default run has: the share of its iterations that is kept, and the chains at work at once.
@@ -57,21 +56,20 @@ def _gradients(iterations: int) -> int:
 
 def _node_cost(node: Regression, n_rows: int, iterations: int) -> Cost:
     """Give the cost of a node's draws and of its change of variables."""
-    k, r, groups = node.n_predictors, node.n_random, node.n_groups // node.n_units
-    p = leading_columns(node, n_rows / node.n_units)
-    curvature = node.n_groups * node.n_free**2 * is_measured(node)
-    systems = k * node.n_units * (groups * ((r + p) ** 2 + p**2) + p**2) + p * (r + p)
-    # A packed vector has every coefficient for each group, even those that the groups share.
-    packed = sum(map(math.prod, Parameters.shapes(node)))
-    draws = _kept(iterations) * (node.n_parameters + 2 * packed)
-    numbers = draws + 2 * (_CHAINS + 1) * systems + 2 * curvature
+    k, measured = node.n_predictors, is_measured(node)
+    p = 0 if node.hierarchies else leading_columns(node, n_rows / node.n_units)
+    # The effects of one level are coupled to each other, and to the population's coefficients.
+    coupled = measured * sum(h.n_levels * (k * h.width + h.n_aux) ** 2 for h in node.hierarchies)
+    coupled = min(coupled, MOST_ENTRIES) + sum(
+        k * h.width * h.n_levels**2 for h in node.hierarchies if h.grouping.covariance is not None
+    )
+    curvature = node.n_units * (node.n_free**2 * measured + (_CHAINS + 1) * 2 * p**2) + 4 * coupled
+    numbers = 3 * _kept(iterations) * node.n_parameters + 2 * curvature
 
-    static = (node.n_free - k * p) * is_measured(node)
-    shrunk = k * int((node.scale_of[p:] >= 0).sum()) * is_measured(node)
-    group_systems = 0.35 * r * (r + p) ** 2 + 0.06 * r**4 * node.hierarchy.correlated
+    static, shrunk = (node.n_free - k * p) * measured, k * int((node.scale_of[p:] >= 0).sum())
     nanoseconds = (
-        k * node.n_units * (2 * p**3 + groups * group_systems)
-        + 0.3 * node.n_units * static * (static + 2 * shrunk + 2 * k * p * groups)
+        node.n_units * (2 * p**3 + 0.3 * static * (static + 2 * shrunk + 2 * p))
+        + coupled
         + 40 * node.n_parameters
     )
     return Cost(8 * numbers, 1e-9 * nanoseconds * _gradients(iterations))
@@ -123,8 +121,8 @@ def _blame(node: Regression) -> tuple[str, str]:
     cause = f"{node.name!r}, with {node.n_parameters:,} parameters in {node.design.width:,} columns"
     if node.schema.resolved.settings(node.name).interactions == "auto":
         return cause, "replace its interactions='auto' by a fixed order, such as interactions=2"
-    if len(node.hierarchy.terms) > 1:
+    if any(len(hierarchy.terms) > 1 for hierarchy in node.hierarchies):
         return cause, "let less vary by group with random='intercept'"
-    if node.n_groups > 1:
+    if node.groups:
         return cause, "give nodes that need no group effects Node(pooling='complete')"
     return cause, "give it fewer parents or a lower order of interactions"

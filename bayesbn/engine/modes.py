@@ -9,8 +9,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bayesbn.arrays import Array
-from bayesbn.engine.coordinates.curvature import unknown_curvature
-from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.coordinates.curvature import Probe
+from bayesbn.engine.coordinates.density import Density, fit_quadratics
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.model.prior import positives
 from bayesbn.model.regression import Regression
@@ -26,11 +26,14 @@ def plain_density(likelihood: Likelihood) -> Density:
     layout = likelihood.layout
     theta = np.zeros(layout.size)
     for node, at in zip(layout.nodes, layout.positions, strict=True):
-        theta[at.coefficients] = theta[at.top] = node.coefficient_prior[0]
+        theta[at.coefficients] = node.coefficient_prior[0]
+        for variation in at.groups:
+            theta[variation.shape] = 0.5
         for _, prior, positions in positives(node, at):
             theta[positions] = prior.typical
     unknown = np.zeros(layout.n_unknown), np.ones(layout.n_unknown)
-    return Density(likelihood, unknown_curvature(layout, theta), unknown, {})
+    flat = fit_quadratics(likelihood, Probe(layout, np.zeros_like, theta[None], 0), np.zeros(0))
+    return Density(likelihood, flat, unknown, {})
 
 
 def latent_nodes(likelihood: Likelihood) -> list[Regression]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.engine.coordinates.block import blocks
-from bayesbn.engine.coordinates.curvature import fit_quadratics
 from bayesbn.engine.coordinates.density import Density
 from bayesbn.engine.coordinates.warp import fit_warps, is_table
 from bayesbn.engine.likelihood import Likelihood
@@ -69,7 +68,7 @@ def refit(
     """Give a density whose coordinates suit some points of another; with ``rng``, warps too."""
     layout, gradient = density.layout, density.likelihood_gradient
     thetas = np.array([density.parameters(x) for x in points])
-    quadratics = fit_quadratics(layout, gradient, thetas, n_curved)
+    quadratics = density.quadratics(thetas, n_curved)
     linear = blocks(layout.nodes, quadratics, density.likelihood.cases)
     warps = fit_warps(layout, linear, gradient, thetas, rng) if rng else {}
     unknown = thetas[:, layout.first_unknown :]

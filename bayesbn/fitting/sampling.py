@@ -208,7 +208,7 @@ def _nearly_normal(likelihood: Likelihood) -> bool:
     return (
         len(program.table) >= _ROWS_FOR_NORMAL * likelihood.layout.size
         and not np.isnan(program.table.values[:, program.schema.sizes != 1]).any()
-        and not any(node.scales or node.n_groups > 1 for node in program.nodes)
+        and not any(node.scales or node.groups for node in program.nodes)
     )
 
 

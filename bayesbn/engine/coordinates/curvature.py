@@ -1,7 +1,8 @@
-"""Quadratic approximations to the likelihood, one for each node and group."""
+"""Quadratic approximations to the likelihood, one for each node and unit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,19 +14,19 @@ from bayesbn.model.regression import Regression
 # A log-density with kinks has no curvature between them, so a step must pass over many.
 _STEP, _ACROSS_KINKS = 1e-6, 0.3
 # Past these sizes, a node's curvature would cost more than it saves.
-_MOST_PARAMETERS, _MOST_ENTRIES = 1500, 20_000_000
+MOST_PARAMETERS, MOST_ENTRIES = 1500, 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """``linear @ w - w @ curvature @ w / 2`` in each group's coefficients, then raw auxiliaries.
+    """``linear @ w - w @ curvature @ w / 2`` in each unit's coefficients, then raw auxiliaries.
 
     Attributes
     ----------
     centre
-        Shape (group, parameter): the mean of the points it was fitted at.
+        Shape (unit, parameter): the mean of the points it was fitted at.
     curvature
-        Shape (group, parameter, parameter), or None where nothing is known.
+        Shape (unit, parameter, parameter), or None where nothing is known.
     typical
         The mean of the node's parameters at those points.
     """
@@ -35,16 +36,59 @@ class Quadratic:
     linear: Array
     typical: Parameters
 
+    def information(self) -> Parameters | None:
+        """Give what the data tell of each coefficient, given all else."""
+        if self.curvature is None:
+            return None
+        found, diagonal = self.typical.map(np.zeros_like), np.diagonal(self.curvature, 0, 1, 2)
+        found.coefficients.flat = diagonal[:, : found.coefficients[0].size]
+        return found
+
+
+class Probe:
+    """Some packed vectors, and the likelihood's gradient at and near them.
+
+    The curvature is the observed information at ``n_curved`` of the points, by differences of
+    gradients. Counting expected rows instead would overstate what a column with gaps can tell.
+    """
+
+    def __init__(
+        self, layout: Layout, gradient: Callable[[Array], Array], points: Array, n_curved: int
+    ) -> None:
+        self.layout, self.gradient, self.points = layout, gradient, points
+        self.curved = evenly(len(points), n_curved)
+
+    @cached_property
+    def gradients(self) -> Array:
+        """The gradient at each point."""
+        return np.array([self.gradient(point) for point in self.points])
+
+    @cached_property
+    def typical(self) -> list[Parameters]:
+        """The mean point, with residual sds averaged as precisions, as they enter the curvature."""
+        mean, curved = self.points.mean(axis=0), self.points[self.curved]
+        for node, at in zip(self.layout.nodes, self.layout.positions, strict=True):
+            if node.response.scaled and len(curved):
+                mean[at.aux[..., 0]] = (curved[:, at.aux[..., 0]] ** -2).mean(axis=0) ** -0.5
+        return self.layout.unpack(mean)
+
+    def step(self, node: Regression, point: int) -> float:
+        """Give the size of a difference in one of a node's parameters."""
+        if node.response.smooth:
+            return _STEP
+        sds = self.points[point, self.layout.positions[node.node].aux[..., :1]]
+        return _ACROSS_KINKS * (float(sds.min()) if node.response.scaled else 1.0)
+
 
 def is_measured(node: Regression) -> bool:
     """Tell whether a node's curvature is worth measuring."""
-    return 0 < node.n_free <= _MOST_PARAMETERS and node.n_groups * node.n_free**2 <= _MOST_ENTRIES
+    return 0 < node.n_free <= MOST_PARAMETERS and node.n_units * node.n_free**2 <= MOST_ENTRIES
 
 
 def _to_raw(node: Regression, at: Parameters, theta: Array) -> tuple[Array, Array, Array]:
-    """Give (group, parameter) positions, the values there, unconstrained, and d value / d raw."""
-    aux = np.broadcast_to(at.aux.reshape(node.n_units, -1), (node.n_groups, at.aux[0].size))
-    positions = np.hstack([at.coefficients.reshape(node.n_groups, -1), aux])
+    """Give (unit, parameter) positions, the values there, unconstrained, and d value / d raw."""
+    aux = at.aux.reshape(node.n_units, -1)
+    positions = np.hstack([at.coefficients.reshape(node.n_units, -1), aux])
     raw, slope = theta[..., positions], np.ones((*theta.shape[:-1], *positions.shape))
     if node.n_aux:
         tail = ..., slice(-aux.shape[1], None)
@@ -52,89 +96,43 @@ def _to_raw(node: Regression, at: Parameters, theta: Array) -> tuple[Array, Arra
     return positions, raw, slope
 
 
-def unknown_curvature(layout: Layout, theta: Array) -> list[Quadratic]:
-    """Give flat quadratics, centred on one packed vector."""
-    centres = [
-        _to_raw(n, at, theta)[1] for n, at in zip(layout.nodes, layout.positions, strict=True)
-    ]
-    typical = layout.unpack(theta)
-    return [Quadratic(c, None, 0 * c, t) for c, t in zip(centres, typical, strict=True)]
-
-
-def fit_quadratics(
-    layout: Layout, gradient: Callable[[Array], Array], points: Array, n_curved: int
-) -> list[Quadratic]:
-    """Fit quadratics to the mean gradient at (point, position) vectors.
-
-    The curvature is the observed information at ``n_curved`` of the points, by differences of
-    gradients. Counting expected rows instead would overstate what a column with gaps can tell.
-    """
-    gradients = np.array([gradient(point) for point in points])
-    curved = evenly(len(points), n_curved)
-    fitted, typical = [], layout.unpack(_typical(layout, points, curved))
-    for node, at in zip(layout.nodes, layout.positions, strict=True):
-        positions, raw, slope = _to_raw(node, at, points)
-        (n_groups, size), centre = positions.shape, raw.mean(axis=0)
-        if not is_measured(node):
-            fitted.append(Quadratic(centre, None, 0 * centre, typical[node.node]))
-            continue
-        curvature, moments = np.zeros((n_groups, size, size)), np.zeros((n_groups, size))
-        for i in curved:
-            step = _STEP if node.response.smooth else _ACROSS_KINKS * _spread(node, at, points[i])
-            # Groups share no rows, so one step probes all of them.
-            for j in range(size):
-                stepped = points[i].copy()
-                stepped[positions[:, j]] += step * slope[i, :, j]
-                change = (gradient(stepped) - gradients[i])[positions] * slope[i]
-                curvature[:, j] -= change / (step * len(curved))
-                if j < at.coefficients[0].size:
-                    moments -= change / step * (raw[i] - centre)[:, j, None]
-        score = (gradients[:, positions] * slope).mean(axis=0)
-        if node.response.scaled:
-            # The gradient swings with the sd just as the curvature does, so both must come from
-            # the same points. Each point's is carried to the centre by its own curvature.
-            score = (gradients[:, positions] * slope)[curved].mean(axis=0) + moments / len(curved)
-        curvature, score = _tidy(node, np.nan_to_num(curvature, posinf=0, neginf=0), score)
-        linear = np.nan_to_num(score) + np.einsum("gij,gj->gi", curvature, centre)
-        fitted.append(Quadratic(centre, curvature, linear, typical[node.node]))
-    return fitted
-
-
-def _spread(node: Regression, at: Parameters, theta: Array) -> float:
-    return float(theta[at.aux[..., 0]].min()) if node.response.scaled else 1.0
-
-
-def _typical(layout: Layout, points: Array, curved: Array) -> Array:
-    """Average points, residual sds as precisions: that is how they enter the mean curvature."""
-    mean = points.mean(axis=0)
-    for node, at in zip(layout.nodes, layout.positions, strict=True):
-        if node.response.scaled:
-            mean[at.aux[..., 0]] = (points[curved][:, at.aux[..., 0]] ** -2).mean(axis=0) ** -0.5
-    return mean
-
-
-def _tidy(node: Regression, curvature: Array, score: Array) -> tuple[Array, Array]:
-    """Make each group's curvature symmetric and positive semi-definite."""
-    n = node.n_predictors * node.design.width
-    if node.n_units < node.n_groups:
-        # The gradient in auxiliaries that groups share is a total, but a step in them is felt in
-        # each group's coefficients. What is left of their own curvature is spread evenly.
-        curvature[:, :n, n:] = curvature[:, n:, :n].swapaxes(1, 2)
-        score[:, n:] /= node.n_groups
+def fit_quadratic(node: Regression, probe: Probe) -> Quadratic:
+    """Fit a quadratic to the mean gradient. It is flat if no point is curved."""
+    at, points, curved = probe.layout.positions[node.node], probe.points, probe.curved
+    positions, raw, slope = _to_raw(node, at, points)
+    (n_units, size), centre, n = positions.shape, raw.mean(axis=0), at.coefficients[0].size
+    if not (len(curved) and is_measured(node)):
+        return Quadratic(centre, None, 0 * centre, probe.typical[node.node])
+    curvature, moments = np.zeros((n_units, size, size)), np.zeros((n_units, size))
+    for i in curved:
+        step = probe.step(node, i)
+        # Units share no rows, so one step probes all of them.
+        for j in range(size):
+            stepped = points[i].copy()
+            stepped[positions[:, j]] += step * slope[i, :, j]
+            change = (probe.gradient(stepped) - probe.gradients[i])[positions] * slope[i]
+            curvature[:, j] -= change / (step * len(curved))
+            if j < n:
+                moments -= change / step * (raw[i] - centre)[:, j, None]
+    scores, curvature = probe.gradients[:, positions] * slope, finite(curvature)
+    score = scores.mean(axis=0)
     if node.response.scaled:
+        # The gradient swings with the sd just as the curvature does, so both must come from
+        # the same points. Each point's is carried to the centre by its own curvature.
+        score = scores[curved].mean(axis=0) + moments / len(curved)
         # A residual sd scales the curvature, which is not a correlation with the coefficients.
         curvature[:, :n, n:] = curvature[:, n:, :n] = 0
-    curvature = (curvature + curvature.swapaxes(1, 2)) / 2
-    if node.n_units < node.n_groups and node.n_aux:
-        curvature[:, :n, :n] = clip(curvature[:, :n, :n])
-        ridged = curvature[:, :n, :n] + 1e-3 * np.eye(n)
-        explained = curvature[:, n:, :n] @ np.linalg.solve(ridged, curvature[:, :n, n:])
-        left = clip(curvature[0, n:, n:] - explained.sum(axis=0))
-        curvature[:, n:, n:] = explained + left / node.n_groups
-    return clip(curvature), score
+    curvature = clip(curvature)
+    linear = np.nan_to_num(score) + np.einsum("gij,gj->gi", curvature, centre)
+    return Quadratic(centre, curvature, linear, probe.typical[node.node])
+
+
+def finite(values: Array) -> Array:
+    """Put zeros where a difference of gradients failed."""
+    return np.nan_to_num(values, posinf=0, neginf=0)
 
 
 def clip(matrices: Array) -> Array:
-    """Give the nearest positive semi-definite matrices."""
-    values, vectors = np.linalg.eigh(matrices)
+    """Give the nearest symmetric, positive semi-definite matrices."""
+    values, vectors = np.linalg.eigh((matrices + matrices.swapaxes(-1, -2)) / 2)
     return (vectors * np.maximum(values, 0)[..., None, :]) @ vectors.swapaxes(-1, -2)

@@ -1,16 +1,20 @@
 """The posterior density in coordinates that make it close to standard normal."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bayesbn.arrays import Array
+from bayesbn.arrays import Array, distinct
 from bayesbn.engine import positive
 from bayesbn.engine.coordinates import density_kernel
-from bayesbn.engine.coordinates.block import Block, blocks, learned_tails, widening
-from bayesbn.engine.coordinates.curvature import Quadratic
-from bayesbn.engine.coordinates.hierarchy_kernel import HIERARCHY
+from bayesbn.engine.coordinates.block import Block, Unit, blocks, learned_tails, widening
+from bayesbn.engine.coordinates.curvature import Probe, Quadratic, fit_quadratic
+from bayesbn.engine.coordinates.leading_kernel import LEADING
+from bayesbn.engine.coordinates.pooled.block import PooledBlock
+from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic, fit_sparse_quadratic
+from bayesbn.engine.coordinates.pooled.kernel import POOLED
 from bayesbn.engine.coordinates.scales_kernel import SCALES
 from bayesbn.engine.coordinates.warp import Warp, Warps
 from bayesbn.engine.likelihood import Likelihood
@@ -42,8 +46,8 @@ class Density:
     is_scale, is_unknown
         Which coordinates shape the priors of others, and which are unknown values.
     is_correlation, is_precision
-        Which of the first are correlations, and the precisions of Student-t terms. The latter are
-        not parameters of the model, and integrate out to its prior.
+        Which of the first are correlations or shapes, and the precisions of Student-t terms.
+        The latter are not parameters of the model, and integrate out to its prior.
     log_volume
         The constant part of the log-Jacobian, which the density leaves out. With it, densities
         in different coordinates have the same integral. It does not cover warps.
@@ -52,7 +56,7 @@ class Density:
     def __init__(
         self,
         likelihood: Likelihood,
-        quadratics: Sequence[Quadratic],
+        quadratics: Sequence[Quadratic | SparseQuadratic],
         unknown: tuple[Array, Array],
         warps: Warps,
     ) -> None:
@@ -61,17 +65,22 @@ class Density:
         self._scales: dict[int, float] = {}
         self._correlations: list[int] = []
         self._precisions: list[int] = []
-        self._blocks: list[Block] = []
+        self._blocks: list[tuple[Block | PooledBlock, int]] = []
         self._unknown, self.log_volume = unknown, float(np.log(unknown[1]).sum())
-        self.size, scales, statics, hierarchies, tails = 0, [], [], [], list[dict[str, Any]]()
-        for block in blocks(self.layout.nodes, quadratics, likelihood.cases):
-            self._blocks.append(block)
+        self.size, scales, statics, leading, pooled = 0, [], [], [], []
+        tails: list[dict[str, Any]] = []
+        for block in self._all_blocks(quadratics):
+            self._blocks.append((block, self.size))
             sds = pools.work(block.node.design.width)
-            if block.node.scales or block.n_leading:
+            if isinstance(block, PooledBlock):
                 scales.append(self._learned(block, sds))
-            statics.append(self._static(block, warps.get((block.node.node, block.unit)), sds))
-            if block.n_leading:
-                hierarchies.append(self._hierarchy(block, statics[-1]["shift"], sds))
+                pooled.append(self._pooled(block, sds))
+            else:
+                if block.node.scales or block.n_leading:
+                    scales.append(self._learned(block, sds))
+                statics.append(self._static(block, warps.get((block.node.node, block.unit)), sds))
+                if block.n_leading:
+                    leading.append(self._leading(block, statics[-1]["shift"], sds))
             tails += self._tails(block)
         bounded = list(self._bounded())
         anchors = [self._anchor(*anchor) for anchor in self._anchors()]
@@ -86,7 +95,8 @@ class Density:
             scales=pools.records(SCALES, scales),
             n_scales=len(scales),
             statics=pools.records(density_kernel.STATIC, statics),
-            hierarchies=pools.records(HIERARCHY, hierarchies),
+            leading=pools.records(LEADING, leading),
+            pooled=pools.records(POOLED, pooled),
             anchors=pools.records(density_kernel.ANCHOR, anchors),
             tails=pools.records(density_kernel.TAIL, tails),
             bounded=pools.records(density_kernel.BOUNDED, bounded),
@@ -95,15 +105,28 @@ class Density:
             unknown_centre=pools.floats(unknown[0]),
             unknown_scale=pools.floats(unknown[1]),
             n_statics=len(statics),
-            n_hierarchies=len(hierarchies),
+            n_leading=len(leading),
+            n_pooled=len(pooled),
             n_anchors=len(anchors),
             n_unknown=self.layout.n_unknown,
             n_theta=self.layout.size,
             n_work=pools.n_work,
         )
         self.n_work = 2 * self.layout.size + 2 * pools.n_work + likelihood.n_work
-        self._work = np.zeros(self.n_work)
+        self._work, self._n_own = np.zeros(self.n_work), 2 * pools.n_work
         del self._pools
+
+    def _all_blocks(self, quadratics: Sequence[Any]) -> Iterator[Block | PooledBlock]:
+        data = self.likelihood
+        for node, quadratic in zip(self.layout.nodes, quadratics, strict=True):
+            if node.hierarchies:
+                yield PooledBlock(node, quadratic, data.program.table)
+            yield from blocks([node], [quadratic], data.cases)
+
+    def quadratics(self, points: Array, n_curved: int) -> list[Quadratic | SparseQuadratic]:
+        """Fit each node's quadratic at some vectors that `parameters` gave."""
+        probe = Probe(self.layout, self.likelihood_gradient, points, n_curved)
+        return fit_quadratics(self.likelihood, probe, self._work[self._n_own :])
 
     def function(self) -> Callable[[Array], tuple[float, Array]]:
         """Give the log-density with its gradient, as a function with scratch space of its own."""
@@ -134,34 +157,31 @@ class Density:
 
         Correlations are set to zero, and precisions to what suits the coefficients.
         """
-        parts, parameters = [], self.layout.unpack(theta)
-        for block in self._blocks:
-            node, unit, p = block.node, block.unit, block.n_leading
-            own, mean = parameters[node.node], node.coefficient_prior[0]
-            raw = np.append(own.top[unit], positive.unconstrain(own.aux[unit], node.aux_priors)[0])
-            sd = node.coefficient_scales(own.scales[..., None])[unit, 0, :, 0]
-            sd = sd * np.where(block.precision_of < 0, block.widening, widening(node, own, unit))
-            scores, (shrunk, fixed) = (
-                (own.top[unit] - mean) / sd,
-                np.split(block.static, [block.n_shrunk]),
+        x, parameters, pooled = np.zeros(self.size), self.layout.unpack(theta), []
+        for block, first in self._blocks:
+            own = parameters[block.node.node]
+            rest = (
+                block.raw_hyper(own)[0]
+                if isinstance(block, PooledBlock)
+                else _plain_scores(block, own)
             )
-            parts += [
-                _raw_scales(block, own),
-                scores.ravel()[shrunk],
-                (raw - block.centre)[fixed] / block.static_root(),
-            ]
-            if p:
-                effects = own.effects(node) / own.group_sd[node.hierarchy.term_of]
-                parts += [_raw_group_sds(block, own), scores[:, :p].ravel()]
-                parts.append(np.moveaxis(effects, 0, -1).ravel())
+            found = np.append(_raw_scales(block, own), rest)
+            x[first : first + len(found)] = found
+            if isinstance(block, PooledBlock):
+                pooled.append((block, own, first + len(found)))
+        self.parameters(x)
+        for block, own, first in pooled:
+            x[first : first + block.size - block.n_hyper] = block.plain_scores(own, self._work)
         residuals = theta.copy()
-        for at, sigma, coefficients, row in self._anchors():
-            residuals[at] = (theta[at] - row @ theta[coefficients]) / theta[sigma]
+        for at, sigma, shifts, coefficients, row in self._anchors():
+            sd = theta[sigma] * np.exp(theta[shifts].sum())
+            residuals[at] = (theta[at] - row @ theta[coefficients]) / sd
         for response, slots, floors in self._bounded_slots():
             above = theta[slots] - floors - response.centre / response.scale
             residuals[slots] = response.to_line(above)
         centre, scale = self._unknown
-        return np.concatenate([*parts, (residuals[self.layout.first_unknown :] - centre) / scale])
+        x[self.is_unknown] = (residuals[self.layout.first_unknown :] - centre) / scale
+        return x
 
     def likelihood_gradient(self, theta: Array, in_place: bool = False) -> Array:
         """Give the likelihood's gradient in the vector that `parameters` returns.
@@ -175,7 +195,7 @@ class Density:
         )
         return grad
 
-    def _learned(self, block: Block, sds: int) -> dict[str, Any]:
+    def _learned(self, block: Unit, sds: int) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         raw, n_learned = _raw_scales(block, block.typical), len(node.scales)
         x, self.size = self.size, self.size + len(raw)
@@ -186,8 +206,8 @@ class Density:
             **{"x": x, "n": len(raw), "n_learned": n_learned, "sds": sds},
             "at": at.scales[block.unit, 0] if n_learned else 0,
             "priors": pools.floats([prior.form for prior in _scale_priors(block)]),
-            "width": node.design.width if n_learned else block.n_leading,
-            "sd": pools.floats(node.coefficient_prior[1] * _fixed_widening(block)),
+            "width": node.design.width,
+            "sd": pools.floats(node.coefficient_prior[1] * block.fixed_widening),
             "factor_of": pools.ints(
                 np.transpose([np.where(f < 0, len(raw), f + n) for f, n in factors])
             ),
@@ -225,8 +245,6 @@ class Density:
             "n": len(positions),
             "n_coefficients": n_coefficients,
             "at": pools.ints(positions),
-            "copies": node.n_groups + 1 if node.n_random else 1,
-            "stride": at.coefficients[0].size,
             "centre": pools.floats(warp.centre if warp else block.centre[block.static]),
             "root": pools.floats(root),
             "dense": root.ndim == 2,
@@ -242,51 +260,36 @@ class Density:
             **self._shrunk(block, sds),
         }
 
-    def _hierarchy(self, block: Block, shift: int, sds: int) -> dict[str, Any]:
-        node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
-        k, p, r, g = node.n_predictors, block.n_leading, node.n_random, block.n_groups
-        raw = _raw_group_sds(block, block.typical)
-        self.log_volume += k * float(np.log(_fixed_widening(block)[:p]).sum())
-        x, self.size = self.size, self.size + len(raw) + k * (p + r * g)
-        self._scales.update(enumerate(raw, x))
-        self._correlations += range(x + len(raw) - len(node.hierarchy.pairs), x + len(raw))
-        rotation, parts, cross = block.leading_quadratic()
+    def _leading(self, block: Block, shift: int, sds: int) -> dict[str, Any]:
+        pools, at, n = self._pools, self.layout.positions[block.node.node], block.n_leading
+        self.log_volume += float(np.log(block.fixed_widening[:n]).sum())
+        self.size += n
+        parts, cross = block.leading_quadratic()
         return {
-            **{"n_predictors": k, "n_columns": p, "n_random": r, "n_groups": g, "x": x},
-            "width": node.design.width,
-            "n_terms": len(node.hierarchy.terms),
-            "n_pairs": len(node.hierarchy.pairs),
-            "n_static": len(cross),
+            **{"x": self.size - n, "n": n, "shift": shift, "sds": sds},
             "coefficients": at.coefficients[block.unit, 0, 0],
-            "scales": at.group_sd[0] if r else 0,
-            "factor": at.factor.flat[0] if node.hierarchy.correlated else 0,
+            "mean": pools.floats(block.prior_mean[:n]),
+            "n_static": len(cross),
             "n_parts": len(parts),
             "n_weighted": len(block.weighted),
             "sigmas": pools.ints(at.aux[block.unit, block.weighted, :1]),
             "usual_sigmas": pools.floats(block.typical.aux[block.unit, block.weighted, :1]),
-            "term_of": pools.ints(node.design.term_of),
-            "first": pools.ints(node.hierarchy.first),
-            "shapes": pools.floats(node.hierarchy.shapes),
-            "prior": pools.floats(node.priors.group_sd.form),
-            "mean": pools.floats(node.coefficient_prior[0][:, :p]),
-            "sds": sds,
-            "rotation": pools.floats(rotation),
             "parts": pools.floats(parts),
             "cross": pools.floats(cross),
-            "shift": shift,
-            "slopes": pools.work(len(at.group_sd)),
-            "partial": pools.work(len(node.hierarchy.pairs)),
-            "scratch": pools.work(3 * r * r * node.hierarchy.correlated),
-            "loading": pools.work(p * (r + p)),
-            "quadratic": pools.work(parts[0].size),
-            "systems": pools.work(k * (r + p + 1) * (r + p) * g),
-            "tops": pools.work(k * (p + 1) * p),
-            "solutions": pools.work(k * (r + p) * g),
-            "top_solutions": pools.work(k * p),
-            "deviations": pools.work(k * p * (g + 1)),
+            **{key: pools.work(n * (n + 1)) for key in ("quadratic", "system")},
+            "solution": pools.work(n),
         }
 
-    def _tails(self, block: Block) -> Iterator[dict[str, Any]]:
+    def _pooled(self, block: PooledBlock, sds: int) -> dict[str, Any]:
+        (raw, is_sd), x = block.raw_hyper(block.typical), self.size
+        self._scales.update(enumerate(raw, x))
+        self._correlations += (x + np.flatnonzero(~is_sd)).tolist()
+        self.log_volume += block.node.n_predictors * float(np.log(block.fixed_widening).sum())
+        self.size += block.size
+        start = self.layout.positions[block.node.node].coefficients.flat[0]
+        return block.record(self._pools, x, start, sds)
+
+    def _tails(self, block: Unit) -> Iterator[dict[str, Any]]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         mean, sd = node.coefficient_prior
         for columns, nu in node.heavy_tails:
@@ -294,7 +297,7 @@ class Density:
                 continue
             yield {
                 "n": mean[:, columns].size,
-                "at": pools.ints(at.top[block.unit, :, columns]),
+                "at": pools.ints(at.coefficients[block.unit, :, columns]),
                 "mean": pools.floats(mean[:, columns]),
                 "numbers": pools.floats([nu, sd[columns][0], block.widening[columns][0]]),
             }
@@ -319,20 +322,22 @@ class Density:
                 "floors": self._pools.floats(floors),
             }
 
-    def _anchor(self, at: int, sigma: int, coefficients: Array, row: Array) -> dict[str, Any]:
+    def _anchor(
+        self, at: int, sigma: int, shifts: Array, coefficients: Array, row: Array
+    ) -> dict[str, Any]:
         return {
-            "at": at,
-            "sigma": sigma,
-            "coefficients": coefficients[0],
-            "width": len(row),
+            **{"at": at, "sigma": sigma, "n_shifts": len(shifts), "width": len(row)},
+            "shifts": self._pools.ints(shifts),
+            "coefficients": self._pools.ints(coefficients),
             "row": self._pools.floats(row),
-            "residual": self._pools.work(1),
+            "residual": self._pools.work(2),
         }
 
-    def _anchors(self) -> Iterator[tuple[int, int, Array, Array]]:
+    def _anchors(self) -> Iterator[tuple[int, int, Array, Array, Array]]:
         """Anchor the values of a column where most are unknown, and its parameters would follow.
 
-        Yields the positions of a value, of its sd and of its coefficients, and its design row.
+        Yields the positions of a value, of its sd, of the effects on that, and of its coefficients
+        with their effects; and its design row for those.
         """
         cases = self.likelihood.cases
         rows, columns = np.nonzero(cases.unknown)
@@ -340,36 +345,64 @@ class Density:
             node, at = self.layout.nodes[index], self.layout.positions[index]
             if not node.response.scaled:
                 continue
-            group = cases.group * (node.n_groups > 1)
+            group = distinct([node.schema.restrict(cases.group, node.groups)], len(cases))[1]
             unknown, known = cases.unknown[:, index], ~np.isnan(cases.values[:, index])
             loose = np.bincount(group, unknown) > 2 * np.bincount(group, known)
             slots = np.flatnonzero((columns == index) & loose[group[rows]])
             matrix, strata = node.design_rows(np.nan_to_num(cases.values[rows[slots]]))
-            for slot, g, stratum, row in zip(
-                slots, group[rows[slots]], strata, matrix, strict=True
-            ):
-                sigma = at.aux[g * (node.n_units > 1), stratum, 0]
-                yield self.layout.first_unknown + int(slot), sigma, at.coefficients[g, 0], row
+            codes = cases.group[rows[slots]]
+            unit = node.unit(codes)
+            places, designs, shifts = (
+                [at.coefficients[unit, 0]],
+                [matrix],
+                [matrix[:, :0].astype(int)],
+            )
+            for hierarchy, own in zip(node.hierarchies, at.groups, strict=True):
+                level = node.schema.levels(codes, hierarchy.column)
+                places.append(own.effects[level, 0])
+                designs.append(matrix[:, hierarchy.columns])
+                shifts.append(own.aux[level, :1])
+            yield from zip(
+                self.layout.first_unknown + slots,
+                at.aux[unit, strata, 0],
+                *map(np.hstack, (shifts, places, designs)),
+                strict=True,
+            )
 
 
-def _fixed_widening(block: Block) -> Array:
-    return np.where(block.precision_of < 0, block.widening, 1)
+def fit_quadratics(
+    likelihood: Likelihood, probe: Probe, work: Array
+) -> list[Quadratic | SparseQuadratic]:
+    """Fit each node's quadratic, given the scratch space in which the probe runs the likelihood."""
+    by_point = partial(likelihood.by_point, work=work)
+    return [
+        fit_sparse_quadratic(node, probe, likelihood, by_point)
+        if node.hierarchies
+        else fit_quadratic(node, probe)
+        for node in likelihood.layout.nodes
+    ]
 
 
-def _scale_priors(block: Block) -> list[Positive]:
+def _plain_scores(block: Block, own: Parameters) -> Array:
+    """Invert a block's flat maps."""
+    node, unit = block.node, block.unit
+    raw = np.append(own.coefficients[unit], positive.unconstrain(own.aux[unit], node.aux_priors)[0])
+    sd = node.coefficient_scales(own.scales[..., None])[unit, 0, :, 0]
+    sd = sd * np.where(block.precision_of < 0, block.widening, widening(node, own, unit))
+    scores = (own.coefficients[unit] - node.coefficient_prior[0]) / sd
+    shrunk, fixed = np.split(block.static, [block.n_shrunk])
+    static = (raw - block.centre)[fixed] / block.static_root()
+    return np.concatenate([scores.ravel()[shrunk], static, scores[0, : block.n_leading]])
+
+
+def _scale_priors(block: Unit) -> list[Positive]:
     precisions = [Gamma(nu / 2, nu / 2) for _, nu in learned_tails(block.node)]
     return [*(scale.prior for scale in block.node.scales), *precisions]
 
 
-def _raw_scales(block: Block, parameters: Parameters) -> Array:
+def _raw_scales(block: Unit, parameters: Parameters) -> Array:
     """Give the coordinates of a block's learned scales, then those of its terms' precisions."""
     first = [tail.columns.start for tail in learned_tails(block.node)]
     precisions = widening(block.node, parameters, block.unit)[first] ** -2
     values = np.append(parameters.scales[block.unit], precisions)
     return positive.unconstrain(values, _scale_priors(block))[0]
-
-
-def _raw_group_sds(block: Block, parameters: Parameters) -> Array:
-    """Give the coordinates of a block's group sds, then zeros for its correlations."""
-    raw = positive.unconstrain(parameters.group_sd, [block.node.priors.group_sd])[0]
-    return np.append(raw, np.zeros(len(block.node.hierarchy.pairs)))

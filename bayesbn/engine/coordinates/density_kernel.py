@@ -2,9 +2,9 @@
 
 Four steps lead from the coordinates to the packed parameters. Learned scales come first. Static
 blocks are a fixed linear map, except that sparse tables are bent and shrunk coefficients follow
-their scales. Hierarchies depend on group sds. Anchored values are unknown continuous values that
-are sampled as residuals, so that they follow their node's coefficients. Unknown values with bounds
-are sampled on the scale of their link.
+their scales. A partially pooled node has a map of its own. Anchored values are unknown continuous
+values that are sampled as residuals, so that they follow their node's coefficients. Unknown values
+with bounds are sampled on the scale of their link.
 
 The maps count a normal prior for every coefficient. Where the prior is Student-t with a fixed
 scale, the difference is added afterwards.
@@ -18,8 +18,10 @@ from numba import carray, types
 
 from bayesbn import priors
 from bayesbn.arrays import Array
-from bayesbn.engine.coordinates import hierarchy_kernel, scales_kernel, shrunk_kernel, warp_kernel
-from bayesbn.engine.coordinates.hierarchy_kernel import HIERARCHY
+from bayesbn.engine.coordinates import leading_kernel, scales_kernel, shrunk_kernel, warp_kernel
+from bayesbn.engine.coordinates.leading_kernel import LEADING
+from bayesbn.engine.coordinates.pooled import kernel as pooled_kernel
+from bayesbn.engine.coordinates.pooled.kernel import POOLED
 from bayesbn.engine.coordinates.scales_kernel import SCALES
 from bayesbn.engine.likelihood_kernel import log_likelihood
 from bayesbn.engine.pools import record
@@ -28,18 +30,21 @@ from bayesbn.engine.products import add_dots, add_rows
 from bayesbn.jit import at_address, callback, headers, inner, kernel, view
 
 ROOT = record(
-    *("statics", "n_statics", "hierarchies", "n_hierarchies", "anchors", "n_anchors"),
+    *("statics", "n_statics", "leading", "n_leading", "pooled", "n_pooled", "anchors", "n_anchors"),
     *("scales", "n_scales", "tails", "n_tails", "bounded", "n_bounded"),
     *("n_unknown", "unknown_centre", "unknown_scale", "n_theta", "n_work"),
 )
 STATIC = record(
     *("x", "n", "n_coefficients"),  # shrunk coefficients, other coefficients, then auxiliaries
-    *("at", "copies", "stride"),  # a shared coefficient is copied to every group
-    *("centre", "root", "dense", "mean", "precision", "prior", "shift", "slopes"),
+    *("at", "centre", "root", "dense", "mean", "precision", "prior", "shift", "slopes"),
     *("warped", "basis", "skew", "spare"),
     *shrunk_kernel.FIELDS,
 )
-ANCHOR = record("at", "sigma", "coefficients", "width", "row", "residual")
+ANCHOR = record(
+    *("at", "sigma", "shifts", "n_shifts"),  # its levels' effects on the log of that sd
+    *("coefficients", "width", "row"),  # with its levels' effects
+    "residual",  # scratch: the residual, and the sd
+)
 TAIL = record(
     *("n", "at", "mean"),
     "numbers",  # nu, the prior's scale, and the normal's multiple of it
@@ -110,10 +115,8 @@ def _static_forward(
         excess = centre[i] + shift[i] - mean[i]
         derivative[i] = -excess * precision[i]
         total += 0.5 * excess * derivative[i]
-    for copy in range(b.copies):
-        own = view(theta, copy * b.stride, len(theta) - copy * b.stride)
-        for i in range(n_coefficients):
-            own[np.uint32(at[i])] = centre[i] + shift[i]
+    for i in range(n_coefficients):
+        theta[np.uint32(at[i])] = centre[i] + shift[i]
     for i in range(n_coefficients, n):
         found = constrain(
             centre[i] + shift[i],
@@ -130,10 +133,8 @@ def _static_backward(
 ) -> None:
     n, n_coefficients = b.n, b.n_coefficients
     at, derivative, m = view(ints, b.at, n), view(back, b.shift, n), n - b.n_shrunk
-    for copy in range(b.copies):
-        own = view(d_theta, copy * b.stride, len(d_theta) - copy * b.stride)
-        for i in range(n_coefficients):
-            derivative[i] += own[np.uint32(at[i])]
+    for i in range(n_coefficients):
+        derivative[i] += d_theta[np.uint32(at[i])]
     for i in range(n_coefficients, n):
         derivative[i] += d_theta[at[i]] * work[b.slopes + i]
     if b.warped:
@@ -156,15 +157,18 @@ def unwhiten(x: Array, ints: Array, floats: Array, theta: Array, work: Array, gr
     """Set ``theta``, anchored values still as residuals, and return the log-prior of ``x``."""
     root, total = headers(ints, 0, 1, ROOT)[0], 0.0
     statics = headers(ints, root.statics, root.n_statics, STATIC)
-    hierarchies = headers(ints, root.hierarchies, root.n_hierarchies, HIERARCHY)
+    leading = headers(ints, root.leading, root.n_leading, LEADING)
+    pooled = headers(ints, root.pooled, root.n_pooled, POOLED)
     back = view(work, root.n_work, root.n_work)
     scales = headers(ints, root.scales, root.n_scales, SCALES)
     for b in range(len(scales)):
         total += scales_kernel.forward(scales[b], ints, floats, x, theta, work, grad)
     for b in range(len(statics)):
         total += _static_forward(statics[b], ints, floats, x, theta, work, back)
-    for b in range(len(hierarchies)):
-        total += hierarchy_kernel.forward(hierarchies[b], ints, floats, x, theta, work, grad)
+    for b in range(len(leading)):
+        total += leading_kernel.forward(leading[b], ints, floats, x, theta, work)
+    for b in range(len(pooled)):
+        total += pooled_kernel.forward(pooled[b], ints, floats, x, theta, work, grad)
     for i in range(root.n_unknown):
         shift = floats[root.unknown_scale + i] * x[len(x) - root.n_unknown + i]
         theta[root.n_theta - root.n_unknown + i] = floats[root.unknown_centre + i] + shift
@@ -186,11 +190,14 @@ def anchored_likelihood(
     anchors = headers(ints, root.anchors, root.n_anchors, ANCHOR)
     for i in range(len(anchors)):
         a = anchors[i]
-        work[a.residual] = theta[a.at]
-        theta[a.at] *= theta[a.sigma]
-        total += log(theta[a.sigma])
+        sd = theta[a.sigma]
+        for j in range(a.n_shifts):
+            sd *= exp(theta[ints[a.shifts + j]])
+        work[a.residual], work[a.residual + 1] = theta[a.at], sd
+        theta[a.at] *= sd
+        total += log(sd)
         for j in range(a.width):
-            theta[a.at] += floats[a.row + j] * theta[a.coefficients + j]
+            theta[a.at] += floats[a.row + j] * theta[ints[a.coefficients + j]]
     bounded = headers(ints, root.bounded, root.n_bounded, BOUNDED)
     for i in range(len(bounded)):
         total += _bound(bounded[i], ints, floats, theta, work)
@@ -200,9 +207,12 @@ def anchored_likelihood(
     for i in range(len(anchors)):
         a = anchors[i]
         for j in range(a.width):
-            d_theta[a.coefficients + j] += floats[a.row + j] * d_theta[a.at]
-        d_theta[a.sigma] += work[a.residual] * d_theta[a.at] + 1.0 / theta[a.sigma]
-        d_theta[a.at] *= theta[a.sigma]
+            d_theta[ints[a.coefficients + j]] += floats[a.row + j] * d_theta[a.at]
+        d_theta[a.at] *= work[a.residual + 1]
+        d_log_sd = work[a.residual] * d_theta[a.at] + 1.0
+        d_theta[a.sigma] += d_log_sd / theta[a.sigma]
+        for j in range(a.n_shifts):
+            d_theta[ints[a.shifts + j]] += d_log_sd
     return total
 
 
@@ -234,9 +244,12 @@ def log_density(
     scales = headers(ints, root.scales, root.n_scales, SCALES)
     for b in range(len(scales)):
         scales_kernel.clear(scales[b], back)
-    hierarchies = headers(ints, root.hierarchies, root.n_hierarchies, HIERARCHY)
-    for b in range(len(hierarchies)):
-        hierarchy_kernel.backward(hierarchies[b], ints, floats, theta, work, back, d_theta, grad)
+    pooled = headers(ints, root.pooled, root.n_pooled, POOLED)
+    for b in range(len(pooled)):
+        pooled_kernel.backward(pooled[b], ints, floats, x, theta, work, back, d_theta, grad)
+    leading = headers(ints, root.leading, root.n_leading, LEADING)
+    for b in range(len(leading)):
+        leading_kernel.backward(leading[b], ints, floats, theta, work, back, d_theta, grad)
     statics = headers(ints, root.statics, root.n_statics, STATIC)
     for b in range(len(statics)):
         _static_backward(statics[b], ints, floats, work, back, d_theta, grad)

@@ -50,7 +50,7 @@ def is_table(node: Regression) -> bool:
     design = node.design
     return (
         node.n_predictors == node.n_states - 1
-        and not (design.continuous or design.steps or node.n_random or node.scales)
+        and not (design.continuous or design.steps or node.hierarchies or node.scales)
         and design.width == prod(design.sizes.tolist())
         and node.n_predictors * design.width <= _MOST_PARAMETERS
     )

@@ -11,8 +11,9 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.engine import positive
-from bayesbn.engine.coordinates.curvature import Quadratic, fit_quadratics
+from bayesbn.engine.coordinates.curvature import Quadratic
 from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic
 from bayesbn.engine.modes import Function
 from bayesbn.model.regression import Regression
 from bayesbn.priors import Positive
@@ -28,7 +29,7 @@ def with_scales_charged(density: Density, x: Array) -> Function:
     if not len(at):
         return function
     layout, rows = density.layout, len(density.likelihood.cases)
-    quadratics = fit_quadratics(layout, density.likelihood_gradient, density.parameters(x)[None], 1)
+    quadratics = density.quadratics(density.parameters(x)[None], 1)
     scales = [
         s for pair in zip(layout.nodes, quadratics, strict=True) for s in _scales(*pair, rows)
     ]
@@ -49,16 +50,18 @@ def with_scales_charged(density: Density, x: Array) -> Function:
     return charged
 
 
-def _scales(node: Regression, quadratic: Quadratic, rows: int) -> Iterator[tuple[Positive, Array]]:
+def _scales(
+    node: Regression, quadratic: Quadratic | SparseQuadratic, rows: int
+) -> Iterator[tuple[Positive, Array]]:
     """Yield each scale's prior, and the (group, predictor, column) information on its effects."""
-    shape = node.n_groups, node.n_predictors, node.design.width
-    information = np.full(shape, _USUAL_INFORMATION * rows / node.n_groups)
-    if quadratic.curvature is not None:
-        diagonal = np.diagonal(quadratic.curvature, axis1=1, axis2=2)
-        information = diagonal[:, : information[0].size].reshape(shape)
-    for unit in np.split(information, node.n_units):
+    usual = _USUAL_INFORMATION * rows
+    told = quadratic.information() or quadratic.typical.map(
+        lambda own: np.full(own.shape, usual / max(len(own), 1))
+    )
+    for unit in told.coefficients:
         for index, scale in enumerate(node.scales):
-            own = unit[:, :, node.scale_of == index]
-            yield scale.prior, own.sum(axis=0, keepdims=True)
-    for term in range(len(node.hierarchy.terms)):
-        yield node.priors.group_sd, information[:, :, node.design.columns(term)]
+            yield scale.prior, unit[None][:, :, node.scale_of == index]
+    for h, own in zip(node.hierarchies, told.groups, strict=True):
+        parts = [own.effects[:, :, h.term_of == term] for term in range(len(h.terms))]
+        parts += [own.aux[:, None, h.aux_of == kind] for kind in range(len(h.aux_names))]
+        yield from zip(h.sd_priors, parts, strict=True)

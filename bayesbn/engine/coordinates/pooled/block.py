@@ -1,0 +1,234 @@
+"""Laying out a partially pooled node's map for its kernel."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
+from scipy.special import logit
+
+from bayesbn.arrays import Array, run_edges, starts
+from bayesbn.data.schema import Table
+from bayesbn.engine import positive
+from bayesbn.engine.coordinates.block import Unit
+from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic, raw_aux
+from bayesbn.engine.coordinates.pooled.kernel import HIERARCHY
+from bayesbn.engine.coordinates.pooled.sequence import Sequencing
+from bayesbn.engine.coordinates.pooled.sequence_kernel import SEQUENCE
+from bayesbn.engine.coordinates.pooled.sets import Sets
+from bayesbn.engine.pools import Pools
+from bayesbn.model.parameters import Parameters
+from bayesbn.model.regression import Regression
+from bayesbn.priors import log_positive
+
+_NUDGE = 1e-4
+
+
+class PooledBlock(Unit):
+    """The coordinates of a node: each hierarchy's own parameters, then the sequences' scores.
+
+    Attributes
+    ----------
+    n_hyper, size
+        The number of the former, and of all.
+    """
+
+    def __init__(self, node: Regression, quadratic: SparseQuadratic, rows: Table) -> None:
+        super().__init__(node, 0, quadratic.typical)
+        self._quadratic, self._rows, at = quadratic, rows, quadratic.at
+        self._logged = np.tile(np.arange(node.n_aux) < node.n_varying, node.n_strata)
+        self._offset = np.zeros(len(quadratic.centre))
+        self._offset[at.coefficients], self._offset[at.aux] = (
+            node.coefficient_prior[0],
+            quadratic.centre[at.aux],
+        )
+        sets = Sets(self, at, len(self._offset), quadratic.curvature is not None)
+        coefficients, aux = list(sets.coefficients()), list(sets.auxiliaries())
+        self._table, (curvature, linear) = sets.table, self._with_aux_priors()
+        self._sequences = [
+            Sequencing(own, sets.table.typical, curvature, linear)
+            for own in ([aux, coefficients] if node.response.scaled else [coefficients + aux])
+        ]
+        self.n_hyper = sum(hierarchy.n_hyper for hierarchy in node.hierarchies)
+        self.size = self.n_hyper + sum(sequence.n for sequence in self._sequences)
+
+    def _with_aux_priors(self) -> tuple[sparse.csr_array, Array]:
+        """Give the quadratic around the offset, with what the auxiliaries' priors add to sd 1."""
+        q, more, at = self._quadratic, np.zeros(len(self._offset)), self._quadratic.at
+        if q.curvature is None:
+            # A climb must not start in steps as wide as a vague prior.
+            more[at.coefficients] = np.maximum(1 - self.sd**-2, 0) * (self.node.scale_of < 0)
+            return sparse.diags_array(more, format="csr"), (q.centre - self._offset) * (more > 0)
+        linear = q.score + q.curvature @ (q.centre - self._offset)
+        priors = self.node.aux_priors * self.node.n_strata
+        for place, prior, logged in zip(at.aux.ravel(), priors, self._logged, strict=True):
+            form, near = np.array(prior.form), q.centre[place] + np.array([0, _NUDGE])
+            slopes = [
+                log_positive(np.exp(raw), raw, form)[1]
+                if logged
+                else positive.constrain(raw, form)[3]
+                for raw in near
+            ]
+            linear[place] += slopes[0]
+            more[place] = max((slopes[0] - slopes[1]) / _NUDGE - 1, 0)
+        return q.curvature + sparse.diags_array(more, format="csr"), linear
+
+    def raw_hyper(self, parameters: Parameters) -> tuple[Array, Array]:
+        """Give the first coordinates, with correlations at zero, and mark those that are sds."""
+        raw, is_sd = [], []
+        for h, own in zip(self.node.hierarchies, parameters.groups, strict=True):
+            low = h.structure.shape_low
+            shape = logit((own.shape - low) / (1 - low))
+            raw += [positive.unconstrain(own.sd, h.sd_priors)[0], np.zeros(len(h.pairs)), shape]
+            is_sd.append(np.arange(h.n_hyper) < len(own.sd))
+        return np.concatenate(raw), np.concatenate(is_sd)
+
+    def plain_scores(self, parameters: Parameters, work: Array) -> Array:
+        """Invert a flat map, from the scratch space of an evaluation at the same scales."""
+        values, at, found = np.zeros(len(self._offset)), self._quadratic.at, []
+        at.put(parameters, values)
+        values[at.aux.ravel()] = raw_aux(self.node, parameters.aux.ravel())[0]
+        table = work[self._record["table"] :][: len(self._table.kinds)]
+        for own, record in zip(self._sequences, self._headers, strict=True):
+            rotated = lsqr(own.output, values - self._offset, atol=1e-14, btol=1e-14)[0]
+            parts = np.split(rotated, starts(np.array([s.output.shape[1] for s in own.sets]))[1:-1])
+            t = np.concatenate(
+                [
+                    part if s.rotation is None else part @ s.rotation / (s.rotation**2).sum(axis=0)
+                    for s, part in zip(own.sets, parts, strict=True)
+                ]
+            )
+            precision, weight, spread, _ = work[record["steps"] :][: 4 * own.n].reshape(4, -1)
+            mean = t - own.links.innovations(own.n, table) @ t
+            found.append(t / spread - spread * (weight * own.linear + precision * mean))
+        return np.concatenate(found)
+
+    def record(self, pools: Pools, x: int, start: int, sds: int) -> dict[str, Any]:
+        """Store the map, given where its coordinates, its parameters and the columns' sds begin."""
+        node, at, table = self.node, self._quadratic.at, self._table
+        factors = pools.work(len(table.factors))
+        sigmas = [np.broadcast_to(s.sigmas, len(s)) for s in self._sequences[-1].sets]
+        levels = np.unique(np.concatenate([[-1], *sigmas]))
+        first = x + self.n_hyper + starts(np.array([own.n for own in self._sequences]))
+        self._headers = [
+            _sequence(own, pools, int(low), start, self._offset, levels)
+            for own, low in zip(self._sequences, first, strict=False)
+        ]
+        self._record = {
+            **{"sds": sds, "width": node.design.width, "factors": factors},
+            "hierarchies": pools.records(
+                HIERARCHY, list(self._hierarchies(pools, x, start, factors))
+            ),
+            "n_hierarchies": len(node.hierarchies),
+            "sequences": pools.records(SEQUENCE, self._headers),
+            "n_sequences": len(self._sequences),
+            "kinds": pools.ints(list(table.kinds)),
+            "n_kinds": len(table.kinds),
+            "n_factors": len(table.factors),
+            "aux": start + at.coefficients.size,
+            "n_aux": at.aux.size,
+            "forms": pools.floats([prior.form for prior in node.aux_priors * node.n_strata]),
+            "logged": pools.ints(self._logged),
+            "aux_centre": pools.floats(self._offset[at.aux]),
+            "table": pools.work(len(table.kinds)),
+            "aux_slopes": pools.work(2 * at.aux.size),
+            **self._weights(pools, start, levels),
+        }
+        return self._record
+
+    def _hierarchies(
+        self, pools: Pools, x: int, start: int, factors: int
+    ) -> Iterator[dict[str, Any]]:
+        places = zip(self._quadratic.at.groups, self._table.first, strict=True)
+        for h, (at, first) in zip(self.node.hierarchies, places, strict=True):
+            prior, structure = h.shape_prior, h.structure
+            yield {
+                **{"x": x, "n_sds": len(at.sd), "sd": start + at.sd[0], "factors": factors + first},
+                "forms": pools.floats([own.form for own in h.sd_priors]),
+                **{"n_pairs": len(h.pairs), "n_random": h.width, "factor": start + at.sd[-1] + 1},
+                **{"first": pools.ints(h.first), "shapes": pools.floats(h.shapes)},
+                **{"n_powers": len(structure.powers), "powers": pools.floats(structure.powers)},
+                **{"has_shape": len(at.shape), "shape": start + at.shape.sum()},
+                "numbers": pools.floats(
+                    [structure.shape_low, prior.alpha, prior.beta] if prior else []
+                ),
+                "slopes": pools.work(h.n_hyper),
+                "scratch": pools.work(3 * at.factor.size),
+            }
+            x += h.n_hyper
+
+    def _weights(self, pools: Pools, start: int, levels: Array) -> dict[str, Any]:
+        """Store how the data's weight follows the mean log residual sd, and some levels' own."""
+        node, at, curved = self.node, self._quadratic.at, self._quadratic.curved
+        places, shares, usual = [np.zeros(0, np.int64)] * 2, [np.zeros(0)], np.zeros(len(levels))
+        if node.response.scaled and self._quadratic.curvature is not None:
+            rows = self._rows.take(~np.isnan(self._rows.values[:, node.node]))
+            strata = node.stratum(
+                np.nan_to_num(rows.values[:, list(node.design.discrete)]).astype(int)
+            )
+            places, members = [at.aux[0, :, 0], places[1]], [(strata, node.n_strata)]
+            for h, own in zip(node.hierarchies, at.groups, strict=True):
+                if h.n_aux:
+                    places.append(own.aux[:, 0])
+                    members.append((node.schema.levels(rows.group, h.column), h.n_levels))
+            shares = [np.bincount(own, minlength=n) / max(len(rows), 1) for own, n in members]
+            logs = np.hstack([np.log(curved[:, places[0]]), curved[:, np.concatenate(places[1:])]])
+            own = (logs @ np.concatenate(shares))[:, None] + curved[:, levels] * (levels >= 0)
+            usual = -np.log(np.exp(-2 * own).mean(axis=0))
+        return {
+            **{"n_sigmas": len(places[0]), "n_shifts": sum(map(len, places[1:]))},
+            "averaged": pools.ints(start + np.concatenate(places)),
+            "shares": pools.floats(np.concatenate(shares)),
+            **{"n_weights": len(levels), "levels": pools.ints(start + levels)},
+            **{"usual": pools.floats(usual), "weights": pools.work(len(levels))},
+        }
+
+
+def _sequence(
+    own: Sequencing, pools: Pools, x: int, start: int, offset: Array, levels: Array
+) -> dict[str, Any]:
+    """Store a sequence, whose weights are a common one and then those of some ``levels``."""
+    n, n_head, links = own.n, own.n_head, own.links
+    n_values, order = own.output.shape[1], np.argsort(links.row, kind="stable")
+    weight = np.searchsorted(
+        levels, np.concatenate([np.broadcast_to(s.sigmas, len(s)) for s in own.sets])
+    )
+    stride = weight > 0
+    cuts = (np.diff(own.kind) != 0) | (np.diff(weight) != stride[1:]) | np.diff(stride)
+    edges = run_edges(np.append(0, cuts.cumsum()))
+    turns = [
+        (len(s), s.output.shape[1], -1 if s.rotation is None else pools.floats(s.rotation))
+        for s in own.sets
+        if s.dense
+    ]
+    direct = links.source + own.n_rotated * (links.source >= n_head)
+    written = np.flatnonzero(np.diff(own.output.indptr))
+    output, coupling = own.output[written], own.sparse_coupling
+    return {
+        **{"x": x, "n": n, "n_head": n_head, "n_rotated": own.n_rotated},
+        **{key: pools.floats(getattr(own, key)) for key in ("information", "linear", "coupling")},
+        **{"constant": pools.floats(own.sd**-2.0), "n_before": pools.ints(own.n_before)},
+        "runs": pools.ints(
+            np.column_stack([edges[1:], *(v[edges[:-1]] for v in (own.kind, weight, stride))])
+        ),
+        **{"n_runs": len(edges) - 1, "turns": pools.ints(turns), "n_turns": len(turns)},
+        **{"sources": pools.ints(own.sources), "n_sources": len(own.sources)},
+        "dense": pools.floats(own.dense_coupling),
+        "sparse_first": pools.ints(np.append(np.zeros(n_head), coupling.indptr)),
+        "sparse_source": pools.ints(n_head + coupling.indices),
+        "sparse_value": pools.floats(coupling.data),
+        "link_first": pools.ints(starts(np.bincount(links.row, minlength=n))),
+        "link_source": pools.ints(
+            np.where(links.residual, n_head + n_values + links.source, direct)[order]
+        ),
+        **{
+            "link_value": pools.floats(links.value[order]),
+            "link_kind": pools.ints(links.kind[order]),
+        },
+        **{"n_outputs": len(written), "at": pools.ints(start + written)},
+        **{"offset": pools.floats(offset[written]), "output_first": pools.ints(output.indptr)},
+        **{"output_source": pools.ints(output.indices), "output_value": pools.floats(output.data)},
+        "state": pools.work(n_head + n_values + n),
+        **{"steps": pools.work(4 * n), "picked": pools.work(len(own.sources))},
+    }
