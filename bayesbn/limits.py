@@ -1,7 +1,9 @@
 """Sizes past which work is refused before it starts. ``docs/limits.md`` explains each."""
 
 STATES = 200
-GROUPS = 5_000
+GROUPS = 200_000
+GROUP_COMBINATIONS = 10**18
+RELATED = 10_000
 TABLE_CELLS = 100_000_000
 NODE_PARAMETERS = 20_000
 PARAMETERS = 200_000

@@ -1,6 +1,6 @@
 """What is learned about columns as parents: knots for curves, and models for given ones' gaps."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -34,8 +34,19 @@ def with_knots(variable: Variable, values: Array | None) -> Variable:
     return replace(variable, knots=tuple((variable.centre + variable.scale * scores).tolist()))
 
 
-def imputation_order(network: Network, gaps: dict[str, int]) -> dict[str, tuple[str, ...]]:
-    """Give each given column with gaps the others that its model reads: those with fewer gaps."""
+def imputation_order(
+    network: Network, gaps: dict[str, int], within: Mapping[str, Collection[str]]
+) -> dict[str, tuple[str, ...]]:
+    """Give each given column with gaps the others that its model reads: those with fewer gaps.
+
+    ``within`` has the grouping columns in which each node that describes a group is constant by
+    that fact: its own and the finer ones. Such a node reads only those of its level or above.
+    """
     given = [name for name in network.given if network.role(name) != "event"]
-    ranked: Sequence[str] = sorted(given, key=lambda name: (gaps[name], name))
-    return {name: tuple(ranked[:rank]) for rank, name in enumerate(ranked) if gaps[name]}
+    scope = {name: set(within.get(name, ())) for name in given}
+    ranked = sorted(given, key=lambda n: (bool(gaps[n]), -len(scope[n]), gaps[n], n))
+    return {
+        name: tuple(other for other in ranked[:rank] if scope[other] >= scope[name])
+        for rank, name in enumerate(ranked)
+        if gaps[name]
+    }

@@ -6,7 +6,6 @@ the number of nodes. Only a candidate that passes an exact test on those rows is
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -39,7 +38,6 @@ class _Search:
         self._schema, self._group, self._discrete = schema, table.group, schema.sizes > 0
         self._columns = np.array(table.values.T, order="C")
         self._measures = [Measure(column) for column in self._columns]
-        self._by_group = cache(self._is_constant_in_groups)
         self._found: dict[tuple[int, tuple[int, ...]], tuple[str, bool]] = {}
         # Whether the row's node is a function of the column's alone.
         self._follows = np.eye(len(self._columns), dtype=bool)
@@ -172,10 +170,12 @@ class _Search:
         if not any(evidence > 0 for _, evidence in self._evidence(members, rows)):
             return None
         rows = np.arange(self._columns.shape[1])
-        if self._schema.groupings and all(map(self._by_group, members)):
+        names = {self._schema.variables[member].name for member in members}
+        if described := [own for own in self._schema.groupings if names <= set(own.constant)]:
             # Columns that describe the groups have one case for each.
+            level = self._schema.levels(self._group, min(described, key=len).column)
             seen = np.flatnonzero(~np.isnan(self._columns[members]).any(axis=0))
-            rows = seen[distinct([self._group[seen]], len(seen))[0]]
+            rows = seen[distinct([level[seen]], len(seen))[0]]
         return next((form for form, e in self._evidence(members, rows) if e > _ENOUGH), None)
 
     def _evidence(self, members: list[int], rows: Array) -> Iterator[tuple[str, float]]:
@@ -206,11 +206,6 @@ class _Search:
             if single:
                 yield "curve", exact.curve_evidence(point, at[0], measures[0], measures[1])
         yield "bands" if discrete[0] else "curve", banded
-
-    def _is_constant_in_groups(self, node: int) -> bool:
-        seen = ~np.isnan(column := self._columns[node])
-        group = self._group[seen]
-        return len(distinct([group, column[seen]], len(group))[0]) == len(np.unique(group))
 
 
 def _is_reducible(y: Array, sources: list[Array], measures: list[Measure]) -> bool:

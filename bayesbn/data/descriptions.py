@@ -41,10 +41,10 @@ def refuse_descriptions(sheet: Sheet, network: Network) -> None:
     frame = sheet.frame
     wanted = frame.columns.isin([*network.names, *network.groups, network.frequency])
     if sheet.groups:
-        wanted &= frame.columns != network.group
+        wanted &= frame.columns != sheet.keyed
     others = np.flatnonzero(~wanted & ~frame.columns.isin(list(network.groups)))[:_MOST_COLUMNS]
     columns = [*np.flatnonzero(wanted), *others]
-    source = pd.factorize(frame[network.group])[0] if sheet.groups else np.zeros(len(frame), int)
+    source = pd.factorize(frame[str(sheet.keyed)])[0] if sheet.groups else np.zeros(len(frame), int)
     for rows in members_of(source):
         if len(rows) <= _TOO_SHORT:
             continue
@@ -73,7 +73,7 @@ def _description(
     wordy = in_node = ordinary_node = unjudged = blank = False
     for position in columns:
         name, series = frame.columns[position], from_arrow(frame.iloc[:, position])
-        node = name in network.parents or name == network.group
+        node = name in network.parents or name in network.groups
         if not (first := _labels(series.iloc[rows[:1]])):
             blank = True
             continue

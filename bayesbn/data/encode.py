@@ -16,19 +16,23 @@ from bayesbn.data.codes import refuse_codes, with_extent, without_codes
 from bayesbn.data.column import Column
 from bayesbn.data.covariates import imputation_order, with_knots
 from bayesbn.data.descriptions import refuse_descriptions
+from bayesbn.data.group_columns import declared_groupings, learn_groupings
+from bayesbn.data.group_columns import group_codes as group_codes
 from bayesbn.data.grouping import Grouping, combine
-from bayesbn.data.odd_states import refuse_odd_groups, refuse_odd_states
+from bayesbn.data.level_nodes import fill_level_nodes, find_level_nodes, once_a_level, with_levels
+from bayesbn.data.odd_states import refuse_odd_states
 from bayesbn.data.outside import refuse_outside
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.sides import check_sides, read_events
 from bayesbn.data.source import Data, open_sheet, skip_blank_rows
 from bayesbn.data.totals import refuse_totals
-from bayesbn.errors import DataError, DataWarning, LimitError, ModelError, listing, require_count
+from bayesbn.errors import DataError, DataWarning, LimitError, ModelError, listing
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.zeros import with_zeros
 from bayesbn.spec.columns import check_state_count
-from bayesbn.spec.labels import Label, declared_states, in_order
+from bayesbn.spec.group import as_one_column
+from bayesbn.spec.labels import Label
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import Node
 from bayesbn.spec.sides import check_settings, check_shape
@@ -47,12 +51,24 @@ def _require_network(network: object) -> None:
 def learn(network: Network, data: Data) -> tuple[Schema, Table]:
     """Read the data that a network is to be fitted to."""
     _require_network(network)
-    observed = [name for name in network.names if name not in network.latent]
-    extra = [name for name in (*network.groups, network.frequency) if name is not None]
-    first = next(iter(network.groups), None)
-    return learn_from_sheet(
-        network, open_sheet(data, observed + extra, group=first, nodes=network.names)
-    )
+    return learn_from_sheet(*open_network(network, data))
+
+
+def open_network(network: Network, data: Data) -> tuple[Network, Sheet]:
+    """Open a network's columns, and settle whether a group "a/b" is two of them or one."""
+    readings = [network]
+    if whole := as_one_column(network.groups):
+        # The keys of a dictionary would fill a column of any name.
+        readings.insert(isinstance(data, Mapping), network.replace(group=whole))
+    refusals = []
+    for own in readings:
+        names = [name for name in own.names if name not in own.latent]
+        names += [name for name in (*own.groups, own.frequency) if name is not None]
+        try:
+            return own, open_sheet(data, names, group=own.groups, nodes=own.names)
+        except DataError as error:
+            refusals.append(error)
+    raise refusals[readings.index(network)]
 
 
 def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
@@ -72,29 +88,32 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     for name in network.latent.keys() & set(sheet.frame.columns):
         sheet.notes.append(f"Ignored column {name!r}, since that node is declared latent.")
     refuse_descriptions(sheet, network)
-    imputed = imputation_order(
-        network, {n: int(repeats @ (c.codes < 0)) for n, c in columns.items()}
-    )
     for name in (name for name, column in columns.items() if not column.labels):
         _require_declared(network, name)
-    families = _families(network, columns, repeats, imputed)
-    variables = tuple(
-        _variable(network, n, families[n], columns.get(n), repeats, imputed.get(n))
-        for n in network.names
+    groupings, levels = learn_groupings(network, sheet, columns.values(), repeats)
+    network = _with_relations(network, groupings)
+    group = combine(groupings, list(levels.values())) + 0 * repeats
+
+    def read(weights: Mapping[str, Array], found: Mapping[str, str]) -> tuple[Schema, Table]:
+        variables = _variables(network, columns, repeats, weights, _scopes(groupings, found))
+        schema = Schema(network, with_levels(variables, found), groupings)
+        return schema, _table(network, variables, sheet, columns, group)
+
+    n_notes = len(sheet.notes)
+    schema, table = read({}, {})
+    found, notes = find_level_nodes(schema, table, repeats) if groupings else ({}, [])
+    if found:
+        # Such a node's family, centre and scale come from one value for each level.
+        del sheet.notes[n_notes:]
+        seen = found.keys() & columns.keys()
+        schema, table = read(
+            {n: once_a_level(levels[found[n]], columns[n].codes >= 0) for n in seen}, found
+        )
+        table = fill_level_nodes(schema, table)
+    table, variables = replace(table, notes=(*table.notes, *notes)), schema.variables
+    groupings = tuple(
+        own.describing(levels[own.column], variables, table.values, repeats) for own in groupings
     )
-    groupings, levels = [], []
-    for name in network.groups:
-        column = Column(sheet, name, sheet.groups, network.missing_codes(name))
-        _require_labels(column, columns.values())
-        groups, codes = _learn_groups(column)
-        sizes = np.bincount(codes[codes >= 0], repeats[codes >= 0]).astype(int).tolist()
-        groupings.append(Grouping(name, groups, tuple(sizes)))
-        levels.append(np.maximum(codes, 0))
-    table = _table(network, variables, sheet, columns, combine(groupings, levels) + 0 * repeats)
-    groupings = [
-        own.describing(level, variables, table.values, repeats)
-        for own, level in zip(groupings, levels, strict=True)
-    ]
     numbers = {
         v.name: table.values[:, i]
         for i, v in enumerate(variables)
@@ -102,8 +121,51 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     }
     if network.frequency is not None:
         numbers[network.frequency] = repeats
-    refuse_totals(sheet, numbers, table.group * bool(sheet.groups))
-    return Schema(network, variables, tuple(groupings)), _repeat(table, repeats)
+    refuse_totals(sheet, numbers, levels.get(str(sheet.keyed), 0 * repeats))
+    return Schema(network, variables, groupings), _repeat(table, repeats)
+
+
+def _with_relations(network: Network, groupings: Sequence[Grouping]) -> Network:
+    """Put in a network what was read from its files, so that it needs them no more."""
+    read = {
+        own.column: replace(network.groups[own.column], **{own.relation.setting: own.relation})
+        for own in groupings
+        if own.relation is not network.groups[own.column].relation and own.relation
+    }
+    return network.replace(group={**network.groups, **read}) if read else network
+
+
+def _scopes(groupings: Sequence[Grouping], found: Mapping[str, str]) -> dict[str, list[str]]:
+    """Give each node that describes a column that column, and those nested in it."""
+    return {
+        name: [own.column for own in groupings if column in (own.column, *own.outer)]
+        for name, column in found.items()
+    }
+
+
+def _variables(
+    network: Network,
+    columns: dict[str, Column],
+    repeats: Array,
+    own_weights: Mapping[str, Array],
+    scopes: Mapping[str, Collection[str]],
+) -> tuple[Variable, ...]:
+    """Learn every node's variable. A row counts by its repeats, or by the node's own weights."""
+    weights = dict.fromkeys(network.names, repeats) | dict(own_weights)
+    gaps = {name: int(weights[name] @ (column.codes < 0)) for name, column in columns.items()}
+    imputed = imputation_order(network, gaps, scopes)
+    families = _families(network, columns, weights, imputed)
+    return tuple(
+        _variable(
+            network,
+            name,
+            families[name],
+            columns.get(name),
+            repeats if families[name].finite else weights[name],
+            imputed.get(name),
+        )
+        for name in network.names
+    )
 
 
 def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
@@ -123,30 +185,38 @@ def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
         own = network.centre_and_scale(name) if network.role(name) != "event" else None
         centre, scale = own or usual
         variables.append(_as_parent(network, replace(variable, centre=centre, scale=scale), None))
-    if (network.group is None) != (groups is None):
-        raise ModelError(
-            "Without data, groups= is needed just when the network has a group column."
+    if (whole := as_one_column(network.groups)) and not _is_by_column(network, groups):
+        network = network.replace(group=whole)
+    groupings = declared_groupings(network, groups)
+    schema = Schema(_with_relations(network, groupings), tuple(variables), groupings)
+    if not groupings:
+        return schema
+    empty = Table(np.zeros((0, len(variables))), np.zeros(0, np.int64), pd.RangeIndex(0))
+    found = find_level_nodes(schema, empty, np.zeros(0))[0]
+    described = tuple(
+        replace(
+            own, constant=tuple(n for n, c in _scopes(groupings, found).items() if own.column in c)
         )
-    labels = () if groups is None else declared_states(str(network.group), groups)
-    sizes = tuple(groups.values()) if isinstance(groups, Mapping) else (1,) * len(labels)
-    for size in sizes:
-        require_count("A group's size", size)
-    return Schema(
-        network, tuple(variables), tuple(Grouping(c, labels, sizes) for c in network.groups)
+        for own in groupings
     )
+    return replace(schema, variables=with_levels(variables, found), groupings=described)
+
+
+def _is_by_column(network: Network, groups: object) -> bool:
+    return groups is None or (isinstance(groups, Mapping) and bool(groups.keys() & network.groups))
 
 
 def encode(schema: Schema, data: Data, grouped: bool) -> Table:
     """Code new rows that have all the fitted columns, the group's too if it matters."""
     network = schema.network
     required = [variable.name for variable in schema.variables if not variable.latent]
-    required += [str(network.group)] * grouped
-    optional = [network.frequency] if network.frequency else []
+    optional = [*network.groups] * grouped + ([network.frequency] if network.frequency else [])
     sheet = open_sheet(
-        data, required, optional, group=network.group, nodes=network.names, keep_blank=True
+        data, required, optional, group=network.groups, nodes=network.names, keep_blank=True
     )
     codes = group_codes(schema, sheet, empty_rows_exempt=True) if grouped else 0
     table = encode_present(schema, sheet, codes)
+    table = fill_level_nodes(schema, table) if grouped else table
     return _repeat(table, _frequencies(sheet, network))
 
 
@@ -160,15 +230,16 @@ def open_new_rows(
     """
     network = schema.network
     names = [v.name for node, v in enumerate(schema.variables) if not (v.latent or node in ignore)]
-    optional = names + [name for name in (network.group, network.frequency) if name is not None]
+    optional = names + [name for name in (*network.groups, network.frequency) if name is not None]
     sheet = open_sheet(
-        data, [], optional, group=network.group, nodes=network.names, keep_blank=True
+        data, [], optional, group=network.groups, nodes=network.names, keep_blank=True
     )
-    if by_group and network.group in sheet.frame and not isinstance(data, pd.DataFrame):
+    named = any(name in sheet.frame for name in network.groups)
+    if by_group and named and not isinstance(data, pd.DataFrame):
         skip_blank_rows(sheet)
     if names and not set(optional).intersection(sheet.frame.columns):
         raise DataError(f"The data have none of the network's columns: {listing(names)}.")
-    used = [*names, *[str(network.group)] * by_group]
+    used = [*names, *[*network.groups] * by_group]
     absent = [name for name in used if name not in sheet.frame]
     if absent and (unused := [h for h in sheet.frame if h not in {*network.names, *optional}]):
         warnings.warn(
@@ -207,24 +278,6 @@ def encode_present(
     return table
 
 
-def group_codes(schema: Schema, sheet: Sheet, empty_rows_exempt: bool = False) -> Array:
-    """Find each row's group among the fitted ones."""
-    if schema.network.group not in sheet.frame:
-        raise DataError(
-            f"The data have no column {schema.network.group!r} to name each row's group."
-        )
-    column = _fitted_column(schema, sheet, str(schema.network.group), schema.groups)
-    nodes = (
-        _fitted_column(schema, sheet, v.name, v.states) for v in schema.variables if not v.latent
-    )
-    _require_labels(column, nodes if empty_rows_exempt else None)
-    advice = (
-        "Take such rows out and predict them apart, with group=bayesbn.NEW_GROUP (--new-group), "
-        "or fit again with them."
-    )
-    return np.maximum(column.match(schema.groups, advice, "fitted groups"), 0)
-
-
 def _fitted_column(schema: Schema, sheet: Sheet, name: str, states: Sequence[Label]) -> Column:
     return Column(sheet, name, states, schema.network.missing_codes(name))
 
@@ -256,7 +309,10 @@ def _as_parent(network: Network, variable: Variable, values: Array | None) -> Va
 
 
 def _families(
-    network: Network, columns: dict[str, Column], repeats: Array, imputed: Collection[str]
+    network: Network,
+    columns: dict[str, Column],
+    weights: Mapping[str, Array],
+    imputed: Collection[str],
 ) -> dict[str, Family]:
     """Give every node its family, by its values if it is not declared."""
     families, near_zero = {}, {}
@@ -266,7 +322,7 @@ def _families(
             family = find_family(network.defaults.continuous if found == "gaussian" else found)
             modelled = name not in network.given or name in imputed
             free = modelled and network.defaults.undeclared == "by_values" and not family.finite
-            if free and needs_family(values := np.repeat(columns[name].measure(), repeats)):
+            if free and needs_family(values := np.repeat(columns[name].measure(), weights[name])):
                 near_zero[name] = values
         families[name] = family
     counts = summable(near_zero)
@@ -335,41 +391,6 @@ def _centre_and_scale(network: Network, column: Column, values: Array) -> tuple[
             if network.role(name)
             else "Take the node out of the graph, or declare it nominal."
         )
-    )
-
-
-def _require_labels(column: Column, nodes: Iterable[Column] | None) -> None:
-    """Refuse rows without a group. Given the nodes' columns, one with no cell needs none."""
-    lacking = column.codes < 0
-    if nodes is not None and lacking.any() and column.labels:
-        lacking &= np.any([node.codes >= 0 for node in nodes], axis=0)
-    if lacking.any():
-        rows = column.sheet.name_rows(np.flatnonzero(lacking).tolist())
-        marks = listing(mark for mark in column.markers if mark)
-        raise DataError(
-            f"Group column {column.name!r} has no label in {rows}"
-            + (
-                f" ({marks} means missing; if it is a label, rename it, or give missing= by column)"
-                if marks
-                else ""
-            )
-            + ". Give every row its data set, or remove those rows."
-        )
-
-
-def _learn_groups(column: Column) -> tuple[tuple[Label, ...], Array]:
-    if len(column.labels) > limits.GROUPS:
-        raise LimitError(
-            f"Group column {column.name!r} has {len(column.labels):,} labels; the limit is "
-            f"{limits.GROUPS:,}. It should name data sets, not rows."
-        )
-    if not (column.sheet.groups or column.categorical):
-        refuse_odd_groups(column)
-    labels = in_order(column.sheet.groups) or column.states(ordered=False)
-    codes = column.match(labels, "")
-    used = np.unique(codes[codes >= 0])
-    return tuple(labels[code] for code in used), np.where(
-        codes < 0, -1, np.searchsorted(used, codes)
     )
 
 

@@ -29,7 +29,7 @@ def find_identifiers(network: Network, sheet: Sheet) -> list[str]:
         weights = pd.to_numeric(frame[network.frequency], errors="coerce").fillna(1).to_numpy(float)
     if sheet.groups:
         # Data sets that came apart may each count their own rows.
-        parts = members_of(pd.factorize(frame[network.group])[0])
+        parts = members_of(pd.factorize(frame[str(sheet.keyed)])[0])
     columns = (
         Column(sheet, name, (), network.missing_codes(name))
         for name in network.names

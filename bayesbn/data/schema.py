@@ -15,7 +15,7 @@ from bayesbn.data.grouping import Grouping, combine
 from bayesbn.errors import ModelError, listing, suggestion
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.support import CLOSEST, SUPPORTS, Support
-from bayesbn.spec.labels import Label, Lookup
+from bayesbn.spec.labels import Label, Lookup, in_order
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import Node
 
@@ -203,6 +203,13 @@ class Schema:
             f"There is no grouping column {column!r}. {suggestion(column, self.network.groups)}"
         )
 
+    def groups_above(self, column: str) -> list[str]:
+        """List the columns that a node which describes one of them can have effects of."""
+        own = [column] * self.network.groups[column].structured
+        return [
+            name for name in self.network.groups if name in (*self.grouping(column).outer, *own)
+        ]
+
     def combine(self, levels: Sequence[Any]) -> Any:
         """Give the one code of a level in each grouping column."""
         return combine(self.groupings, levels)
@@ -223,7 +230,7 @@ class Schema:
 
     @cached_property
     def declared(self) -> Network:
-        """The network with every kind, family, state, centre and scale declared."""
+        """The network with every kind, family, state, centre, scale and level declared."""
         seen = [v for v in self.variables if not v.latent]
         ordered = {
             v.name for v in seen if v.family.name == "ordinal" or v.name in self.network.ordinal
@@ -233,6 +240,12 @@ class Schema:
         for v in numeric:
             if self.network.family_of(v.name) is None and v.family.name != usual:
                 nodes[v.name] = replace(nodes.get(v.name, Node()), family=v.family)
+        for v in self.variables:
+            if v.level is not None:
+                own, above = nodes.get(v.name, Node()), self.groups_above(v.level)
+                groups = [name for name in above if own.groups is None or name in own.groups]
+                kept = {c: own.groups[c] for c in groups} if type(own.groups) is dict else groups
+                nodes[v.name] = replace(own, level=v.level, groups=kept)
         return self.network.replace(
             nodes=nodes,
             ordinal={v.name: v.states for v in seen if v.name in ordered},
@@ -348,15 +361,22 @@ class Schema:
         """Invert `standardise`, so that counts are whole again and other numbers within bounds."""
         return np.stack([v.in_units(values[..., n]) for n, v in enumerate(self.variables)], -1)
 
-    def group_code(self, label: object) -> int:
-        """Give the position of a group."""
-        if self.network.group is None:
+    def group_code(self, label: object, column: str | None = None, outer: int | None = None) -> int:
+        """Give a level of a grouping column, or of the only one, as `Grouping.find` does."""
+        if not self.groupings:
             raise ModelError(f"The network has no groups, so group={label!r} means nothing.")
-        code = Lookup(self.groups).find(label)
-        if code is None:
-            shown = listing(self.groups, 30) or "all withheld from this file"
+        if column is None and len(self.groupings) > 1:
             raise ModelError(
-                f"There is no group {label!r}. The fitted groups are {shown}; "
+                f"The network has the grouping columns {listing(self.network.groups)}, so say "
+                f"which has {label!r}, as in group={{{self.groupings[0].column!r}: {label!r}}}."
+            )
+        own = self.groupings[0] if column is None else self.grouping(column)
+        if (code := own.find(label, outer)) is None:
+            shown = listing(own.labels, 30) or "all withheld from this file"
+            where = f" in {column!r}" * (len(self.groupings) > 1)
+            where += f" for that level of {own.within!r}" * (None not in (outer, own.within))
+            raise ModelError(
+                f"There is no group {label!r}{where}. The fitted groups are {shown}; "
                 "for one that was not fitted, use bayesbn.NEW_GROUP."
             )
         return code
@@ -373,13 +393,17 @@ class Schema:
                 _categorical(values, variable.states, ordered) if variable.discrete else values
             )
         for own in self.groupings:
-            columns[own.column] = _categorical(
-                self.levels(table.group, own.column), own.labels, False
-            )
+            level, labels = self.levels(table.group, own.column), own.labels
+            if own.inner:
+                labels = in_order(set(own.inner))
+                level = np.append(pd.Index(labels).get_indexer(pd.Index(own.inner)), -1)[
+                    level.clip(max=len(own))
+                ]
+            columns[own.column] = _categorical(level, labels, False)
         return pd.DataFrame(columns)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return plain data for a file."""
+        """Return plain data, arrays and relations for a file."""
         plain: dict[str, Any] = {
             "network": self.network.spelt_out(),
             "variables": [vars(v) | {"family": v.family.name} for v in self.variables],
@@ -396,10 +420,14 @@ class Schema:
             Derivation(**{**d, "sources": tuple(d["sources"])})
             for d in plain.get("derivations", ())
         )
+        network = Network.from_dict(plain["network"])
         return cls(
-            Network.from_dict(plain["network"]),
+            network,
             tuple(map(_variable, plain["variables"])),
-            tuple(map(Grouping.from_dict, plain["groupings"])),
+            tuple(
+                Grouping.from_dict(own, network.groups[own["column"]].relation)
+                for own in plain["groupings"]
+            ),
             tuple(derivations) if "derivations" in plain else None,
         )
 

@@ -34,8 +34,8 @@ class Sheet:
         What was skipped or assumed on the way.
     headers
         The headers as found, if some were renamed to match nodes.
-    groups
-        The labels of the data sets that were joined to make it, if any were.
+    groups, keyed
+        The labels of the data sets that were joined to make it, if any were, and their column.
     kept
         Which of the rows as found are still there, if blank ones were skipped.
     """
@@ -49,6 +49,7 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     headers: pd.Index | None = None
     groups: tuple[Label, ...] = ()
+    keyed: str | None = None
     kept: Array | None = None
 
     def restore(self, frame: pd.DataFrame) -> pd.DataFrame:

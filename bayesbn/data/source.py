@@ -1,7 +1,7 @@
 """Finding a network's columns in whatever the user passes as data."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -22,18 +22,20 @@ def open_sheet(
     required: Sequence[str],
     optional: Sequence[str] = (),
     *,
-    group: str | None = None,
+    group: str | Iterable[str] | None = None,
     nodes: Collection[str] = (),
     keep_blank: bool = False,
 ) -> Sheet:
     """Gather data in one sheet, in which the wanted columns bear the network's names.
 
+    The keys of a dictionary of tables fill the first ``group`` column that no table has.
     ``nodes`` are all of the network's nodes, wanted or not. A file's rows that are blank
     throughout are skipped, unless ``keep_blank``.
     """
     wanted = [*required, *optional]
     if isinstance(data, Mapping) and data and all(map(_is_table, data.values())):
-        sheet = _open_several(data, wanted, group, nodes)
+        groups = [group] if isinstance(group, str) else list(group or ())
+        sheet = _open_several(data, wanted, groups, nodes)
     elif isinstance(data, pd.DataFrame):
         sheet = Sheet(data)
     elif isinstance(data, str | os.PathLike):
@@ -55,20 +57,22 @@ def _is_table(value: object) -> bool:
 
 
 def _open_several(
-    data: Mapping[Any, Data], wanted: Sequence[str], group: str | None, nodes: Collection[str]
+    data: Mapping[Any, Data], wanted: Sequence[str], groups: list[str], nodes: Collection[str]
 ) -> Sheet:
-    if group is None:
+    if not groups:
         raise DataError(
             "Several data sets need a network with a name for their labels, such as "
             "group='site'. Add pooling='complete' to treat them as one."
         )
-    sheets, columns = {}, [name for name in wanted if name != group]
+    sheets, columns = {}, [name for name in wanted if [name] != groups]
     for label, table in data.items():
         try:
-            sheets[label] = open_sheet(table, [], columns, nodes=[*nodes, group])
+            sheets[label] = open_sheet(table, [], columns, nodes=[*nodes, *groups])
         except BayesBNError as error:
             raise type(error)(f"Data set {label!r}: {error}") from None
-    return stack(sheets, columns, group)
+    absent = (name for name in groups if all(name not in own.frame for own in sheets.values()))
+    keyed = next(absent, groups[0])
+    return stack(sheets, [name for name in columns if name != keyed], keyed)
 
 
 def _rename(

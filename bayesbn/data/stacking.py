@@ -38,6 +38,7 @@ def stack(sheets: Mapping[Any, Sheet], wanted: Sequence[str], group: str) -> She
         value_codes=_value_codes(sheets.values()),
         notes=notes,
         groups=labels,
+        keyed=group,
     )
 
 

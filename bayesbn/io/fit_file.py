@@ -16,6 +16,7 @@ from bayesbn.errors import FileError, ModelError
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.numeric import Numeric
 from bayesbn.files import PathLike, read_bytes, write_bytes
+from bayesbn.io.packing import pack, unpack
 from bayesbn.model.labelled import coordinate
 from bayesbn.spec.labels import safe_name
 from bayesbn.spec.model_file import from_format_1
@@ -56,8 +57,10 @@ def to_tree(contents: Contents) -> xr.DataTree:
                 states[f"{safe_name(variable.name)}.states"] = coordinate(variable.states)
         groups["observed_data"] = xr.Dataset(columns, row | states)
         groups["constant_data"] = xr.Dataset({"group_code": ("row", contents.rows.group)}, row)
+    plain, arrays = pack(contents.schema.to_dict())
+    groups |= {"groupings": arrays} if arrays else {}
     description = {
-        "schema": contents.schema.to_dict(),
+        "schema": plain,
         "families": {
             v.family.name: _signature(v.family) for v in contents.schema.variables if not v.discrete
         },
@@ -105,7 +108,7 @@ def read(path: PathLike) -> Contents:
         description = json.loads(tree.attrs["bayesbn"])
         description = _from_format_1(description) if found == 1 else description
         _require_families(path, description["families"])
-        schema = Schema.from_dict(description["schema"])
+        schema = Schema.from_dict(unpack(description["schema"], tree.children.get("groupings")))
         rows = _rows(schema, tree) if "observed_data" in tree else None
         if schema.derivations is None and rows is not None:
             schema = with_derivations(schema, rows)

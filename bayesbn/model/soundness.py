@@ -1,15 +1,19 @@
 """Refusing data under which a model has no posterior worth sampling."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from bayesbn.arrays import Array, members_of
-from bayesbn.errors import DataError
+from bayesbn.arrays import Array, distinct, members_of
+from bayesbn.data.level_nodes import advice
+from bayesbn.errors import DataError, listing
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
+from bayesbn.terms.hierarchy import Hierarchy
 
 # With more exact rows than this beyond the coefficients, the sd's posterior collapses to zero.
 _SPARE_ROWS = 3
-_NO_RESIDUAL = 1e-7
+_NO_RESIDUAL, _ROUNDING = 1e-7, 1e-10
 
 
 def check_soundness(program: Program) -> None:
@@ -24,36 +28,76 @@ def check_soundness(program: Program) -> None:
 
 
 def _in_group(node: Regression, unit: int) -> str:
-    return f" in group {node.schema.groups[unit]!r}" if node.pooling == "none" else ""
+    if node.pooling != "none":
+        return ""
+    return f" in group {node.schema.grouping(node.groups[0]).labels[unit]!r}"
 
 
 def _check_residuals(node: Regression, values: Array, group: Array) -> None:
     rows, matrix, stratum = node.complete_rows(values)
-    group, y = group[rows] * (node.n_groups > 1), values[rows, node.node]
-    for members in members_of(group * (node.n_units > 1) * node.n_strata + stratum):
-        both, spare = np.column_stack([matrix[members], y[members]]), len(members)
-        for own in members_of(group[members]) if node.n_random else ():
-            slopes, _, rank, _ = np.linalg.lstsq(both[own, : node.n_random], both[own])
-            both[own] -= both[own, : node.n_random] @ slopes
-            spare -= rank
-        rest = both[:, node.n_random :]
-        rest[np.abs(rest) < 1e-11] = 0
-        slopes, _, rank, _ = np.linalg.lstsq(rest[:, :-1], rest[:, -1])
-        residuals = rest[:, -1] - rest[:, :-1] @ slopes
-        if spare - rank > _SPARE_ROWS and np.abs(residuals).max() < _NO_RESIDUAL:
-            partly = node.n_strata > 1 or node.n_units > 1
-            raise DataError(
-                f"{node.name!r} is an exact function of its parents"
-                f"{' and group' * (node.n_random > 0)}"
-                f"{' for some of their states' * (node.n_strata > 1)}"
-                f"{_in_group(node, group[members[0]])}, so its residual sd is zero. Take the node "
-                "or a parent out of the graph, or declare it nominal"
-                + (", or give it one sd: variance='shared' and partial pooling." if partly else ".")
+    both, group = np.column_stack([matrix, values[rows, node.node]]), group[rows]
+    if node.variable.level is not None:
+        first = distinct([node.schema.levels(group, node.variable.level)], len(group))[0]
+        both, group, stratum = both[first], group[first], stratum[first]
+    unit = node.unit(group)
+    for members in members_of(unit * node.n_strata + stratum):
+        for hierarchy in (None, *node.hierarchies):
+            rest, spare = both[members], len(members)
+            if hierarchy is not None:
+                level = node.schema.levels(group[members], hierarchy.column)
+                rest, spare = _within_levels(rest, level, hierarchy.columns.tolist())
+            if spare > _SPARE_ROWS and _is_exact(rest, spare):
+                raise _no_residual(node, hierarchy, int(unit[members[0]]))
+
+
+def _within_levels(table: Array, level: Array, columns: Sequence[int]) -> tuple[Array, int]:
+    """Regress a table on some of its columns in each level; give what is left, and its freedom."""
+    order = np.argsort(level, kind="stable")
+    table, (_, edges, level) = table[order], np.unique(level[order], True, True)
+    spare = len(table)
+    for column in columns:
+        length = np.sqrt(np.add.reduceat(table[:, column] ** 2, edges))
+        direction = table[:, column] / np.where(length > _ROUNDING, length, np.inf)[level]
+        table -= direction[:, None] * np.add.reduceat(direction[:, None] * table, edges)[level]
+        spare -= np.count_nonzero(length > _ROUNDING)
+    return np.delete(table, columns, axis=1), int(spare)
+
+
+def _is_exact(table: Array, spare: int) -> bool:
+    table = np.where(np.abs(table) < _ROUNDING, 0, table)
+    slopes, _, rank, _ = np.linalg.lstsq(table[:, :-1], table[:, -1])
+    residuals = table[:, -1] - table[:, :-1] @ slopes
+    return bool(spare - rank > _SPARE_ROWS and np.abs(residuals).max() < _NO_RESIDUAL)
+
+
+def _no_residual(node: Regression, hierarchy: Hierarchy | None, unit: int) -> DataError:
+    schema, name = node.schema, node.name
+    columns = [hierarchy.column] if hierarchy else node.groups if node.n_units > 1 else []
+    for column in (c for c in columns if name in schema.grouping(c).constant):
+        constant = schema.grouping(column).constant
+        varying = [parent for parent in schema.network.parents[name] if parent not in constant]
+        return DataError(
+            f"{name!r} never varies within {column!r}, so its residual sd is zero. "
+            + (
+                f"It describes those groups, and cannot depend on {listing(varying)} of their "
+                f"rows. {advice(varying[0], name, column)}"
+                if varying
+                else f"If it describes those groups, give it Node(level={column!r})."
             )
+        )
+    partly = node.n_strata > 1 or node.n_units > 1
+    return DataError(
+        f"{name!r} is an exact function of its parents"
+        f"{' and group' * (hierarchy is not None)}"
+        f"{' for some of their states' * (node.n_strata > 1)}"
+        f"{_in_group(node, unit)}, so its residual sd is zero. Take the node "
+        "or a parent out of the graph, or declare it nominal"
+        + (", or give it one sd: variance='shared' and partial pooling." if partly else ".")
+    )
 
 
 def _check_parents(node: Regression, values: Array, group: Array) -> None:
-    schema, unit = node.schema, group * (node.n_units > 1)
+    schema, unit = node.schema, node.unit(group)
 
     def seen(column: int) -> Array:
         return np.bincount(unit, ~np.isnan(values[:, column]), node.n_units) > 0

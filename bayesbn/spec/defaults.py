@@ -54,6 +54,9 @@ class Defaults:
     undeclared
         ``"by_values"`` gives a numeric column that is not declared, and lies close above zero, a
         family that cannot be negative. ``"continuous"`` takes it as a measurement all the same.
+    levels
+        ``"found"`` takes a node that never varies within a grouping column as describing that
+        column. ``"declared"`` does so only for ``Node(level=...)``.
     many_parents
         With this many parents, a node learns the scale of its main effects. 0 means never.
     cutpoint_span
@@ -68,6 +71,7 @@ class Defaults:
     continuous: str = "gaussian"
     count: str = "poisson"
     undeclared: str = "by_values"
+    levels: str = "found"
     many_parents: int = 8
     cutpoint_span: float = 6.0
     auto_sd: float = 3.0
@@ -79,6 +83,7 @@ class Defaults:
             if family is None or family.finite or family.counts != (kind == "count"):
                 raise ModelError(f"The default family of {kind} columns cannot be {name!r}.")
         require_choice("undeclared", self.undeclared, ("by_values", "continuous"))
+        require_choice("levels", self.levels, ("found", "declared"))
         require_count("many_parents", self.many_parents, least=0)
         for name, size in (("cutpoint_span", self.cutpoint_span), ("auto_sd", self.auto_sd)):
             if not (isinstance(size, Real) and 0 < size <= 200):

@@ -143,7 +143,8 @@ class Network:
             raise ModelError(f"nodes must map names to Node settings, not {nodes!r}.")
         written, declared = parse_graph(graph), columns.given_columns(given)
         chosen = {name: Node.of(node) for name, node in (nodes or {}).items()}
-        parents, groups = with_sides(written, chosen), read_groups(group)
+        parents = with_sides(written, chosen)
+        groups = read_groups(group, [*parents, str(frequency)])
         roles = {column: role for node in chosen.values() for role, column in node.sides.items()}
         vars(self).update(
             parents=MappingProxyType(parents),
@@ -222,6 +223,13 @@ class Network:
     def _check_node(self, name: str) -> None:
         node = self.nodes[name]
         family, kind = self.family_of(name), self.kind(name)
+        # Without groups these mean nothing, so that replace(group=None) gives the pooled model.
+        for column in filter(None, [*(node.groups or ()), node.level] if self.groups else ()):
+            if column not in self.groups:
+                raise ModelError(
+                    f"Node {name!r} names {column!r}, which is not a grouping column. "
+                    f"{suggestion(column, self.groups)}"
+                )
         usual = self._usual_family(kind) if kind else family
         if family and usual and (family.finite != usual.finite or usual.counts > family.counts):
             raise ModelError(f"Node {name!r} is {kind}, so it cannot be {family.name!r}.")
@@ -343,24 +351,26 @@ class Network:
 
     def _groups_of(self, name: str, node: Node, pooling: str) -> dict[str, str]:
         """Give what varies by each of the grouping columns that a node has effects of."""
-        found = {}
-        for column in node.groups or () if self.groups else ():
-            if column not in self.groups:
+        chosen = {
+            column: group
+            for column, group in self.groups.items()
+            if (node.groups is None or column in node.groups)
+            and (column != node.level or (group.structured and pooling == "partial"))
+        }
+        # Beside independent levels, a setting for all columns is not meant for structured ones.
+        mixed, found = not all(group.structured for group in chosen.values()), {}
+        for column, group in chosen.items():
+            own = node.groups[column] if isinstance(node.groups, Mapping) else None
+            if group.structured:
+                usual = "intercept" if mixed or self.random != "slopes" else self.random
+                found[column] = own or (None if mixed else node.random) or group.random or usual
+            else:
+                found[column] = own or node.random or group.random or self.random
+            if group.structured and found[column] == "correlated":
                 raise ModelError(
-                    f"Node {name!r} names the groups {column!r}, which is not a grouping column. "
-                    f"{suggestion(column, self.groups)}"
+                    f"The levels of {column!r} depend on each other, so its effects on "
+                    f"{name!r} cannot be 'correlated' too. Use 'slopes'."
                 )
-        for column, group in self.groups.items():
-            if node.groups is None or column in node.groups:
-                own = node.groups[column] if isinstance(node.groups, Mapping) else None
-                usual = "intercept" if group.structured else node.random or self.random
-                found[column] = own or (node.random if not group.structured else None)
-                found[column] = found[column] or group.random or usual
-                if group.structured and found[column] == "correlated":
-                    raise ModelError(
-                        f"The levels of {column!r} depend on each other, so its effects on "
-                        f"{name!r} cannot be 'correlated' too. Use 'slopes'."
-                    )
         if pooling == "none" and len(found) > 1:
             raise ModelError(
                 f"Without pooling, {name!r} has a separate regression for each level of one "

@@ -140,6 +140,7 @@ class Node:
         by each.
     level
         The grouping column that it describes, so that it has one value in each of its levels.
+        By default that is found from the data. False counts the node in every row.
     variance
         For a numeric node, ``"shared"`` for one residual scale and one of each other auxiliary
         parameter, or ``"by_parents"`` for one in each combination of the discrete parents.
@@ -165,7 +166,7 @@ class Node:
     pooling: str | None = None
     random: str | None = None
     groups: Any = None
-    level: str | None = None
+    level: str | bool | None = None
     variance: str | None = None
     spread: Any = None
     priors: Any = None
@@ -188,6 +189,8 @@ class Node:
         require_choice("random", self.random, (None, *RANDOM))
         if self.groups is not None:
             object.__setattr__(self, "groups", _check_groups(self.groups))
+        if self.level is not False and not isinstance(self.level, str | None):
+            raise ModelError(f"level must be a grouping column, or False, not {self.level!r}.")
         require_choice("variance", self.variance, (None, *VARIANCES))
         shapes = [k for k in ("interactions", "terms", "design") if getattr(self, k) is not None]
         if len(shapes) > 1:
