@@ -26,6 +26,8 @@ class Grouping:
     means
         By node, each level's (level, 1) mean in the data's units, or its (level, state) shares.
         They are NaN where nothing was seen.
+    spreads
+        By numeric node, the root mean square distance of its values from their levels' means.
     constant
         The nodes that never vary within a level.
     relation, times, clock
@@ -43,6 +45,7 @@ class Grouping:
     sizes: tuple[int, ...] = field(default=(), compare=False)
     outer: Mapping[str, Array] = field(default_factory=dict, compare=False)
     means: Mapping[str, Array] = field(default_factory=dict, compare=False)
+    spreads: Mapping[str, float] = field(default_factory=dict, compare=False)
     constant: tuple[str, ...] = field(default=(), compare=False)
     relation: Relation | None = field(default=None, compare=False)
     times: Array | None = field(default=None, compare=False)
@@ -161,8 +164,8 @@ class Grouping:
     def describing(
         self, level: Array, variables: Sequence[Any], values: Array, repeats: Array
     ) -> "Grouping":
-        """Add the `means` and the `constant` nodes of some (row, node) values."""
-        means, constant = {}, []
+        """Add the `means`, the `spreads` and the `constant` nodes of some (row, node) values."""
+        means, spreads, constant = {}, {}, []
         for variable, column in zip(variables, values.T, strict=True):
             if variable.latent:
                 continue
@@ -180,7 +183,10 @@ class Grouping:
                 constant.append(variable.name)
                 # An average of equal numbers can differ from them in the last digit.
                 means[variable.name] = means[variable.name] if n_states else one[:, None]
-        return replace(self, means=means, constant=tuple(constant))
+            if not n_states and len(own):
+                squares = (column - means[variable.name][own, 0]) ** 2
+                spreads[variable.name] = float(np.average(squares, weights=weights) ** 0.5)
+        return replace(self, means=means, spreads=spreads, constant=tuple(constant))
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain data and arrays for a file. The network holds the relation."""

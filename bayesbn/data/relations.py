@@ -28,7 +28,8 @@ def load[R: Relation](relation: R, known: Sequence[Label] = ()) -> R:
     """Read a relation's file, if that is still to do. ``known`` are the data's labels."""
     if relation.values is not None or relation.path is None:
         return relation
-    sheet = read_file(relation.path, ())
+    # A matrix's labels tell its header and its separator. Among pairs they tell nothing.
+    sheet = read_file(relation.path, [] if isinstance(relation, Neighbours) else [*map(str, known)])
     skip_blank_rows(sheet)
     try:
         return replace(type(relation).of(_contents(relation, sheet, known)), path=relation.path)

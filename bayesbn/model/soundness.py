@@ -21,6 +21,8 @@ def check_soundness(program: Program) -> None:
     table = program.table
     values = program.schema.standardise(table.values)
     for node in program.nodes:
+        if node.n_aux and not (node.variable.discrete or node.variable.family.counts):
+            _check_variation(node, values, table.group)
         if node.response.scaled:
             _check_residuals(node, values, table.group)
         if node.n_predictors:
@@ -70,24 +72,30 @@ def _is_exact(table: Array, spare: int) -> bool:
     return bool(spare - rank > _SPARE_ROWS and np.abs(residuals).max() < _NO_RESIDUAL)
 
 
-def _no_residual(node: Regression, hierarchy: Hierarchy | None, unit: int) -> DataError:
-    schema, name = node.schema, node.name
-    columns = [hierarchy.column] if hierarchy else node.groups if node.n_units > 1 else []
-    for column in (c for c in columns if name in schema.grouping(c).constant):
-        constant = schema.grouping(column).constant
-        varying = [parent for parent in schema.network.parents[name] if parent not in constant]
-        return DataError(
-            f"{name!r} never varies within {column!r}, so its residual sd is zero. "
-            + (
-                f"It describes those groups, and cannot depend on {listing(varying)} of their "
-                f"rows. {advice(varying[0], name, column)}"
-                if varying
-                else f"If it describes those groups, give it Node(level={column!r})."
+def _check_variation(node: Regression, values: Array, group: Array) -> None:
+    """Refuse a measurement that its groups' own effects would give exactly, in any family."""
+    schema, name, level = node.schema, node.name, node.variable.level
+    for own in map(schema.grouping, node.groups if level is None else ()):
+        if name not in own.constant:
+            continue
+        seen = schema.levels(group[~np.isnan(values[:, node.node])], column := own.column)
+        if len(seen) - len(np.unique(seen)) > _SPARE_ROWS:
+            varying = [p for p in schema.network.parents[name] if p not in own.constant]
+            raise DataError(
+                f"{name!r} never varies within {column!r}, so its residual sd is zero. "
+                + (
+                    f"It describes those groups, and cannot depend on {listing(varying)} of their "
+                    f"rows. {advice(varying[0], name, column)}"
+                    if varying
+                    else f"If it describes those groups, give it Node(level={column!r})."
+                )
             )
-        )
+
+
+def _no_residual(node: Regression, hierarchy: Hierarchy | None, unit: int) -> DataError:
     partly = node.n_strata > 1 or node.n_units > 1
     return DataError(
-        f"{name!r} is an exact function of its parents"
+        f"{node.name!r} is an exact function of its parents"
         f"{' and group' * (hierarchy is not None)}"
         f"{' for some of their states' * (node.n_strata > 1)}"
         f"{_in_group(node, unit)}, so its residual sd is zero. Take the node "

@@ -15,12 +15,13 @@ def describe(network: "Network", name: str) -> dict[str, str]:
     node = network.settings(name)
     family = network.family(name) or "to be read from the data (shown here as if nominal)"
     family += " (latent)" * (name in network.latent)
+    level = f", one value for each {node.level}" * bool(node.level and network.groups)
     between = " < " if node.family == "ordinal" else ", "
     states = between.join(map(str, network.states(name) or ()))
     if name in network.given:
         role = f" ({network.role(name)})" * bool(network.role(name))
         return {
-            "family": f"given{role}",
+            "family": f"given{role}{level}",
             "states": states,
             "terms": "",
             "pooling": "",
@@ -45,17 +46,27 @@ def describe(network: "Network", name: str) -> dict[str, str]:
     terms += ["(interactions of those that are discrete)"] * (len(known) < len(listed))
     priors = [*network.priors_used(name).items(), *node.priors.terms.items()]
     return {
-        "family": family,
+        "family": family + level,
         "states": states,
         "terms": " + ".join(terms[:41] + ["..."] * (len(terms) > 41)),
-        "pooling": f"partial ({node.random})" if node.pooling == "partial" else str(node.pooling),
+        "pooling": pooling_of(network, name),
         "priors": "; ".join(f"{slot} ~ {prior}" for slot, prior in priors),
     }
 
 
+def pooling_of(network: "Network", name: str) -> str:
+    """Say how a node is pooled, and what varies by each column."""
+    node, several = network.settings(name), len(network.groups) > 1
+    if node.pooling != "partial":
+        return f"{node.pooling}{''.join(f' (by {column})' for column in node.groups) * several}"
+    parts = (f"{random}{f' by {column}' * several}" for column, random in node.groups.items())
+    return f"partial ({', '.join(parts)})"
+
+
 def heading(network: "Network") -> str:
     """Sum a network up in one line."""
-    grouped = "" if network.group is None else f", grouped by {network.group!r}"
+    columns = (f"{c!r}{f' ({own.kind})' * bool(own.kind)}" for c, own in network.groups.items())
+    grouped = f", grouped by {', '.join(columns)}" * bool(network.groups)
     return f"Network of {len(network.names)} nodes and {len(network.arcs)} arcs{grouped}"
 
 

@@ -78,6 +78,17 @@ class Group:
         return self.within if isinstance(self.within, str) else None
 
     @property
+    def kind(self) -> str:
+        """How its levels are tied, in words; nothing if they are not."""
+        words = {
+            f"within {self.outer}": self.outer,
+            "known covariance": self.covariance,
+            "BYM2" if self.independent else "intrinsic CAR": self.neighbours,
+            "AR(1)" if self.time == "ar1" else "random walk": self.time,
+        }
+        return ", ".join(word for word, setting in words.items() if setting)
+
+    @property
     def structured(self) -> bool:
         """Whether the effects of its levels depend on each other."""
         return not (self.covariance is None and self.neighbours is None and self.time is None)

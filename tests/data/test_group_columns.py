@@ -213,11 +213,11 @@ def test_nesting_is_found_and_gives_an_absent_outer_column():
 
 
 def test_a_column_may_have_a_slash_in_its_name():
-    data = pupils().assign(**{"town/school": lambda d: d.town + d.school})
+    data = pupils().assign(**{"town/school": lambda d: d.school + d.town})
     for pooling in ("partial", "none"):
         schema, _ = read("town/school", data, pooling=pooling)
         assert schema.resolved.group == "town/school"
-        assert schema.groups == ("na", "nb", "sa", "sb")
+        assert schema.groups == ("an", "as", "bn", "bs")
     assert declared_schema(schema.network.replace(group="a/b"), [1, 2]).groups == (1, 2)
 
 

@@ -87,8 +87,8 @@ def test_a_declared_level_is_checked():
     data, nodes = hospitals(), {"area": bbn.Node(level="site")}
     with pytest.raises(bbn.DataError, match="'y', which varies within them, cannot be its parent"):
         levels("[y][area|y]", data, nodes=nodes)
+    own = {"area": bbn.Node(level="site", groups=["ward"])}
     with pytest.raises(bbn.ModelError, match="cannot have effects of 'ward'"):
-        own = {"area": bbn.Node(level="site", groups=["ward"])}
         levels("[area]", data, group=["site", "ward"], nodes=own)
     data.loc[7, "area"] = 555.5
     with pytest.raises(
@@ -100,7 +100,7 @@ def test_a_declared_level_is_checked():
 def test_with_a_row_as_parent_a_node_stays_with_the_rows_and_says_so():
     schema, table = learn(bbn.Network("[y][kind|y][area|kind]", group="site"), hospitals())
     assert not any(v.level for v in schema.variables)
-    assert "Reverse the arc from 'y' to 'kind'" in table.notes[0]
+    assert "Reverse the arc from 'y' to 'kind'" in " ".join(table.notes)
     check_soundness(Program.read(bbn.Network("[y][kind|y]", group="site"), hospitals()))
     with pytest.raises(bbn.DataError, match="Reverse the arc from 'y' to 'area'"):
         check_soundness(Program.read(bbn.Network("[y][area|y]", group="site"), hospitals()))

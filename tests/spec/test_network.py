@@ -91,7 +91,7 @@ def test_printing_shows_family_terms_pooling_and_priors():
         "ordinal",
         "1 < 2 < 3",
         "1 + a + b + a:b",
-        "partial (slopes)",
+        "partial (all)",
         "gaps ~ Exponential(2)",
     ):
         assert part in text
