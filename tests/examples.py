@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from groupings import vary_all, with_column
 from scipy.special import expit
 
 import bayesbn as bbn
@@ -83,10 +84,12 @@ def grouped_network(**settings):
     return bbn.Network("[x][y|x][b|x][o|x]", ordinal={"o": [0, 1, 2, 3]}, group="g", **settings)
 
 
-def random_problem(seed, n_draws=2, most_continuous=3, n_rows=7, families=()):
+def random_problem(seed, n_draws=2, most_continuous=3, n_rows=7, families=(), any_groups=False):
     """Draw a small network of any kind, parameters for it, and rows with gaps.
 
-    Numeric nodes take any of ``families``, and then some priors are Student-t too.
+    Numeric nodes take any of ``families``, and then some priors are Student-t too. With
+    ``any_groups``, most have a column "h" that is crossed with "g", nested in it or structured, and
+    the groups' levels of the parents come from the rows, so that there are between terms.
     """
     rng = np.random.default_rng(seed)
     names = [f"n{i}" for i in range(rng.integers(2, 6))]
@@ -143,6 +146,7 @@ def random_problem(seed, n_draws=2, most_continuous=3, n_rows=7, families=()):
         priors=priors,
         group="g" if grouped else None,
     )
+    network = vary_all(network, seed)
     groups = {"u": 3, "v": 1, "w": 2} if grouped else None
     model = bbn.prior(network, groups=groups, draws=n_draws, random_seed=rng)
 
@@ -161,4 +165,8 @@ def random_problem(seed, n_draws=2, most_continuous=3, n_rows=7, families=()):
     gaps = rng.random(data.shape) < 0.35
     gaps[:2] = False
     data = data.mask(gaps)
-    return model, data.assign(g=np.resize(list(groups), n_rows)) if grouped else data
+    data = data.assign(g=np.resize(list(groups), n_rows)) if grouped else data
+    if any_groups:
+        network, data = with_column(network, data, seed) if seed % 11 else (network, data)
+        model = bbn.prior(network, data, draws=n_draws, random_seed=rng)
+    return model, data

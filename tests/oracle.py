@@ -119,14 +119,26 @@ def _points(variable, size, low, high):
     ) * step / 3
 
 
+LINKS = {"log": (np.log, np.exp), "logit": (logit, expit), "identity": (lambda x: x,) * 2}
+
+
 class Oracle:
+    """One draw. A group is a label, or with several columns a dictionary or a tuple of labels.
+
+    With several, `mixed` needs ``shares`` to be set: the number of rows for each tuple.
+    """
+
     def __init__(self, model, draw, chain=0):
         self.network = model.network
         self.variables = {v.name: v for v in model.schema.variables}
         tree = model.idata
         draws = tree["posterior" if "posterior" in tree else "prior"]
         self.draw = draws.to_dataset().isel(chain=chain, draw=draw)
-        self.shares = dict(zip(model.groups, model.schema.group_sizes, strict=True))
+        self.columns, self.shares = list(self.network.groups), {}
+        if len(self.columns) == 1:
+            (own,) = model.schema.groupings
+            self.shares = dict(zip(own.labels, own.sizes, strict=True))
+        self.suffixes = [f".{column}" * (len(self.columns) > 1) for column in self.columns]
         self._cache = {}
         # A given column has no factor, unless it has a model for its gaps.
         self.parents = {
@@ -136,10 +148,15 @@ class Oracle:
         }
 
     def _parameter(self, name, kind, group):
+        if isinstance(group, dict):
+            group = tuple(map(group.get, self.columns))
         if (name, kind, group) not in self._cache:
             array = self.draw.get(f"{name}.{kind}")
             if array is not None:
-                array = array.sel(group=group) if "group" in array.dims else array
+                levels = group if isinstance(group, tuple) else [group] * len(self.columns)
+                for suffix, level in zip(self.suffixes, levels, strict=True):
+                    if f"group{suffix}" in array.dims:
+                        array = array.sel({f"group{suffix}": level})
                 labels = [array[dim].to_numpy().tolist() for dim in array.dims]
                 array = labels, array.to_numpy()
             self._cache[name, kind, group] = array
@@ -172,12 +189,27 @@ class Oracle:
             (slopes,) = [s for k, s in zip(labels[0], slopes, strict=True) if self._term(k, values)]
         pairs = zip(labels[-1], slopes, strict=True)
         shift = sum(slope * (values[p] - self.variables[p].centre) for p, slope in pairs)
-        return value * np.exp(shift) if link == "log" else expit(logit(value) + shift)
+        return LINKS[link][1](LINKS[link][0](value) + shift)
+
+    def _aux_effect(self, name, label, group):
+        """Add up the groups' effects on one of the other parameters, on its link's scale."""
+        each = (self._parameter(name, f"group_aux_effect{end}", group) for end in self.suffixes)
+        return sum(own[1][own[0][0].index(label)] for own in each if own is not None)
+
+    def _cutpoints(self, name, group):
+        """Give a group's cutpoints: the population's, with other gaps around the same mean."""
+        cuts, middle = (
+            self._parameter(name, "cutpoint", group)[1],
+            self.variables[name].states[1:-1],
+        )
+        stretch = np.exp([self._aux_effect(name, f"log gap {state}", group) for state in middle])
+        own = np.cumsum([0, *np.diff(cuts) * stretch])
+        return own - own.mean() + cuts.mean()
 
     def factor(self, name, values, group):
         """P(node | parents), where continuous values may be arrays."""
         variable, eta, node = self.variables[name], 0.0, self.network.nodes.get(name)
-        for kind in ("coefficient", "group_effect"):
+        for kind in ("coefficient", *(f"group_effect{suffix}" for suffix in self.suffixes)):
             if (found := self._parameter(name, kind, group)) is not None:
                 for j, label in enumerate(found[0][-1]):
                     column = self._column(name, label, values, group)
@@ -190,10 +222,13 @@ class Oracle:
                     (value,) = [
                         s for k, s in zip(labels[0], value, strict=True) if self._term(k, values)
                     ]
+                link = variable.family.parameters[kind].link
+                if shift := self._aux_effect(
+                    name, f"{link} {kind}".removeprefix("identity "), group
+                ):
+                    value = LINKS[link][1](LINKS[link][0](value) + shift)
                 if (slopes := self._parameter(name, f"{kind}_slope", group)) is not None:
-                    value = self._moved(
-                        variable.family.parameters[kind].link, value, *slopes, values
-                    )
+                    value = self._moved(link, value, *slopes, values)
                 others[kind] = value
             if node and node.exposure:
                 eta = eta + np.log(values[node.exposure])
@@ -202,7 +237,7 @@ class Oracle:
             return density(variable.family, values[name], eta, variable.bounds, **others)
         own = variable.states.index(values[name])
         if variable.family.name == "ordinal":
-            cuts = [-np.inf, *self._parameter(name, "cutpoint", group)[1], np.inf]
+            cuts = [-np.inf, *self._cutpoints(name, group), np.inf]
             return expit(cuts[own + 1] - eta) - expit(cuts[own] - eta)
         return softmax(np.concatenate([np.zeros_like(eta[..., :1]), eta], -1), -1)[..., own]
 
@@ -257,10 +292,8 @@ class Oracle:
 
     def row(self, row, filled=None):
         given = {k: v for k, v in row.items() if k in self.variables and not pd.isna(v)}
-        group, covariates = (
-            row.get(self.network.group),
-            {k: given[k] for k in given if k in self.network.given},
-        )
+        group = tuple(map(row.get, self.columns))
+        covariates = {k: given[k] for k in given if k in self.network.given}
         # A given column adds nothing to the score, though its gaps have a model.
         below = self.probability(covariates, group, only=self.network.given) if covariates else 1
         return np.log(self.probability(given | (filled or {}), group) / below)

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 from examples import quick_fit
+from groupings import vary_all, with_column
 from scipy.special import expit
 
 import bayesbn as bbn
@@ -61,8 +62,8 @@ KINDS = (
 )
 
 
-def rich_program(seed, n_rows=8):
-    """Draw a network, and rows with gaps."""
+def rich_program(seed, n_rows=8, any_groups=False):
+    """Draw a network, and rows with gaps. ``any_groups`` adds a column as `random_problem` does."""
     rng = np.random.default_rng(seed)
 
     def pick(*choices):
@@ -138,4 +139,6 @@ def rich_program(seed, n_rows=8):
     arcs = [(parent, child) for child, above in parents.items() for parent in above]
     network = bbn.Network([*parents, *arcs], **declared, nodes=nodes, priors=PRIORS, group=group)
     data = pd.DataFrame(columns)
-    return network, data.assign(g=np.resize(list("uvw"), n_rows)) if group else data
+    data = data.assign(g=np.resize(list("uvw"), n_rows)) if group else data
+    network = vary_all(network, seed)
+    return with_column(network, data, seed) if any_groups else (network, data)
