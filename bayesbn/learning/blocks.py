@@ -5,6 +5,7 @@ from math import exp
 import numpy as np
 
 from bayesbn.arrays import Array
+from bayesbn.engine.positive import log_positive
 from bayesbn.families.kernels import backward, forward
 from bayesbn.jit import kernel
 
@@ -23,12 +24,25 @@ def cross_products(rows: Array, block_of: Array, n_blocks: int) -> Array:
 
 
 @kernel
+def log_priors(log_aux: Array, forms: Array) -> Array:
+    """Give each group's equal part of what `log_positive` gives for (group, aux) values."""
+    found = np.empty((3, *log_aux.shape))
+    for g in range(len(log_aux)):
+        for a in range(len(forms)):
+            own = log_positive(exp(log_aux[g, a]), log_aux[g, a], forms[a])
+            for i in range(3):
+                found[i, g, a] = own[i] / len(log_aux)
+    return found
+
+
+@kernel
 def evaluate(
     key: int, eta: Array, aux: Array, constants: Array, value: Array, stratum: Array, n_kept: int
 ) -> tuple[Array, Array]:
     """Run a numeric family's kernel on points sorted by stratum, for (trial, stratum, aux) values.
 
-    Returns the (trial, point) log-densities, and what it keeps, shaped (trial, row, point).
+    Where the auxiliaries vary, a stratum is here one group's part of one. Returns the
+    (trial, point) log-densities, and what it keeps, shaped (trial, row, point).
     """
     density, kept = np.empty((len(aux), len(eta))), np.empty((len(aux), n_kept, len(eta)))
     low = 0
@@ -51,13 +65,13 @@ def evaluate(
 
 @kernel
 def expand(
-    key: int, design: Array, group: Array, counts: Array, theta: Array, n_predictors: int
+    key: int, design: Array, group: Array, counts: Array, theta: Array, offset: Array
 ) -> tuple[float, Array, Array]:
     """Give a discrete node's log-likelihood, and each group's gradient and Fisher information.
 
     The points and ``theta`` are shaped as in `bayesbn.learning.scoring`.
     """
-    (n_groups, size), n_states, k = theta.shape, counts.shape[1], n_predictors
+    (n_groups, size), n_states, k = theta.shape, counts.shape[1], offset.shape[1]
     n_linear = design.shape[1] * k
     n_local, by_group = k + size - n_linear, np.exp(theta[:, n_linear:])
     total, gradient, information = 0.0, np.zeros(theta.shape), np.zeros((n_groups, size, size))
@@ -76,7 +90,7 @@ def expand(
             for b in range(n_local):
                 local[a, b] = 0.0
         for p in range(k):
-            eta[p, 0] = 0.0
+            eta[p, 0] = offset[point, p]
             for column in range(design.shape[1]):
                 factor[column * k + p] = design[point, column]
                 eta[p, 0] += design[point, column] * theta[g, column * k + p]

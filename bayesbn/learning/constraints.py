@@ -50,11 +50,13 @@ class Constraints:
         needed, barred = _arcs(schema, "required", required), _arcs(schema, "forbidden", forbidden)
         sides, tier = _arcs(schema, "nodes", side_arcs(schema.network)), _tiers(schema, tiers)
         events, needed = np.isin(range(len(names)), list(schema.events.values())), needed & ~sides
-        backwards = tier[:, None] > tier
+        backwards, (finer, unpooled) = tier[:, None] > tier, _against_levels(schema)
         for clash, cause in (
             (barred, "is forbidden too"),
             (backwards, "points from a later tier to an earlier one"),
             (schema.given, "points to a given column"),
+            (finer, "points to a node that describes a group, from one that varies within it"),
+            (unpooled, "starts at a node that describes a group, whose child has no pooling"),
             (events[:, None], "starts at an event column, which bears on its own time alone"),
         ):
             for parent, child in np.argwhere(needed & clash):
@@ -73,7 +75,8 @@ class Constraints:
                 f"Node {names[child]!r} is required to have the parents {parents}, but "
                 f"max_parents is {most}. Raise it, or require fewer arcs."
             )
-        possible = ~(np.eye(len(names), dtype=bool) | schema.given | events[:, None]) | sides
+        possible = ~(np.eye(len(names), dtype=bool) | schema.given | events[:, None])
+        possible = possible & ~(finer | unpooled) | sides
         allowed = possible & ~(barred | backwards) & (most > 0) | sides
         for time in schema.events:
             # Its censored values are drawn only if some allowed arc reads them.
@@ -100,6 +103,22 @@ class Constraints:
         """Give the arcs of a graph that are required, or that may not be reversed."""
         names, one_way = network.names, self.required | ~self.allowed.T
         return {(names[a], names[b]) for a, b in np.argwhere(one_way)} & set(network.arcs)
+
+
+def _against_levels(schema: Schema) -> tuple[Array, Array]:
+    """Mark the arcs to a group's node from finer ones, and from it to those with no pooling.
+
+    A node that is fitted apart in each group cannot tell such a parent from its intercept.
+    """
+    above = {own.column: {own.column, *own.outer} for own in schema.groupings}
+    levels = [variable.level for variable in schema.variables]
+    finer, unpooled = np.zeros((2, len(levels), len(levels)), bool)
+    for child, variable in enumerate(schema.variables):
+        if variable.level:
+            finer[:, child] = [level not in above[variable.level] for level in levels]
+        if (settings := schema.resolved.settings(variable.name)).pooling == "none":
+            unpooled[:, child] = [level in above[next(iter(settings.groups))] for level in levels]
+    return finer, unpooled
 
 
 def _entries(setting: str, value: Any, example: str) -> list[Any]:

@@ -1,13 +1,18 @@
 """The regression of any node on any parents, and the network that a graph stands for."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from bayesbn.data.schema import Schema, Variable
+from bayesbn.data.grouping import Grouping
+from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.errors import LimitError
 from bayesbn.families.family import BUILT_IN
+from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.equivalence import side_arcs
+from bayesbn.learning.layout import Layout
 from bayesbn.learning.local import LocalModel
+from bayesbn.learning.scopes import Scope
 from bayesbn.model.regression import Regression
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import Node
@@ -25,50 +30,102 @@ class Models:
     Parameters
     ----------
     schema
-        The variables and settings. Its arcs are ignored.
+        The variables and settings. Its only arcs are those to and from side columns.
+    rows
+        The standardised rows.
     choose_pooling
         Whether each node that has no pooling of its own may also be completely pooled.
     unlisted
         The nominal nodes whose states are left for the data to give, since they are IDs.
+
+    Attributes
+    ----------
+    poolings, scopes
+        For each node, the poolings that it may have, and the scopes that it is scored in. There is
+        one for each pooling, unless its arcs are judged within groups.
     """
 
     def __init__(
         self,
         schema: Schema,
+        rows: Table,
+        constraints: Constraints,
         score: str,
-        n_rows: int,
         choose_pooling: bool,
         unlisted: tuple[str, ...] = (),
     ) -> None:
-        self._unlisted = unlisted
-        self.schema, self.bayes, self.n_rows = schema, score == "marginal", n_rows
+        self._rows, self._unlisted, self.constraints = rows, unlisted, constraints
+        self.schema, self.bayes = schema, score == "marginal"
         network = schema.resolved
         self._nodes = [network.nodes.get(name, Node()) for name in network.names]
-        usual = ("complete",) * choose_pooling + (network.pooling,)
-        self.poolings = [(node.pooling,) if node.pooling else usual for node in self._nodes]
         self._sizes: list[int] = schema.sizes.tolist()
-        self._sides = [tuple(map(schema.node, node.sides.values())) for node in self._nodes]
+        self.sides = [tuple(map(schema.node, node.sides.values())) for node in self._nodes]
         # Only a located family is the same for all columns, whatever their centre and scale.
         kinds = [
             (node, v.family, v.family.located or (v.centre, v.scale))
             for node, v in zip(self._nodes, schema.variables, strict=True)
         ]
         self._kinds = list(map(kinds.index, kinds))
-        # The models' nodes must not be named as a grouping column is.
-        self._prefix = "v" + "_" * max(map(len, network.groups), default=0)
         self._made: dict[tuple[Any, ...], list[LocalModel]] = {}
+        self._scopes: dict[tuple[Any, ...], Scope] = {}
+        self.poolings, self.scopes = list[tuple[str, ...]](), list[list[Scope]]()
+        for node, (own, variable) in enumerate(zip(self._nodes, schema.variables, strict=True)):
+            scope = self.scope_of(self.alone(node))
+            free = choose_pooling and not (own.pooling or variable.given) and bool(scope.groups)
+            self.poolings.append(("complete",) * free + (own.pooling or network.pooling,))
+            pooled = [self._scope(variable.level, "complete", {}, True)]
+            self.scopes.append(pooled * (free and not scope.centred) + [scope])
+        self._levels = {
+            column: members
+            for column in network.groups
+            if (members := {n for n, v in enumerate(schema.variables) if v.level == column})
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process makes its own models, and so registers their families' kernels.
         return vars(self) | {"_made": {}}
 
+    def alone(self, node: int) -> Regression:
+        """Give a node's regression on no parents but those that it cannot do without."""
+        return Regression(self.schema, node)
+
+    def scope_of(self, node: Regression) -> Scope:
+        """Give the units and groups of one of the network's regressions."""
+        groups = {own.column: own.random for own in node.hierarchies} or dict.fromkeys(
+            node.groups, "all"
+        )
+        dispersed = node.response.discrete or bool(node.n_aux)
+        return self._scope(node.variable.level, node.pooling, groups, dispersed)
+
+    def scope_between(self, column: str) -> Scope:
+        """Give a column's levels as units, with all that could make two of them alike."""
+        own = [column] * self.schema.network.groups[column].structured
+        groups = dict.fromkeys([*self.schema.grouping(column).outer, *own], "all")
+        return self._scope(column, "partial", groups, True)
+
+    def _scope(
+        self, level: str | None, pooling: str, groups: dict[str, str], dispersed: bool
+    ) -> Scope:
+        if (key := (level, pooling, dispersed, *groups.items())) not in self._scopes:
+            self._scopes[key] = Scope(self.schema, self._rows, level, pooling, groups, dispersed)
+        return self._scopes[key]
+
+    def coarser(self, node: int) -> dict[str, set[int]]:
+        """Give, by column, the nodes of a coarser level that could be a node's parents."""
+        found = {
+            column: {n for n in members if self.constraints.possible[n, node]} - {*self.sides[node]}
+            for column, members in self._levels.items()
+            if column != self.schema.variables[node].level
+        }
+        return {column: members for column, members in found.items() if members}
+
     def arranged(self, node: int, parents: tuple[int, ...]) -> tuple[int, ...]:
         """Put a node's side columns last among its parents, as `get` takes them."""
-        sides = self._sides[node]
+        sides = self.sides[node]
         return (*(p for p in parents if p not in sides), *sides) if sides else parents
 
     def get(
-        self, node: int, parents: tuple[int, ...], pooling: str, bayes: bool
+        self, node: int, parents: tuple[int, ...], scope: Scope, lead: str | None
     ) -> list[LocalModel]:
         """Give the models that are not too large, in which the parents are nodes 0, 1, ...
 
@@ -76,43 +133,51 @@ class Models:
         order, from main effects up.
         """
         members = (*parents, node)
-        key = (self._kinds[node], pooling, bayes, *[self._sizes[member] for member in members])
+        key = (self._kinds[node], scope, lead, *[self._sizes[member] for member in members])
         if key not in self._made:
-            self._made[key] = [
-                LocalModel(regression, bayes, self.n_rows)
-                for regression in _regressions(self._schema_of(members, pooling), bayes)
-                if regression.n_free <= MOST_PARAMETERS
-                and (len(self.schema.groups) if regression.groups else 1)
-                * regression.n_strata
-                * regression.n_free**2
-                <= _MOST_ENTRIES
-            ]
+            regressions = _regressions(self._shape(members, scope, lead), self.bayes)
+            layouts = (Layout(own, next(iter(own.hierarchies), None)) for own in regressions)
+            self._made[key] = _small(layouts, self.bayes, len(scope.rows), MOST_PARAMETERS)
         return self._made[key]
 
-    def _schema_of(self, members: tuple[int, ...], pooling: str) -> Schema:
+    def whole(self, node: Regression, lead: str | None) -> LocalModel | None:
+        """Give the model of one of the network's regressions, under its priors, if small enough."""
+        if (
+            key := (node.name, node.schema.parents[node.node], node.pooling, lead)
+        ) not in self._made:
+            hierarchy = next((own for own in node.hierarchies if own.column == lead), None)
+            layout = Layout(node, hierarchy, node.hierarchies)
+            # A score leaves out the parents that describe a group, and their interactions.
+            self._made[key] = _small([layout], True, len(self._rows), 2 * MOST_PARAMETERS)
+        return next(iter(self._made[key]), None)
+
+    def _shape(self, members: tuple[int, ...], scope: Scope, lead: str | None) -> Schema:
         *parents, child = (self.schema.variables[member] for member in members)
-        names = {v.name: f"{self._prefix}{i}" for i, v in enumerate([*parents, child])}
+        names = {v.name: f"v{i}" for i, v in enumerate([*parents, child])}
         settings, own, last = self.schema.network, self._nodes[members[-1]], names[child.name]
-        sides: dict[str, Any] = {role: names[column] for role, column in own.sides.items()}
+        changes: dict[str, Any] = {role: names[column] for role, column in own.sides.items()}
+        changes |= dict.fromkeys(["pooling", "random", "groups", "level"])
         network = Network(
             [*names.values(), *((names[parent.name], last) for parent in parents)],
             interactions=settings.interactions,
-            group=settings.groups,
-            pooling=pooling,
-            random=settings.random,
+            group=lead and "group",
+            pooling=scope.pooling if lead else None,
+            random=scope.random(lead) if lead else "all",
             priors=settings.priors,
-            nodes={last: replace(own, family=child.family, **sides)},
+            nodes={last: replace(own, family=child.family, **changes)},
             defaults=settings.defaults.changed() | {"many_parents": 0},
         )
         variables = (
-            *(replace(as_input(parent), name=names[parent.name]) for parent in parents),
-            replace(child, name=last, given=False, imputed_from=None),
+            *(replace(as_input(parent), name=names[parent.name], level=None) for parent in parents),
+            replace(child, name=last, given=False, imputed_from=None, level=None),
         )
-        return Schema(
-            network,
-            variables,
-            tuple(replace(g, means={}, constant=()) for g in self.schema.groupings),
-        )
+        columns = [self.schema.grouping(lead)] if lead else []
+        groupings = tuple(Grouping("group", own.labels, own.sizes) for own in columns)
+        return Schema(network, variables, groupings)
+
+    def schema_of(self, graph: Graph, poolings: list[str]) -> Schema:
+        """Give the schema of `network`."""
+        return replace(self.schema, network=self.network(graph, poolings))
 
     def network(self, graph: Graph, poolings: list[str]) -> Network:
         """Give the network of a graph, with each node's pooling where that is not the usual."""
@@ -139,6 +204,17 @@ class Models:
             nominal={n: None if n in self._unlisted else s for n, s in declared.nominal.items()},
             **numeric,
         )
+
+
+def _small(layouts: Iterable[Layout], bayes: bool, n_rows: int, most: int) -> list[LocalModel]:
+    """Give the models of those layouts that are not too large."""
+    return [
+        LocalModel(own, bayes, n_rows)
+        for own in layouts
+        if own.node.n_free <= most
+        and own.n_groups * own.node.n_strata * own.node.n_free**2
+        <= _MOST_ENTRIES * (most / MOST_PARAMETERS) ** 2
+    ]
 
 
 def _regressions(schema: Schema, shrunk: bool) -> list[Regression]:

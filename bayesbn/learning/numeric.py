@@ -3,7 +3,7 @@
 The information comes from differences of that gradient. A single row's can be negative, as an
 outlier's is, and then a small group's effects could not be integrated. So a stratum's total
 information about its predictor and auxiliaries is shared out among its rows. For a located family
-the shares are equal, as those of Fisher's information are.
+the shares are equal but for each group's scale, as those of Fisher's information are.
 """
 
 import numpy as np
@@ -38,7 +38,8 @@ class NumericScoring(Scoring):
         with np.errstate(all="ignore"):
             value, log_likelihood, theta = super().climb(points)
         if self._response.scaled:
-            log_scale = theta[0, self._n_linear :: self._response.n_aux][points.stratum]
+            log_scale = theta[:, self._n_linear :: self._response.n_aux]
+            log_scale = log_scale[points.group, points.stratum]
             missed = np.abs(points.value[:, 0] - _predictor(points, theta)) > _MISSED
             value = -np.inf if (missed & (log_scale < -_FAR)).any() else value
         return value, log_likelihood, theta
@@ -47,28 +48,36 @@ class NumericScoring(Scoring):
         # Without a scale it is a shape that grows, as the square of a scale's reciprocal.
         far = _FAR if self._response.scaled else 2 * _FAR
         past = log_aux - np.clip(log_aux, -far, far)
-        wall = np.column_stack([-0.5 * past**2, -past, past != 0])
-        return super()._aux_priors(points, log_aux) + _WALL * points.counts.sum() * wall
+        wall = np.array([-0.5 * past**2, -past, past != 0]) * points.counts.sum() / len(log_aux)
+        return super()._aux_priors(points, log_aux) + _WALL * wall
 
     def _steadied(self, now: Expansion, freedom: float) -> tuple[Array, Array]:
         gradient, information = now.gradient.copy(), now.information.copy()
         own = np.arange(self._n_linear, gradient.shape[1])
         # Coefficients fit some of the noise, so the joint mode has too little of it. The slope of
         # their integral's volume in the auxiliaries makes up for that.
-        gradient[0, own] -= 0.5 * freedom * now.growth
+        gradient[:, own] -= 0.5 * freedom * now.growth
         # A scale that shrank before the coefficients were near would make outliers of whole groups.
-        information[0, own, own] += np.abs(gradient[0, own]).max(initial=0)
+        steepest = np.abs(gradient[:, own].sum(axis=0)).max(initial=0)
+        information[:, own, own] += steepest * now.shares
         return gradient, information
 
     def _expand(self, points: Points, theta: Array, prior_curvature: Array) -> Expansion:
         """Expand. The auxiliaries' ``prior_curvature`` may make up for a lack of their own."""
         n_groups, size = theta.shape
         (n, width), n_aux = points.design.shape, self._response.n_aux
-        aux = np.exp(theta[0, width:]).reshape(-1, n_aux) if n_aux else np.zeros((1, 0))
+        n_strata = (size - width) // n_aux if n_aux else 1
+        aux = np.exp(theta[: n_groups if self._aux_vary else 1, width:])
+        aux = aux.reshape(len(aux) * n_strata, n_aux)
+        cell = points.group * self._aux_vary * n_strata + points.stratum
         eta = _predictor(points, theta)
-        counts, members = points.counts[:, 0], points.stratum[:, None] == np.arange(len(aux))
+        counts, members = points.counts[:, 0], points.stratum[:, None] == np.arange(n_strata)
         weights = counts[:, None] * members
-        density, slopes, curvature = self._derivatives(points, eta, aux)
+        density, slopes, curvature = self._derivatives(points, eta, aux, cell)
+        # Each row's predictor is measured in its own scale, so that rows can be added up.
+        unit = aux[cell, 0] if self._response.scaled and self._aux_vary else np.ones(n)
+        slopes[:, 0] *= unit
+        curvature *= unit**2
 
         # Totals by stratum, with the first axis for no nudge and then one of each auxiliary.
         scores, bulk = slopes @ weights, np.abs(curvature) @ weights + _TINY
@@ -80,19 +89,33 @@ class NumericScoring(Scoring):
         shares = np.ones(n) if self._response.located else np.abs(curvature[0]) + _TINY
         root = np.sqrt(counts * shares * (total[0] / (shares @ weights + _TINY))[points.stratum])
         further = (members[:, :, None] * columns).reshape(n, size - width)
-        rows = np.column_stack([points.design, further, counts * slopes[0, 0] / root**2])
+        rows = np.column_stack(
+            [points.design / unit[:, None], further, counts * slopes[0, 0] / root**2]
+        )
         products = cross_products(rows * root[:, None], points.group, n_groups)
 
         gradient, information = products[:, -1, :-1], products[:, :-1, :-1]
-        gradient[:, width:] = 0.0
-        gradient[0, width:] = scores[0, 1:].T.ravel()
-        own = width + np.arange(size - width).reshape(aux.shape)
-        prior = prior_curvature.reshape(aux.shape)[:, None] * np.eye(n_aux)
-        information[0, own[:, :, None], own[:, None]] += _positive(lacking + prior) - prior
-        growth = np.log(total[1:] / total[0]) / _NUDGE * weights.sum(axis=0) / (counts.sum() or 1)
-        return Expansion(float(density @ counts), gradient, information, growth.T.ravel())
+        sizes, *sums = (
+            np.bincount(cell, counts * own, n_groups * n_strata).reshape(n_groups, n_strata)
+            for own in (1.0, *slopes[0, 1:])
+        )
+        own = width + np.arange(size - width).reshape(n_strata, n_aux)
+        for positions, found in zip(own.T, sums, strict=True):
+            gradient[:, positions] = found
+        # Auxiliaries that vary cannot lean on the prior, of which a group has only a part.
+        prior = prior_curvature.reshape(n_strata, 1, n_aux) * np.eye(n_aux) * (not self._aux_vary)
+        parts = (sizes + _TINY) / (sizes + _TINY).sum(axis=0)
+        information[:, own[:, :, None], own[:, None]] += parts[..., None, None] * (
+            _positive(lacking + prior) - prior
+        )
+        sizes = sizes / (counts.sum() or 1)
+        growth = (sizes[:, :, None] * np.log(total[1:] / total[0]).T / _NUDGE).reshape(n_groups, -1)
+        shares = sizes.sum(axis=1, keepdims=True)
+        return Expansion(float(density @ counts), gradient, information, growth, shares)
 
-    def _derivatives(self, points: Points, eta: Array, aux: Array) -> tuple[Array, Array, Array]:
+    def _derivatives(
+        self, points: Points, eta: Array, aux: Array, cell: Array
+    ) -> tuple[Array, Array, Array]:
         """Give each point's log-density and then, as each auxiliary in turn is nudged, the rest.
 
         Returns
@@ -106,12 +129,12 @@ class NumericScoring(Scoring):
         """
         n_aux = aux.shape[1]
         nudged = aux * np.exp(_NUDGE * np.eye(1 + n_aux, n_aux, k=-1))[:, None]
-        fixed = self._constants, points.value, points.stratum, self._response.n_kept
+        fixed = self._constants, points.value, cell, self._response.n_kept
         density, kept = evaluate(self._key, eta, nudged, *fixed)
         slope = kept[:, D_PREDICTOR]
-        by_aux = kept[:, D_AUX : D_AUX + n_aux] * nudged.transpose(0, 2, 1)[:, :, points.stratum]
+        by_aux = kept[:, D_AUX : D_AUX + n_aux] * nudged.transpose(0, 2, 1)[:, :, cell]
         if self._smooth:
-            step = _NUDGE * (aux[points.stratum, 0] if self._response.scaled else 1.0)
+            step = _NUDGE * (aux[cell, 0] if self._response.scaled else 1.0)
             further = evaluate(self._key, eta + step, nudged, *fixed)[1][:, D_PREDICTOR]
             curvature = (slope - further) / step
         else:
@@ -121,7 +144,8 @@ class NumericScoring(Scoring):
 
 
 def _predictor(points: Points, theta: Array) -> Array:
-    return np.einsum("ij,ij->i", points.design, theta[points.group, : points.design.shape[1]])
+    own = theta[points.group, : points.design.shape[1]]
+    return np.einsum("ij,ij->i", points.design, own) + points.offset[:, 0]
 
 
 def _positive(matrices: Array) -> Array:

@@ -28,8 +28,8 @@ def promising_pairs(schema: Schema, values: Array, constraints: Constraints) -> 
     numeric = (schema.sizes == 0).astype(int)
     if constraints.max_parents < 2 or np.sort(numeric)[:2].sum() > room.max():
         return ()
-    blocks = [_features(own, size) for own, size in zip(values.T, schema.sizes, strict=True)]
-    features, widths = np.hstack(blocks), np.array([block.shape[1] for block in blocks])
+    blocks = [features(own, size) for own, size in zip(values.T, schema.sizes, strict=True)]
+    stacked, widths = np.hstack(blocks), np.array([block.shape[1] for block in blocks])
     lengths = np.column_stack([(block**2).sum(axis=1) for block in blocks])
     edges, found = starts(widths), []
     freedom = np.outer(widths, widths)
@@ -37,7 +37,7 @@ def promising_pairs(schema: Schema, values: Array, constraints: Constraints) -> 
     parents = np.flatnonzero(numeric <= room.max())
     used, used_lengths = np.hstack([blocks[p] for p in parents]), lengths[:, parents]
     first = starts(widths[parents])[:-1]
-    alone = _excess(features.T @ features, edges[:-1], lengths.T @ lengths, freedom)
+    alone = _excess(stacked.T @ stacked, edges[:-1], lengths.T @ lengths, freedom)
     for child in np.flatnonzero((room >= 0) & (free.sum(axis=0) > 1)).tolist():
         sums = np.array([_weighted(used, feature) for feature in blocks[child].T])
         own = freedom[np.ix_(parents, parents)] * widths[child]
@@ -53,16 +53,16 @@ def promising_pairs(schema: Schema, values: Array, constraints: Constraints) -> 
     return tuple(found)
 
 
-def _features(column: Array, size: int) -> Array:
+def features(column: Array, size: int) -> Array:
     """Give (row, feature) values that span a column's states, or its number. A gap has zeros."""
     seen = ~np.isnan(column)
     raw = column[seen, None] == np.arange(size) if size else column[seen, None]
     centred = raw - raw.sum(axis=0) / max(seen.sum(), 1)
     variances, axes = np.linalg.eigh(centred.T @ centred / max(seen.sum(), 1))
     kept = variances > 1e-10
-    features = np.zeros((len(column), max(int(kept.sum()), 1)))
-    features[seen, : kept.sum()] = centred @ (axes[:, kept] / np.sqrt(variances[kept]))
-    return features
+    found = np.zeros((len(column), max(int(kept.sum()), 1)))
+    found[seen, : kept.sum()] = centred @ (axes[:, kept] / np.sqrt(variances[kept]))
+    return found
 
 
 def _weighted(columns: Array, weights: Array) -> Array:

@@ -20,8 +20,10 @@ from bayesbn.learning import particles
 from bayesbn.learning.climbing import to_graph
 from bayesbn.learning.constraints import Arcs, Constraints, Tiers, read_arcs
 from bayesbn.learning.models import MOST_PARAMETERS, Graph, Models
+from bayesbn.learning.scopes import units_of
 from bayesbn.learning.scores import SCORES, Scorer
 from bayesbn.spec.columns import given_columns
+from bayesbn.spec.group import read_groups
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import POOLINGS, Node
 from bayesbn.spec.priors import Priors
@@ -60,7 +62,9 @@ class Problem:
 
     def models(self) -> Models:
         """Prepare the local models. Rows with nothing observed add nothing to BIC's penalty."""
-        return Models(self.schema, self.score, len(self.rows), self.choose_pooling, self.unlisted)
+        return Models(
+            self.schema, self.rows, self.constraints, self.score, self.choose_pooling, self.unlisted
+        )
 
     @cached_property
     def rows(self) -> Table:
@@ -114,8 +118,13 @@ class Problem:
 
     def scorer(self, models: Models, completions: Array) -> Scorer:
         """Score on completions of `rows`."""
-        units = self.schema.log_units(self.rows.values).sum(axis=0) * ~self.schema.given
-        return Scorer(models, completions, self.rows.group, units)
+        return Scorer(models, completions, self._log_units)
+
+    @cached_property
+    def _log_units(self) -> Array:
+        schema, by_row = self.schema, self.schema.log_units(self.rows.values)
+        counted = (units_of(schema, self.rows.group, own.level) for own in schema.variables)
+        return np.array([by_row[own, n].sum() for n, own in enumerate(counted)]) * ~schema.given
 
     def start(self, scorer: Scorer) -> Graph:
         """Give the graph of the required arcs, and refuse if it has no score."""
@@ -153,10 +162,11 @@ def read_problem(
         raise ModelError("pooling='auto' decides where groups differ, so it needs a group column.")
     if isinstance(columns, str) or not isinstance(columns, Iterable | None):
         raise ModelError(f"columns must be a list of the nodes' names, not {columns!r}.")
-    extra = [name for name in (group, frequency) if name is not None]
+    groups = list(read_groups(group))
+    extra, first = groups + [frequency] * (frequency is not None), next(iter(groups), None)
     names = [] if columns is None else list(columns)
     if columns is None:
-        names = list(open_sheet(data, [], extra, group=group).frame.columns)
+        names = list(open_sheet(data, [], extra, group=first).frame.columns)
         # R and pandas write the rows' names first, under no header.
         names = names[names[:1] == [""] :]
     if odd := [name for name in names if not isinstance(name, str) or not name.strip()]:
@@ -178,7 +188,7 @@ def read_problem(
     arcs = [(parent, child) for parent, child in required if child in sides and parent in names]
     network = Network([*names, *arcs], **settings)
     _require_searchable(network)
-    sheet = open_sheet(data, names + extra, group=group)
+    sheet = open_sheet(data, names + extra, group=first)
     ids = find_identifiers(network, sheet)
     named = {*network.nodes, *network.given, *(parent for parent, _ in arcs)}
     dropped = [n for n in ids if not (columns is not None or network.kind(n) or n in named)]

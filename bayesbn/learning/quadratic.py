@@ -2,7 +2,7 @@
 
 A *block* ``S`` stands for the log-likelihood ``-r' S r / 2`` of one group's coefficients ``c``,
 with ``r = (-c, 1)``. That is exact for a Gaussian node, where ``S`` is the cross-product of
-``[X, y]``, and Laplace's approximation for any other. The leading coefficients of group
+``[X, y]``, and Laplace's approximation for any other. The leading parameters of group
 ``g`` deviate from the shared ones by ``loading @ u_g``, with standard normal ``u_g``. Groups run
 along the last axis, so that the small matrix products vectorise over them.
 """
@@ -100,7 +100,14 @@ def _sweep(m: Array) -> float:
 
 @kernel
 def integrate(
-    blocks: Array, weights: Array, loading: Array, mean: Array, precision: Array, bayes: bool
+    blocks: Array,
+    weights: Array,
+    entries: Array,
+    loadings: Array,
+    mean: Array,
+    precision: Array,
+    bayes: bool,
+    with_squares: bool,
 ) -> tuple[float, Array, Array, Array, Array]:
     """Integrate out group effects, and integrate (``bayes``) or maximise over the rest.
 
@@ -110,6 +117,8 @@ def integrate(
         Shape (stratum, coefficient + 1, coefficient + 1, group).
     weights
         What multiplies each stratum's blocks: its residual precision.
+    entries, loadings
+        The row and column of each entry of the loading that need not be zero, and its value.
     mean, precision
         Those of the shared coefficients' priors.
 
@@ -118,20 +127,26 @@ def integrate(
     value
         The log of the integral, without normalising constants of prior and residuals.
     squares
-        Each stratum's expected ``r' S r``: minus twice the derivative in its weight.
+        If wanted, the (stratum, group) expected ``r' S r``: minus twice the derivative in a weight.
     shared
         The shared coefficients' covariance, with their mode as one more column.
-    d_loading
-        The derivative in the loading.
+    d_loadings
+        The derivative in those.
     coefficients
         The (group, coefficient) mode.
     """
     n_strata, n, _, n_groups = blocks.shape
-    q, across = len(loading), loading.T.copy()
+    m = q = 0
+    for e in range(len(entries)):
+        m, q = max(m, entries[e, 0] + 1), max(q, entries[e, 1] + 1)
+    loading, across = np.zeros((m, q)), np.zeros((q, m))
+    for e in range(len(entries)):
+        i, j = entries[e, 0], entries[e, 1]
+        loading[i, j] = across[j, i] = loadings[e]
     total = _left(weights.reshape(1, -1), blocks.reshape(n_strata, n * n, n_groups))
     total = total.reshape(n, n, n_groups)
     cross = _left(across, total)
-    spread = _left(across, _flip(cross, q))
+    spread = _left(across, _flip(cross, m))
     for i in range(q):
         for g in range(n_groups):
             spread[i, i, g] += 1.0
@@ -158,46 +173,50 @@ def integrate(
             moments[i, j] = r[i] * r[j] + (top[i, j] if bayes and max(i, j) < n - 1 else 0.0)
     gain_flipped = _flip(gain, n)
     r_u = _left(moments, gain_flipped)
-    derivative, d_loading = _each(rest[:q], r_u, False), np.zeros((q, q))
-    for i in range(q):
-        for j in range(q):
+    d_loadings = np.empty(len(entries))
+    for e in range(len(entries)):
+        i, j, entry = entries[e, 0], entries[e, 1], 0.0
+        for g in range(n_groups):
+            entry -= gain[j, i, g]
+        for k in range(n):
             for g in range(n_groups):
-                d_loading[i, j] += derivative[i, j, g] - gain[j, i, g]
+                entry += rest[i, k, g] * r_u[k, j, g]
+        d_loadings[e] = entry
 
-    effect_r = _left(loading, _flip(r_u, q))
-    effect_effect = _left(loading, _flip(_left(loading, _each(gain, r_u, False) + spread), q))
-    squares = np.zeros(n_strata)
-    for v in range(n_strata):
-        entry = 0.0
-        for i in range(n):
-            for j in range(n):
-                for g in range(n_groups):
-                    entry += blocks[v, i, j, g] * moments[i, j]
-        for i in range(q):
-            for j in range(n):
-                for g in range(n_groups):
-                    entry -= 2 * blocks[v, i, j, g] * effect_r[i, j, g]
-            for j in range(q):
-                for g in range(n_groups):
-                    entry += blocks[v, i, j, g] * effect_effect[i, j, g]
-        squares[v] = entry
+    squares = np.zeros((n_strata, n_groups))
+    if with_squares:
+        effect_r = _left(loading, _flip(r_u, q))
+        effect_effect = _left(loading, _flip(_left(loading, _each(gain, r_u, False) + spread), q))
+        for v in range(n_strata):
+            for i in range(n):
+                for j in range(n):
+                    for g in range(n_groups):
+                        squares[v, g] += blocks[v, i, j, g] * moments[i, j]
+            for i in range(m):
+                for j in range(n):
+                    for g in range(n_groups):
+                        squares[v, g] -= 2 * blocks[v, i, j, g] * effect_r[i, j, g]
+                for j in range(m):
+                    for g in range(n_groups):
+                        squares[v, g] += blocks[v, i, j, g] * effect_effect[i, j, g]
 
     effects = _left(loading, _flip(_left(r.reshape(1, n), gain_flipped), q))
     coefficients = np.empty((n_groups, n - 1))
     for i in range(n - 1):
         for g in range(n_groups):
-            coefficients[g, i] = (effects[i, 0, g] if i < q else 0.0) - r[i]
-    return -0.5 * (top[n - 1, n - 1] + log_det), squares, top[: n - 1], d_loading, coefficients
+            coefficients[g, i] = (effects[i, 0, g] if i < m else 0.0) - r[i]
+    return -0.5 * (top[n - 1, n - 1] + log_det), squares, top[: n - 1], d_loadings, coefficients
 
 
 @kernel
-def sum_of_squares(block: Array, coefficients: Array) -> float:
-    """Sum ``r' S r`` over the groups, for (group, coefficient) values."""
-    n, total = len(block) - 1, 0.0
+def sums_of_squares(block: Array, coefficients: Array) -> Array:
+    """Give each group's ``r' S r``, for (group, coefficient) values."""
+    n, found = len(block) - 1, np.empty(len(coefficients))
     for g in range(len(coefficients)):
-        total += block[n, n, g]
+        total = block[n, n, g]
         for i in range(n):
             total -= 2 * block[i, n, g] * coefficients[g, i]
             for j in range(n):
                 total += block[i, j, g] * coefficients[g, i] * coefficients[g, j]
-    return total
+        found[g] = total
+    return found

@@ -1,25 +1,24 @@
 """Cached scores of a node given its parents, on rows without gaps."""
 
 import math
-from dataclasses import replace
-from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import xlogy
 
-from bayesbn.arrays import Array, distinct
+from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Structure
 from bayesbn.inference.joint import Joint, Regressed
-from bayesbn.learning.blocks import cross_products
-from bayesbn.learning.local import Estimate
+from bayesbn.learning.backfitting import Backfit, backfit
+from bayesbn.learning.between import Between
 from bayesbn.learning.models import Graph, Models
-from bayesbn.learning.scoring import Points
+from bayesbn.learning.scopes import Scope
+from bayesbn.learning.units import Adjustment, Units
+from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 
 SCORES = ("marginal", "bic")
-_CERTAIN = Estimate(0.0, 0.0, np.zeros((1, 0, 1)), np.zeros((1, 1, 0)))
+_NO_SCORE = (-math.inf, -math.inf)
 
 
 class Scorer:
@@ -29,41 +28,35 @@ class Scorer:
     ----------
     completions
         Shape (completion, row, node), standardised. Their log-likelihoods are averaged.
-    group
-        Each row's group.
-    units
+    log_units
         What standardising adds to the log-density of each node's observed cells.
     """
 
-    def __init__(self, models: Models, completions: Array, group: Array, units: Array) -> None:
-        self.models, self._n_completions = models, len(completions)
-        self._values, self._weight = np.concatenate(completions), 1 / len(completions)
-        self._group = np.tile(group, len(completions))
-        self._columns = [
-            column.astype(np.int64 if size else float)
-            for column, size in zip(self._values.T, models.schema.sizes, strict=True)
-        ]
-        self._units = units
+    def __init__(self, models: Models, completions: Array, log_units: Array) -> None:
+        self.models, self.completions, self._log_units = models, completions, log_units
         self.cache: dict[tuple[int, tuple[int, ...]], tuple[tuple[float, float], ...]] = {}
+        self._units: dict[tuple[Scope, str | None], Units] = {}
+        self._adjustments: dict[tuple[int, str | None], tuple[Adjustment, float]] = {}
+        self._between: dict[tuple[int, str], Between | None] = {}
+        self._poolings: dict[tuple[int, tuple[int, ...]], str] = {}
+        self._alone: dict[tuple[int, str | None], Backfit | None] = {}
 
-    @property
-    def completions(self) -> list[Array]:
-        """Each completion's (row, node) values."""
-        return np.split(self._values, self._n_completions)
+    def __getstate__(self) -> dict[str, object]:
+        # These hold local models, which another process makes anew.
+        return vars(self) | {"_alone": {}, "_units": {}}
 
     def options(self, node: int, parents: tuple[int, ...]) -> tuple[tuple[float, float], ...]:
-        """Give the score and the log-likelihood under each pooling that the node may have."""
+        """Give the score and the log-likelihood under each pooling that the node is scored in."""
         if (node, parents) not in self.cache:
-            bayes = self.models.bayes
-            fits = (
-                _CERTAIN if self.models.schema.given[node] else self._fit(node, parents, p, bayes)
-                for p in self.models.poolings[node]
-            )
+            scopes = self.models.scopes[node]
+            if self.models.schema.given[node]:
+                found = [(0.0, 0.0)] * len(scopes)
+            else:
+                own, extra = self._split(node, self.models.arranged(node, parents))
+                fits = (self._score(node, own, scope) for scope in scopes)
+                found = [(score + extra - self._log_units[node], fit) for score, fit in fits]
             self.cache[node, parents] = tuple(
-                (fit.score - self._units[node], fit.log_likelihood)
-                if fit is not None and math.isfinite(fit.score)
-                else (-math.inf, -math.inf)
-                for fit in fits
+                own if math.isfinite(own[0]) else _NO_SCORE for own in found
             )
         return self.cache[node, parents]
 
@@ -77,108 +70,113 @@ class Scorer:
 
     def poolings(self, graph: Graph) -> list[str]:
         """Give each node's best pooling."""
-        options = (self.options(node, parents) for node, parents in enumerate(graph))
-        return [self.models.poolings[node][own.index(max(own))] for node, own in enumerate(options)]
+        for key in (key for key in enumerate(graph) if key not in self._poolings):
+            node, choices = key[0], self.models.poolings[key[0]]
+            scores = [score for score, _ in self.options(*key)]
+            if len(scores) < len(choices):
+                # Scores within groups cannot be held against others, so whole models are.
+                schemas = (self.models.schema_of(graph, [own] * len(graph)) for own in choices)
+                fits = (self._whole(Regression(schema, node)) for schema in schemas)
+                scores = [fit.score if fit else -math.inf for fit in fits]
+            self._poolings[key] = choices[scores.index(max(scores))]
+        return [self._poolings[key] for key in enumerate(graph)]
 
     def mode(self, graph: Graph) -> tuple[Schema, Joint, float]:
         """Give a graph's posterior mode as one draw, and the scored log-likelihood under it."""
-        poolings = self.poolings(graph)
-        schema = replace(self.models.schema, network=self.models.network(graph, poolings))
-        conditionals, total = [], 0.0
+        schema, conditionals, total = self.models.schema_of(graph, self.poolings(graph)), [], 0.0
         for node, variable in enumerate(schema.variables):
-            parents = schema.parents[node] if variable.given else graph[node]
-            fit = self._fit(node, parents, poolings[node], True) if variable.modelled else _CERTAIN
-            if fit is None:
+            regression = Regression(schema, node)
+            if not regression.n_predictors:
+                conditionals.append(Regressed.of(regression, Parameters.zeros(regression, 1)))
+                continue
+            if (fit := self._whole(regression)) is None:
                 raise LimitError(
-                    f"The model for the gaps of {variable.name!r} has too many parameters for a "
-                    "search. Fill those gaps, or take fewer columns as given."
+                    f"The model for {'the gaps of ' * variable.given}{variable.name!r} has too "
+                    "many parameters for a search. "
+                    + (
+                        "Fill those gaps, or take fewer columns as given."
+                        if variable.given
+                        else "Lower max_parents."
+                    )
                 )
-            regression, arrays = Regression(schema, node), (fit.coefficients, fit.aux)
-            coefficients, aux = (own[..., None] for own in arrays)
-            aux = np.broadcast_to(aux, (len(coefficients), *aux.shape[1:]))
-            unit_of = partial(np.multiply, len(coefficients) > 1)
-            conditionals.append(Regressed(regression, coefficients, aux, (), unit_of))
-            total += 0.0 if variable.given else fit.log_likelihood
+            conditionals.append(Regressed.of(regression, fit.parameters()))
+            total += 0.0 if variable.given else fit.estimate.log_likelihood
         return schema, Joint(Structure.of(schema), tuple(conditionals), 1), total
 
-    def _fit(
-        self, node: int, parents: tuple[int, ...], pooling: str, bayes: bool
-    ) -> Estimate | None:
-        parents = self.models.arranged(node, parents)
-        if not (models := self.models.get(node, parents, pooling, bayes)):
-            return None
-        regression = models[0].regression
-        if not regression.n_predictors:
+    def _units_of(self, scope: Scope, lead: str | None) -> Units:
+        if (scope, lead) not in self._units:
+            self._units[scope, lead] = Units(scope, lead, self.completions)
+        return self._units[scope, lead]
+
+    def _whole(self, node: Regression) -> Backfit | None:
+        scope = self.models.scope_of(node)
+        model = self.models.whole(node, scope.leads[0])
+        return model and backfit(model, self._units_of(scope, scope.leads[0]))
+
+    def _fit_alone(self, node: int, lead: str | None) -> Backfit | None:
+        """Fit a node to no parents but those that it cannot do without."""
+        if (node, lead) not in self._alone:
+            models, scope = self.models, self.models.scopes[node][-1]
+            model = models.whole(models.alone(node), lead)
+            self._alone[node, lead] = model and backfit(model, self._units_of(scope, lead))
+        return self._alone[node, lead]
+
+    def _score(self, node: int, parents: tuple[int, ...], scope: Scope) -> tuple[float, float]:
+        if self.models.schema.sizes[node] == 1:
             # A constant is certain whatever its parents, and must not collect them.
-            shape = (1, 0, regression.design.width)
-            return Estimate(-float(len(parents)), 0.0, np.zeros(shape), np.zeros((1, 1, 0)))
-        if regression.response.linear:
-            fits = (m.fit_products(self._products(node, parents, m.regression)) for m in models)
-            return max(filter(None, fits), key=_score, default=None)
-        first, counts = self._distinct(node, parents, regression)
-        # No model of states does better than the observed shares, at which a whole table is best.
-        ceiling = math.inf
-        if not bayes and regression.response.discrete:
-            ceiling = xlogy(counts, counts / counts.sum(axis=1, keepdims=True)).sum()
-        found = []
-        for model in sorted(models, key=lambda model: not _is_table(model.regression)):
-            if not bayes and _is_table(model.regression):
-                found.append(Estimate(ceiling + model.constant, ceiling, np.zeros(0), np.zeros(0)))
-            elif all(fit.score < ceiling + model.constant for fit in found):
-                points = self._points((*parents, node), model.regression, first, counts)
-                found += filter(None, [model.fit_points(points)])
-        return max(found, key=_score, default=None)
+            return -float(len(parents)), 0.0
+        score = log_likelihood = 0.0
+        for lead in scope.leads:
+            how, shift = self._adjustment(node, scope, lead)
+            own = self._fit(node, parents, scope, lead, how)
+            score, log_likelihood = score + own[0] + shift, log_likelihood + own[1]
+        return score / len(scope.leads), log_likelihood / len(scope.leads)
 
-    def _points(
-        self, members: tuple[int, ...], regression: Regression, first: Array, counts: Array
-    ) -> Points:
-        values = self._values[first[:, None], members]
-        design, stratum = regression.design_rows(values)
-        order = np.argsort(stratum) if regression.n_strata > 1 else slice(None)
-        group = self._group[first] * bool(regression.groups)
-        own = np.zeros((len(values), regression.response.n_values))
-        read = [-1, *regression.design.inputs.sides]
-        own[:, : len(read)] = values[:, read]
-        parts = design, stratum, group, counts, own
-        return Points(*(np.ascontiguousarray(part[order]) for part in parts))
+    def _fit(
+        self, node: int, parents: tuple[int, ...], scope: Scope, lead: str | None, how: Adjustment
+    ) -> tuple[float, float]:
+        models = self.models.get(node, parents, scope, lead)
+        fit = self._units_of(scope, lead).best(models, node, parents, how) if models else None
+        return _NO_SCORE if fit is None else (fit.score, fit.log_likelihood)
 
-    def _distinct(
-        self, node: int, parents: tuple[int, ...], regression: Regression
-    ) -> tuple[Array, Array]:
-        """Give where each distinct point first occurs, and its (point, state) counts."""
-        discrete, n_cells = regression.response.discrete, regression.n_states or 1
-        columns = [self._columns[member] for member in (*parents, *[node] * (not discrete))]
-        columns += [self._group] * bool(regression.groups)
-        first, which = distinct(columns, len(self._group))
-        cells = which * n_cells + self._columns[node] if discrete else which
-        counts = np.bincount(cells, minlength=len(first) * n_cells)
-        return first, self._weight * counts.reshape(-1, n_cells)
+    def _adjustment(self, node: int, scope: Scope, lead: str | None) -> tuple[Adjustment, float]:
+        """Say how to allow for other columns, and what then turns a score into the whole one."""
+        if not scope.has_others(lead):
+            return Adjustment(scope.centred), 0.0
+        if (node, lead) not in self._adjustments:
+            if (alone := self._fit_alone(node, lead)) is None:
+                return Adjustment(True), -math.inf
+            how, models = alone.adjustment(), self.models
+            least = models.arranged(node, models.schema.parents[node])
+            shift = alone.score - self._fit(node, least, scope, lead, how)[0]
+            self._adjustments[node, lead] = how, shift
+        return self._adjustments[node, lead]
 
-    def _products(self, node: int, parents: tuple[int, ...], regression: Regression) -> Array:
-        design = regression.design
-        if not design.discrete and design.width == len(parents) + 1:
-            picked = np.array([-1, *parents, node])
-            products = self._all_products[:, None, picked[:, None], picked]
-            return products.sum(axis=0, keepdims=True) if not regression.groups else products
-        matrix, stratum = regression.design_rows(self._values[:, list(parents)])
-        rows = np.ascontiguousarray(np.column_stack([matrix, self._columns[node]]))
-        block = self._group * bool(regression.groups) * regression.n_strata + stratum
-        n_groups = len(self.models.schema.groups) if regression.groups else 1
-        products = cross_products(rows, block, n_groups * regression.n_strata)
-        return self._weight * products.reshape(n_groups, -1, *products.shape[1:])
+    def _split(self, node: int, parents: tuple[int, ...]) -> tuple[tuple[int, ...], float]:
+        """Give the parents that are no coarser than a node, and the score from the others."""
+        models, extra = self.models, 0.0
+        if not (coarser := models.coarser(node)):
+            return parents, extra
+        others = [parent for parent in parents if parent not in models.sides[node]]
+        for column, nodes in coarser.items():
+            chosen = [parent for parent in others if parent in nodes]
+            room = int(models.constraints.max_parents) - len(others) + len(chosen)
+            between = self._between_of(node, column)
+            extra += between.score(set(others) - nodes, chosen, room) if between else -len(chosen)
+        apart = set().union(*coarser.values())
+        return tuple(parent for parent in parents if parent not in apart), extra
 
-    @cached_property
-    def _all_products(self) -> Array:
-        """Each group's cross-products of all columns and, last, a constant."""
-        rows = np.ascontiguousarray(np.column_stack([self._values, np.ones(len(self._values))]))
-        n_groups = len(self.models.schema.groups) or 1
-        return self._weight * cross_products(rows, self._group, n_groups)
-
-
-def _score(fit: Estimate) -> float:
-    return fit.score if math.isfinite(fit.score) else -math.inf
-
-
-def _is_table(node: Regression) -> bool:
-    full = not node.design.continuous and node.design.width == math.prod(node.design.sizes)
-    return full and node.n_predictors == node.n_states - 1 and node.pooling != "partial"
+    def _between_of(self, node: int, column: str) -> Between | None:
+        if (node, column) not in self._between:
+            models, constraints = self.models, self.models.constraints
+            varies, nodes = models.schema.sizes[node] != 1, models.coarser(node)[column]
+            alone = self._fit_alone(node, models.scopes[node][-1].leads[0]) if varies else None
+            self._between[node, column] = alone and Between(
+                alone,
+                column,
+                models.scope_between(column),
+                alone.model.regression.priors.slopes.sigma**2 if models.bayes else 1.0,
+                nodes.intersection(np.flatnonzero(constraints.allowed[:, node]).tolist()),
+                nodes.intersection(np.flatnonzero(constraints.required[:, node]).tolist()),
+            )
+        return self._between[node, column]

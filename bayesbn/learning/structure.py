@@ -124,7 +124,7 @@ def learn_structure(
     count: Kinds = None,
     nominal: Kinds = None,
     given: Iterable[str] | None = None,
-    group: str | None = None,
+    group: str | Iterable[str] | Mapping[str, Any] | None = None,
     pooling: str | None = None,
     random: str = "all",
     interactions: int | str = INTERACTIONS,
