@@ -9,13 +9,15 @@ import numpy as np
 from bayesbn import limits
 from bayesbn.arrays import Array, distinct, run_edges, starts
 from bayesbn.engine import likelihood_kernel
+from bayesbn.engine.levels import find_terms
 from bayesbn.engine.pools import Pools
 from bayesbn.engine.predictors import Predictors, Readout
 from bayesbn.engine.shapes import CURVE, STEPS
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import cases_of
-from bayesbn.inference.cells import Points, find_cells
+from bayesbn.inference.cells import Points
 from bayesbn.inference.counts import cuts_from_rows, with_cuts
+from bayesbn.inference.levels.values import with_shared
 from bayesbn.model.parameters import Layout
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
@@ -50,8 +52,11 @@ class Likelihood:
 
     Attributes
     ----------
-    cases
-        The distinct rows. Their unknown values end the packed vector, in row order.
+    cases, repeats
+        The distinct rows, each with all the factors that it would need alone, and their weights.
+    counted, unknown
+        Shape (case, node): the factors, and the values that end the packed vector in row order.
+        Those of a node that describes a level are marked in one row of each.
     ints, floats
         What the kernel reads.
     readouts
@@ -60,22 +65,22 @@ class Likelihood:
 
     def __init__(self, program: Program) -> None:
         self.program, nodes, table = program, program.nodes, program.table
-        cases = cases_of(program.schema, table)
+        cases = cases_of(program.schema, with_shared(program.schema, table))
         cases = with_cuts(cases, cuts_from_rows(cases) | dict(program.cuts))
         # Equal rows share their terms, unless they have unknown values of their own.
         own = np.where(cases.unknown.any(axis=1), np.arange(len(cases)), -1)
         first, which = distinct([own, cases.group, *cases.values.T], len(cases))
-        self.cases, repeats = cases.take(first), np.bincount(which, table.weights).astype(float)
-        self.layout = Layout(nodes, int(self.cases.unknown.sum()))
-        cells = find_cells(self.cases.for_sampling())
+        self.cases, self.repeats = cases.take(first), np.bincount(which, table.weights) * 1.0
+        terms = find_terms(program.schema, self.cases, self.repeats)
+        cells, self.counted, self.unknown = terms.cells, terms.counted, terms.unknown
+        self.layout = Layout(nodes, int(self.unknown.sum()))
         circuit, self.n_terms = cells.circuit, len(cells.circuit.out)
 
         self._pools, self._headers = Pools(likelihood_kernel.ROOT), list[dict[str, Any]]()
         self._weights, self.n_cells = [np.zeros(0)], 0
         self._steps, self._n_effective = list[dict[str, Any]](), self.layout.size
         self.readouts: dict[int, list[Readout]] = {}
-        weights, in_sums = repeats @ circuit.row_cells, np.zeros(cells.start[-1], bool)
-        in_sums[circuit.leaves] = True
+        (weights, root_weights), in_sums = np.split(terms.weights, cells.start[-1:]), terms.in_sums
         moved = np.zeros(cells.start[-1], np.int64)
         _check_design_size(nodes, cells.points)
         for node, points in cells.points.items():
@@ -84,15 +89,15 @@ class Likelihood:
                 nodes[node], points, weights[span].reshape(shape), in_sums[span].reshape(shape)
             ).ravel()
 
-        pools = self._pools
+        pools, n_logs = self._pools, self.n_cells + len(circuit.roots)
         root = {
             "segments": pools.records(likelihood_kernel.SEGMENT, self._headers),
             "n_segments": len(self._headers),
-            "weights": pools.floats(np.concatenate(self._weights)),
+            "weights": pools.floats(np.concatenate([*self._weights, root_weights])),
             "leaves": pools.ints(moved[circuit.leaves]),
-            "root_weights": pools.floats(repeats @ circuit.row_roots),
+            "ties": terms.store_ties(pools, np.append(moved, np.arange(self.n_cells, n_logs))),
             **{k: pools.ints(getattr(circuit, k)) for k in ("leaf_start", "left", "right", "out")},
-            **{k: pools.work(self.n_cells) for k in ("cells", "counts")},
+            **{k: pools.work(n_logs) for k in ("cells", "counts")},
             **{k: pools.work(circuit.n_values) for k in ("value", "adjoint")},
             "steps": pools.records(STEPS, self._steps),
             "n_steps": len(self._steps),
@@ -135,7 +140,7 @@ class Likelihood:
     @property
     def floors(self) -> Array:
         """What each unknown value lies above: a lower bound, or where it is censored."""
-        rows, columns = self.cases.unknown.nonzero()
+        rows, columns = self.unknown.nonzero()
         floors = np.empty(len(rows))
         for node in np.unique(columns).tolist():
             response: Any = self.layout.nodes[node].response
@@ -161,7 +166,7 @@ class Likelihood:
         )
         self._steps, self._n_effective = self._steps + predictors.steps, predictors.end
         collapses = response.linear or response.log_linear
-        plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & collapses
+        plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & (weights[0] > 0) & collapses
         origin = response.offset * response.log_linear
 
         unit = node.unit(points.group) * (node.n_aux > 0)

@@ -11,19 +11,20 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.engine import shapes
+from bayesbn.engine.levels_kernel import TIES, add_ties
 from bayesbn.engine.pools import record
 from bayesbn.engine.products import add_dots, add_rows
 from bayesbn.engine.shapes import CURVE, STEPS
 from bayesbn.families import kernels
 from bayesbn.families.kernels import D_AUX, D_VALUE
-from bayesbn.inference.circuit.gradient import sweep
+from bayesbn.inference.circuit.gradient import sweep_backward, sweep_forward
 from bayesbn.jit import headers, inline, inner, kernel, view
 
 ROOT = record(
     *("segments", "n_segments", "n_work", "n_cells", "cells", "counts", "weights"),
     *("leaves", "n_leaves", "leaf_start", "n_factors", "left", "right", "out", "n_terms"),
     *("runs", "n_runs", "steps", "n_steps", "effective", "n_effective"),
-    *("roots", "root_weights", "n_roots", "value", "adjoint", "n_values"),
+    *("roots", "n_roots", "value", "adjoint", "n_values", "ties"),
 )
 SEGMENT = record(
     *("family", "n_states", "n_predictors", "n_features", "n_configs", "n_points"),
@@ -50,7 +51,9 @@ def log_likelihood(theta: Array, ints: Array, floats: Array, work: Array, grad: 
     """Return the log-likelihood, and write its gradient to ``grad``."""
     root = headers(ints, 0, 1, ROOT)[0]
     segments = headers(ints, root.segments, root.n_segments, SEGMENT)
-    cells, counts = view(work, root.cells, root.n_cells), view(work, root.counts, root.n_cells)
+    # The logs of the circuit's roots come after the cells, and so do their weights and counts.
+    n_logs = root.n_cells + root.n_roots
+    cells, counts = view(work, root.cells, n_logs), view(work, root.counts, n_logs)
     steps, result = headers(ints, root.steps, root.n_steps, STEPS), grad
     if root.n_steps:
         for i in range(len(theta)):
@@ -63,30 +66,36 @@ def log_likelihood(theta: Array, ints: Array, floats: Array, work: Array, grad: 
         shapes.steps_forward(steps[s], ints, floats, theta, work)
     for s in range(len(segments)):
         _forward(segments[s], theta, ints, floats, work, cells)
-    total, weights = 0.0, view(floats, root.weights, root.n_cells)
-    for i in range(len(cells)):
-        counts[i] = weights[i]
-        total += weights[i] * cells[i]
-    total += sweep(
-        cells,
-        view(ints, root.leaves, root.n_leaves),
-        view(ints, root.leaf_start, root.n_factors + 1),
-        view(ints, root.left, root.n_terms),
-        view(ints, root.right, root.n_terms),
-        view(ints, root.out, root.n_terms),
-        view(ints, root.runs, (root.n_runs, 2)),
-        view(ints, root.roots, root.n_roots),
-        view(floats, root.root_weights, root.n_roots),
-        view(work, root.value, root.n_values),
-        view(work, root.adjoint, root.n_values),
-        counts,
-    )
+    total = _sum_out(root, ints, floats, work, cells, counts)
     for s in range(len(segments)):
         _backward(segments[s], theta, ints, floats, work, counts, grad)
     for s in range(len(steps)):
         shapes.steps_backward(steps[s], ints, floats, theta, work, grad)
     for i in range(len(result) if root.n_steps else 0):
         result[i] = grad[i]
+    return total
+
+
+@inner
+def _sum_out(
+    root: Any, ints: Array, floats: Array, work: Array, cells: Array, counts: Array
+) -> float:
+    """Return the log-likelihood, given the cells, and write their expected counts."""
+    leaves, roots = view(ints, root.leaves, root.n_leaves), view(ints, root.roots, root.n_roots)
+    left, right = view(ints, root.left, root.n_terms), view(ints, root.right, root.n_terms)
+    out, runs = view(ints, root.out, root.n_terms), view(ints, root.runs, (root.n_runs, 2))
+    value, adjoint = view(work, root.value, root.n_values), view(work, root.adjoint, root.n_values)
+    starts = view(ints, root.leaf_start, root.n_factors + 1)
+    logs = view(cells, root.n_cells, root.n_roots)
+    linear = sweep_forward(cells, leaves, starts, left, right, out, runs, roots, value, logs)
+    total, weights = 0.0, view(floats, root.weights, len(cells))
+    for i in range(len(cells)):
+        counts[i] = weights[i]
+        total += weights[i] * cells[i]
+    if root.ties:
+        total += add_ties(headers(ints, root.ties, 1, TIES)[0], ints, floats, work, cells, counts)
+    weights = view(counts, root.n_cells, root.n_roots)
+    sweep_backward(linear, leaves, left, right, out, runs, roots, weights, value, adjoint, counts)
     return total
 
 

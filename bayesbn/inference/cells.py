@@ -77,19 +77,26 @@ def _too_large(cases: Cases, costs: Array, total: float, limit: int, unit: str) 
     )
 
 
-def find_cells(cases: Cases) -> Cells:
+def find_cells(cases: Cases, slots: Array | None = None, switches: Array | None = None) -> Cells:
     """List the points that the cases touch, and build their circuit.
 
-    Unknown continuous values are numbered in the order of ``cases.unknown.nonzero()``.
+    Unknown continuous values are numbered in the order of ``cases.unknown.nonzero()``, unless
+    cases share some. Then ``slots`` has the (case, node) numbers, and ``switches`` says where such
+    a value of a hurdle is held at zero (0) or away from it (1). Both are -1 elsewhere.
     """
     elimination, sizes = plan_cases(cases), cases.structure.sizes
-    slots = np.full(cases.values.shape, -1, np.int32)
-    slots[cases.unknown] = np.arange(cases.unknown.sum())
+    if slots is None:
+        slots = np.full(cases.values.shape, -1, np.int32)
+        slots[cases.unknown] = np.arange(cases.unknown.sum())
     start, counts = np.full(cases.active.shape, -1), np.zeros(len(sizes), np.int64)
     points, entries, n_entries = {}, [np.zeros(0, np.int64)], 0
     for node in map(int, np.flatnonzero(cases.active.any(axis=0))):
         rows = np.flatnonzero(cases.active[:, node])
-        points[node], tables, table_start = _points(cases, node, rows, slots, int(counts.sum()))
+        scope = cases.structure.summed(node)
+        codes = cases.codes(rows, scope)
+        if switches is not None:
+            np.maximum(codes, switches[:, scope][rows], out=codes)
+        points[node], tables, table_start = _points(cases, node, rows, codes, slots, counts.sum())
         start[rows, node] = n_entries + table_start
         entries.append(tables + counts.sum())
         n_entries += len(tables)
@@ -99,7 +106,7 @@ def find_cells(cases: Cases) -> Cells:
 
 
 def _points(
-    cases: Cases, node: int, rows: Array, slots: Array, cells_so_far: int
+    cases: Cases, node: int, rows: Array, codes: Array, slots: Array, cells_so_far: int
 ) -> tuple[Points, Array, Array]:
     """Return a node's points, the cells of its distinct tables, and each row's table."""
     structure = cases.structure
@@ -108,7 +115,6 @@ def _points(
     group = structure.group_of(node, cases.group[rows])
     values, slots = cases.values[:, numeric][rows], slots[:, numeric][rows]
     context = distinct([group, *values.T, *slots.T], len(rows))[1] if numeric else group
-    codes = cases.codes(rows, scope)
     first, table = distinct([context, *codes.T], len(rows))
 
     lengths = np.where(codes[first] < 0, structure.ranges[scope], 1.0).prod(axis=1)

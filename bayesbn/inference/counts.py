@@ -35,10 +35,10 @@ def with_cuts(cases: Cases, cuts: dict[int, int]) -> Cases:
     return replace(cases, structure=replace(cases.structure, counts=counts))
 
 
-def cuts_from_rows(cases: Cases) -> dict[int, int]:
+def cuts_from_rows(cases: Cases, nodes: list[int] | None = None) -> dict[int, int]:
     """Guess cuts before anything is fitted, well past the largest counts that were seen."""
     cuts = {}
-    for node in cases.summed_counts:
+    for node in cases.summed_counts if nodes is None else nodes:
         own = cases.structure.counts[node]
         most = own.centre + own.scale * np.nanmax(np.append(cases.values[:, node], 1.0))
         cuts[node] = int(1.25 * max(most, 0) + 5 * np.sqrt(max(most, 0)) + 10)

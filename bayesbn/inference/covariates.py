@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ImpossibleEvidenceError, ModelError, listing
 from bayesbn.inference.cases import Bounds, Structure
 from bayesbn.inference.joint import Joint
+from bayesbn.inference.levels.drawing import complete_levels
 from bayesbn.inference.simulation import complete_rows
 
 _COMPLETIONS = 5
@@ -37,7 +39,9 @@ class Covariates:
         values, group, weights = table.values[~gaps], table.group[~gaps], np.ones((~gaps).sum())
         if joint is not None and gaps.any():
             joint, others = joint.take(evenly(joint.n_draws, _COMPLETIONS)), np.flatnonzero(~given)
-            filled = complete_rows(joint, table.take(gaps), np.random.default_rng(seed), others)
+            rng = np.random.default_rng(seed)
+            by_row = partial(complete_rows, rng=rng, skip=others)
+            filled = complete_levels(schema, joint, table.take(gaps), by_row, rng)
             values = np.concatenate([values, *filled])
             group = np.append(group, np.tile(table.group[gaps], len(filled)))
             weights = np.append(weights, np.full(len(values) - len(weights), 1 / len(filled)))

@@ -1,4 +1,7 @@
-"""The log-likelihood of each row, under each draw."""
+"""The log-likelihood of each row on its own, under each draw.
+
+`bayesbn.inference.levels.scores` adds what rows share: the values of nodes that describe a level.
+"""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -11,6 +14,7 @@ from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import AccuracyWarning, ModelError
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import Joint
+from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.marginal import Marginal
 
 # Numbers in one chunk of rows by draws: 32 MB.
@@ -47,26 +51,34 @@ def log_factors(
 
 
 def log_cases(
-    schema: Schema, joint: Joint, cases: Cases, conditional: bool = True
+    schema: Schema, joint: Joint, cases: Cases, conditional: bool = True, levels: bool = True
 ) -> Iterator[tuple[slice, Array]]:
     """Yield the (case, draw) log-probabilities of the active factors, in the user's units.
 
-    They are ``conditional`` on the observed given cells, or else they count those too, as the
-    sampler does.
+    They are ``conditional`` on the observed given cells and, with ``levels``, on those of nodes
+    that describe a level. Or else they count them all, as the sampler does.
     """
-    worst, cases = 0.0, cases.conditioned() if conditional else cases
+    worst, given = 0.0, (schema.given | (of_levels(schema) & levels)) & conditional
+    if conditional:
+        structure = replace(cases.structure, given=tuple(np.flatnonzero(given).tolist()))
+        cases = replace(cases, structure=structure).conditioned()
     for rows in chunks(len(cases), min(CHUNK / joint.n_draws, 5000)):
         part = cases.take(rows)
         log_prob, error = log_standard(joint, part, conditional)
-        worst, scored = max(worst, error), part.active & ~(schema.given & conditional)
+        worst, scored = max(worst, error), part.active & ~given
         log_prob -= (scored * schema.log_units(part.values)).sum(axis=1, keepdims=True)
         yield rows, log_prob
+    warn_of_error(worst)
+
+
+def warn_of_error(worst: float) -> None:
+    """Warn if the error of integration in some row is more than was promised."""
     if worst > _PROMISED_ERROR:
         warnings.warn(
             f"Integrating out missing continuous values left an error of about {worst:.2g} in the "
             "log-likelihood of some row.",
             AccuracyWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
 
@@ -104,6 +116,11 @@ def scored_node(schema: Schema, table: Table, target: str | None) -> int | None:
     node = None if target is None else schema.node(target)
     if node is not None and schema.given[node]:
         raise ModelError(f"{target!r} is given, so the network has no prediction of it to score.")
+    if node is not None and (column := schema.variables[node].level):
+        raise ModelError(
+            f"{target!r} has one value in each level of {column!r}, so it cannot be scored row by "
+            "row. Compare whole rows: by_node then shows its share."
+        )
     if not scored_rows(schema, table, node).any():
         what = "Nothing is" if target is None else f"{target!r} is never"
         raise ModelError(f"{what} observed in these rows, so no prediction can be scored.")

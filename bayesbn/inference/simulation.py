@@ -1,6 +1,6 @@
 """Drawing values of nodes: forwards for new rows, and given the rest of an incomplete row."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -27,13 +27,25 @@ def draw_node(
 
 
 def fill_forwards(
-    joint: Joint, values: Array, group: Array, rng: np.random.Generator, skip: Collection[int] = ()
+    joint: Joint,
+    values: Array,
+    group: Array,
+    rng: np.random.Generator,
+    skip: Collection[int] = (),
+    levels: Mapping[int, Array] | None = None,
 ) -> None:
-    """Fill, in place and under one draw, missing values that have no observed descendant."""
+    """Fill, in place and under one draw, missing values that have no observed descendant.
+
+    A node for which ``levels`` has each row's level is drawn once in each.
+    """
     skip = {*skip, *joint.structure.unmodelled}
     for node in joint.structure.order:
         if node not in skip and len(rows := np.flatnonzero(np.isnan(values[:, node]))):
-            values[rows, node] = draw_node(joint, node, values[rows], group[rows], rng)[:, 0]
+            own, which = rows, np.arange(len(rows))
+            if levels and node in levels:
+                first, which = distinct([levels[node][rows]], len(rows))
+                own = rows[first]
+            values[rows, node] = draw_node(joint, node, values[own], group[own], rng)[which, 0]
 
 
 def complete_rows(

@@ -14,6 +14,7 @@ from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, require_count
 from bayesbn.inference import new_rows
 from bayesbn.inference.covariates import draw_given
+from bayesbn.inference.levels.values import needs_groups, with_known
 from bayesbn.inference.simulation import fill_forwards
 from bayesbn.posterior.base import NEW_GROUP
 from bayesbn.posterior.evidence import (
@@ -57,7 +58,7 @@ class Generation(Queries):
         """
         require_count("m", m)
         schema, rng = self.schema, make_rng(random_seed)
-        grouped = any(self.joint.structure.grouped)
+        grouped = needs_groups(schema, self.joint.structure)
         data = schema.to_frame(self.rows) if data is None else data
         sheet = open_new_rows(schema, data, grouped, expand=True)
         codes = group_codes(schema, sheet) if grouped else 0
@@ -69,10 +70,10 @@ class Generation(Queries):
         for node, event in schema.events.items():
             # An imputed time is the true one, whatever its event cell said.
             table.values[np.isnan(table.values[:, node]), event] = np.nan
-        standard = replace(table, values=schema.standardise(table.values))
-        completed = new_rows.complete(joint, standard, self._donors(table), rng)
+        completed = new_rows.complete(schema, joint, table, self._donors(table), rng)
+        known = with_known(schema, table).values
         frames = []
-        for values in schema.in_units(completed):
+        for values in np.where(np.isnan(known), schema.in_units(completed), known):
             frame = sheet.frame.copy()
             whole = replace(table, values=np.where(np.isnan(table.values), values, table.values))
             for node, variable in enumerate(schema.variables):

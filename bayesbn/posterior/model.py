@@ -1,14 +1,19 @@
 """A network with values for its parameters, and the questions that it answers."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 
 from bayesbn import limits
 from bayesbn.data.encode import encode
+from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
-from bayesbn.errors import LimitError
+from bayesbn.errors import LimitError, ModelError
 from bayesbn.inference import new_rows
 from bayesbn.inference import rows as row_likelihood
+from bayesbn.inference.levels.values import fitted_values, needs_groups
 from bayesbn.posterior.generation import Generation
 from bayesbn.posterior.tables import Tables
 
@@ -22,6 +27,9 @@ class Model(Generation, Tables):
     def log_likelihood(self, data: Data | None = None) -> xr.DataArray:
         """Compute log P(observed cells | given cells, group) by row and draw, in the data's units.
 
+        The rows of a level share equally the score of any node that describes it, so that all rows
+        add up to the log-likelihood of the table.
+
         Parameters
         ----------
         data
@@ -32,8 +40,7 @@ class Model(Generation, Tables):
         xarray.DataArray
             Dimensions ``(chain, draw, row)``, with rows in the order given.
         """
-        grouped = any(self.joint.structure.grouped)
-        table = self.rows if data is None else encode(self.schema, data, grouped)
+        table = self.rows if data is None else self._encode(data)
         if len(table) * self.joint.n_draws > limits.DRAW_VALUES:
             raise LimitError(
                 f"The log-likelihood of {len(table):,} rows under {self.joint.n_draws:,} draws is "
@@ -46,7 +53,8 @@ class Model(Generation, Tables):
     def deviance(self, data: Data, target: str | None = None) -> float:
         """Compute the held-out deviance per row: -2 times the mean log predictive density.
 
-        Rows with nothing to score are left out of the mean.
+        Rows with nothing to score are left out of the mean. A node that describes a level is
+        scored only in levels where the fit had not seen it, and once in each.
 
         Parameters
         ----------
@@ -55,10 +63,21 @@ class Model(Generation, Tables):
         target
             Score this node given the rest of its row, in place of the whole row.
         """
-        table = encode(self.schema, data, any(self.joint.structure.grouped))
-        node = row_likelihood.scored_node(self.schema, table, target)
-        scores = new_rows.log_predictive(self.schema, self.joint, table, node, self._donors(table))
-        return -2 * float(scores[row_likelihood.scored_rows(self.schema, table, node)].mean())
+        schema, table, fitted = self.schema, self._encode(data), None
+        node = row_likelihood.scored_node(schema, table, target)
+        with suppress(ModelError):
+            fitted = self.rows
+        scores = new_rows.log_predictive(
+            schema, self.joint, table, node, self._donors(table), fitted
+        )
+        # A level's value that was fitted is no prediction.
+        new = np.where(np.isnan(fitted_values(schema, table.group)), table.values, np.nan)
+        table = replace(table, values=new)
+        row_likelihood.scored_node(schema, table, target)
+        return -2 * float(scores[row_likelihood.scored_rows(schema, table, node)].mean())
+
+    def _encode(self, data: Data) -> Table:
+        return encode(self.schema, data, needs_groups(self.schema, self.joint.structure))
 
     def __repr__(self) -> str:
         return f"Known parameters for a {self.network!r}".replace("Network of", "network of", 1)

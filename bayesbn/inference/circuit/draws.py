@@ -6,6 +6,7 @@ from bayesbn.arrays import Array
 from bayesbn.inference.circuit.build import Circuit
 from bayesbn.inference.circuit.gradient import FLOOR, forward_logs
 from bayesbn.jit import kernel
+from bayesbn.vector_math import add_logs
 
 _DRAWS_AT_ONCE = 32
 
@@ -76,6 +77,47 @@ def _logs(
         forward_logs(left, right, out, len(leaves), value)
         for r in range(len(roots)):
             result[r, d] = value[roots[r]]
+
+
+def log_shares(circuit: Circuit, leaves: Array, row_of: Array) -> tuple[Array, Array]:
+    """Give the rows' log-probabilities, and the log of each leaf's share in its row's.
+
+    Each row must be one root, and each cell a leaf of just one row. Draws are a last axis.
+    """
+    roots, shares = np.empty((len(circuit.roots), leaves.shape[1])), np.empty(leaves.shape)
+    terms = circuit.left, circuit.right, circuit.out
+    _outside(leaves, *terms, circuit.roots, np.empty((2, circuit.n_values)), roots, shares)
+    rows = circuit.row_roots @ roots
+    return rows, shares - rows[row_of]
+
+
+@kernel
+def _outside(
+    leaves: Array,
+    left: Array,
+    right: Array,
+    out: Array,
+    roots: Array,
+    work: Array,
+    totals: Array,
+    parts: Array,
+) -> None:
+    """Go back in logs too, so that a share keeps its digits however small it is."""
+    value, outside = work[0], work[1]
+    for d in range(leaves.shape[1]):
+        for i in range(len(value)):
+            value[i], outside[i] = leaves[i, d] if i < len(leaves) else 0.0, -np.inf
+        forward_logs(left, right, out, len(leaves), value)
+        for r in range(len(roots)):
+            totals[r, d], outside[roots[r]] = value[roots[r]], 0.0
+        for t in range(len(out) - 1, -1, -1):
+            a, b = left[t], right[t]
+            if a != len(leaves):
+                outside[a] = add_logs(outside[a], outside[out[t]] + value[b])
+            if b != len(leaves):
+                outside[b] = add_logs(outside[b], outside[out[t]] + value[a])
+        for i in range(len(leaves)):
+            parts[i, d] = value[i] + outside[i]
 
 
 def sample_cells(

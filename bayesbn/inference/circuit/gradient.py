@@ -77,7 +77,7 @@ def _sweep_run(
 
 
 @inner
-def sweep(
+def sweep_forward(
     cells: Array,
     leaves: Array,
     leaf_start: Array,
@@ -86,12 +86,10 @@ def sweep(
     out: Array,
     runs: Array,
     roots: Array,
-    weights: Array,
     value: Array,
-    adjoint: Array,
-    counts: Array,
-) -> float:
-    """Return the weighted sum of the roots' logs, and add the expected counts to ``counts``."""
+    logs: Array,
+) -> bool:
+    """Write the roots' ``logs``, and tell whether ``value`` could stay in linear space."""
     n_leaves, headroom = len(leaves), 0.0
     for factor in range(len(leaf_start) - 1):
         top = 0.0
@@ -104,60 +102,63 @@ def sweep(
     value[n_leaves], at, term = 1.0, n_leaves + 1, 0
     for run in range(len(runs)):
         n, length = runs[run, 0], runs[run, 1]
-        _sweep_run(left, right, term, length, value, adjoint, at, n, True)
+        _sweep_run(left, right, term, length, value, value, at, n, True)
         at, term = at + n, term + n * length
 
-    total, floor, safe = 0.0, exp(FLOOR + headroom), headroom < -FLOOR
+    floor, linear = exp(FLOOR + headroom), headroom < -FLOOR
     # Gathered first, so that the logarithms vectorise.
     for r in range(len(roots)):
-        adjoint[r] = value[np.uint32(roots[r])]
+        logs[r] = value[np.uint32(roots[r])]
     for r in range(len(roots)):
-        safe &= adjoint[r] > floor
-        total += weights[r] * log(adjoint[r])
-    for i in range(len(adjoint)):
-        adjoint[i] = 0.0
-    if not safe:
-        return _sweep_logs(cells, leaves, left, right, out, roots, weights, value, adjoint, counts)
-
-    for r in range(len(roots)):
-        adjoint[np.uint32(roots[r])] = weights[r] / value[np.uint32(roots[r])]
-    for run in range(len(runs) - 1, -1, -1):
-        n, length = runs[run, 0], runs[run, 1]
-        at, term = at - n, term - n * length
-        _sweep_run(left, right, term, length, value, adjoint, at, n, False)
-    for i in range(n_leaves):
-        counts[np.uint32(leaves[i])] += adjoint[i] * value[i]
-    return total
+        linear &= logs[r] > floor
+        logs[r] = log(logs[r])
+    if not linear:
+        for i in range(n_leaves):
+            value[i] = cells[leaves[i]]
+        forward_logs(left, right, out, n_leaves, value)
+        for r in range(len(roots)):
+            logs[r] = value[roots[r]]
+    return linear
 
 
 @inner
-def _sweep_logs(
-    cells: Array,
+def sweep_backward(
+    linear: bool,
     leaves: Array,
     left: Array,
     right: Array,
     out: Array,
+    runs: Array,
     roots: Array,
     weights: Array,
     value: Array,
-    flow: Array,
+    adjoint: Array,
     counts: Array,
-) -> float:
-    for i in range(len(leaves)):
-        value[i] = cells[leaves[i]]
-    forward_logs(left, right, out, len(leaves), value)
-    total = 0.0
+) -> None:
+    """Add to the cells' ``counts`` the gradient of the weighted sum of the roots' logs."""
+    for i in range(len(adjoint)):
+        adjoint[i] = 0.0
+    if not linear:
+        for r in range(len(roots)):
+            adjoint[roots[r]] = weights[r]
+        backward_logs(left, right, out, value, adjoint)
+        for i in range(len(leaves)):
+            counts[leaves[i]] += adjoint[i]
+        return
     for r in range(len(roots)):
-        total += weights[r] * value[roots[r]]
-        flow[roots[r]] = weights[r]
-    _backward_logs(left, right, out, value, flow)
+        adjoint[np.uint32(roots[r])] = weights[r] / value[np.uint32(roots[r])]
+    at, term = len(value), len(out)
+    for run in range(len(runs) - 1, -1, -1):
+        n, length = runs[run, 0], runs[run, 1]
+        at, term = at - n, term - n * length
+        _sweep_run(left, right, term, length, value, adjoint, at, n, False)
     for i in range(len(leaves)):
-        counts[leaves[i]] += flow[i]
-    return total
+        counts[np.uint32(leaves[i])] += adjoint[i] * value[i]
 
 
 @inner
-def _backward_logs(left: Array, right: Array, out: Array, value: Array, flow: Array) -> None:
+def backward_logs(left: Array, right: Array, out: Array, value: Array, flow: Array) -> None:
+    """Pass the gradient in the sums' logs back to the leaves'."""
     for t in range(len(out) - 1, -1, -1):
         if value[out[t]] > -inf:
             share = flow[out[t]] * exp(value[left[t]] + value[right[t]] - value[out[t]])
@@ -187,5 +188,5 @@ def root_logs_backward(leaves: Array, terms: Array, roots: Array, weights: Array
     flow = np.zeros(len(value))
     for r in range(len(roots)):
         flow[roots[r]] = weights[r]
-    _backward_logs(terms[0], terms[1], terms[2], value, flow)
+    backward_logs(terms[0], terms[1], terms[2], value, flow)
     return flow[: len(leaves)].copy()

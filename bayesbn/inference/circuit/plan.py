@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
@@ -36,15 +37,22 @@ class Plan:
     terms: Array
 
 
-def plan(scopes: Sequence[Sequence[int]], sizes: Array, hidden: Array, active: Array) -> Plan:
-    """Plan the elimination of (row, variable) ``hidden`` from (row, factor) ``active``."""
+def plan(
+    scopes: Sequence[Sequence[int]], sizes: Array, hidden: Array, active: Array, most: float = inf
+) -> Plan:
+    """Plan the elimination of (row, variable) ``hidden`` from (row, factor) ``active``.
+
+    A row that needs a table of more than ``most`` entries is given up, and has infinite terms.
+    """
     scope = np.array([variable for variables in scopes for variable in variables], np.int64)
     scope_start = starts(np.array([len(variables) for variables in scopes], np.int64))
     sizes, hidden = np.array(sizes, np.int64), np.array(hidden, order="C")
     order, order_start = np.array(np.nonzero(hidden)[1]), starts(hidden.sum(axis=1))
     terms, active = np.zeros(len(hidden)), np.array(active, order="C")
     if len(order):
-        _order_rows(scope, scope_start, sizes, hidden, active, order, order_start, terms)
+        _order_rows(
+            scope, scope_start, sizes, hidden, active, order, order_start, terms, float(most)
+        )
     return Plan(scope, scope_start, sizes, hidden, order, order_start, terms)
 
 
@@ -58,6 +66,7 @@ def _order_rows(
     order: Array,
     order_start: Array,
     terms: Array,
+    most: float,
 ) -> None:
     n_variables = len(sizes)
     local, rank = np.empty(n_variables, np.int64), np.empty(n_variables, np.int64)
@@ -83,12 +92,20 @@ def _order_rows(
             for i in range(n):
                 if rank[i] == n and (best < 0 or weight[i] < weight[best]):
                     best = i
+            if weight[best] > most:
+                terms[row] = inf
+                break
             rank[best], order[first + step], count = step, member[best], 0
             for i in range(n):
                 if rank[i] == n and linked[best, i]:
                     near[count] = i
                     weight[i] /= sizes[member[best]]
                     count += 1
+                    if weight[i] == inf:
+                        # It overflowed, among hundreds of neighbours.
+                        weight[i] = 1.0
+                        for j in range(n):
+                            weight[i] *= sizes[member[j]] if linked[i, j] and rank[j] == n else 1
             _join(near, count, linked, weight, member, sizes)
 
         # Each table, given or made, is multiplied once, into its earliest variable's bucket.

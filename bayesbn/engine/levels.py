@@ -1,0 +1,129 @@
+"""The terms of the likelihood, with the factors of each level's nodes counted once."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from bayesbn.arrays import Array
+from bayesbn.data.schema import Schema
+from bayesbn.engine.levels_kernel import TIES
+from bayesbn.engine.pools import Pools
+from bayesbn.inference.cases import Cases
+from bayesbn.inference.cells import Cells, find_cells
+from bayesbn.inference.circuit.build import Circuit
+from bayesbn.inference.levels.ties import tie
+from bayesbn.inference.levels.units import Units
+from bayesbn.inference.levels.values import levels_of, of_levels
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The cells and the roots of a circuit, in that order, and how their logs add up.
+
+    Attributes
+    ----------
+    counted, unknown
+        Shape (case, node): the factors and the values to sample, with a level's in just one case.
+    weights
+        Each term's weight in the log-likelihood.
+    tables, outer
+        Where levels lack states: the (entry, term) weights in the tables of their `Ties`, and
+        the circuit over those.
+    """
+
+    cells: Cells
+    counted: Array
+    unknown: Array
+    weights: Array
+    tables: csr_array | None = None
+    outer: Circuit | None = None
+
+    @property
+    def in_sums(self) -> Array:
+        """Mark the cells whose weights depend on the parameters."""
+        marked = np.zeros(len(self.weights), bool)
+        marked[self.cells.circuit.leaves] = True
+        if self.tables is not None:
+            marked[self.tables.indices] = True
+        return marked[: self.cells.start[-1]]
+
+    def store_ties(self, pools: Pools, moved: Array) -> int:
+        """Store the tables and their circuit, given where the terms went; or else give 0."""
+        if (tables := self.tables) is None or (outer := self.outer) is None:
+            return 0
+        header = {
+            **{k: pools.ints(getattr(outer, k)) for k in ("left", "right", "out", "roots")},
+            **{k: pools.work(outer.n_values) for k in ("value", "flow")},
+            "first": pools.ints(tables.indptr),
+            "terms": pools.ints(moved[tables.indices]),
+            "weights": pools.floats(tables.data),
+            "n_entries": len(outer.leaves),
+            "n_terms": len(outer.out),
+            "n_roots": len(outer.roots),
+            "n_values": outer.n_values,
+        }
+        return pools.records(TIES, [header])
+
+
+def find_terms(schema: Schema, cases: Cases, repeats: Array) -> Terms:
+    """Find the terms of rows that occur so many times. A level counts once if any row does."""
+    if not of_levels(schema).any():
+        cells = find_cells(cases.for_sampling())
+        return Terms(cells, cases.active, cases.unknown, _weights(cells, repeats))
+    counted, unknown, slots = _once(schema, cases)
+    units = Units.of(schema, cases.for_sampling())
+    structure, weights, slots = units.cases.structure, units.weights(repeats), slots[units.row]
+    for index, column in enumerate(units.columns):
+        own, level = units.column == index, schema.levels(cases.group, column)
+        weights[own] = np.bincount(level, repeats)[level[units.row[own]]] > 0
+
+    # A shared number has its slot, and a shared state gets copies, so neither is missing any more.
+    values, shared = units.cases.values.copy(), units.shared >= 0
+    values[:, units.nodes] = np.where(shared, 0.0, values[:, units.nodes])
+    filled = replace(units, cases=replace(units.cases, values=values))
+    variables = np.where(structure.ranges[units.nodes] > 0, units.shared, -1)
+    if not (tied := (variables >= 0).any(axis=1)).any():
+        cells = find_cells(filled.cases, slots)
+        return Terms(cells, counted, unknown, _weights(cells, weights))
+
+    summed = replace(units, shared=variables).take(tied)
+    ties = tie(summed, summed.shared, structure.ranges[units.nodes[summed.owners[1]]])
+    # Only the factors that the states bear on are copied.
+    held = summed.split()[0].active
+    source = np.append(np.arange(len(units)), np.flatnonzero(tied)[ties.unit])
+    both, switches = filled.cases.take(source), np.full((len(source), values.shape[1]), -1)
+    both.active[: len(units)][tied] &= ~held
+    both.active[len(units) :] = held[ties.unit]
+    for j, node in enumerate(units.nodes.tolist()):
+        copies = np.flatnonzero(summed.shared[ties.unit, j] >= 0)
+        states = ties.states[copies, j]
+        if node in structure.counts:
+            states = structure.counts[node].standardise(states)
+        (switches if node in structure.switched else both.values)[len(units) + copies, node] = (
+            states
+        )
+    cells = find_cells(both, slots[source], switches)
+    terms = hstack([cells.circuit.row_cells, cells.circuit.row_roots], format="csr")
+    tables = ties.adding(weights[tied]) @ terms[len(units) :]
+    return Terms(cells, counted, unknown, weights @ terms[: len(units)], tables, ties.circuit)
+
+
+def _weights(cells: Cells, repeats: Array) -> Array:
+    return np.append(repeats @ cells.circuit.row_cells, repeats @ cells.circuit.row_roots)
+
+
+def _once(schema: Schema, cases: Cases) -> tuple[Array, Array, Array]:
+    """Give `Terms.counted` and `Terms.unknown`, and the number of each case's unknown values."""
+    counted, levels = cases.active.copy(), levels_of(schema, cases.group)
+    for node, level in levels.items():
+        rows = np.flatnonzero(counted[:, node])
+        counted[:, node] = False
+        counted[rows[np.unique(level[rows], return_index=True)[1]], node] = True
+    unknown, slots = cases.unknown & counted, np.full(counted.shape, -1, np.int32)
+    slots[unknown] = np.arange(unknown.sum())
+    for node, level in levels.items():
+        by_level = np.full(level.max() + 1, -1)
+        by_level[level[unknown[:, node]]] = slots[unknown[:, node], node]
+        slots[:, node] = by_level[level]
+    return counted, unknown, slots
