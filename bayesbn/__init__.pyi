@@ -49,6 +49,7 @@ from .presentation.predictive_plots import plot_predictive as plot_predictive
 from .presentation.ranking_plots import plot_by_node as plot_by_node
 from .presentation.ranking_plots import plot_pareto_k as plot_pareto_k
 from .presentation.ranking_plots import plot_ranking as plot_ranking
+from .presentation.shrinkage_plots import plot_forest as plot_forest
 from .presentation.shrinkage_plots import plot_shrinkage as plot_shrinkage
 from .priors import LKJ as LKJ
 from .priors import Beta as Beta

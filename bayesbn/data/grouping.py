@@ -38,6 +38,8 @@ class Grouping:
         that, ``inner`` has each level's as the data write it, and ``labels`` are like "north/3".
     withheld
         The small levels, and their rows, that a file made for sharing leaves out.
+    pools
+        In such a file, sets of like small levels, with their sizes and means and no labels.
     """
 
     column: str
@@ -53,6 +55,7 @@ class Grouping:
     within: str | None = field(default=None, compare=False)
     inner: tuple[Label, ...] = field(default=(), compare=False)
     withheld: tuple[int, int] = field(default=(0, 0), compare=False)
+    pools: "Grouping | None" = field(default=None, compare=False)
 
     @cached_property
     def derived(self) -> dict[str, Any]:
@@ -61,6 +64,23 @@ class Grouping:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @cached_property
+    def population(self) -> "Grouping":
+        """The levels and then any pools: the `means` and `sizes` that a new level may resemble.
+
+        The pools' `outer` levels count through the outer column's population.
+        """
+        if (pools := self.pools) is None:
+            return self
+        return replace(
+            self,
+            labels=self.labels + pools.labels,
+            sizes=self.sizes + pools.sizes,
+            outer={c: np.append(own, pools.outer[c]) for c, own in self.outer.items()},
+            means={name: np.vstack([own, pools.means[name]]) for name, own in self.means.items()},
+            pools=None,
+        )
 
     @cached_property
     def places(self) -> Array:
@@ -191,14 +211,18 @@ class Grouping:
     def to_dict(self) -> dict[str, Any]:
         """Return plain data and arrays for a file. The network holds the relation."""
         plain = {key: getattr(self, key) for key in self.__dataclass_fields__ if key != "relation"}
-        return plain | {"clock": self.clock and vars(self.clock)}
+        return plain | {
+            "clock": self.clock and vars(self.clock),
+            "pools": self.pools and self.pools.to_dict(),
+        }
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any], relation: Relation | None) -> "Grouping":
         """Invert `to_dict`."""
         found: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in plain.items()}
         clock = plain.get("clock") and Clock(**plain["clock"])
-        return cls(**found | {"clock": clock, "relation": relation})
+        pools = plain.get("pools") and cls.from_dict(plain["pools"], None)
+        return cls(**found | {"clock": clock, "pools": pools, "relation": relation})
 
 
 def one_value(level: Array, values: Array, n_levels: int) -> Array:

@@ -1,46 +1,44 @@
 """What a file or a report that is made for sharing must leave out."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
-from bayesbn.arrays import Array
+from bayesbn.arrays import Array, distinct
 from bayesbn.data.identifiers import FEW_ROWS, MANY_STATES, one_row_each
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.errors import DataError, ModelError, listing
-from bayesbn.inference.rows import scored_rows
 from bayesbn.io.fit_file import Contents
+from bayesbn.io.withholding import exposed_rows, small_groups, sums_to_zero, without_levels
 from bayesbn.model.coding import centred_parents
-from bayesbn.model.regression import regressions
+from bayesbn.model.labelled import from_dataset, parts, to_dataset
+from bayesbn.model.parameters import Parameters
+from bayesbn.model.regression import Regression, regressions
+from bayesbn.terms.hierarchy import Hierarchy
 
 
-def small_groups(schema: Schema, table: Table | None) -> Array:
-    """Mark the groups whose label or parameters could point to a person."""
-    if table is None or not schema.groups:
-        return np.array(schema.group_sizes, int) < FEW_ROWS
-    return np.bincount(table.group, scored_rows(schema, table), len(schema.groups)) < FEW_ROWS
-
-
-def redact(text: str, schema: Schema, small: Array) -> str:
+def redact(text: str, schema: Schema, small: Mapping[str, Array]) -> str:
     """Take the labels of small groups out of a message."""
-    for code in np.flatnonzero(small):
-        text = text.replace(f"group {schema.groups[code]!r}", "a small group")
+    for own in schema.groupings if "group " in text else ():
+        for code in np.flatnonzero(small[own.column]):
+            text = text.replace(f"group {own.labels[code]!r}", "a small group")
     return text
 
 
 def refuse_identifiers(schema: Schema, table: Table) -> None:
     """Refuse to share a node whose states, read from the data, name rows or a small group."""
-    small = np.flatnonzero(small_groups(schema, table))
+    small = small_groups(schema, table)
     for variable, values in zip(schema.variables, table.values.T, strict=True):
         if variable.family.name != "nominal" or schema.network.states(variable.name):
             continue
         codes, group = values[~np.isnan(values)].astype(int), table.group[~np.isnan(values)]
         counts = np.unique(codes, return_counts=True)[1]
-        states, groups = np.unique([codes, group], axis=1)
-        common = np.bincount(states)[states] > 1
         if one_row_each(counts) or (len(counts) > MANY_STATES and np.median(counts) <= 2):
             what = "Most states of {!r} belong to one or two rows"
-        elif np.isin(small, np.setdiff1d(groups, groups[common])).any():
+        elif any(_has_own_states(codes, schema.levels(group, c), small[c]) for c in small):
             what = "A group of under 5 rows has states of {!r} all to itself"
         else:
             continue
@@ -50,63 +48,119 @@ def refuse_identifiers(schema: Schema, table: Table) -> None:
         )
 
 
+def _has_own_states(codes: Array, level: Array, small: Array) -> bool:
+    first = distinct([codes, level], len(codes))[0]
+    states, levels = codes[first], level[first]
+    return bool(small[np.setdiff1d(levels, levels[np.bincount(states)[states] > 1])].any())
+
+
 def for_sharing(contents: Contents) -> Contents:
     """Leave out the rows, and the labels and parameters of small groups."""
-    schema, rows, small = (
-        contents.schema,
-        contents.rows,
-        small_groups(contents.schema, contents.rows),
-    )
+    schema, rows = contents.schema, contents.rows
     if rows is not None:
         refuse_identifiers(schema, rows)
-    if not small.any():
-        return replace(contents, rows=None)
-    if small.all() and (apart := [n.name for n in regressions(schema) if n.pooling == "none"]):
+    elif len(schema.groupings) == 1 and min(schema.group_sizes, default=FEW_ROWS) < FEW_ROWS:
+        # Format 1 kept the small groups of a file without rows.
+        group = np.repeat(np.arange(len(schema.groups)), schema.group_sizes)
+        rows = Table(np.zeros((len(group), len(schema.variables))), group, pd.Index(group))
+    else:
+        return contents
+    nodes, small = regressions(schema), small_groups(schema, rows)
+    if apart := [n.name for n in nodes if n.pooling == "none" and small[n.groups[0]].all()]:
         raise ModelError(
             f"Every group has under {FEW_ROWS} rows, so none of the parameters of {listing(apart)} "
             "(pooling='none') can be shared. Fit with partial or complete pooling."
         )
-    sizes, kept = np.array(schema.group_sizes), np.flatnonzero(~small)
-    variables = schema.variables
-    if rows is not None and (small[rows.group] & scored_rows(schema, rows)).sum() < FEW_ROWS:
-        variables = _rescaled(schema, rows.take(~small[rows.group]))
-    shared = replace(
-        schema,
-        variables=variables,
-        groups=tuple(schema.groups[code] for code in kept),
-        group_sizes=tuple(sizes[kept].tolist()),
-        withheld=(int(small.sum()), int(sizes[small].sum())),
-    )
-    posterior, diagnostics = (
-        part.isel(group=kept, missing_dims="ignore")
-        if len(kept)
-        else part.drop_dims("group", errors="ignore")
-        for part in (contents.posterior, contents.diagnostics)
-    )
+    shared = without_levels(schema, rows, small)
+    posterior, diagnostics = contents.posterior, contents.diagnostics
+    for node, after in zip(nodes, regressions(shared), strict=True):
+        posterior = _recentred(posterior, node, after, small)
+    laid_out = (part for node in nodes for part in parts(node).values() if "group" in part.axes)
+    for dim, column in {part.dim("group"): part.column for part in laid_out if part.column}.items():
+        posterior, diagnostics = (
+            own.drop_dims(dim, errors="ignore")
+            if small[column].all()
+            else own.isel({dim: ~small[column]}, missing_dims="ignore")
+            for own in (posterior, diagnostics)
+        )
     texts = {
         k: redact(v, schema, small) for k, v in diagnostics.attrs.items() if isinstance(v, str)
     }
-    diagnostics = diagnostics.assign_attrs(texts)
-    return replace(contents, schema=shared, posterior=posterior, diagnostics=diagnostics, rows=None)
+    return replace(
+        contents,
+        schema=replace(shared, variables=_rescaled(nodes, rows, small)),
+        posterior=posterior,
+        diagnostics=diagnostics.assign_attrs(texts),
+        rows=None,
+    )
 
 
-def _rescaled(schema: Schema, table: Table) -> tuple[Variable, ...]:
-    """Take centres and scales from some rows, or the others' values could be found by subtraction.
+def _recentred(
+    posterior: xr.Dataset, node: Regression, after: Regression, small: Mapping[str, Array]
+) -> xr.Dataset:
+    """Move into the population's parameters what the kept levels' effects now have in common.
+
+    Every level's own distribution stays as it was.
+    """
+    if not node.hierarchies:
+        return posterior
+    draws, moved = from_dataset(node, posterior), False
+    for index, new in enumerate(after.hierarchies):
+        moved |= _move(node, draws, index, new, small[new.column])
+    if moved:
+        posterior = posterior.assign(to_dataset([node], [draws], posterior.sizes["chain"]))
+    # A parent that only the withheld levels were unbalanced in has lost its between-group term.
+    for key, part in parts(node).items():
+        own = parts(after).get(key)
+        if part.kind == "between" and (own is None or own.shape != part.shape):
+            dim = part.dim("level")
+            posterior = posterior.sel({dim: own.coords[dim]}) if own else posterior.drop_dims(dim)
+    return posterior
+
+
+def _move(node: Regression, draws: Parameters, index: int, new: Hierarchy, small: Array) -> bool:
+    old, own = node.hierarchies[index], draws.groups[index]
+    shift, aux = np.zeros(own.effects.shape[1:]), np.zeros(own.aux.shape[1:])
+    if sums_to_zero(node.schema, old.grouping) and 0 < small.sum() < FEW_ROWS and new.n_levels:
+        # Or the sum of the others would give that of the few withheld effects.
+        shift, aux = own.deviations(old)[~small].mean(axis=0), own.aux[~small].mean(axis=0)
+    if old.n_between:
+        parents = [term.parents[0] for term in old.between]
+        steps = np.hstack([new.centres.get(p, old.centres[p]) - old.centres[p] for p in parents])
+        shift[:, 0] += np.einsum("kbd,b->kd", own.between, steps)
+    if np.abs(shift).max() < 1e-10:
+        return False
+    own.effects -= shift
+    own.aux -= aux
+    draws.coefficients[:, :, old.columns] += shift
+    draws.aux[:, :, : old.n_aux] *= np.exp(aux)
+    return True
+
+
+def _rescaled(
+    nodes: tuple[Regression, ...], table: Table, small: Mapping[str, Array]
+) -> tuple[Variable, ...]:
+    """Take centres and scales from other rows, where a few values could be found by subtraction.
 
     The draws are in the user's units, so this changes no answer. A centre stays if some
     parameter is defined at it.
     """
-    anchors: set[int] = set()
-    for own in regressions(schema):
+    schema, anchors = nodes[0].schema, set[int]()
+    for own in nodes:
         anchors.update(centred_parents(own), own.design.inputs.sides)
-        anchors.update(p for term in own.hierarchy.terms for p in term.parents)
-    variables = list(schema.variables)
-    for node, (variable, values) in enumerate(zip(schema.variables, table.values.T, strict=True)):
-        values, declared = values[~np.isnan(values)], schema.network.continuous.get(variable.name)
-        if (
-            not (variable.discrete or declared or node in schema.events.values())
-            and len(np.unique(values)) > 1
-        ):
+        anchors.update(p for h in own.hierarchies for term in h.terms for p in term.parents)
+    variables, exposed = list(schema.variables), exposed_rows(schema, table, small)
+    for node, variable in enumerate(schema.variables):
+        values, hidden = table.values[:, node], exposed
+        if variable.level is not None:
+            values = schema.grouping(variable.level).means.get(variable.name, np.zeros((0, 1)))[
+                :, 0
+            ]
+            hidden = small[variable.level][: len(values)] & ~np.isnan(values)
+            hidden &= hidden.sum() < FEW_ROWS
+        values, declared = values[~(np.isnan(values) | hidden)], schema.network.centre_and_scale
+        fixed = variable.discrete or declared(variable.name) or node in schema.events.values()
+        if hidden.any() and not fixed and len(np.unique(values)) > 1:
             centre = variable.centre if node in anchors else float(values.mean())
             variables[node] = replace(variable, centre=centre, scale=float(values.std(ddof=1)))
     return tuple(variables)

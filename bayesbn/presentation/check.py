@@ -1,18 +1,21 @@
 """How data were understood, before anything is sampled."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesbn.arrays import Array
-from bayesbn.data.schema import Derivation
+from bayesbn.data.grouping import Grouping
+from bayesbn.data.schema import Derivation, Schema, Table
 from bayesbn.data.source import Data
 from bayesbn.display import html_table
 from bayesbn.engine.cost import Cost
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
+from bayesbn.errors import listing
 from bayesbn.model.regression import Regression
+from bayesbn.spec.description import pooling_of
 from bayesbn.spec.network import Network
 
 _MOST_SHOWN = 30
@@ -25,7 +28,8 @@ class Check:
     Attributes
     ----------
     nodes
-        Each node's family, pooling, missing cells, parameters and values.
+        Each node's family, pooling, missing cells, parameters and values. One that describes a
+        group counts once for each.
     n_rows, n_parameters
         The rows, and all parameters with group effects and learned scales.
     n_cells, n_terms
@@ -33,9 +37,10 @@ class Check:
     n_sampled_values
         The missing continuous values that NUTS will sample.
     groups
-        Each group's number of rows.
+        Each group's number of rows. With several grouping columns, such a dictionary for each.
     notes
-        What was skipped, merged or taken as missing, and which columns are functions of others.
+        What was skipped, merged or taken as missing, which columns describe a group, and which
+        are functions of others.
     cost
         Estimates of a fit's peak ``memory``, in bytes, and of its ``seconds`` of processor time.
     """
@@ -46,13 +51,15 @@ class Check:
     n_cells: int
     n_terms: int
     n_sampled_values: int
-    groups: dict[object, int]
+    groups: dict[Any, Any]
     notes: tuple[str, ...]
     cost: Cost
+    _columns: tuple[str, ...] = ()
 
     def _heading(self) -> str:
-        groups = f" in {len(self.groups):,} groups: {_counts(self.groups)}" if self.groups else ""
-        return f"{self.n_rows:,} rows{groups}"
+        if len(self._columns) == 1:
+            return f"{self.n_rows:,} rows in {self._columns[0]}"
+        return "\n".join([f"{self.n_rows:,} rows{' in' * bool(self._columns)}", *self._columns])
 
     def _footer(self) -> str:
         lines = [
@@ -98,7 +105,8 @@ def check(
     schema = nodes[0].schema
     likelihood = Likelihood(program)
     cost = check_size(likelihood, iterations)
-    described = {node.name: _describe(node, table.values[:, node.node]) for node in nodes}
+    described = {node.name: _describe(node, table) for node in nodes}
+    sizes = {own.column: dict(zip(own.labels, own.sizes, strict=True)) for own in schema.groupings}
     return Check(
         nodes=pd.DataFrame.from_dict(described, orient="index").rename_axis("node"),
         n_rows=len(table),
@@ -106,10 +114,40 @@ def check(
         n_cells=likelihood.n_cells,
         n_terms=likelihood.n_terms,
         n_sampled_values=likelihood.layout.n_unknown,
-        groups=dict(zip(schema.groups, schema.group_sizes, strict=True)),
+        groups=sizes if len(sizes) > 1 else next(iter(sizes.values()), {}),
         notes=(*table.notes, *_derived(schema.derivations or ())),
         cost=cost,
+        _columns=tuple(_levels(schema, own) for own in schema.groupings),
     )
+
+
+def _levels(schema: Schema, own: Grouping) -> str:
+    """Say what levels a grouping column has, and how they are tied."""
+    group, several = schema.network.groups[own.column], len(schema.groupings) > 1
+    above = {name for column in own.outer for name in schema.grouping(column).outer}
+    facts = [group.kind] * bool(group.kind)
+    facts += [f"found to lie within {c}" for c in own.outer if c not in {*above, own.within}]
+    facts += [
+        f"crossed with {other.column}"
+        for other in schema.groupings
+        if not (other is own or other.column in own.outer or own.column in other.outer)
+    ]
+    if own.clock is not None and own.times is not None:
+        uneven = ", uneven" * bool(np.ptp(np.diff(own.times)) > 1e-5)
+        facts.append(f"from {own.labels[0]} to {own.labels[-1]} in steps of {own.clock}{uneven}")
+    if own.pairs is not None:
+        islands = [own.labels[i] for i in np.setdiff1d(np.arange(len(own)), own.pairs)]
+        facts.append(f"{len(own.pairs):,} pairs of neighbours")
+        facts += [f"islands: {listing(islands, 8)}"] * bool(islands)
+        facts += [f"{own.sizes.count(0):,} with no rows"] * (0 in own.sizes)
+    elif own.relation is not None and (more := len(own.relation.labels) - len(own)):
+        facts.append(f"{more:,} more in the matrix")
+    shown = _counts(dict(zip(own.labels, own.sizes, strict=True)))
+    if len(own) > (_MOST_SHOWN // 3 if several else _MOST_SHOWN):
+        low, high = min(own.sizes), max(own.sizes)
+        shown = f"{f'{low:,} to ' * (low < high)}{high:,} row{'s' * (high > 1)} each"
+    name, said = f" of {own.column}" * several, f" ({'; '.join(facts)})" * bool(facts)
+    return f"{'  ' * several}{len(own):,} groups{name}{said}: {shown}"
 
 
 def _derived(derivations: tuple[Derivation, ...]) -> list[str]:
@@ -133,7 +171,11 @@ def _family(node: Regression) -> str:
     )
 
 
-def _describe(node: Regression, values: Array) -> dict[str, object]:
+def _describe(node: Regression, table: Table) -> dict[str, object]:
+    schema, values, level = node.schema, table.values[:, node.node], node.variable.level
+    if level is not None:
+        values = values[np.unique(schema.levels(table.group, level), return_index=True)[1]]
+    one = len(schema.groupings) < 2 or not node.groups
     variable, seen = node.variable, values[~np.isnan(values)]
     if variable.latent:
         text = f"latent: {', '.join(map(str, variable.states))}"
@@ -149,8 +191,8 @@ def _describe(node: Regression, values: Array) -> dict[str, object]:
     else:
         text = "none"
     return {
-        "family": _family(node),
-        "pooling": node.pooling,
+        "family": _family(node) + f", one for each {level}" * bool(level),
+        "pooling": node.pooling if one else pooling_of(schema.resolved, node.name),
         "missing": (len(values) - len(seen)) * (not variable.latent),
         "parameters": node.n_parameters,
         "values": text,

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesbn.arrays import Array
 from bayesbn.criticism import rows
-from bayesbn.data.schema import Table, Variable
+from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.errors import ModelError, require_count
 from bayesbn.inference.covariates import draw_given
 from bayesbn.inference.simulation import fill_forwards
@@ -81,10 +81,9 @@ def plot_predictive(
     prior = isinstance(source, PriorDraws)
 
     if table is None:
-        if schema.withheld[0] and not schema.groups:
+        if not all(schema.groupings):
             raise ModelError("This file holds no group's parameters. Plot what simulate() gives.")
-        sizes, data = np.array(schema.group_sizes or [1]), None
-        group = rng.choice(len(sizes), _ROWS_WITHOUT_DATA, p=sizes / sizes.sum())
+        data, group = None, _some_groups(schema, rng)
         given = np.full((len(group), len(schema.variables)), np.nan)
         group = draw_given(fit.covariates, fit.joint.structure, given, group, rng)
     else:
@@ -120,6 +119,17 @@ def plot_predictive(
         )
     figures.legend(figure, handles)
     return figure
+
+
+def _some_groups(schema: Schema, rng: np.random.Generator) -> Array:
+    """Draw rows' group codes by the levels' sizes, with each level in its outer ones."""
+    levels: dict[str, Array] = {}
+    for own in sorted(schema.groupings, key=lambda own: -len(own.outer)):
+        if own.column not in levels:
+            level = rng.choice(len(own), _ROWS_WITHOUT_DATA, p=np.divide(own.sizes, sum(own.sizes)))
+            levels = {own.column: level} | {c: up[level] for c, up in own.outer.items()} | levels
+    codes = schema.combine([levels[column] for column in schema.network.groups])
+    return codes + np.zeros(_ROWS_WITHOUT_DATA, np.int64)
 
 
 def _replicas(

@@ -34,7 +34,7 @@ from bayesbn.presentation.ranking_plots import (
     require_ranking,
 )
 
-_MOST_PANELS = 12
+_MOST_PANELS, _MOST_GROUPS = 12, 50
 # Text stays text, for the reader's fonts to draw, and the same input gives the same file.
 _SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "bayesbn", "savefig.bbox": None}
 
@@ -93,7 +93,7 @@ def write_report(comparison: Ranking, path: PathLike) -> None:
 
 def _contents(comparison: Ranking) -> dict[str, Any]:
     fits = {name: comparison.fits[name] for name in comparison.table.index}
-    grouped = max(fits.values(), key=lambda fit: len(fit.groups))
+    grouped = max(fits.values(), key=lambda fit: sum(map(len, fit.schema.groupings)))
     several = len(fits) > 1
     return {
         "version": metadata.version("bayesbn"),
@@ -143,6 +143,7 @@ def _model(name: str, fit: Fit) -> dict[str, Any]:
         "name": name,
         "fit": fit,
         "n_parameters": sum(node.n_parameters for node in fit.regressions),
+        "few_groups": any(h.n_levels < 10 for node in fit.regressions for h in node.hierarchies),
         "graph": _image(plot_graph(fit)),
         "nodes": fit.schema.declared.describe(),
         "checks": checks,
@@ -169,10 +170,16 @@ def _checks(fit: Fit) -> dict[str, Any]:
 
 def _sensitivity(fit: Fit) -> dict[str, Any]:
     table = prior_sensitivity(fit)
-    small = tuple(
-        f" in {fit.groups[code]}" for code in np.flatnonzero(small_groups(fit.schema, fit.rows))
+    small, parameters = (
+        small_groups(fit.schema, fit.rows),
+        table.index.get_level_values("parameter"),
     )
-    table = table[~table.index.get_level_values("parameter").str.endswith(small)]
+    labels = {
+        str(own.labels[code])
+        for own in fit.schema.groupings
+        for code in np.flatnonzero(small[own.column])
+    }
+    table = table[[labels.isdisjoint(_endings(parameter)) for parameter in parameters]]
     flagged = table[table["flagged"]]
     rows = [
         {**_records(part.nlargest(1, "prior"))[0], "count": len(part), "of": len(table.loc[[node]])}
@@ -181,27 +188,40 @@ def _sensitivity(fit: Fit) -> dict[str, Any]:
     return {"run": len(table), "count": len(flagged), "rows": rows}
 
 
+def _endings(parameter: str) -> list[str]:
+    """List what may be the label of a group at the end of a parameter's name."""
+    _, found, rest = parameter.partition(" in ")
+    return [rest[at + 1 :] for at, sign in enumerate(rest) if sign in " ="] + [rest] * bool(found)
+
+
 def _missingness(fit: Fit) -> dict[str, Any]:
-    """Count the missing cells of each observed column, in all and in each group."""
+    """Count the missing cells of each observed column, in all and by the coarsest groups."""
     variables, table = fit.schema.variables, fit.rows
     observed = [node for node, variable in enumerate(variables) if not variable.latent]
     gaps = pd.DataFrame(np.isnan(table.values[:, observed]))
     names = [variables[node].name for node in observed]
-    small, labels = small_groups(fit.schema, fit.rows), [*fit.groups, "Small groups together"]
-    codes = np.where(small[table.group], len(fit.groups), table.group) if fit.groups else None
-    by_group = () if codes is None else gaps.groupby(codes)
+    coarsest = min(fit.schema.groupings, key=lambda own: (len(own), own.column), default=None)
+    groups = []
+    if coarsest is not None:
+        level = fit.schema.levels(table.group, coarsest.column)
+        small = small_groups(fit.schema, table)[coarsest.column]
+        shown = np.argsort(np.where(small, 0, -np.array(coarsest.sizes)), kind="stable")
+        small[shown[_MOST_GROUPS:]] = True
+        others = "Small groups together" if len(shown) <= _MOST_GROUPS else "All other groups"
+        labels = [*coarsest.labels, others]
+        groups = [
+            (labels[code], len(part), part.sum().tolist())
+            for code, part in gaps.groupby(np.where(small[level], len(coarsest), level))
+            if len(part) >= FEW_ROWS
+        ]
     return {
         "n_rows": len(table),
         "n_incomplete": int(gaps.any(axis=1).sum()),
-        "group": fit.network.group,
+        "group": coarsest and coarsest.column,
         "columns": names,
         "missing": gaps.sum().tolist(),
-        "n_groups": len(fit.groups),
-        "groups": [
-            (labels[code], len(part), part.sum().tolist())
-            for code, part in by_group
-            if len(part) >= FEW_ROWS
-        ],
+        "groupings": [(own.column, len(own)) for own in fit.schema.groupings],
+        "groups": groups,
     }
 
 

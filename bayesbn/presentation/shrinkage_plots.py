@@ -1,27 +1,29 @@
-"""How partial pooling pulls each group's coefficients towards the population's."""
+"""Each group's effects, and how partial pooling pulls them towards the population's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.linalg import block_diag
 
-from bayesbn.arrays import Array
+from bayesbn.arrays import Array, members_of
 from bayesbn.criticism import rows
 from bayesbn.criticism.scores import slopes
 from bayesbn.engine.modes import maximise
-from bayesbn.errors import ModelError, suggestion
-from bayesbn.model.coding import term_units
+from bayesbn.errors import ModelError, listing, suggestion
+from bayesbn.model.coding import sd_units
+from bayesbn.model.labelled import part_key, parts
+from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.summary import CI_PROB
-from bayesbn.presentation import figures
-from bayesbn.presentation.figures import GREY, RED
+from bayesbn.presentation.level_panels import LevelPanels
 from bayesbn.seeds import Seed, make_rng
+from bayesbn.terms.hierarchy import Hierarchy
 
-_MOST_PANELS, _COMPLETIONS = 24, 10
+_COMPLETIONS, _MOST_ALONE = 10, 400
 
 
 def plot_shrinkage(
@@ -29,14 +31,15 @@ def plot_shrinkage(
     node: str,
     terms: str | Sequence[str] | None = None,
     *,
+    group: str | None = None,
     ci_prob: float = CI_PROB,
     random_seed: Seed = 0,
 ) -> Figure:
     """Plot each group's coefficients beside the population's and beside its own rows' estimate.
 
     A group's own estimate is the mode under the node's priors with no pooling. Gaps are filled
-    from the fit, and parameters that do not vary by group stay at their posterior means. It is
-    left out where the fit has no rows, or the group never observes the node.
+    from the fit, and all other parameters stay at their posterior means. It is left out where the
+    fit has no rows, or the group never observes the node.
 
     Parameters
     ----------
@@ -46,6 +49,9 @@ def plot_shrinkage(
         A partially pooled node.
     terms
         The terms to show, such as ``"Intercept"`` or a parent. By default, all that vary.
+    group
+        The grouping column, if the node has effects of several. A level's coefficients include the
+        effects of the columns that it is nested in, but not of crossed ones.
     ci_prob
         The probability inside the intervals.
     random_seed
@@ -57,120 +63,202 @@ def plot_shrinkage(
         A panel for each coefficient, in the units of the summary and at the centre of the other
         parents.
     """
-    rows.require_draws(fit, "plot_shrinkage")
-    regression = fit.regressions[fit.schema.node(node)]
-    if not regression.n_random:
+    regression, hierarchy = _find(fit, node, group, "plot_shrinkage")
+    shown, draws = _chosen(regression, hierarchy, terms), fit.parameters[regression.node]
+    population = draws.coefficients[:, :, hierarchy.columns]
+
+    def pooled(levels: Array, of: Parameters) -> Array:
+        return _coefficients(regression, hierarchy, of, levels)[:, :, hierarchy.columns]
+
+    def readable(values: Array) -> Array:
+        found = _readable(regression, hierarchy, values)
+        found[:, :, 0] += regression.response.offset
+        return found
+
+    means = draws.map(lambda values: values.mean(axis=-1, keepdims=True))
+    key = readable(pooled(np.arange(hierarchy.n_levels), means))[:, *next(iter(shown)), 0]
+    panels = LevelPanels(hierarchy.grouping, key, len(shown))
+    each, population = readable(pooled(panels.shown, draws)), readable(population)[0]
+    alone = _own_estimates(fit, regression, hierarchy, means, panels.shown, make_rng(random_seed))
+    alone = readable(alone[..., None])[..., 0]
+    for axes, ((k, j), label) in zip(panels.grid, shown.items(), strict=True):
+        mean = panels.draw(axes, label, "Partially pooled", each[:, k, j], ci_prob)
+        panels.beside(axes, "Own rows alone", alone[:, k, j], mean)
+        panels.reference(axes, "Population", population[k, j], ci_prob)
+    return panels.finish(node, _what(regression, "means", ci_prob))
+
+
+def plot_forest(
+    fit: Draws,
+    node: str,
+    terms: str | Sequence[str] | None = None,
+    *,
+    group: str | None = None,
+    ci_prob: float = CI_PROB,
+) -> Figure:
+    """Plot the effects of one grouping column's levels: what each adds to a node's parameters.
+
+    Parameters
+    ----------
+    fit
+        A fit.
+    node
+        A partially pooled node.
+    terms
+        What to show, named as in `Fit.group_scales`, such as ``"Intercept"``, a parent or
+        ``"log sigma"``. By default, all that varies.
+    group
+        The grouping column, if the node has effects of several.
+    ci_prob
+        The probability inside the intervals.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel for each parameter, in the units of the summary and at the centre of the other
+        parents. Times are in their order, and many other levels are sorted.
+    """
+    regression, hierarchy = _find(fit, node, group, "plot_forest")
+    own = fit.parameters[regression.node].groups[regression.hierarchies.index(hierarchy)]
+    layout = parts(regression)
+    kinds = layout[part_key(regression, "group_sd", hierarchy.column)].axes["random"] or ()
+    kinds = [str(kind) for kind in kinds[len(hierarchy.terms) :]]
+    shown = _chosen(regression, hierarchy, terms, kinds)
+    asked = [terms] if isinstance(terms, str) else terms or kinds
+    aux = [j for j, kind in enumerate(hierarchy.aux_of) if kinds[kind] in asked]
+    part = layout.get(part_key(regression, "group_aux_effect", hierarchy.column))
+    names = [*shown.values(), *(str((part.axes["auxiliary"] or ())[j]) for j in aux if part)]
+
+    def values(effects: Array, logs: Array) -> list[Array]:
+        effects = _readable(regression, hierarchy, effects)
+        return [*(effects[:, k, j] for k, j in shown), *(logs[:, j] for j in aux)]
+
+    key = values(*(array.mean(axis=-1, keepdims=True) for array in (own.effects, own.aux)))[0]
+    panels = LevelPanels(hierarchy.grouping, key[:, 0], len(names))
+    each = values(own.effects[panels.shown], own.aux[panels.shown])
+    for axes, name, draws in zip(panels.grid, names, each, strict=True):
+        panels.draw(axes, name, "Effect", draws, ci_prob)
+        panels.reference(axes, None, np.zeros(1), ci_prob)
+    return panels.finish(node, _what(regression, "effects' means", ci_prob))
+
+
+def _find(fit: Draws, name: str, column: str | None, action: str) -> tuple[Regression, Hierarchy]:
+    rows.require_draws(fit, action)
+    node = fit.regressions[fit.schema.node(name)]
+    if not (found := {hierarchy.column: hierarchy for hierarchy in node.hierarchies}):
         raise ModelError(
-            f"Node {node!r} is not partially pooled, so nothing shrinks. To compare its groups, "
+            f"Node {name!r} is not partially pooled, so nothing shrinks. To compare its groups, "
             "use plot_table(..., by_group=True)."
         )
-    shown, groups = _chosen(regression, terms), fit.groups
-    figures.require_room(len(shown), "panels", "Choose some with terms=[...].", _MOST_PANELS)
-    figures.require_room(len(groups), "groups", "Use summary(group_effects=True).")
-    draws = fit.parameters[regression.node]
-    pooled = _readable(regression, draws.coefficients)
-    population = _readable(regression, draws.shared)[0]
-    own = _readable(regression, _own_estimates(fit, regression, make_rng(random_seed)))[..., 0]
+    column = next(iter(found)) if column is None and len(found) == 1 else column
+    if not isinstance(column, str) or column not in found:
+        raise ModelError(f"Choose a grouping column of {name!r} with group=: {listing(found)}.")
+    if not found[column].n_levels:
+        raise ModelError(f"This file holds no level of {column!r}: all were too small to share.")
+    return node, found[column]
 
-    # A few groups keep their order, and many are easier to read when sorted.
-    order = lines = np.arange(len(groups))
-    if len(groups) > 12:
-        order = np.argsort(pooled[:, *next(iter(shown))].mean(axis=-1))
-    labels = [f"{figures.wrapped(groups[g], 24, 1)} ({fit.schema.group_sizes[g]:,})" for g in order]
-    columns = figures.columns_for(len(shown))
-    height = (0.7 + len(groups) * (0.27 if len(groups) <= 12 else 0.15)) * -(-len(shown) // columns)
-    figure = figures.new_figure(max(6.5, 1.4 + 2.2 * columns), height + 0.9)
-    handles: dict[str, Any] = {}
-    grid = figures.panels(figure, len(shown), columns, sharey=True)
-    for axes, ((k, j), label) in zip(grid, shown.items(), strict=True):
-        centre, low, high = figures.interval(population[k, j], ci_prob)
-        band = axes.axvspan(float(low), float(high), color=GREY, alpha=0.15, linewidth=0)
-        line = axes.axvline(float(centre), color=GREY, linewidth=1, gid="population")
-        mean, low, high = figures.interval(pooled[order, k, j], ci_prob)
-        handles["Partially pooled"] = figures.draw_intervals(axes, lines, mean, low, high)
-        if not np.isnan(alone := own[order, k, j]).all():
-            axes.hlines(lines, alone, mean, color=RED, linewidth=0.7, linestyle=":", zorder=1)
-            (handles["Own rows alone"],) = axes.plot(
-                alone, lines, "o", color=RED, markerfacecolor="none", markersize=5.5, gid="own"
-            )
-        handles["Population"] = (band, line)
-        figures.name_lines(axes, labels, 40)
-        figures.title(axes, label, 26 if columns > 2 else 36)
-    family = regression.response.family
+
+def _what(node: Regression, what: str, ci_prob: float) -> str:
+    family = node.response.family
     scale = f", on the {family.link} scale" * (family.link != "identity" and not family.finite)
-    what = f"means and {100 * ci_prob:g}% intervals{scale}"
-    figures.heading(figure, f"{node} by {fit.network.group} (rows): {what}")
-    figures.legend(figure, handles)
-    return figure
+    return f"{what} and {100 * ci_prob:g}% intervals{scale}"
 
 
-def _chosen(node: Regression, terms: str | Sequence[str] | None) -> dict[tuple[int, int], str]:
-    """Name the (predictor, column) coefficients of some random terms."""
-    design, states = node.design, node.variable.states
-    varying = [term.name for term in node.hierarchy.terms]
+def _chosen(
+    node: Regression,
+    hierarchy: Hierarchy,
+    terms: str | Sequence[str] | None,
+    others: Sequence[str] = (),
+) -> dict[tuple[int, int], str]:
+    """Name the (predictor, random column) coefficients of some terms, which may name ``others``."""
+    states, varying = node.variable.states, [term.name for term in hierarchy.terms]
     terms = [terms] if isinstance(terms, str) else terms or varying
     for term in terms:
-        if term not in varying:
+        if term not in (known := [*varying, *others]):
             raise ModelError(
-                f"No term {term!r} of {node.name!r} varies by group. {suggestion(term, varying)}"
+                f"No term {term!r} of {node.name!r} varies by group. {suggestion(term, known)}"
             )
     odds = [f" ({state} vs {states[0]})" for state in node.response.predictor_labels(states) or ()]
     return {
-        (k, j): design.labels[j] + suffix
+        (k, j): node.design.labels[column] + suffix
         for k, suffix in enumerate(odds or [""])
-        for j in range(node.n_random)
-        if varying[design.term_of[j]] in terms
+        for j, column in enumerate(hierarchy.columns)
+        if varying[hierarchy.term_of[j]] in terms
     }
 
 
-def _readable(node: Regression, coefficients: Array) -> Array:
-    """Put the random columns of (group, predictor, column, draw) values in the user's units.
+def _readable(node: Regression, hierarchy: Hierarchy, values: Array) -> Array:
+    """Put (level, predictor, random column, draw) effects in the user's units.
 
     Unlike a summary's, these stay at the centre of the other parents, where groups are pooled.
     """
-    terms = node.hierarchy.terms
-    within = block_diag(
-        *(t.readout * unit for t, unit in zip(terms, term_units(node), strict=True))
-    )
-    across = node.response.readout
-    shown = np.einsum(
-        "kl,ij,gljd->gkid", across, within, coefficients[:, :, : node.n_random], optimize=True
-    )
-    shown[:, :, 0] += node.response.offset
-    return shown
+    units = sd_units(node, hierarchy) / hierarchy.structure.unit
+    within = block_diag(*(t.readout * u for t, u in zip(hierarchy.terms, units, strict=False)))
+    return np.einsum("kl,ij,gljd->gkid", node.response.readout, within, values, optimize=True)
 
 
-def _own_estimates(fit: Draws, node: Regression, rng: np.random.Generator) -> Array:
-    """Give each group's (group, predictor, column, 1) coefficients from its own rows, or NaN."""
-    draws = fit.parameters[node.node]
-    means, aux = draws.coefficients.mean(axis=-1), draws.aux.mean(axis=-1)
-    result = np.full_like(means, np.nan)
+def _coefficients(
+    node: Regression, hierarchy: Hierarchy, draws: Parameters, levels: Array
+) -> Array:
+    """Give some levels' coefficients, with the effects of the levels that they are nested in."""
+    found, outer = np.repeat(draws.coefficients, len(levels), axis=0), hierarchy.grouping.outer
+    for other, own in zip(node.hierarchies, draws.groups, strict=True):
+        if other is hierarchy or other.column in outer:
+            at = levels if other is hierarchy else outer[other.column][levels]
+            found[:, :, other.columns] += own.effects[at] * (at >= 0)[:, None, None, None]
+    return found
+
+
+def _own_estimates(
+    fit: Draws,
+    node: Regression,
+    hierarchy: Hierarchy,
+    means: Parameters,
+    levels: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Give some levels' (level, predictor, random column) coefficients from their rows, or NaN."""
+    starts = _coefficients(node, hierarchy, means, levels)[..., 0]
+    result = np.full_like(starts[:, :, hierarchy.columns], np.nan)
     try:
         table = fit.rows
     except ModelError:
-        return result[..., None]
+        return result
+    place = np.full(hierarchy.n_levels, -1)
+    place[levels] = np.arange(len(levels)) if len(levels) <= _MOST_ALONE else -1
     seen = ~np.isnan(table.values[:, node.node]) | node.variable.latent
-    for code in np.unique(table.group[seen]):
-        part = table.take(seen & (table.group == code))
-        part.values[:] = fit.schema.standardise(part.values)
-        copies = _COMPLETIONS if np.isnan(part.values).any() or fit.schema.events else 1
-        values = np.concatenate(
-            rows.completed(fit, part, rows.spaced_draws(fit, copies), [node.node], rng)
-        )
-        result[code] = _mode(node, means[code], aux[code * (node.n_units > 1)], values, 1 / copies)
-    return result[..., None]
-
-
-def _mode(node: Regression, start: Array, aux: Array, values: Array, weight: float) -> Array:
-    """Maximise the posterior of (predictor, column) coefficients over the random columns."""
-    (design, stratum), n = node.design_rows(values), node.n_random
-    aux = node.design.inputs.with_sides(aux[stratum].T, dict(enumerate(values.T)))
+    table = rows.counted(
+        node, table, seen & (place[fit.schema.levels(table.group, hierarchy.column)] >= 0)
+    )
+    if not len(table):
+        return result
+    table = replace(table, values=fit.schema.standardise(table.values))
+    copies = _COMPLETIONS if np.isnan(table.values).any() or fit.schema.events else 1
+    values = rows.completed(fit, table, rows.spaced_draws(fit, copies), [node.node], rng)
+    values, group = np.concatenate(values), np.tile(table.group, copies)
+    eta, aux = (part[..., 0] for part in rows.predictors(node, means, values[None], group))
+    design, at = node.design_rows(values)[0], place[fit.schema.levels(group, hierarchy.column)]
     for whole, steps, columns in node.design.steps:
-        design[:, whole] += design[:, columns] @ steps.departures(start[0, columns])
-        design[:, columns] = 0
-    offset, free = start[:, n:] @ design[:, n:].T, design[:, :n]
-    mean, sd = (part[..., :n] for part in node.coefficient_prior)
-    log_prob = partial(node.response.log_observed, value=values[:, node.node])
+        design[:, whole] += design[:, columns] @ steps.departures(starts[0, 0, columns])
+    for own in members_of(at):
+        start, free = starts[at[own[0]]][:, hierarchy.columns], design[own][:, hierarchy.columns]
+        log_prob = partial(node.response.log_observed, value=values[own, node.node])
+        rest = eta[:, own] - start @ free.T, aux[:, own]
+        result[at[own[0]]] = _mode(node, hierarchy, start, free, rest, log_prob, 1 / copies)
+    return result
+
+
+def _mode(
+    node: Regression,
+    hierarchy: Hierarchy,
+    start: Array,
+    free: Array,
+    rest: tuple[Array, Array],
+    log_prob: Callable[[Array, Array], Array],
+    weight: float,
+) -> Array:
+    """Maximise the posterior of the random columns, given the rows' offsets and auxiliaries."""
+    (offset, aux), (mean, sd) = rest, (p[..., hierarchy.columns] for p in node.coefficient_prior)
 
     def posterior(flat: Array) -> tuple[float, Array]:
         coefficients = flat.reshape(mean.shape)
@@ -178,5 +266,4 @@ def _mode(node: Regression, start: Array, aux: Array, values: Array, weight: flo
         gradient = weight * slopes(log_prob, eta, aux, 0).T @ free - z / sd
         return weight * log_prob(eta, aux).sum() - (z**2).sum() / 2, gradient.ravel()
 
-    best = maximise(posterior, start[:, :n].ravel(), np.ones(mean.size, bool), 1000)[1]
-    return np.hstack([best.reshape(mean.shape), start[:, n:]])
+    return maximise(posterior, start.ravel(), np.ones(mean.size, bool), 1000)[1].reshape(mean.shape)

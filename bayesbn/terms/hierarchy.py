@@ -46,6 +46,8 @@ class Hierarchy:
     between, levels, between_sd
         The main effects of the parents that have a between-group term, each level's (level, column)
         centred mean of those, and the sd of each column's prior.
+    centres
+        By parent, the standardised mean at which those are centred.
     """
 
     def __init__(
@@ -88,24 +90,30 @@ class Hierarchy:
         parents = {p for term in design.terms for p in term.parents} if full else set()
         if full and any(term.table is not None for term in design.terms):
             parents.update(design.discrete)
-        means = {p: self._centred_means(schema, p) for p in sorted(parents - constant)}
+        found = {p: self._centred_means(schema, p) for p in sorted(parents - constant)}
+        self.centres = {p: centre for p, (_, centre) in found.items() if len(centre)}
+        means = {p: own for p, (own, _) in found.items()}
         means = {p: own for p, own in means.items() if np.abs(own).max(initial=0) > _BALANCED}
         self.between = [Product(schema, (parent,)) for parent in means]
-        self.levels = np.hstack([np.zeros((self.n_levels, 0)), *means.values()])
+        self.levels = np.hstack(
+            [np.zeros((self.n_levels, 0)), *(m[: self.n_levels] for m in means.values())]
+        )
         # Two equally common states lie two standard deviations apart.
         multiples = [2 if term.sizes else 1 for term in self.between for _ in range(term.width)]
         self.between_sd = priors.between.sigma * np.array(multiples, float)
 
-    def _centred_means(self, schema: Schema, parent: int) -> Array:
-        """Give a parent's standardised mean in each level, less that of all rows; 0 if unknown."""
-        variable, sizes = schema.variables[parent], np.array(self.grouping.sizes, float)
-        if (means := self.grouping.means.get(variable.name)) is None or np.isnan(means).all():
-            return np.zeros((self.n_levels, 0))
+    def _centred_means(self, schema: Schema, parent: int) -> tuple[Array, Array]:
+        """Give a parent's standardised mean in each level, less that of all rows; and that one."""
+        variable, everyone = schema.variables[parent], self.grouping.population
+        sizes = np.array(everyone.sizes, float)
+        if (means := everyone.means.get(variable.name)) is None or np.isnan(means).all():
+            return np.zeros((self.n_levels, 0)), np.zeros(0)
         if variable.discrete:
             means = means @ contrasts(len(variable.states))
         seen = ~np.isnan(means).any(axis=1)
         centre = np.average(means[seen], axis=0, weights=sizes[seen])
-        return np.nan_to_num((means - centre) / variable.scale)
+        standard = (centre - variable.centre) / variable.scale
+        return np.nan_to_num((means - centre) / variable.scale), standard
 
     @property
     def n_between(self) -> int:

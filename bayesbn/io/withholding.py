@@ -1,0 +1,174 @@
+"""Which levels are too small to share, and a schema without them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from bayesbn.arrays import Array
+from bayesbn.data.grouping import Grouping
+from bayesbn.data.identifiers import FEW_ROWS
+from bayesbn.data.schema import Schema, Table
+
+# The small levels are halved so often at most, to give the pools that stand for them.
+_HALVINGS = 7
+
+
+def sums_to_zero(schema: Schema, own: Grouping) -> bool:
+    """Tell whether a column's only constraint is that all of its effects sum to zero."""
+    group = schema.network.groups[own.column]
+    return group.time == "random_walk" or not (group.independent or _map_parts(own).any())
+
+
+def _map_parts(own: Grouping) -> Array:
+    assert own.pairs is not None
+    graph = sparse.coo_array((np.ones(len(own.pairs)), tuple(own.pairs.T)), (len(own),) * 2)
+    return connected_components(graph, directed=False)[1]
+
+
+def _counted(schema: Schema, table: Table) -> Array:
+    """Mark the rows with a modelled cell of their own, and not only of their groups."""
+    seen = ~schema.given & [not variable.latent for variable in schema.variables]
+    own = seen & [variable.level is None for variable in schema.variables]
+    return ~np.isnan(table.values[:, own if own.any() else seen]).all(axis=1)
+
+
+def small_groups(schema: Schema, table: Table) -> dict[str, Array]:
+    """Mark, in each column, the levels whose label or parameters could point to a person."""
+    counted, small = _counted(schema, table), {}
+    for own in sorted(schema.groupings, key=lambda own: len(own.outer)):
+        sizes = np.bincount(schema.levels(table.group, own.column), counted, len(own))
+        small[own.column] = hidden = sizes < FEW_ROWS
+        for column, level in own.outer.items():
+            hidden |= small[column][level]
+        # Where the others add up to a few rows' effect or kinship, the smallest of them goes too.
+        part = _summed_parts(schema, own)
+        rows = np.bincount(part, sizes * hidden)
+        for label in np.flatnonzero((rows[1:] > 0) & (rows[1:] < FEW_ROWS)) + 1:
+            others = np.flatnonzero((part == label) & ~hidden)
+            hidden[others[np.argsort(sizes[others], kind="stable")[:1]]] = True
+    return small
+
+
+def _summed_parts(schema: Schema, own: Grouping) -> Array:
+    """Number from 1 the sets of levels that sum to zero, where no intercept can take that up."""
+    if own.covariance is not None:
+        # As in a genomic matrix from centred markers.
+        centred = abs(own.covariance.sum()) < 0.01 * np.trace(own.covariance) / len(own)
+        return np.full(len(own), int(centred))
+    if not (schema.network.groups[own.column].independent or sums_to_zero(schema, own)):
+        return _map_parts(own) + 1
+    return np.zeros(len(own), np.int64)
+
+
+def exposed_rows(schema: Schema, table: Table, small: Mapping[str, Array]) -> Array:
+    """Mark the withheld rows that are so few, in all or in an outer level, that sums show them."""
+    counted, exposed = _counted(schema, table), np.zeros(len(table), bool)
+    for own in schema.groupings:
+        hidden = small[own.column][schema.levels(table.group, own.column)]
+        for pool in (0 * table.group, *(schema.levels(table.group, c) for c in own.outer)):
+            exposed |= hidden & (np.bincount(pool, hidden & counted)[pool] < FEW_ROWS)
+    return exposed
+
+
+def without_levels(schema: Schema, table: Table, small: Mapping[str, Array]) -> Schema:
+    """Give a schema that holds nothing of the small levels but their number and their pools."""
+    network, rows = schema.network, table.take(~exposed_rows(schema, table, small))
+    needed = {schema.variables[parent].name for own in schema.parents for parent in own}
+    needed |= {variable.name for variable in schema.variables if variable.level}
+    groupings, groups, places = {}, dict(network.groups), dict[str, Array]()
+    for own in sorted(schema.groupings, key=lambda own: len(own.outer)):
+        hidden, level = small[own.column], schema.levels(rows.group, own.column)
+        kept, sizes = np.flatnonzero(~hidden), np.array(own.sizes)
+        fresh = own.describing(level, schema.variables, rows.values, np.ones(len(rows)))
+        # A parent that was balanced must stay so, or it would gain a between-group term.
+        same = {n for n, m in own.means.items() if n in own.constant or _is_balanced(schema, n, m)}
+        means = {n: (own if n in same else fresh).means[n] for n in own.means if n in needed}
+        whole = replace(
+            own, means=means, spreads={n: fresh.spreads[n] for n in needed & {*fresh.spreads}}
+        )
+        weights = np.bincount(level, _counted(schema, rows), len(own)) * hidden
+        pools = _pools(_standardised(schema, whole), np.flatnonzero(weights), weights, _HALVINGS)
+        places[own.column] = place = np.zeros(len(own) + 1, np.int64)
+        place[kept] = np.arange(len(kept))
+        for number, members in enumerate(pools, len(kept)):
+            place[members] = number
+        whole = replace(whole, outer={c: places[c][outer] for c, outer in own.outer.items()})
+        groupings[own.column] = shared = replace(
+            _unrelated(whole, kept),
+            withheld=(int(np.count_nonzero(sizes[hidden])), int(sizes[hidden].sum())),
+            pools=_pooled(whole, pools) if pools and means else None,
+        )
+        if shared.relation is not None:
+            groups[own.column] = replace(
+                groups[own.column], **{shared.relation.setting: shared.relation}
+            )
+    return replace(
+        schema,
+        network=network.replace(group=groups),
+        groupings=tuple(groupings[column] for column in network.groups),
+    )
+
+
+def _is_balanced(schema: Schema, name: str, means: Array) -> bool:
+    seen = means[~np.isnan(means[:, 0])]
+    return bool(np.all(np.abs(seen - seen[:1]) <= 1e-8 * schema.scales[schema.node(name)]))
+
+
+def _unrelated(own: Grouping, kept: Array) -> Grouping:
+    """Keep some levels, and of the matrix, the map or the clock only what is theirs."""
+    shared = own.take(kept)
+    if own.relation is not None:
+        places = own.places[kept]
+        return replace(shared, relation=own.relation.take(np.sort(places[places >= 0])))
+    if own.clock is None or shared.times is None:
+        return shared
+    first = float(shared.times[0]) if len(kept) else 0.0
+    origin = own.clock.origin + first * own.clock.step if len(kept) else 0.0
+    return replace(shared, times=shared.times - first, clock=replace(own.clock, origin=origin))
+
+
+def _standardised(schema: Schema, own: Grouping) -> Array:
+    """Put the levels' means of the nodes that vary within them side by side, on one scale."""
+    columns = [np.zeros((len(own), 1))]
+    for name in sorted(own.means.keys() - set(own.constant)):
+        variable = schema.variables[schema.node(name)]
+        columns.append(np.nan_to_num((own.means[name] - variable.centre) / variable.scale))
+    return np.hstack(columns)
+
+
+def _pools(points: Array, members: Array, sizes: Array, halvings: int) -> list[Array]:
+    """Split levels into sets of like ones, none of which has too few rows."""
+    if sizes[members].sum() < FEW_ROWS:
+        return []
+    centred = points[members] - points[members].mean(axis=0)
+    direction = np.linalg.eigh(centred.T @ centred)[1][:, -1]
+    order = members[np.argsort(centred @ direction, kind="stable")]
+    below = np.cumsum(sizes[order])[:-1]
+    least = np.minimum(below, sizes[order].sum() - below)
+    if not halvings or least.max(initial=0) < FEW_ROWS or not centred.any():
+        return [members]
+    halves = np.split(order, [least.argmax() + 1])
+    return [pool for half in halves for pool in _pools(points, half, sizes, halvings - 1)]
+
+
+def _pooled(own: Grouping, pools: list[Array]) -> Grouping:
+    sizes = np.array(own.sizes)
+
+    def average(values: Array, members: Array) -> Array:
+        weights = sizes[members] * ~np.isnan(values[members, 0])
+        with np.errstate(invalid="ignore"):
+            return weights @ np.nan_to_num(values[members]) / weights.sum()
+
+    return Grouping(
+        own.column,
+        ("",) * len(pools),
+        tuple(int(sizes[members].sum()) for members in pools),
+        {column: outer[[members[0] for members in pools]] for column, outer in own.outer.items()},
+        {
+            name: np.array([average(v, members) for members in pools])
+            for name, v in own.means.items()
+        },
+    )
