@@ -107,7 +107,7 @@ def plot_table(
     node: str,
     *,
     group: Any = None,
-    by_group: bool = False,
+    by_group: bool | str = False,
     at: Settings = None,
     ci_prob: float = CI_PROB,
 ) -> Figure:
@@ -134,7 +134,9 @@ def plot_table(
     variable, parents = schema.variables[index], list(map(schema.node, model.network.parents[node]))
     parents = [parent for parent in parents if parent != schema.events.get(index)]
     discrete = [schema.variables[p] for p in parents if schema.sizes[p]]
-    n_groups = max(len(model.groups), 1) if by_group else 1
+    column = by_group if isinstance(by_group, str) else next(iter(model.network.groups), None)
+    groups = schema.grouping(column).labels if by_group and column else ()
+    n_groups = max(len(groups), 1)
     n_lines = int(np.prod([len(parent.states) for parent in discrete], dtype=float))
     advice = "Use table(), or plot_answer() on chosen queries."
     figures.require_room(n_groups * n_lines, "lines", advice)
@@ -146,8 +148,8 @@ def plot_table(
     for parent in discrete:
         lines = [(*line, state) for line in lines for state in parent.states]
     if n_groups > len(figures.COLOURS) or (by_group and not discrete):
-        lines = [(label, *line) for label in model.groups for line in lines]
-        names, n_groups = [str(model.network.group), *names], 1
+        lines = [(label, *line) for label in groups for line in lines]
+        names, n_groups = [str(column), *names], 1
     values = table.to_numpy().reshape(n_groups, len(lines), -1, 4)
     states = list(enumerate(variable.states or [None]))[len(variable.states) == 2 :]
 
@@ -172,14 +174,17 @@ def plot_table(
         if len(states) > 1:
             figures.title(axes, state, 60 // columns if columns < 3 else 20)
     if n_groups > 1:
-        key = dict(zip(model.groups, handles.values(), strict=True))
-        figures.legend(figure, key, model.network.group)
+        key = dict(zip(groups, handles.values(), strict=True))
+        figures.legend(figure, key, column)
 
     given = list(names)
     for parent in (schema.variables[p] for p in parents if not schema.sizes[p]):
         given.append(f"{parent.name}={table.index.unique(parent.name)[0]:.4g}")
-    if group is not None:
-        given.append(f"{model.network.group}={'new' if group is NEW_GROUP else group}")
+    named_groups = (
+        group if isinstance(group, Mapping) else dict.fromkeys(model.network.groups, group)
+    )
+    for name, label in named_groups.items() if group is not None else ():
+        given.append(f"{name}={'new' if label is NEW_GROUP else label}")
     target = f"{node}={states[0][1]}" if variable.discrete and len(states) == 1 else node
     heading = (
         f"{'P' if variable.discrete else 'E'}({target}{' | ' * bool(given)}{', '.join(given)})"

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 import bayesbn as bbn
-from bayesbn.errors import FileError, ModelError, suggestion
+from bayesbn.errors import FileError, ModelError, listing, suggestion
 from bayesbn.files import check_writable
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A TOML model file.")]
@@ -31,10 +32,22 @@ Cores = Annotated[int | None, Option(help="Chains to run at once. By default, on
 Seed = Annotated[int | None, Option("--seed", "--random-seed", help="Makes the result repeat.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Group = Annotated[
-    str | None,
-    Option(help="A fitted group, for all rows. By default, each row's own or else their mix."),
+    list[str] | None,
+    Option(
+        metavar="[COLUMN=]LABEL",
+        help="A group, for all rows. Repeat for more columns. By default, each row's own or else "
+        "their mix.",
+    ),
 ]
-NewGroup = Annotated[bool, Option("--new-group", help="A group that was not fitted, for all rows.")]
+NewGroup = Annotated[
+    list[str] | None,
+    Option(
+        "--new-group",
+        metavar="[COLUMN]",
+        help="A group that was not fitted, for all rows: in that column, or in all that --group "
+        "does not name.",
+    ),
+]
 Above = Annotated[
     str | None, Option(metavar="VALUE[,...]", help="The chance that the target is above this.")
 ]
@@ -44,6 +57,55 @@ AtMost = Annotated[
 Quantile = Annotated[
     str | None, Option(metavar="P[,...]", help="A quantile of the target, such as 0.5.")
 ]
+
+
+class AsksAFit(TyperCommand):
+    """A command whose --new-group takes the next word only if that is a grouping column."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Give every --new-group a value, which may be empty."""
+        words, pairs = list(args), zip(["", *args], args, strict=False)
+        files = (w for before, w in pairs if before not in ("-o", "--output") and os.path.isfile(w))
+        if "--new-group" in words and "--help" not in words and (fit := next(files, None)):
+            columns = open_fit(ctx, Path(fit)).network.groups
+        else:
+            columns = {}
+        for at, (word, after) in enumerate(zip(args, [*args[1:], ""], strict=False)):
+            if word == "--new-group" and after not in columns:
+                words[at : at + 1] = ["--new-group="]
+        return super().parse_args(ctx, words)
+
+
+def open_fit(context: Any, path: Path) -> Any:
+    """Open a fit or a network file, once for a command."""
+    from bayesbn.io.networks.formats import is_network_file
+
+    if (key := f"fit {path}") not in context.meta:
+        context.meta[key] = bbn.read_network(path) if is_network_file(path) else bbn.load(path)
+    return context.meta[key]
+
+
+def groups(texts: Iterable[str] | None, new: Iterable[str] | None, network: Any) -> Any:
+    """Read ``[COLUMN=]LABEL`` texts and the columns that are new, as a ``group`` argument."""
+    columns, texts, new = list(network.groups), list(texts or ()), list(new or ())
+    if not columns:
+        return bbn.NEW_GROUP if new else next(iter(texts), None)
+    found: list[tuple[str, Any]] = [(column, bbn.NEW_GROUP) for column in new if column]
+    for text in texts:
+        if named := [column for column in columns if text.startswith(f"{column}=")]:
+            found.append((column := max(named, key=len), text[len(column) + 1 :]))
+        elif len(columns) == 1:
+            found.append((columns[0], text))
+        else:
+            raise ModelError(
+                f"--group takes COLUMN=LABEL, with one of {listing(columns)}, not {text!r}."
+            )
+    chosen = dict(found)
+    rest = [column for column in columns if column not in chosen] * ("" in new)
+    if len(chosen) < len(found) or ("" in new and not rest):
+        raise ModelError("Give either --group or --new-group, and only once for each column.")
+    chosen |= dict.fromkeys(rest, bbn.NEW_GROUP)
+    return chosen[columns[0]] if list(chosen) == columns == columns[:1] else chosen or None
 
 
 def statistic(above: str | None, at_most: str | None, quantile: str | None) -> dict[str, Any]:
@@ -76,8 +138,8 @@ def assignments(option: str, texts: Iterable[str] | None, network: Any) -> dict[
         if not splits:
             raise ModelError(f"{option} takes NODE=VALUE, not {text!r}.")
         name, value = next((s for s in reversed(splits) if s[0] in names), splits[0])
-        if name == network.group:
-            raise ModelError(f"{name!r} is the group column, not a node. Use --group.")
+        if name in network.groups:
+            raise ModelError(f"{name!r} is a group column, not a node. Use --group.")
         if name not in names:
             raise ModelError(f"There is no node {name!r}. {suggestion(name, names)}")
         if name in values:

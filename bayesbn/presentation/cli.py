@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 import bayesbn as bbn
 from bayesbn.errors import BayesBNError, ConvergenceWarning, FileError, ModelError, listing
@@ -100,6 +100,9 @@ def compare(
         str, Option(help="loo, waic, kfold, or logo (leave one group out).")
     ] = "loo",
     target: Annotated[str | None, Option(help="Score this node given the rest of its row.")] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="For logo, the column whose groups to leave out.")
+    ] = None,
     folds: Annotated[int, Option(help="The number of folds for kfold.")] = 10,
     refit: Annotated[
         bool, Option("--refit", help="Allow ten times the work to repair a high Pareto k.")
@@ -121,6 +124,7 @@ def compare(
     networks = {name: bbn.Network.from_toml(path) for name, path in zip(names, models, strict=True)}
     sampler = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
     scoring = {"criterion": criterion, "target": target, "folds": folds, "refit": refit}
+    scoring |= {} if group is None else {"group": group}
     _compare(networks, data, report, seed, quiet, sampler | {"cores": cores}, scoring)
 
 
@@ -195,7 +199,9 @@ def learn(
         list[str] | None,
         Option(metavar="[NODE=]CODE", help="A code that means missing, in all columns or in one."),
     ] = None,
-    group: Annotated[str | None, Option(help="The column that names each row's data set.")] = None,
+    group: Annotated[
+        list[str] | None, Option(help="A column that names each row's group, or OUTER/INNER.")
+    ] = None,
     pooling: Annotated[
         str | None, Option(help="partial, complete, none, or auto to decide by node.")
     ] = None,
@@ -257,20 +263,9 @@ def learn(
     print(f"{result}\n\nWrote {output}.")
 
 
-def _open(path: Path) -> Any:
-    from bayesbn.io.networks.formats import is_network_file
-
-    return bbn.read_network(path) if is_network_file(path) else bbn.load(path)
-
-
-def _group(group: str | None, new_group: bool) -> Any:
-    if new_group and group is not None:
-        raise ModelError("Give either --group or --new-group.")
-    return bbn.NEW_GROUP if new_group else group
-
-
-@app.command()
+@app.command(cls=arg.AsksAFit)
 def query(
+    context: Context,
     fit: arg.FitFile,
     target: Annotated[
         list[str], Argument(metavar="TARGET...", help="One node, or several jointly.")
@@ -288,7 +283,7 @@ def query(
         list[str] | None, Option(metavar="NODE=VALUE", help="An intervention. Repeat for more.")
     ] = None,
     group: arg.Group = None,
-    new_group: arg.NewGroup = False,
+    new_group: arg.NewGroup = None,
     above: arg.Above = None,
     at_most: arg.AtMost = None,
     quantile: arg.Quantile = None,
@@ -298,23 +293,27 @@ def query(
     seed: arg.Seed = None,
 ) -> None:
     """Print the posterior of P(TARGET | interventions, evidence)."""
-    model = _open(fit)
+    model = arg.open_fit(context, fit)
     seen = arg.with_ranges(arg.assignments("--evidence", evidence, model.network), model.schema)
     forced = arg.assignments("--do", do, model.network)
-    where, asked = _group(group, new_group), arg.statistic(above, at_most, quantile)
+    where, asked = (
+        arg.groups(group, new_group, model.network),
+        arg.statistic(above, at_most, quantile),
+    )
     print(
         model.query(target, seen, forced, where, **asked, predictive=predictive, random_seed=seed)
     )
 
 
-@app.command()
+@app.command(cls=arg.AsksAFit)
 def predict(
+    context: Context,
     fit: arg.FitFile,
     data: arg.DataFile,
     target: Annotated[str, Argument(metavar="TARGET", help="The node to predict.")],
     output: arg.TableFile = None,
     group: arg.Group = None,
-    new_group: arg.NewGroup = False,
+    new_group: arg.NewGroup = None,
     above: arg.Above = None,
     at_most: arg.AtMost = None,
     quantile: arg.Quantile = None,
@@ -328,11 +327,14 @@ def predict(
     arg.check_output(output, fit, data)
     check_table_path(output)
     asked = arg.statistic(above, at_most, quantile)
-    write_table(_open(fit).predict(data, target, group=_group(group, new_group), **asked), output)
+    model = arg.open_fit(context, fit)
+    where = arg.groups(group, new_group, model.network)
+    write_table(model.predict(data, target, group=where, **asked), output)
 
 
 @app.command()
 def impute(
+    context: Context,
     fit: arg.FitFile,
     data: Annotated[
         Path | None, Argument(metavar="[DATA]", help="By default, the fitted rows.")
@@ -348,7 +350,7 @@ def impute(
 
     arg.check_output(output, fit, data or fit)
     check_table_path(output)
-    tables, column = _open(fit).impute(data, m, random_seed=seed), "imputation"
+    tables, column = arg.open_fit(context, fit).impute(data, m, random_seed=seed), "imputation"
     while column in tables[0]:
         column += "_"
     stacked = pd.concat(tables, keys=range(1, m + 1), names=[column])

@@ -95,7 +95,7 @@ def test_a_report_names_no_small_group(tmp_path):
     assert not any(LONE in text for text in [page, *images])
     message = f"'x' in group {LONE!r} and in group 'south'"
     assert (
-        redact(message, fits["none"].schema, np.array(fits["none"].groups) == LONE)
+        redact(message, fits["none"].schema, {"site": np.array(fits["none"].groups) == LONE})
         == "'x' in a small group and in group 'south'"
     )
 
