@@ -57,8 +57,7 @@ class Sequencing:
                 return False, True, 0, 0.0
             # What the data say of a set depends least on the scales of those that they pin down.
             told = (own.output.T.power(2) @ diagonal).mean() * table[own.kind[0]] ** 2
-            alone = not (own.dense or (len(own.links.row) and not own.links.residual.any()))
-            return not own.dense, alone, len(own) * (not own.dense), told
+            return not own.dense, not (own.dense or own.links.across_levels), own.n_levels, told
 
         diagonal = curvature.diagonal()
         self.sets = sets = sorted(sets, key=rank)

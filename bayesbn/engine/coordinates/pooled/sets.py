@@ -18,8 +18,9 @@ from bayesbn.model.parameters import Parameters, Variation
 from bayesbn.terms.hierarchy import Hierarchy
 from bayesbn.terms.structures import Field
 
-# The most effects that share an sd, and the most in all, that get a dense map.
-_MOST_IN_SET, _MOST_DENSE = 128, 256
+# The most effects that share an sd, and the most in all, that get a dense map. A structure's sparse
+# map costs more, so it has twice the first.
+_MOST_IN_SET, _MOST_DENSE = 64, 256
 
 
 class Table:
@@ -69,6 +70,11 @@ class Links:
     value: Array = field(default_factory=lambda: np.zeros(0))
     kind: Array = field(default_factory=lambda: np.zeros(0, np.int64))
 
+    @property
+    def across_levels(self) -> bool:
+        """Whether they tie levels together, so that integrating them out would fill the rest in."""
+        return not self.residual.all()
+
     @classmethod
     def joined(cls, parts: list["Links"], offsets: Array) -> "Links":
         """Join those of sets that begin at some offsets."""
@@ -107,6 +113,8 @@ class Set:
         If not 0, the prior is the same after any one rotation of each of this many equal parts.
     sigmas
         For each one, the place of its level's effect on the residual sd, or -1.
+    n_levels
+        Those of the column whose effects it holds or, at the top level, of the coarsest.
     """
 
     output: sparse.csc_array
@@ -117,6 +125,7 @@ class Set:
     dense: bool = True
     copies: int = 0
     sigmas: Array | int = -1
+    n_levels: int = 0
 
     def __len__(self) -> int:
         return len(self.sd)
@@ -154,10 +163,17 @@ class Sets:
                 yield from self._effects(
                     h, own.effects[:, :, h.term_of == index], first, index, own
                 )
+        coarsest = min(h.n_levels for h in node.hierarchies)
         learned, fixed = np.flatnonzero(node.scale_of >= 0), np.flatnonzero(node.scale_of < 0)
         for columns in (learned[own] for own in self._unit.sharing_sd(learned)):
             kind = np.full(top[:, columns].size, self.table.kind(1 + columns[0]))
-            yield Set(self._placing(top[:, columns]), np.ones(len(kind)), kind, copies=1)
+            yield Set(
+                self._placing(top[:, columns]),
+                np.ones(len(kind)),
+                kind,
+                copies=1,
+                n_levels=coarsest,
+            )
         kind = np.tile(self.table.kind(1 + fixed), len(top))
         yield Set(self._placing(top[:, fixed]), np.ones(len(kind)), kind)
         for h, own, _ in self._hierarchies():
@@ -177,8 +193,8 @@ class Sets:
         if n := self._at.aux.size:
             yield Set(self._placing(self._at.aux), np.ones(n), np.zeros(n, np.int64))
 
-    def _has_room(self, n: int) -> bool:
-        if fits := n <= min(_MOST_IN_SET, self._room):
+    def _has_room(self, h: Hierarchy, n: int) -> bool:
+        if fits := n <= min(_MOST_IN_SET * (2 - h.structure.independent), self._room):
             self._room -= n
         return fits
 
@@ -195,14 +211,20 @@ class Sets:
             kind = self.table.kind(
                 first + index, np.where(part.sd_factor, shaped + part.sd_factor, 0)
             )
-            small, fixed = self._has_room(places.size), not part.mean_factor.any()
+            small, fixed = self._has_room(h, places.size), not part.mean_factor.any()
             if fixed and (small or isinstance(part.basis, np.ndarray)):
                 root = None if h.structure.independent else _root(part)
                 for some in [places] if small else places[:, None]:
                     rotation = None if root is None else np.kron(np.eye(len(some)), root)
                     kinds = np.tile(kind, len(some))
                     yield Set(
-                        self._placing(some), np.ones(len(kinds)), kinds, Links(), rotation, copies=1
+                        self._placing(some),
+                        np.ones(len(kinds)),
+                        kinds,
+                        Links(),
+                        rotation,
+                        copies=1,
+                        n_levels=h.n_levels,
                     )
                 continue
             entries = sparse.coo_array(part.regression)
@@ -214,7 +236,9 @@ class Sets:
             sigmas = self._sigmas(h, own) if h.structure.independent and not small else -1
             for column in places:
                 output = sparse.csc_array(self._placing(column) @ part.basis)
-                yield Set(output, part.sd, kind, links, dense=small, sigmas=sigmas)
+                yield Set(
+                    output, part.sd, kind, links, dense=small, sigmas=sigmas, n_levels=h.n_levels
+                )
 
     def _correlated(self, h: Hierarchy, own: Variation, first: int) -> Set:
         """Give one set, in which each column is a regression on the earlier ones' residuals."""
@@ -225,9 +249,16 @@ class Sets:
         kinds = self.table.kind(sd[i], factor[i, j], sd[j], factor[j, j]).repeat(n)
         row, source = ((index[:, None] * n + np.arange(n)).ravel() for index in (i, j))
         links = Links(row, source, np.ones(len(row), bool), np.ones(len(row)), kinds)
-        kind, small = self.table.kind(sd, factor.diagonal()).repeat(n), self._has_room(n)
+        kind, small = self.table.kind(sd, factor.diagonal()).repeat(n), self._has_room(h, n)
         return Set(
-            self._placing(places), np.ones(len(kind)), kind, links, None, small, h.width * small
+            self._placing(places),
+            np.ones(len(kind)),
+            kind,
+            links,
+            None,
+            small,
+            h.width * small,
+            n_levels=h.n_levels,
         )
 
 
