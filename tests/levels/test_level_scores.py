@@ -32,7 +32,8 @@ def scored(model):
 def test_rows_add_up_to_the_whole_table_in_any_order(name):
     model, frame = example(name)
     found = model.log_likelihood(frame).to_numpy()[0]
-    total = scores.log_joint(model.schema, model.joint, encode(model.schema, frame, True))
+    likelihood = scores.WholeLikelihood(model.schema, encode(model.schema, frame, True))
+    total = likelihood(model.joint, range(len(model.regressions)))
     for draw in DRAWS:
         whole, error = WholeTable(model, draw), 3 * tolerance(name)
         expected = whole.log_ratio(frame, frame.index, scored(model))

@@ -15,7 +15,7 @@ from bayesbn.errors import ModelError, listing
 MOST_WAIC_VARIANCE = 0.4
 _LEAST_DRAWS = 25
 
-type Chunks = Iterable[tuple[slice, Array]]
+type Chunks = Iterable[tuple[slice | Array, Array]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,9 @@ class Pointwise:
 
     ``raw_k`` is Pareto k before any repair. ``mended`` is shaped (row, node), and holds what
     repairs added to each part of a row, under the part's first node.
+
+    Where nodes describe levels, ``of_levels`` is the (row, grouping column) part of ``elpd`` that
+    is a share of a level's score, and ``shares`` is how large a share; 0 if there is no score.
     """
 
     elpd: Array
@@ -31,11 +34,31 @@ class Pointwise:
     pareto_k: Array | None = None
     raw_k: Array | None = None
     mended: Array | None = None
+    of_levels: Array | None = None
+    shares: Array | None = None
 
     def take(self, rows: Array) -> "Pointwise":
         """Select rows."""
         present = {name: values[rows] for name, values in vars(self).items() if values is not None}
         return Pointwise(**present)
+
+    def minus(self, other: "Pointwise") -> "Pointwise":
+        """Give the differences from another model's scores of the same rows and levels."""
+        levels = None if self.of_levels is None else self.of_levels - other.of_levels
+        return Pointwise(
+            self.elpd - other.elpd, self.p - other.p, None, None, None, levels, self.shares
+        )
+
+    def standard_error(self, ddof: int = 1) -> float:
+        """Give that of the total, in which each row and each level is one observation."""
+        own, total = self.elpd, 0.0
+        if self.of_levels is not None and self.shares is not None:
+            own = own - self.of_levels.sum(axis=1)
+            for parts, shares in zip(self.of_levels.T, self.shares.T, strict=True):
+                scores, weights = parts[shares > 0] / shares[shares > 0], shares[shares > 0]
+                if (n := round(weights.sum())) > 1:
+                    total += weights @ (scores - parts.sum() / n) ** 2 * n / (n - ddof)
+        return float(np.sqrt(total + len(own) * own.var(ddof=ddof * (len(own) > 1))))
 
 
 def varies(log_prob: Array) -> Array:
@@ -130,7 +153,7 @@ def to_arviz(kind: str, rows: Pointwise, counted: Array, n_draws: int) -> Any:
 
     fields = {
         "elpd": float(rows.elpd.sum()),
-        "se": float(np.sqrt(counted.sum() * rows.elpd[counted].var(ddof=int(counted.sum() > 1)))),
+        "se": rows.take(counted).standard_error(),
         "p": float(rows.p.sum()),
         "n_samples": n_draws,
         "n_data_points": len(rows.elpd),

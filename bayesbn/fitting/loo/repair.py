@@ -23,8 +23,10 @@ from bayesbn.fitting.loo.matching import Matcher
 from bayesbn.fitting.loo.tempering import Path, follow
 from bayesbn.fitting.refitting import Refits
 from bayesbn.inference.cases import cases_of
-from bayesbn.inference.joint import joint_of
-from bayesbn.inference.rows import log_factors, scored_rows, target_factors, without
+from bayesbn.inference.joint import Joint, joint_of
+from bayesbn.inference.levels.scores import log_given_others
+from bayesbn.inference.levels.values import of_levels, tied_rows
+from bayesbn.inference.rows import log_factors, scored_rows, stack, target_factors, without
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.progress import Report, progress_bar
@@ -48,7 +50,10 @@ _FAR = 3
 
 @dataclass(eq=False)
 class _Part:
-    """The factors of one row that belong to some nodes, and their score so far."""
+    """The factors of one row that belong to some nodes, and their score so far.
+
+    A ``tied`` part is scored given the other rows that share a level's missing value with it.
+    """
 
     row: int
     factors: Array
@@ -56,6 +61,7 @@ class _Part:
     pareto_k: float
     mended: bool = False
     integrated: bool = False
+    tied: bool = False
 
     def mend(self, score: float, pareto_k: float = 0.0) -> None:
         self.elpd, self.pareto_k, self.mended = score, pareto_k, True
@@ -94,7 +100,7 @@ def repair(
         for done, part in enumerate(poor[:count]):
             report(done / count, f"{done} of {count}")
             matching.match(part)
-        poor = [part for part in poor if not part.mended][:most_refits]
+        poor = [part for part in poor if not (part.mended or part.tied)][:most_refits]
         paths = [Path(fit, p.row, p.factors, target, partial(matching.bridge, p)) for p in poor]
         problems = follow(paths, refits, most_refits, advance("Refitting for LOO"))
         report(1, f"repairs of LOO for {len(high):,} of the rows")
@@ -134,12 +140,16 @@ def _integrate(
 ) -> None:
     """Score the parts of rows in small groups again, with those groups' effects integrated out."""
     batches, smallest = defaultdict(list), {}
+    # The rows of a group are not independent given its effects if some share a missing value.
+    tied, linked = tied_rows(fit.schema, fit.rows), _linked(fit)
+    levels = [fit.schema.levels(fit.rows.group, column) for column in fit.network.groups]
+    barred = [np.isin(level, level[tied]) for level in levels]
     for part in parts:
         nodes = tuple(node for node in compress(fit.regressions, part.factors) if node.hierarchies)
         if nodes not in smallest:
             smallest[nodes] = _smallest_groups(fit, nodes)
         column, size = (own[part.row] for own in smallest[nodes])
-        if size <= _SMALL_GROUP:
+        if size <= _SMALL_GROUP and not (barred[column][part.row] and linked[part.factors].any()):
             batches[column, () if target is not None else tuple(part.factors)].append((part, size))
     for done, ((column, factors), batch) in enumerate(batches.items()):
         name = fit.schema.groupings[column].column
@@ -165,8 +175,43 @@ def _integrate(
                 break
 
 
+def _linked(fit: "Fit") -> Array:
+    """Mark the nodes whose posteriors are linked to that of a level's node."""
+    if not (described := of_levels(fit.schema)).any():
+        return described
+    block = cases_of(fit.schema, fit.rows).independent_blocks()
+    return np.isin(block, block[described])
+
+
 def _split(fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None) -> list[_Part]:
     """Score each row's independent parts on their own. Their weights are far more even."""
+    assert raw.pareto_k is not None
+    tied, linked = tied_rows(fit.schema, fit.rows)[rows], _linked(fit)
+    if target is not None:
+        tied &= linked[target]
+    if not tied.any():
+        return _split_alone(fit, rows, raw, target)
+    parts = [] if tied.all() else _split_alone(fit, rows[~tied], raw.take(~tied), target)
+    rows, raw = rows[tied], raw.take(tied)
+    if target is None and not linked.all():
+        parts += [p for p in _split_alone(fit, rows, raw, None) if not linked[p.factors].any()]
+        log_prob = _log_tied(fit, fit.joint, rows, linked, None)
+        raw = elpd.psis([(slice(None), log_prob)], len(rows), fit.relative_ess)
+    assert raw.pareto_k is not None
+    found = zip(rows, raw.elpd, raw.pareto_k, strict=True)
+    return parts + [_Part(row, linked, score, k, tied=True) for row, score, k in found]
+
+
+def _log_tied(fit: "Fit", joint: Joint, rows: Array, linked: Array, target: int | None) -> Array:
+    """Give the (row, draw) scores of the tied parts of some rows."""
+    found = log_given_others(fit.schema, joint, fit.rows, rows, target)
+    if target is None:
+        found -= stack(log_factors(fit.schema, joint, fit.rows.take(rows), ~linked))
+    return found
+
+
+def _split_alone(fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None) -> list[_Part]:
+    assert raw.pareto_k is not None
     assert raw.pareto_k is not None
     table = fit.rows.take(rows)
     if target is not None:
@@ -207,6 +252,8 @@ class _Matching:
     def _log_inverse(self, part: _Part, draws: Sequence[Parameters]) -> Array:
         fit, target = self._fit, self._target
         row, joint = fit.rows.take(np.array([part.row])), joint_of(fit.regressions, draws)
+        if part.tied:
+            return -_log_tied(fit, joint, np.array([part.row]), part.factors, target)[0]
         tables = [row] if target is None else [row, without(row, target)]
         whole, *rest = (next(log_factors(fit.schema, joint, t, part.factors))[1] for t in tables)
         return (sum(rest) - whole)[0]

@@ -17,6 +17,7 @@ from bayesbn.data.schema import Schema, Table
 from bayesbn.engine.bridging import LEAST_OVERLAP, bridge_ratio
 from bayesbn.fitting.refitting import Refits, failures, refit
 from bayesbn.inference.cases import cases_of
+from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.rows import log_factors, stack, without
 from bayesbn.inference.simulation import complete_cases
 from bayesbn.model.parameters import Parameters
@@ -64,7 +65,7 @@ class Path:
         # The factors of a target are not independent of the others, which the filling changes.
         self.fit, self._row, self._factors = fit, row, factors | (target is not None)
         first = fit.rows.take(np.array([row]))
-        last = replace(first, values=first.values * np.nan)
+        last = replace(first, values=np.where(of_levels(fit.schema), first.values, np.nan))
         last = last if target is None else without(first, target)
         values = np.vstack([first.values, self._filled(first), self._filled(last), last.values])
         self._rows = replace(fit.rows.take(np.full(4, row)), values=values)
@@ -75,7 +76,7 @@ class Path:
         schema, joint = self.fit.schema, self.fit.joint
         cases, joint = cases_of(schema, row), joint.take(evenly(joint.n_draws, _FILLING_DRAWS))
         drawn = np.median(complete_cases(joint, cases, np.random.default_rng(0)), axis=0)
-        return np.where(cases.unknown, schema.in_units(drawn), row.values)
+        return np.where(cases.unknown & ~of_levels(schema), schema.in_units(drawn), row.values)
 
     def _links(self) -> list[tuple[float, float]]:
         """Give the log-ratio and the overlap of each pair of neighbouring stages."""

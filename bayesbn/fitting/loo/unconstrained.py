@@ -10,6 +10,8 @@ from bayesbn.arrays import Array, evenly, starts
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import joint_of
+from bayesbn.inference.levels.scores import WholeLikelihood
+from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.rows import distinct_rows, log_cases
 from bayesbn.model.parameters import Parameters, Variation
 from bayesbn.model.prior import log_given_scales, log_prior
@@ -247,12 +249,19 @@ class RowsLikelihood:
         # The kernel is far faster, but it would need values for what the others integrate out.
         cases = cases_of(schema, table)
         integrated = cases.unknown.any(axis=1) | cases.hidden[:, cases.summed_counts].any(axis=1)
-        self._kernel = None if integrated.all() else Likelihood(program.on(table.take(~integrated)))
+        self._kernel, self._whole = None, None
+        if integrated.any() and of_levels(schema).any():
+            # Rows that share a level's values cannot be split between the two.
+            self._whole = WholeLikelihood(schema, table)
+        elif not integrated.all():
+            self._kernel = Likelihood(program.on(table.take(~integrated)))
         others, which = distinct_rows(table.take(integrated))
         self._others, self._counts = cases_of(schema, others), np.bincount(which)
 
     def __call__(self, draws: Sequence[Parameters], moved: Collection[int]) -> Array:
         """Give it up to terms that do not depend on the ``moved`` nodes' parameters."""
+        if self._whole is not None:
+            return self._whole(joint_of(self._nodes, draws), moved)
         total = np.zeros(draws[0].aux.shape[-1])
         if self._kernel is not None:
             packed = np.zeros((len(total), self._kernel.layout.size))

@@ -5,7 +5,7 @@ row given its levels' values. A level's values are one unit to score, as a row i
 a missing value are not independent, so each is scored given the others.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from bayesbn.arrays import Array, log_mean
 from bayesbn.data.schema import Schema, Table
 from bayesbn.inference import rows as alone
-from bayesbn.inference.cases import Cases
+from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels import sums as shared
 from bayesbn.inference.levels.sums import FLOOR, Sums
@@ -222,17 +222,35 @@ def add_levels(
             scores[rows] += (share[rows] * found[position[level[rows]]].T).T
 
 
-def log_joint(schema: Schema, joint: Joint, table: Table) -> Array:
-    """Give the log-likelihood of all the rows by draw, as the sampler counts it."""
-    table, which = alone.distinct_rows(table)
-    units = Units.read(schema, table)
-    weights, apart = units.weights(np.bincount(which)), units.cluster < 0
-    total = np.full(joint.n_draws, -(weights * ~apart) @ _in_units(schema, units.cases)[:, 0])
-    for rows, log_prob in alone.log_cases(schema, joint, units.cases.take(apart), False):
-        total += weights[apart][rows] @ log_prob
-    for sums in _rough(joint, units, weights, shared.first_cuts(units)):
-        total += shared.settled(sums, joint, Sums.log_prob).log_prob(joint).sum(axis=0)
-    return total
+class WholeLikelihood:
+    """The log-likelihood of all of a table's rows by draw, as the sampler counts it.
+
+    Its points and cuts are chosen under the first draws that it is given, and then kept.
+    """
+
+    def __init__(self, schema: Schema, table: Table) -> None:
+        table, which = alone.distinct_rows(table)
+        self._schema, self._units = schema, Units.read(schema, table)
+        self._weights, self._sums = self._units.weights(np.bincount(which)), list[Sums]()
+        self._block = cases_of(schema, table).independent_blocks()
+
+    def __call__(self, joint: Joint, nodes: Collection[int]) -> Array:
+        """Give it up to terms that do not depend on some nodes' parameters."""
+        schema, units, total = self._schema, self._units, np.zeros(joint.n_draws)
+        factors, apart = np.isin(self._block, self._block[list(nodes)]), units.cluster < 0
+        cases = replace(units.cases, active=units.cases.active & factors).take(apart)
+        for rows, log_prob in alone.log_cases(schema, joint, cases, conditional=False):
+            total += self._weights[apart][rows] @ log_prob
+        if not (units.cases.active[~apart] & factors).any():
+            return total
+        self._sums = self._sums or [
+            shared.settled(sums, joint, Sums.log_prob)
+            for sums in _rough(joint, units, self._weights, shared.first_cuts(units))
+        ]
+        for sums in self._sums:
+            total += sums.log_prob(joint).sum(axis=0)
+            total -= sums.weights @ _in_units(schema, sums.units.cases)
+        return total
 
 
 def _rough(joint: Joint, units: Units, weights: Array, cuts: Mapping[int, int]) -> Iterable[Sums]:
