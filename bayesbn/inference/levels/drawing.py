@@ -12,7 +12,13 @@ from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels import sums as shared
 from bayesbn.inference.levels.sums import Sums
 from bayesbn.inference.levels.units import Units
-from bayesbn.inference.levels.values import level_nodes, of_levels, tied_rows, with_shared
+from bayesbn.inference.levels.values import (
+    level_nodes,
+    levels_of,
+    of_levels,
+    tied_rows,
+    with_shared,
+)
 
 # What completes standardised rows one by one, as `complete_rows` does.
 type Completer = Callable[[Joint, Table], Array]
@@ -35,7 +41,13 @@ def complete_levels(
     completed, rows = np.empty((joint.n_draws, *table.values.shape)), table.take(lacking)
     if not lacking.all():
         completed[:, ~lacking] = complete(joint, table.take(~lacking))
-    for draw, values in enumerate(_with_shared_values(schema, joint, rows, rng)):
+    found, levels = draw_missing(schema, joint, rows, rng, False), levels_of(schema, rows.group)
+    for draw in range(joint.n_draws):
+        values = rows.values.copy()
+        for node, by_level in found.items():
+            np.copyto(
+                values[:, node], by_level[levels[node], draw], where=np.isnan(values[:, node])
+            )
         one, own = joint.take(slice(draw, draw + 1)), replace(rows, values=values)
         # No other unit reads what is still missing, so any one row of a level can complete it.
         for column, nodes in level_nodes(schema).items():
@@ -48,25 +60,25 @@ def complete_levels(
     return completed
 
 
-def _with_shared_values(
-    schema: Schema, joint: Joint, table: Table, rng: np.random.Generator
-) -> Array:
-    """Give (draw, row, node) values in which only the shared ones have been drawn."""
+def draw_missing(
+    schema: Schema, joint: Joint, table: Table, rng: np.random.Generator, every: bool = True
+) -> dict[int, Array]:
+    """Draw levels' missing values given standardised rows: by node, (level, draw), or else NaN.
+
+    They are ``every`` one that has an observed descendant, or only those that units share.
+    """
     telling = tied_rows(schema, table)[:, None] | of_levels(schema)
-    rows = replace(table, values=np.where(telling, table.values, np.nan))
-    units = Units.of(schema, Cases.of(joint.structure, rows))
-    completed, cuts = np.tile(table.values, (joint.n_draws, 1, 1)), shared.first_cuts(units)
-    drawn = np.empty((len(units.owners[0]), joint.n_draws))
+    rows = with_shared(schema, replace(table, values=np.where(telling, table.values, np.nan)))
+    units = Units.of(schema, Cases.of(joint.structure, rows), every)
+    (owner, position), cuts, found = units.owners, shared.first_cuts(units), {}
+    drawn = np.empty((len(owner), joint.n_draws))
     for members in shared.batches(units):
         sums = shared.rough_sums(joint, units.take(members), np.ones(len(members)), cuts)
         sums = shared.for_drawing(shared.settled(sums, joint, Sums.log_prob), joint, rng)
         drawn[np.setdiff1d(units.shared[members], [-1])] = sums.sample(joint, rng)
-    owner, position = units.owners
     for j in np.unique(position):
-        node, own = units.nodes[j], np.flatnonzero(position == j)
+        node, own = int(units.nodes[j]), position == j
         column = str(schema.variables[node].level)
-        by_level = np.full((joint.n_draws, len(schema.grouping(column))), np.nan)
-        by_level[:, schema.levels(units.cases.group[owner[own]], column)] = drawn[own].T
-        found = by_level[:, schema.levels(table.group, column)]
-        np.copyto(completed[..., node], found, where=~np.isnan(found))
-    return completed
+        found[node] = np.full((len(schema.grouping(column)), joint.n_draws), np.nan)
+        found[node][schema.levels(units.cases.group[owner[own]], column)] = drawn[own]
+    return found

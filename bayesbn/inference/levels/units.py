@@ -40,8 +40,11 @@ class Units:
     shared: Array
 
     @classmethod
-    def of(cls, schema: Schema, rows: Cases) -> "Units":
-        """Take the levels' factors out of rows in which each level's values are all alike."""
+    def of(cls, schema: Schema, rows: Cases, every: bool = False) -> "Units":
+        """Take the levels' factors out of rows in which each level's values are all alike.
+
+        With ``every``, a missing value is taken as shared even if only its own unit reads it.
+        """
         described, by_column = of_levels(schema), level_nodes(schema)
         for node in (node for node in rows.bounds if described[node]):
             raise ModelError(
@@ -67,7 +70,7 @@ class Units:
         for j, node in enumerate(nodes.tolist()):
             children = [child for child, above in enumerate(schema.parents) if node in above]
             reads = np.isnan(cases.values[:, node]) & cases.active[:, children].any(axis=1)
-            readers = np.flatnonzero(reads & ~cases.active[:, node])
+            readers = np.flatnonzero(reads & (every | ~cases.active[:, node]))
             holders, which = np.unique(owners[node][source[readers]], return_inverse=True)
             shared[readers, j], shared[holders, j] = count + which, count + np.arange(len(holders))
             count += len(holders)
