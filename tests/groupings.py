@@ -61,7 +61,7 @@ def with_column(network, data, seed, kind=None):
         elif node.pooling == "partial":
             own = {"g": node.random, "h": str(rng.choice(["intercept", "slopes", "all", "all"]))}
             node = replace(node, groups={column: own[column] for column in columns})
-        nodes[name] = node
+        nodes[name] = replace(node, random=None)
     priors = {"autocorrelation": "Beta(3, 2)", "spatial_share": "Beta(1.5, 2.5)"}
     priors = network.priors.to_dict() | priors
     return network.replace(group=groups, nodes=nodes, priors=priors), data.assign(h=values)

@@ -1,7 +1,7 @@
 """A fit with the groups that ArviZ's checks need, by node. ``docs/arviz.md`` explains them."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +16,7 @@ from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import LimitError, ModelError, listing, require_count
 from bayesbn.fitting.loo.elpd import varies
 from bayesbn.inference.rows import CHUNK
-from bayesbn.model.labelled import coordinate
+from bayesbn.model.labelled import coordinate, part_key
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.prior import draw_prior
@@ -104,17 +104,20 @@ def to_arviz(
     prior = draw_prior(fit.regressions, draws.joint.n_draws, rng)
     taken = ["row", "nodes.order", *names, *(f"{name}.states" for name in names)]
     taken += map(str, draws._labelled_draws.variables)
-    group_dim = _free(safe_name(str(schema.network.group)), taken)
-    constants = _constants(schema, table, names, group_dim)
+    dims = dict[str, str]()
+    for column in schema.network.groups:
+        dims[column] = _free(safe_name(column), [*taken, *dims.values()])
+    constants = _constants(schema, table, names, dims)
+    renamed = {part_key(fit.regressions[0], "group", column): dim for column, dim in dims.items()}
     for node in schema.events.keys() & chosen:
         # ArviZ's survival plot looks for a time's events under the time's own name.
         rows = groups["observed_data"][names[node]][f"{names[node]}.row"]
         event = schema.events[node]
         constants[names[node]] = rows.copy(data=_typed(schema, event, table.values[rows, event]))
     tree = {
-        "posterior": _for_tree(draws._labelled_draws, group_dim),
-        "sample_stats": _for_tree(fit._sample_stats.thin(draw=thin), group_dim),
-        "prior": _for_tree(prior._labelled_draws, group_dim),
+        "posterior": _for_tree(draws._labelled_draws, renamed),
+        "sample_stats": _for_tree(fit._sample_stats.thin(draw=thin), renamed),
+        "prior": _for_tree(prior._labelled_draws, renamed),
         "constant_data": constants,
         **{group: xr.Dataset(variables) for group, variables in groups.items()},
     }
@@ -174,13 +177,15 @@ def _typed(schema: Schema, node: int, values: Array) -> Array:
     return values.astype(np.int64) if whole else values.copy()
 
 
-def _for_tree(draws: xr.Dataset, group_dim: str) -> xr.Dataset:
-    """Copy draws, number them from 0, and name their groups' dimension after its column."""
+def _for_tree(draws: xr.Dataset, renamed: Mapping[str, str]) -> xr.Dataset:
+    """Copy draws, number them from 0, and name their groups' dimensions after their columns."""
     draws = draws.copy(deep=True).assign_coords(draw=np.arange(draws.sizes["draw"]))
-    return draws.rename(group=group_dim) if "group" in draws.dims else draws
+    return draws.rename({old: new for old, new in renamed.items() if old in draws.dims})
 
 
-def _constants(schema: Schema, table: Table, names: Sequence[str], group_dim: str) -> xr.Dataset:
+def _constants(
+    schema: Schema, table: Table, names: Sequence[str], dims: Mapping[str, str]
+) -> xr.Dataset:
     """Give the labels of the states, the order of the nodes, the given columns and the groups."""
     labels = {
         f"{name}.states": coordinate(variable.states)
@@ -193,6 +198,7 @@ def _constants(schema: Schema, table: Table, names: Sequence[str], group_dim: st
     constants = xr.Dataset(coords=labels | {"row": np.arange(len(table))})
     for node in np.flatnonzero(schema.given).tolist():
         constants[names[node]] = ("row", _typed(schema, node, table.values[:, node]))
-    if schema.groups:
-        constants[group_dim] = ("row", coordinate(schema.groups)[table.group])
+    for own in schema.groupings:
+        levels = schema.levels(table.group, own.column)
+        constants[dims[own.column]] = ("row", coordinate(own.labels)[levels])
     return constants

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import redirect_stdout, suppress
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,8 @@ from bayesbn.errors import ConvergenceWarning, DataError, ModelError, listing
 from bayesbn.families.family import DEFINED
 from bayesbn.fitting.fit import Fit
 from bayesbn.inference.marginal import longer_cuts
-from bayesbn.model.labelled import Part, from_dataset, parts, to_dataset
-from bayesbn.model.parameters import Parameters
+from bayesbn.model.labelled import GROUP_KINDS, Part, from_dataset, parts, to_dataset
+from bayesbn.model.parameters import Parameters, Variation
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.model import model_of, read_program
@@ -32,11 +33,12 @@ from bayesbn.pymc.names import observations, variable_names
 from bayesbn.spec.labels import safe_name
 from bayesbn.spec.network import Network
 from bayesbn.spec.scales import BEFORE_SCALE
+from bayesbn.terms.hierarchy import Hierarchy
 
 _DRAWS = ("chain", "draw")
 # The share of the draws in which an ordinal latent node's levels may be out of order.
 _DISORDER = 0.02
-_KINDS = ("coefficient", "cutpoint", "group_sd", "group_effect", "correlation", *BEFORE_SCALE)
+_KINDS = ("coefficient", "cutpoint", *GROUP_KINDS, *BEFORE_SCALE)
 
 
 def from_pymc(
@@ -189,12 +191,18 @@ def _parameters(node: Regression, posterior: xr.Dataset) -> Parameters:
     """Read a node's draws, and refuse any that no model could have given."""
     with suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore"):
         own = from_dataset(node, posterior)
-        if (own.aux > 0).all() and (own.group_sd >= 0).all() and (own.scales >= 0).all():
+        pairs = zip(node.hierarchies, own.groups, strict=True)
+        if (own.aux > 0).all() and (own.scales >= 0).all() and all(starmap(_is_possible, pairs)):
             return own
     raise ModelError(
         f"Some draws of the parameters of {node.name!r} are impossible: a scale is not positive, "
-        "cutpoints are out of order, or correlations conflict."
+        "cutpoints are out of order, or correlations conflict or are out of range."
     )
+
+
+def _is_possible(hierarchy: Hierarchy, own: Variation) -> bool:
+    within = (own.shape >= hierarchy.structure.shape_low) & (own.shape <= 1)
+    return bool((own.sd >= 0).all() and within.all())
 
 
 def _statistics(idata: xr.DataTree, thin: int) -> dict[str, Array]:
@@ -235,6 +243,9 @@ def _require_no_others(program: Program, idata: xr.DataTree) -> None:
     """Refuse draws with parameters that the nodes lack here, since the rest depend on them."""
     auxiliaries = {"zeros", *(name for own in DEFINED.values() for name in own.auxiliaries)}
     kinds = {*_KINDS, *auxiliaries, *(f"{name}_slope" for name in auxiliaries)}
+    kinds |= {
+        f"{kind}.{safe_name(c)}" for kind in GROUP_KINDS for c in program.schema.network.groups
+    }
     for node in program.nodes:
         names = (f"{safe_name(node.name)}.{kind}" for kind in sorted(kinds - set(parts(node))))
         if others := [name for name in names if name in idata["posterior"].data_vars]:

@@ -1,31 +1,41 @@
 """The generative PyMC model, in which each node is a variable that is drawn given its parents."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
+from bayesbn.arrays import Array
+from bayesbn.errors import ModelError, listing
 from bayesbn.families.response import Tensor
+from bayesbn.model.labelled import coordinate
 from bayesbn.model.program import Program
+from bayesbn.model.regression import Regression
 from bayesbn.pymc.conditional import Conditional, checked
 from bayesbn.pymc.gaps import WhereComplete, add_incomplete, read_times
+from bayesbn.pymc.hierarchy import add_hierarchy
 from bayesbn.pymc.laws import observe
-from bayesbn.pymc.names import observations, variable_names
+from bayesbn.pymc.names import entries, level_dim, observations, variable_names
 from bayesbn.pymc.priors import add_priors
 
 
 def add_nodes(program: Program) -> None:
     """Add every node and its parameters to the current model."""
     schema, names, columns = program.schema, variable_names(program), observations(program)
-    model, group = pm.modelcontext(None), pt.constant(program.table.group.astype(np.int64))
-    model.add_coord("row", range(len(program.table)))
-    if schema.network.group:
-        group.name = names[-1]
-        model.register_data_var(group, dims=("row",))
-    parameters = {node.node: add_priors(node) for node in program.nodes if node.variable.modelled}
-    variables, touched = dict[int, Tensor](), []
     has_gaps = np.isnan(program.table.values).any(axis=0) & (schema.sizes != 1) & schema.modelled
     has_gaps[list(read_times(schema))] = True
+    _require_known_levels(program, has_gaps)
+    model, levels, n = pm.modelcontext(None), dict[str, Tensor](), len(program.nodes)
+    model.add_coord("row", range(len(program.table)))
+    for grouping, name, codes in zip(schema.network.groups, names[n:], columns[n:], strict=True):
+        levels[grouping] = pt.constant(codes, name)
+        model.register_data_var(levels[grouping], dims=("row",))
+    parameters = {
+        node.node: _add_parameters(node) for node in program.nodes if node.variable.modelled
+    }
+    variables, touched = dict[int, Tensor](), []
     for index in schema.order:
         node, name, column = program.nodes[index], names[index], columns[index]
         if not node.variable.modelled:
@@ -33,14 +43,68 @@ def add_nodes(program: Program) -> None:
             variables[index] = pytensor.shared(column, name, shape=column.shape)
             model.register_data_var(variables[index], dims=("row",))
             continue
-        own, parents = parameters[index], {p: variables[p] for p in schema.parents[index]}
-        if gaps := has_gaps[[index, *parents]].any():
+        own, rows = parameters[index], _Rows(program, node, levels, variables)
+        if (gaps := has_gaps[[index, *schema.parents[index]]].any()) and not node.variable.level:
             touched.append(index)
         if gaps or node.variable.bounds or index in schema.events:
             law = WhereComplete(node, list(own), column)
-            draw = law.variable(group, *own.values(), *(variables[n] for n in law.reads))
+            groups = (rows.levels[grouping] for grouping in node.groups)
+            draw = law.variable(*groups, *own.values(), *map(rows.values, law.reads))
         else:
-            draw = Conditional(node, own, group, checked(node, parents)).variable()
-        variables[index] = observe(name, draw, pt.constant(column, dtype=draw.dtype))
+            parents = checked(node, {p: rows.values(p) for p in schema.parents[index]})
+            draw = Conditional(node, own, rows.levels, len(column), parents).variable()
+        variables[index] = observe(name, draw, pt.constant(column, dtype=draw.dtype), rows.dim)
     if any(has_gaps[list(above)].any() for above in schema.parents):
-        add_incomplete(program, {index: parameters[index] for index in touched}, variables, group)
+        add_incomplete(program, {index: parameters[index] for index in touched}, variables, levels)
+
+
+def _add_parameters(node: Regression) -> dict[str, Tensor]:
+    found = add_priors(node)
+    for hierarchy in node.hierarchies:
+        found |= add_hierarchy(node, hierarchy)
+    return found
+
+
+def _require_known_levels(program: Program, has_gaps: Array) -> None:
+    """Refuse a gap that a level's rows share, since the sums here take one row at a time."""
+    read = {parent for above in program.schema.parents for parent in above}
+    described = (node for node in program.nodes if node.variable.level and node.node in read)
+    if lacking := [node.name for node in described if has_gaps[node.node]]:
+        raise ModelError(
+            f"{listing(lacking)} describes a group, has children, and is not known in every group. "
+            "The PyMC model by node cannot sum out a value that several rows share. Fill it in, or "
+            "use the default engine or to_pymc(..., by_node=False)."
+        )
+
+
+class _Rows:
+    """What a node's entries read. It has one for each row, or for each level that it describes.
+
+    Attributes
+    ----------
+    dim, levels
+        Its dimension, and each entry's level in each grouping column.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        node: Regression,
+        levels: Mapping[str, Tensor],
+        variables: Mapping[int, Tensor],
+    ) -> None:
+        self._program, self._variables = program, variables
+        self._first, self.dim, self.levels = entries(program, node)[0], "row", levels
+        if column := node.variable.level:
+            schema, group = program.schema, program.table.group[self._first]
+            self.dim = level_dim(node, column)
+            self.levels = {own: pt.constant(schema.levels(group, own)) for own in levels}
+            labels = coordinate(schema.grouping(column).labels)[schema.levels(group, column)]
+            pm.modelcontext(None).add_coord(self.dim, labels.tolist())
+
+    def values(self, index: int) -> Tensor:
+        """Give another node's value for each entry."""
+        node, variable = self._program.nodes[index], self._variables[index]
+        if (place := entries(self._program, node)[1]) is not None:
+            return variable[pt.as_tensor(place)[self.levels[str(node.variable.level)]]]
+        return variable if self.dim == "row" else variable[self._first]

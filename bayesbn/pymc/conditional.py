@@ -14,12 +14,13 @@ from bayesbn.data.schema import Variable
 from bayesbn.families.builtin.weibull import WEIBULL
 from bayesbn.families.response import Maths, Tensor
 from bayesbn.families.support import LINKS
-from bayesbn.model.labelled import absorbs_intercept, parts
+from bayesbn.model.labelled import absorbs_intercept, part_key, parts
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.laws import Law
 from bayesbn.pymc.names import GAP
 from bayesbn.pymc.priors import recoding
 from bayesbn.terms.curve import Curve
+from bayesbn.terms.hierarchy import Hierarchy
 from bayesbn.terms.monotonic import Steps
 from bayesbn.terms.term import Term
 
@@ -73,9 +74,9 @@ class Conditional:
     Parameters
     ----------
     node, variables
-        The node, and its parameters by kind.
-    group
-        Each row's group, as a tensor of known length.
+        The node, and its parameters by `Part.key`.
+    levels, n_rows
+        Each row's level in each of the node's grouping columns, and the number of rows.
     parents
         Each parent's codes, or its numbers in the data's units.
     """
@@ -84,11 +85,12 @@ class Conditional:
         self,
         node: Regression,
         variables: Mapping[str, Tensor],
-        group: Tensor,
+        levels: Mapping[str, Tensor],
+        n_rows: int,
         parents: Mapping[int, Tensor],
     ) -> None:
         self._node, self._variables, self._parts = node, variables, parts(node)
-        self._group, self._parents, self._n_rows = group, parents, group.type.shape[0]
+        self._levels, self._parents, self._n_rows = levels, parents, n_rows
         sides = node.schema.resolved.settings(node.name).sides
         self._sides = {role: parents[node.schema.node(name)] for role, name in sides.items()}
 
@@ -146,26 +148,38 @@ class Conditional:
         if absorbs_intercept(node):
             cutpoints = pt.atleast_2d(self._by_row("cutpoint")).T
             eta, spacings = eta - cutpoints.mean(axis=0, keepdims=True), pt.diff(cutpoints, axis=0)
+            if effects := self._aux_effects():
+                spacings = spacings * pt.exp(pt.clip(sum(effects).T, -_FARTHEST, _FARTHEST))
         else:
             eta = np.linalg.inv(response.readout) @ eta
         return response.log_prob(eta, spacings, None, PYTENSOR)
 
     def auxiliary(self, name: str) -> Tensor:
-        """Give one of a numeric node's other parameters, moved along any slopes that it has."""
+        """Give one of a numeric node's other parameters, moved by any groups and slopes."""
         node, value = self._node, self._by_row(name)
-        if (kind := f"{name}_slope") not in node.response.slope_kinds:
+        shifts = [own[:, node.response.aux_names.index(name)] for own in self._aux_effects()]
+        if (kind := f"{name}_slope") in node.response.slope_kinds:
+            parents = map(node.schema.node, self._parts[kind].axes["parent"] or ())
+            centred = pt.stack([self._parents[p] - node.schema.centres[p] for p in parents], axis=1)
+            shifts.append((self._by_row(kind) * centred).sum(axis=1))
+        if not shifts:
             return value
-        parents = map(node.schema.node, self._parts[kind].axes["parent"] or ())
-        centred = pt.stack([self._parents[p] - node.schema.centres[p] for p in parents], axis=1)
-        link = node.response.family.parameters[name].link
-        shift = pt.clip((self._by_row(kind) * centred).sum(axis=1), -_FARTHEST, _FARTHEST)
-        return LINKS[link].inverse(FORWARD[link](value) + shift, pt)
+        link, shift = node.response.family.parameters[name].link, sum(shifts[1:], shifts[0])
+        return LINKS[link].inverse(FORWARD[link](value) + pt.clip(shift, -_FARTHEST, _FARTHEST), pt)
+
+    def _aux_effects(self) -> list[Tensor]:
+        """Give the (row, auxiliary) effects of each column that has any."""
+        varying = (own.column for own in self._node.hierarchies if own.n_aux)
+        return [self._by_row(part_key(self._node, "group_aux_effect", own)) for own in varying]
+
+    def _effects(self, hierarchy: Hierarchy) -> str:
+        return part_key(self._node, "group_effect", hierarchy.column)
 
     def _by_row(self, kind: str) -> Tensor:
         """Give a variable's entries for each row, if they differ by group or by parents."""
         axes, design, picks = self._parts[kind].axes, self._node.design, []
         if axes.get("group") is not None:
-            picks.append(self._group)
+            picks.append(self._levels[str(self._parts[kind].column)])
         if axes.get("given") is not None:
             strata = pt.as_tensor(np.arange(self._node.n_strata).reshape(design.sizes))
             picks.append(strata[tuple(self._parents[parent] for parent in design.discrete)])
@@ -178,12 +192,13 @@ class Conditional:
     def _predictor(self) -> Tensor:
         """Give the linear predictor by row; a nominal node has one for each later state."""
         node, matrix, terms = self._node, self._design(), []
-        spans = {
-            "coefficient": slice(int(absorbs_intercept(node)), None),
-            "group_effect": slice(node.n_random),
-        }
-        for kind in (kind for kind in spans if kind in self._parts):
-            own, columns = self._by_row(kind), matrix[:, spans[kind]]
+        # Each of these matrices gives the columns that the user's coding multiplies.
+        recodings = {"coefficient": recoding(node, inverse=True)[:, absorbs_intercept(node) :]}
+        for hierarchy in node.hierarchies:
+            chosen = np.eye(node.design.width)[:, hierarchy.columns]
+            recodings[self._effects(hierarchy)] = chosen @ recoding(node, True, hierarchy)
+        for kind in (kind for kind in recodings if kind in self._parts):
+            own, columns = self._by_row(kind), matrix @ recodings[kind]
             if self._parts[kind].axes["group"] is None:
                 terms.append(pt.dot(own, columns.T))
             else:
@@ -200,15 +215,15 @@ class Conditional:
 
         shift = int(absorbs_intercept(self._node))
         effect = entries("coefficient", whole - shift, 1)
-        if whole < self._node.n_random:
-            effect = effect + entries("group_effect", whole, 1)
+        for own in (own for own in self._node.hierarchies if whole in own.columns):
+            effect = effect + entries(self._effects(own), own.columns.tolist().index(whole), 1)
         shares = steps.departures(
             entries("coefficient", columns.start - shift, steps.width).T, PYTENSOR
         )
         return (effect * shares.T * self._columns(steps)).sum(-1)
 
     def _design(self) -> Tensor:
-        """Give the (row, column) design matrix that the user's coefficients multiply."""
+        """Give the (row, column) design matrix on the standardised scale."""
         blocks = [
             pt.broadcast_to(
                 np.float64(0) if isinstance(term, Steps) else self._columns(term),
@@ -216,7 +231,7 @@ class Conditional:
             )
             for term in self._node.design.terms
         ]
-        return pt.concatenate(blocks, axis=1) @ recoding(self._node, inverse=True)
+        return pt.concatenate(blocks, axis=1)
 
     def _columns(self, term: Term) -> Tensor:
         """Give a term's columns on the standardised scale."""

@@ -30,7 +30,7 @@ from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.conditional import Conditional, checked, is_gap
 from bayesbn.pymc.laws import Law, observe
-from bayesbn.pymc.names import INCOMPLETE
+from bayesbn.pymc.names import INCOMPLETE, entries
 from bayesbn.pymc.ops import SumOut
 from bayesbn.pymc.unknowns import Reference, censored_at
 
@@ -43,7 +43,7 @@ def read_times(schema: Schema) -> dict[int, int]:
 
 
 class WhereComplete(Law):
-    """A node, given the groups, its parameters of some kinds, and the columns that it ``reads``.
+    """A node, given its groups, its parameters of some kinds, and the columns that it ``reads``.
 
     Gaps score 0. A given ``column`` keeps its values in a draw, which only fills its gaps.
     """
@@ -58,12 +58,15 @@ class WhereComplete(Law):
         self.reads = list(dict.fromkeys([*self._parents, *self._events.values()]))
 
     def _conditional(self, inputs: Sequence[Tensor], read: Mapping[int, Tensor]) -> Conditional:
-        parameters = dict(zip(self._kinds, inputs[1:], strict=False))
+        levels = dict(zip(self._node.groups, inputs, strict=False))
+        parameters = dict(zip(self._kinds, inputs[len(levels) :], strict=False))
         parents = checked(self._node, {parent: read[parent] for parent in self._parents})
-        return Conditional(self._node, parameters, inputs[0], parents)
+        return Conditional(self._node, parameters, levels, len(self._column), parents)
 
     def _read(self, inputs: Sequence[Tensor]) -> dict[int, Tensor]:
-        return dict(zip(self.reads, inputs[1 + len(self._kinds) :], strict=True))
+        return dict(
+            zip(self.reads, inputs[len(self._node.groups) + len(self._kinds) :], strict=True)
+        )
 
     def noise(self, *inputs: Tensor) -> Tensor:
         """Draw the node."""
@@ -97,7 +100,7 @@ def add_incomplete(
     program: Program,
     parameters: Mapping[int, Mapping[str, Tensor]],
     variables: Mapping[int, Tensor],
-    group: Tensor,
+    levels: Mapping[str, Tensor],
 ) -> None:
     """Add the variable that scores the rest of each row, given the nodes that gaps touch."""
     plan_cases(cases := _incomplete_cases(program))
@@ -105,9 +108,9 @@ def add_incomplete(
     references = {n: Reference(program.nodes[n], cases) for n in unknown}
     missing = {n: reference.add_values() for n, reference in references.items()}
     read = {n: variables[n] for node in parameters for n in (*cases.structure.parents[node], node)}
-    groups: list[Mapping[Any, Tensor]] = [read, missing, *parameters.values()]
+    groups: list[Mapping[Any, Tensor]] = [levels, read, missing, *parameters.values()]
     law = _Incomplete(program, references, list(parameters), [list(own) for own in groups])
-    variable = law.variable(group, *(tensor for own in groups for tensor in own.values()))
+    variable = law.variable(*(tensor for own in groups for tensor in own.values()))
     observe(INCOMPLETE, variable, pt.constant(np.zeros(len(cases))))
 
 
@@ -128,7 +131,7 @@ def _incomplete_cases(program: Program, fixed: Sequence[int] = ()) -> Cases:
 class _Incomplete(Law):
     """The factors that hold a gap, with hidden states and counts summed out. It draws zeros.
 
-    Its inputs are the groups, and then what ``keys`` names: the nodes that it reads, the values
+    Its inputs are what ``keys`` names: the grouping columns, the nodes that it reads, the values
     that have the ``references`` as priors, and the parameters of each of ``nodes``.
     """
 
@@ -147,9 +150,9 @@ class _Incomplete(Law):
         return pt.zeros(len(self._program.table))
 
     def logp(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        rest = iter(inputs[1:])
-        read, missing, *by_node = ({key: next(rest) for key in keys} for keys in self._keys)
-        cases, unchanged = self._cases(inputs[0], read)
+        rest = iter(inputs)
+        levels, read, missing, *by_node = ({key: next(rest) for key in keys} for keys in self._keys)
+        cases, unchanged = self._cases(levels, read)
         logp, unknowns = pt.zeros(len(cases)), []
         for node, values in missing.items():
             # The cells hold these values' true density, so their reference prior is divided out.
@@ -176,16 +179,21 @@ class _Incomplete(Law):
         check = CheckAndRaise(ValueError, "Data that gaps touch were changed after compiling.")
         return check(logp, *unchanged) if unchanged else logp
 
-    def _cases(self, group: Tensor, read: Mapping[int, Tensor]) -> tuple[Cases, list[Tensor]]:
+    def _cases(
+        self, levels: Mapping[str, Tensor], read: Mapping[int, Tensor]
+    ) -> tuple[Cases, list[Tensor]]:
         """Give the cases for the nodes' present values, and checks that those stay as they are."""
         program, names = self._program, self._program.schema.network.names
         values, unchanged = program.table.values.copy(), list[Tensor]()
+        codes = {name: _numbers(own, name, unchanged) for name, own in levels.items()}
         for node, found in read.items():
             column = _numbers(found, names[node], unchanged)
+            if (place := entries(program, program.nodes[node])[1]) is not None:
+                column = column[place[codes[str(program.nodes[node].variable.level)]]]
             values[:, node] = np.where(is_gap(column, np), np.nan, column)
-        codes = _numbers(group, str(program.schema.network.group), unchanged)
+        group = program.schema.combine(list(codes.values())) + 0 * program.table.group
         fixed = [node for node, found in read.items() if not _is_observed(found)]
-        table = replace(program.table, values=values, group=codes)
+        table = replace(program.table, values=values, group=group)
         cases = _incomplete_cases(replace(program, table=table), fixed)
         placed = np.zeros_like(cases.unknown)
         for node, reference in self._references.items():
@@ -241,7 +249,9 @@ def _log_cells(
             given[member] = given[member][rows].set(own)
     codes = map(pt.as_tensor, points.codes[points.config].T.astype(np.int64))
     given |= zip(node.design.discrete, codes, strict=True)
-    conditional = Conditional(node, parameters, pt.constant(points.group[points.config]), given)
+    group = points.group[points.config]
+    levels = {column: pt.constant(schema.levels(group, column)) for column in node.groups}
+    conditional = Conditional(node, parameters, levels, len(group), given)
     if node.response.discrete:
         return conditional.log_states().ravel()
     logp = conditional.log_prob(given[node.node])

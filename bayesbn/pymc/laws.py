@@ -22,10 +22,13 @@ class Law:
         What PyMC prints and draws as its name.
     by_row
         Whether its log-density has a term for each entry, and not just one in all.
+    shape
+        That of a draw, if it is not that of the noise.
     """
 
     label: str
     by_row = False
+    shape: tuple[int, ...] | None = None
 
     def noise(self, *inputs: Tensor) -> Tensor:
         """Give the unnamed random variable that its draws are made from."""
@@ -48,7 +51,7 @@ class Law:
         outer = [*inputs, self.noise(*inputs)]
         *inner, noise = (variable.type() for variable in outer)
         draw = self.backward(noise, *inner)
-        draw = pt.specify_shape(draw, noise.type.shape)
+        draw = pt.specify_shape(draw, self.shape or noise.type.shape)
         op = _Variable([*inner, noise], [draw], ndim_supp=0 if self.by_row else draw.ndim)
         op.law, op._print_name = self, (self.label, rf"\operatorname{{{self.label}}}")
         return op(*outer)
@@ -61,11 +64,11 @@ class Law:
         )
 
 
-def observe(name: str, variable: Tensor, rows: Tensor) -> Tensor:
+def observe(name: str, variable: Tensor, rows: Tensor, dim: str = "row") -> Tensor:
     """Add an observed variable to the current model. ``observed=`` would narrow its integers."""
     model, variable.name = pm.modelcontext(None), name
     model.create_value_var(variable, default_transform=None, transform=None, value_var=rows)
-    model.add_named_variable(variable, ("row",))
+    model.add_named_variable(variable, (dim,))
     model.observed_RVs.append(variable)
     return variable
 

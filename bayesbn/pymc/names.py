@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.model.labelled import parts
+from bayesbn.model.labelled import part_key, parts
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.spec.labels import safe_name
@@ -18,16 +18,38 @@ def missing_names(node: Regression) -> tuple[str, str]:
     return name, f"{name}.row"
 
 
+def level_dim(node: Regression, column: str) -> str:
+    """Name the dimension of the nodes that describe a column's levels: those that have rows."""
+    return part_key(node, "group", column) + " with rows" * (
+        0 in node.schema.grouping(column).sizes
+    )
+
+
+def entries(program: Program, node: Regression) -> tuple[Array, Array | None]:
+    """Give the row that each entry of a node's variable is read from, and each level's entry.
+
+    Only a modelled node that describes a level has an entry for each level, and not for each row.
+    """
+    if (column := node.variable.level) is None or not node.variable.modelled:
+        return np.arange(len(program.table)), None
+    seen, first = np.unique(program.schema.levels(program.table.group, column), return_index=True)
+    # A level without rows has no entry, and looking it up is an error.
+    place = np.full(len(program.schema.grouping(column)), len(seen))
+    place[seen] = range(len(seen))
+    return first, place
+
+
 def variable_names(program: Program) -> list[str]:
-    """Name each node, and then any groups, after its column, if PyMC and xarray allow that."""
+    """Name each node, and then each grouping, after its column, if PyMC and xarray allow that."""
     nodes, gaps = program.nodes, bool(program.schema.events or np.isnan(program.table.values).any())
     taken = {"chain", "draw", "row", *[INCOMPLETE] * gaps}
     for node in nodes:
         taken.update(missing_names(node) * gaps)
+        taken.update([level_dim(node, node.variable.level)] if node.variable.level else ())
         for part in parts(node).values():
             taken.update([part.name, *part.coords])
     network = program.schema.network
-    names, columns = [], [*network.names, *[network.group] * bool(network.group)]
+    names, columns = [], [*network.names, *network.groups]
     for name in map(str, columns):
         if name in taken or "/" in name or name.endswith((":", "__")):
             name = f"{safe_name(name)}.observed"
@@ -42,7 +64,8 @@ def observations(program: Program) -> list[Array]:
     """Give the columns of `variable_names`. A gap is -1 among states and counts, or else NaN."""
     schema = program.schema
     values = np.where(schema.sizes == 1, 0.0, program.table.values)
+    columns = [values[entries(program, node)[0], node.node] for node in program.nodes]
     return [
-        np.nan_to_num(column, nan=GAP).astype(np.int64) if whole else column.copy()
-        for column, whole in zip(values.T, (schema.sizes > 0) | schema.counts, strict=True)
-    ] + [program.table.group.astype(np.int64)] * bool(schema.network.group)
+        np.nan_to_num(column, nan=GAP).astype(np.int64) if whole else column
+        for column, whole in zip(columns, (schema.sizes > 0) | schema.counts, strict=True)
+    ] + [schema.levels(program.table.group, own).astype(np.int64) for own in schema.network.groups]

@@ -55,16 +55,16 @@ class _Kernel(Op):
 class LogLikelihood(_Kernel):
     """The whole log-likelihood of the packed parameters, with its gradient as a second output.
 
-    ``responses`` holds arguments of `response_of`. The kernel calls their compiled families, so
-    a process that unpickles it compiles those too.
+    ``responses`` holds arguments of `response_of`, each with its number of varying auxiliaries. The
+    kernel calls their compiled families, so a process that unpickles it compiles those too.
     """
 
     output_ranks = (0, 1)
 
     def __init__(self, responses: Collection[tuple[Any, ...]]) -> None:
         self._responses = responses
-        for arguments in responses:
-            response: Any = response_of(*arguments)
+        for arguments, n_varying in responses:
+            response: Any = response_of(*arguments).varying(n_varying)
             _ = response.kernel, response.prepares and response.prepared_kernel
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """The PyMC model with all nodes packed into a few vectors."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,18 @@ from pymc.logprob.transforms import Transform
 from bayesbn.arrays import Array
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.inference.cases import cases_of
-from bayesbn.model.parameters import Layout
+from bayesbn.model.parameters import Layout, Variation
 from bayesbn.model.prior import positives
 from bayesbn.model.program import Program
 from bayesbn.model.regression import response_arguments
 from bayesbn.priors import Prior
 from bayesbn.pymc.ops import CorrelationFactors, LogLikelihood
 from bayesbn.pymc.priors import Blocks, tail_blocks
+from bayesbn.pymc.structures import across
+from bayesbn.terms.hierarchy import Hierarchy
+
+# Each with the positions of its parameters.
+type Hierarchies = list[tuple[Hierarchy, Variation]]
 
 
 def _shared(values: Any, dtype: type = np.int64) -> Any:
@@ -34,16 +40,23 @@ def add_packed(program: Program) -> None:
     # The last entry is the constant 1, for whatever has no scale or no correlation.
     theta = pt.zeros(pytensor.shared(np.int64(layout.size + 1)))[-1].set(1.0)
     theta = _set_positives(theta, layout)
-    if any(node.hierarchy.correlated for node in nodes):
-        theta = _set_correlations(theta, layout)
     theta = _set_coefficients(theta, layout)
+    if hierarchies := [
+        pair
+        for node, at in zip(nodes, layout.positions, strict=True)
+        for pair in zip(node.hierarchies, at.groups, strict=True)
+    ]:
+        theta = _set_hierarchies(theta, hierarchies, layout.size)
     if layout.n_unknown:
         where = _shared(np.arange(layout.first_unknown, layout.size))
         theta = theta[where].set(_add_missing(likelihood))
     data = _shared(likelihood.ints, np.int32), _shared(likelihood.floats, float)
     jacobian = pytensor.shared(-schema.log_units(cases_of(schema, table).values).sum())
     responses = {
-        n.response.kernel: response_arguments(schema, n.variable)
+        n.response.varying(n.n_varying).kernel: (
+            response_arguments(schema, n.variable),
+            n.n_varying,
+        )
         for n in nodes
         if n.variable.modelled
     }
@@ -107,46 +120,94 @@ def _set_positives(theta: Any, layout: Layout) -> Any:
     return theta
 
 
-def _set_correlations(theta: Any, layout: Layout) -> Any:
-    nodes = [node for node in layout.nodes if node.hierarchy.correlated]
-    shapes = _shared([node.hierarchy.shapes for node in nodes], float)
-    partial = 2 * pm.Beta("partial_correlation", shapes, shapes) - 1
-    where = _shared([layout.positions[node.node].factor for node in nodes])
-    first = _shared([node.hierarchy.first for node in nodes])
-    return theta[where].set(CorrelationFactors()(partial, first, pt.zeros(where.shape[0])))
-
-
 def _set_coefficients(theta: Any, layout: Layout) -> Any:
-    """Add ``coefficient * learned scale`` and ``group sd * correlation factor * z`` in place."""
-    one, n_fixed, n_z = layout.size, 0, 0
-    means, sds, fixed, random = [], [], [], []
+    """Add the coefficients, and put them in place times any learned scales."""
+    means, sds, scales = [], [], []
     for node, at in zip(layout.nodes, layout.positions, strict=True):
-        shape = (node.n_units, *at.coefficients.shape[1:])
-        mean, sd = (np.broadcast_to(array, shape) for array in node.coefficient_prior)
-        means.append(mean)
-        sds.append(sd)
-        scale = np.column_stack([at.scales, np.full(node.n_units, one)])[:, node.scale_of]
-        source = n_fixed + np.arange(mean.size).reshape(shape)
-        fixed.append(np.broadcast_arrays(at.coefficients, source, scale[:, None]))
-        n_fixed += mean.size
-        if node.n_random:
-            shape = (node.n_groups, node.n_predictors, node.n_random)
-            z = n_z + np.arange(np.prod(shape)).reshape(shape)
-            i, j = np.nonzero((np.tri if node.hierarchy.correlated else np.eye)(node.n_random))
-            factor = at.factor[i, j] if node.hierarchy.correlated else one
-            scale = at.group_sd[node.design.term_of[i]]
-            random.append(np.broadcast_arrays(at.coefficients[..., i], z[..., j], scale, factor))
-            n_z += z.size
+        scale = np.column_stack([at.scales, np.full(node.n_units, layout.size)])[:, node.scale_of]
+        found = (*node.coefficient_prior, scale[:, None])
+        for arrays, own in zip((means, sds, scales), found, strict=True):
+            arrays.append(np.broadcast_to(own, at.coefficients.shape))
     mean, (blocks, nu) = _shared(means, float), tail_blocks(layout.nodes)
     if len(nu):
         sd, block = (np.concatenate(arrays, axis=None) for arrays in (sds, blocks))
         coefficient = Blocks(sd, block, nu, pytensor.shared).add("coefficient", mean)
     else:
         coefficient = pm.Normal("coefficient", mean, _shared(sds, float))
-    where, source, scale = (_shared(list(arrays)) for arrays in zip(*fixed, strict=True))
-    result = theta[where].set(mean[source] + (coefficient - mean)[source] * theta[scale])
-    if random:
-        z = pm.Normal("group_z", shape=pytensor.shared(np.int64(n_z)))
-        where, source, scale, factor = (_shared(list(a)) for a in zip(*random, strict=True))
-        result = result[where].inc(z[source] * theta[scale] * theta[factor])
-    return result
+    where = _shared([at.coefficients for at in layout.positions])
+    return theta[where].set(mean + (coefficient - mean) * theta[_shared(scales)])
+
+
+def _set_hierarchies(theta: Any, hierarchies: Hierarchies, one: int) -> Any:
+    """Add the grouping columns' parameters, but for their sds, and put their effects in place."""
+    if correlated := [(own, at) for own, at in hierarchies if own.correlated]:
+        theta = _set_correlations(theta, correlated)
+    for name in sorted({own.structure.shape_name or "" for own, _ in hierarchies} - {""}):
+        chosen: Any = [pair for pair in hierarchies if pair[0].structure.shape_name == name]
+        numbers = [(*vars(own.shape_prior).values(), own.structure.shape_low) for own, _ in chosen]
+        alpha, beta, low = (_shared(own, float) for own in np.transpose(numbers))
+        shape = low + (1 - low) * pm.Beta(name, alpha, beta)
+        theta = theta[_shared([at.shape for _, at in chosen])].set(shape)
+    theta = _set_effects(theta, hierarchies, one)
+    if explained := [(own, at) for own, at in hierarchies if own.n_between]:
+        theta = _add_between(theta, explained)
+    return theta
+
+
+def _set_correlations(theta: Any, hierarchies: Hierarchies) -> Any:
+    shapes = _shared([own.shapes for own, _ in hierarchies], float)
+    partial = 2 * pm.Beta("partial_correlation", shapes, shapes) - 1
+    where = _shared([at.factor for _, at in hierarchies])
+    first = _shared([own.first for own, _ in hierarchies])
+    return theta[where].set(CorrelationFactors()(partial, first, pt.zeros(where.shape[0])))
+
+
+def _set_effects(theta: Any, hierarchies: Hierarchies, one: int) -> Any:
+    """Add standard scores, and put ``sd * correlation factor * structured score`` in place."""
+    by_column = defaultdict(list)
+    for own, at in hierarchies:
+        by_column[own.column].append((own, at))
+    widths = {column: [_n_series(at) for _, at in own] for column, own in by_column.items()}
+    size = sum(own.structure.rank * _n_series(at) for own, at in hierarchies)
+    z, used, filled = pm.Normal("group_z", shape=pytensor.shared(np.int64(size))), 0, 0
+    scores, products = [], []
+    for column, members in by_column.items():
+        structure, width = members[0][0].structure, sum(widths[column])
+        own = z[_shared(used + np.arange(structure.rank * width))]
+        if not structure.independent:
+            shapes = np.repeat([np.append(at.shape, one)[0] for _, at in members], widths[column])
+            own = own.reshape((structure.rank, -1))
+            own = across(structure).effects(own, theta[_shared(shapes)]).ravel()
+        scores.append(own)
+        sources = filled + np.arange(structure.n_levels * width).reshape(-1, width)
+        used, filled = used + structure.rank * width, filled + sources.size
+        each = np.split(sources, np.cumsum(widths[column])[:-1], axis=1)
+        for (hierarchy, at), source in zip(members, each, strict=True):
+            products += _products(hierarchy, at, source, one)
+    where, source, sd, factor = (_shared(list(own)) for own in zip(*products, strict=True))
+    return theta[where].inc(pt.concatenate(scores)[source] * theta[sd] * theta[factor])
+
+
+def _n_series(at: Variation) -> int:
+    return at.effects[0].size + at.aux[0].size
+
+
+def _products(hierarchy: Hierarchy, at: Variation, source: Array, one: int) -> Iterator[Any]:
+    """Yield the positions of effects, and of the score, the sd and the factor that each sums."""
+    z, aux = np.split(source, [at.effects[0].size], axis=1)
+    i, j = np.nonzero((np.tri if hierarchy.correlated else np.eye)(hierarchy.width))
+    factor, z = at.factor[i, j] if hierarchy.correlated else one, z.reshape(at.effects.shape)
+    yield np.broadcast_arrays(at.effects[..., i], z[..., j], at.sd[hierarchy.term_of[i]], factor)
+    yield np.broadcast_arrays(at.aux, aux, hierarchy.aux_sd(at.sd), one)
+
+
+def _add_between(theta: Any, hierarchies: Hierarchies) -> Any:
+    sds = [np.broadcast_to(own.between_sd, at.between.shape) for own, at in hierarchies]
+    between = pm.Normal("between", 0, _shared(sds, float))
+    theta = theta[_shared([at.between for _, at in hierarchies])].set(between)
+    products = [
+        np.broadcast_arrays(at.effects[:, :, :1], at.between, own.levels[:, None])
+        for own, at in hierarchies
+    ]
+    where, source, levels = map(list, zip(*products, strict=True))
+    return theta[_shared(where)].inc(theta[_shared(source)] * _shared(levels, float))

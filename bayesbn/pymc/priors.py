@@ -11,17 +11,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
-from scipy import stats
-from scipy.linalg import block_diag
 
 from bayesbn.arrays import Array
 from bayesbn.families.response import Tensor
-from bayesbn.model.coding import recode, term_units, to_user
+from bayesbn.model.coding import recode, to_user
 from bayesbn.model.labelled import Part, absorbs_intercept, parts
 from bayesbn.model.regression import Regression
 from bayesbn.priors import HALF_LOG_2PI, LogNormal, Positive, log_student, student_constant
 from bayesbn.pymc.laws import Law, Mapped
-from bayesbn.pymc.ops import CorrelationFactors
 from bayesbn.terms.hierarchy import Hierarchy
 
 # The distribution of a value that is normal on a link's scale.
@@ -31,14 +28,14 @@ TRANSFORMS = {"identity": None, "log": transforms.log, "logit": transforms.logod
 
 
 def add_priors(node: Regression) -> dict[str, Tensor]:
-    """Add a node's parameters to the current model, and give them by kind."""
+    """Add a node's parameters, less its hierarchies', to the current model; give them by kind."""
     layout, found = parts(node), dict[str, Tensor]()
     for part in layout.values():
         pm.modelcontext(None).add_coords({d: own.tolist() for d, own in part.coords.items()})
 
     def positive(kind: str, prior: Positive, unit: Any = 1.0) -> None:
         if part := layout.get(kind):
-            found[kind] = _distribution(prior)(part.name, **_stretched(prior, unit), **_axes(part))
+            found[kind] = add_positive(part, prior, unit)
 
     def mapped(kind: str, law: Callable[[Regression, Part], Law], *inputs: str) -> None:
         if part := layout.get(kind):
@@ -63,21 +60,25 @@ def add_priors(node: Regression) -> dict[str, Tensor]:
         part, prior = layout[kind], node.priors.spread
         units = node.schema.scales[list(map(node.schema.node, part.axes["parent"] or ()))]
         found[kind] = pm.Normal(part.name, prior.mu / units, prior.sigma / units, **_axes(part))
-    positive("group_sd", node.priors.group_sd, term_units(node))
-    mapped("correlation", Correlations)
-    mapped("group_effect", GroupEffects, "group_sd", "correlation")
     return found
 
 
+def add_positive(part: Part, prior: Positive, unit: Any) -> Tensor:
+    """Add a variable that is ``unit`` times a parameter with some prior."""
+    return distribution(prior)(part.name, **_stretched(prior, unit), **_axes(part))
+
+
 def _axes(part: Part) -> dict[str, Any]:
-    return {"dims": tuple(part.coords) or None, "shape": _shape(part)}
+    return {"dims": tuple(part.coords) or None, "shape": shape_of(part)}
 
 
-def _shape(part: Part) -> tuple[int, ...]:
+def shape_of(part: Part) -> tuple[int, ...]:
+    """Give the shape of a variable."""
     return tuple(map(len, part.coords.values()))
 
 
-def _distribution(prior: Positive) -> Any:
+def distribution(prior: Positive) -> Any:
+    """Give PyMC's class for a prior."""
     return getattr(pm, type(prior).__name__)
 
 
@@ -147,21 +148,17 @@ def _deviations(node: Regression, columns: slice, shape: tuple[int, ...]) -> Blo
     return Blocks(sd.copy(), block[:, :, columns], nu)
 
 
-def recoding(node: Regression, inverse: bool = False) -> Array:
-    """Give the matrix that takes a predictor's coefficients to the user's coding, or back."""
-    return recode(node, np.eye(node.design.width)[None], inverse)[0]
+def recoding(node: Regression, inverse: bool = False, of: Hierarchy | None = None) -> Array:
+    """Give the matrix that takes coefficients, or effects, to the user's coding or back."""
+    return recode(node, np.eye((of or node.design).width)[None], inverse, of=of)[0]
 
 
-class _Linear(Mapped):
-    """Some columns of a node's (..., predictor, column) coefficients, in the user's coding."""
+class Linear(Mapped):
+    """(..., predictor, column) noise of some shape, with a matrix for each of those two axes."""
 
-    def __init__(self, node: Regression, part: Part, columns: slice) -> None:
-        self._node, self._shape, self._readout = node, _shape(part), node.response.readout
-        # Recoding moves terms into lower ones alone, so leading or trailing columns stand apart.
-        self._matrix = node.response.unit * recoding(node)[columns, columns]
-        if node.n_predictors == 1:
-            self._matrix = self._matrix * self._readout
-        self._size = math.prod(self._shape)
+    def __init__(self, shape: tuple[int, ...], matrix: Array, readout: Array) -> None:
+        self._matrix = matrix * readout if len(readout) == 1 else matrix
+        self._readout, self._size = readout, math.prod(shape)
 
     def _recode(self, values: Tensor, inverse: bool = False) -> Tensor:
         matrix, readout = (
@@ -178,12 +175,15 @@ class _Linear(Mapped):
         return self._size * (each + pt.log(scales).mean())
 
 
-class Coefficients(_Linear):
+class Coefficients(Linear):
     """The coefficients of the population, or of each unpooled group, given any learned scales."""
 
     def __init__(self, node: Regression, part: Part) -> None:
         self._columns = columns = slice(int(absorbs_intercept(node)), None)
-        super().__init__(node, part, columns)
+        self._node, self._shape = node, shape_of(part)
+        # Recoding moves terms into lower ones alone, so the trailing columns stand apart.
+        matrix = node.response.unit * recoding(node)[columns, columns]
+        super().__init__(self._shape, matrix, node.response.readout)
         self._deviations = _deviations(node, columns, self._shape)
         self.label = "MvStudentT" if self._deviations.heavy else "MvNormal"
         centre = to_user(node, node.coefficient_prior[0])[:, columns]
@@ -220,113 +220,6 @@ class Coefficients(_Linear):
         return self._log_volume(self._scales(inputs))
 
 
-class GroupEffects(_Linear):
-    """The groups' deviations, given their sds and any correlations. See `Hierarchy`."""
-
-    label = "MvNormal"
-
-    def __init__(self, node: Regression, part: Part) -> None:
-        super().__init__(node, part, slice(node.n_random))
-        self._hierarchy, self._units = node.hierarchy, term_units(node)
-
-    def _scales(self, inputs: Sequence[Tensor]) -> Tensor:
-        scales, term_of = inputs[0] / self._units, self._hierarchy.term_of
-        return scales[term_of] if len(term_of) > len(self._units) else scales
-
-    def noise(self, *inputs: Tensor) -> Tensor:
-        """Draw scores."""
-        return pm.Normal.dist(size=self._shape)
-
-    def log_noise(self, noise: Tensor) -> Tensor:
-        """Give their log-density."""
-        return -(noise**2).sum() / 2 - self._size * HALF_LOG_2PI
-
-    def backward(self, noise: Tensor, *inputs: Tensor) -> Tensor:
-        """Correlate, scale and recode them."""
-        if self._hierarchy.correlated:
-            noise = pt.dot(noise, _factor(self._hierarchy, inputs[1]).T)
-        return self._recode(noise * self._scales(inputs))
-
-    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        """Invert `backward`."""
-        scores = self._recode(value, inverse=True) / self._scales(inputs)
-        if self._hierarchy.correlated:
-            return pt.dot(scores, pt.linalg.inv(_factor(self._hierarchy, inputs[1])).T)
-        return scores
-
-    def log_jac_det(self, noise: Tensor, *inputs: Tensor) -> Tensor:
-        """Give the log-Jacobian of `backward`."""
-        scales = self._scales(inputs)
-        if self._hierarchy.correlated:
-            scales = scales * pt.diagonal(_factor(self._hierarchy, inputs[1]))
-        return self._log_volume(scales)
-
-
-def _readout(hierarchy: Hierarchy) -> Array:
-    return block_diag(*(term.readout for term in hierarchy.terms))
-
-
-def _factor(hierarchy: Hierarchy, correlations: Tensor) -> Tensor:
-    """Give the Cholesky factor for the contrasts, from the correlations that a user reads."""
-    inverse, (rows, columns) = np.linalg.inv(_readout(hierarchy)), np.array(hierarchy.pairs).T
-    lower = inverse @ pt.zeros(inverse.shape)[rows, columns].set(correlations) @ inverse.T
-    return pt.linalg.cholesky(np.eye(hierarchy.width) + lower + lower.T)
-
-
-class Correlations(Mapped):
-    """The LKJ prior, held to zero correlation between the contrasts of one term.
-
-    The noise fills a unit lower triangle. Making each term's rows orthonormal turns that into the
-    Cholesky factor.
-    """
-
-    label = "LKJCorr"
-
-    def __init__(self, node: Regression, part: Part) -> None:
-        self._hierarchy = hierarchy = node.hierarchy
-        self._eta, self._pairs = node.priors.correlation.eta, tuple(np.array(hierarchy.pairs).T)
-        self._same = same = 1.0 * (hierarchy.term_of == hierarchy.term_of[:, None])
-        # The Jacobian from the noise to the correlations is a product of powers of the diagonal.
-        self._powers = hierarchy.width - same.sum(axis=1) + 2 * np.triu(same).sum(axis=1)
-
-    def _filled(self, noise: Tensor) -> Tensor:
-        free = pt.as_tensor(np.eye(len(self._same)))[self._pairs].set(noise)
-        root = pt.linalg.cholesky(free @ free.T * self._same)
-        return pt.linalg.solve_triangular(root, free, lower=True)
-
-    def _emptied(self, factor: Tensor) -> Tensor:
-        return pt.linalg.solve_triangular(factor * self._same, factor, lower=True)[self._pairs]
-
-    def noise(self, *inputs: Tensor) -> Tensor:
-        """Draw partial correlations, and give the noise that has the same factor."""
-        hierarchy, n = self._hierarchy, len(self._same)
-        partial = 2 * pm.Beta.dist(hierarchy.shapes, hierarchy.shapes) - 1
-        factor = CorrelationFactors()(partial, hierarchy.first, np.zeros(n * n))
-        return pt.specify_shape(self._emptied(factor.reshape((n, n))), len(hierarchy.pairs))
-
-    def log_noise(self, noise: Tensor) -> Tensor:
-        """Give its log-density, which at zero is that of the partial correlations."""
-        shapes = self._hierarchy.shapes
-        constant = stats.beta.logpdf(0, shapes, shapes, -1, 2).sum()
-        powers = self._powers + 2 * (self._eta - 1)
-        return constant + (powers * pt.log(pt.diagonal(self._filled(noise)))).sum()
-
-    def backward(self, noise: Tensor, *inputs: Tensor) -> Tensor:
-        """Give the correlations between the effects that a user reads."""
-        factor = _readout(self._hierarchy) @ self._filled(noise)
-        return (factor @ factor.T)[self._pairs]
-
-    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        """Invert `backward`."""
-        return self._emptied(_factor(self._hierarchy, value))
-
-    def log_jac_det(self, noise: Tensor, *inputs: Tensor) -> Tensor:
-        """Give the log-Jacobian of `backward`."""
-        n, terms = len(self._same), self._hierarchy.terms
-        constant = sum((n - term.width) * np.linalg.slogdet(term.readout)[1] for term in terms)
-        return constant + (self._powers * pt.log(pt.diagonal(self._filled(noise)))).sum()
-
-
 class Cutpoints(Mapped):
     """Cutpoints, given the coefficients, from the intercept's deviation and the logs of the gaps.
 
@@ -337,7 +230,7 @@ class Cutpoints(Mapped):
 
     def __init__(self, node: Regression, part: Part) -> None:
         response: Any = node.response
-        self._shape, self._gaps = _shape(part), node.priors.gaps
+        self._shape, self._gaps = shape_of(part), node.priors.gaps
         self._intercept = _deviations(node, slice(1), (*self._shape[:-1], 1))
         self._centre, self._shares = node.coefficient_prior[0][0, 0], recoding(node, True)[0, 1:]
         self._matrix = np.vstack(
@@ -351,7 +244,7 @@ class Cutpoints(Mapped):
 
     def _spacings(self) -> Tensor:
         size = (*self._shape[:-1], self._shape[-1] - 1)
-        return _distribution(self._gaps).dist(**vars(self._gaps), size=size)
+        return distribution(self._gaps).dist(**vars(self._gaps), size=size)
 
     def noise(self, *inputs: Tensor) -> Tensor:
         """Draw the intercept and the gaps."""

@@ -13,19 +13,18 @@ import pytest
 from examples import random_problem
 from oracle import Oracle, finite_differences
 from own_families import EVERY_NUMERIC
-from prior_oracle import scipy_prior
+from prior_oracle import scipy_prior, support
 from pymc.model.transform.conditioning import remove_value_transforms
-from pytensor.graph import clone_replace
 from pytensor.graph.traversal import ancestors
 from rich_programs import rich_program
-from scipy import stats
+from scipy import linalg, stats
 
 import bayesbn as bbn
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import plain_density
 from bayesbn.engine.warmup import refit
 from bayesbn.families.family import BUILT_IN, find_family
-from bayesbn.model.labelled import to_dataset
+from bayesbn.model.labelled import parts, to_dataset
 from bayesbn.posterior.draws import Draws
 from bayesbn.pymc.model import read_program
 from bayesbn.pymc.ops import LogLikelihood
@@ -36,10 +35,17 @@ STEP = 1e-4
 # The seeds from the first up give rich programs. All sums over counts stop at the second.
 RICH, CUT = 100, 12
 SEEDS = [*range(16), 106, 114, 120, 125, 132, 133, 140, 161]
+# These get one more grouping column, of the kind that the seed's last digit names.
+ANY_GROUPS = {*range(1, 11), 114, 125}
 
 
 def flat(arrays):
     return np.concatenate([np.ravel(array) for array in arrays])
+
+
+def total(terms):
+    """Add up tensors. Uncompiled, one addition takes at most 32."""
+    return pt.stack([term.sum() for term in terms]).sum()
 
 
 def function(inputs, outputs, shapes):
@@ -59,7 +65,7 @@ def jacobians(points, xs):
     """Give the (x, coordinate, entry) slopes of a map that takes many points at once."""
     steps = STEP * np.eye(n := len(xs[0]))
     up, down = (np.array(points(np.vstack([x + s for x in xs]))) for s in (steps, -steps))
-    return (up - down).reshape(len(xs), n, n) / (2 * STEP)
+    return (up - down).reshape(len(xs), n, -1) / (2 * STEP)
 
 
 SURVIVAL = {
@@ -84,7 +90,8 @@ class BruteForce(Oracle):
     def log_joint(self, row, filled=(), do=()):
         """Score all of a row, with its unknown values ``filled`` in and some nodes set."""
         given, self.filled, total = row.dropna().to_dict() | dict(filled), filled, 0.0
-        group, fixed = given.pop("g", None), {name: given.pop(name) for name in do}
+        group = tuple(map(given.pop, self.columns))
+        fixed = {name: given.pop(name) for name in do}
         events = ((name, node.event) for name, node in self.network.nodes.items() if node.event)
         censored = {name for name, event in events if given.pop(event, 1) == 0}
         assert not any(filled[name] < row[name] for name in censored.intersection(filled))
@@ -102,11 +109,14 @@ class Problem:
     """A random program. A point is the generative model's free variables, end to end."""
 
     def __init__(self, seed):
-        if seed < RICH:
-            drawn, data = random_problem(seed, n_rows=6, families=EVERY_NUMERIC)
-            self.network, self.data = drawn.network, data.ffill() if seed % 4 == 3 else data
+        any_groups = seed in ANY_GROUPS
+        if seed >= RICH:
+            self.network, self.data = rich_program(seed, any_groups=any_groups)
         else:
-            self.network, self.data = rich_program(seed)
+            drawn, data = random_problem(
+                seed, n_rows=6, families=EVERY_NUMERIC, any_groups=any_groups
+            )
+            self.network, self.data = drawn.network, data.ffill() if seed % 4 == 3 else data
         variables = read_program(self.network, self.data, None).schema.variables
         self.cuts = {v.name: CUT for v in variables if v.family.counts}
         self.program = read_program(self.network, self.data, self.cuts)
@@ -116,7 +126,17 @@ class Problem:
         self.model = bbn.to_pymc(self.network, self.data, by_node=True, cuts=self.cuts)
         self.names = [variable.name for variable in self.model.free_RVs]
         inputs, terms, shapes = self.log_terms(self.model)
-        self.value_and_gradient = with_gradient(inputs, sum(term.sum() for term in terms), shapes)
+        self.value_and_gradient = with_gradient(inputs, total(terms), shapes)
+
+        # Effects that a structure confines have a density only within their support.
+        bases = {
+            part.name: np.kron(support(node, part.column), np.eye(np.prod(part.shape[1:])))
+            for node in self.program.nodes
+            for part in parts(node).values()
+            if part.kind in ("group_effect", "group_aux_effect")
+        }
+        sizes = (np.prod(shape, dtype=int) for shape in shapes)
+        self.free = linalg.block_diag(*map(bases.get, self.names, map(np.eye, sizes)))
 
     def log_terms(self, model):
         model = remove_value_transforms(model)
@@ -234,13 +254,32 @@ def test_engine_has_the_density_and_gradient_of_the_generative_model(seed, curve
     for x in (own.near(density) for _ in range(3)):
         (ours, gradient), (slopes,) = density.function()(x), jacobians(points, [x])
         theirs, their_gradient = own.value_and_gradient(points([x])[0])
-        constants.append(ours - theirs - np.linalg.slogdet(slopes)[1])
+        ours += log_integral(density.function(), x, spare := linalg.null_space(slopes.T, 1e-9))
+        constants.append(ours - theirs - log_volume(slopes @ own.free))
     assert np.ptp(constants) < 1e-5
+    if spare.size:
+        return
 
     directions = np.linalg.qr(own.rng.normal(size=(len(x), 3)))[0].T
-    up, down = (np.linalg.slogdet(jacobians(points, x + s * directions))[1] for s in (STEP, -STEP))
+    up, down = (log_volume(jacobians(points, x + s * directions) @ own.free) for s in (STEP, -STEP))
     expected = directions @ slopes @ their_gradient + (up - down) / (2 * STEP)
     np.testing.assert_allclose(directions @ gradient, expected, rtol=1e-4, atol=1e-3)
+
+
+def log_volume(slopes):
+    return np.log(np.linalg.svd(slopes, compute_uv=False)).sum(axis=-1)
+
+
+def log_integral(function, x, spare):
+    """Give the log of a density's integral along some directions, over its value at ``x``.
+
+    The engine splits BYM2's effects in two, and is normal in what leaves their sum as it is.
+    """
+    if not spare.size:
+        return 0.0
+    slope = function(x)[1] @ spare
+    curvature = np.array([slope - function(x + step)[1] @ spare for step in spare.T])
+    return (slope @ np.linalg.solve(curvature, slope) - np.linalg.slogdet(curvature)[1]) / 2
 
 
 @pytest.mark.parametrize("by_node", [False, True])
@@ -249,32 +288,30 @@ def test_what_nuts_sees_in_pymc_is_that_density_in_other_coordinates(seed, by_no
     own = problem(seed)
     model = own.model if by_node else bbn.to_pymc(own.network, own.data, cuts=own.cuts)
     # A flat variable cannot be drawn to learn its shape.
-    logp, n_flat = model.logp(), own.likelihood.layout.n_unknown
+    logp, n_flat = total(model.logp(sum=False)), own.likelihood.layout.n_unknown
     shapes = [[n_flat] if v.name == "missing" else v.shape.eval(mode=PLAIN) for v in model.free_RVs]
+    shapes = [
+        v.type.shape if by_node and None not in v.type.shape else shape
+        for v, shape in zip(model.value_vars, shapes, strict=True)
+    ]
     if by_node:
         named = function(model.value_vars, model.replace_rvs_by_values(model.free_RVs), shapes)
     else:
         (call,) = {
             v.owner for v in ancestors([logp]) if v.owner and isinstance(v.owner.op, LogLikelihood)
         }
-        theta = call.inputs[0][:-1]
-        # The likelihood does not read the population's coefficients: those at no group effect.
-        level = {v: pt.zeros_like(v) for v in model.value_vars if v.name == "group_z"}
-        top = clone_replace(theta, level)
-        for at in own.likelihood.layout.positions:
-            theta = theta[at.shared].set(top[at.coefficients[: len(at.shared)]])
-        packed = function(model.value_vars, theta, shapes)
+        packed = function(model.value_vars, call.inputs[0][:-1], shapes)
 
     def points(xs):
         return [flat(named(x)) for x in xs] if by_node else own.points(list(map(packed, xs)))
 
-    x = own.rng.normal(0, 0.3, own.plain.size)
+    x = own.rng.normal(0, 0.3, own.free.shape[1])
     evaluate = with_gradient(model.value_vars, logp, shapes)
     (value, gradient), direction = evaluate(x), own.rng.normal(size=len(x))
     # Both densities are normalised, so no constant is allowed for.
     expected = own.value_and_gradient(points([x])[0])[0]
     assert value == pytest.approx(
-        expected + np.linalg.slogdet(jacobians(points, [x]))[1][0], abs=1e-4
+        expected + log_volume(jacobians(points, [x])[0] @ own.free), abs=1e-4
     )
     slope = finite_differences(lambda t: evaluate(x + t * direction)[0], np.zeros(1), 1e-6)
     assert gradient @ direction == pytest.approx(slope[0], rel=1e-5, abs=1e-5)
@@ -314,7 +351,9 @@ def hard_cases(own):
             "fixed trials": isinstance(settings.trials, int),
             "missing binomial": v.family.trials and read[v.name],
             "curve in a gap": any(map(read.get, settings.smooth or ())),
-            "steps by group": node.design.steps and node.n_random > 1,
+            "steps by group": any(
+                w in h.columns for w, *_ in node.design.steps for h in node.hierarchies
+            ),
             "steps in a gap": any(map(read.get, settings.monotonic or ())),
             "spread in a gap": any(map(read.get, settings.spread or ())),
             "spread of a missing hurdle": settings.spread and v.family.hurdle and read[v.name],
