@@ -31,7 +31,7 @@ from .learning.structure import learn_structure as learn_structure
 from .learning.validation import cross_validate_structure as cross_validate_structure
 from .model.matrix import design_matrix as design_matrix
 from .posterior.answer import Answer as Answer
-from .posterior.base import NEW_GROUP as NEW_GROUP
+from .posterior.groups import NEW_GROUP as NEW_GROUP
 from .posterior.known import known as known
 from .posterior.model import Model as Model
 from .posterior.prior import prior as prior

@@ -105,6 +105,12 @@ def choose(log_weights: Array, rng: np.random.Generator, axis: int = 0) -> Array
     return np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=axis)
 
 
+def pick(weights: Array, uniform: Array) -> Array:
+    """Turn numbers in (0, 1) into positions, each as likely as its weight."""
+    totals = weights.cumsum()
+    return np.searchsorted(totals / totals[-1], uniform, side="right").clip(max=len(weights) - 1)
+
+
 def log_mean(log_values: Array, axis: int = -1) -> Array:
     """Average along an axis, in logs."""
     top = np.maximum(log_values.max(axis=axis, keepdims=True), -1e300)

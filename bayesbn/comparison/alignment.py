@@ -50,7 +50,7 @@ def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
     (first_name, first), *_ = fits.items()
     shared = _shared(fits)
     cells = {name: _cells(first_name, first, name, fit, shared) for name, fit in fits.items()}
-    groups = {name: _groups(fit) for name, fit in fits.items() if len(fit.groups) > 1}
+    groups = {name: _groups(fit) for name, fit in fits.items() if fit.rows.group.any()}
     same_order = all(np.array_equal(table, cells[first_name]) for table in cells.values())
 
     # Rows that differ only in their group are told apart by it, where all have the same groups.
@@ -94,7 +94,12 @@ def _shared(fits: Mapping[str, Fit]) -> list[str]:
 
 
 def _groups(fit: Fit) -> Array:
-    return np.array(list(map(str, fit.groups)))[fit.rows.group]
+    """Give each row's labels as one text."""
+    schema, found = fit.schema, np.full(len(fit.rows), "")
+    for own in sorted(schema.groupings, key=lambda own: own.column):
+        labels = np.array([f"{label}\n" for label in own.labels])
+        found = np.char.add(found, labels[schema.levels(fit.rows.group, own.column)])
+    return found
 
 
 def _cells(first_name: str, first: Fit, name: str, fit: Fit, nodes: list[str]) -> Array:

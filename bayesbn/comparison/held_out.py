@@ -3,16 +3,17 @@
 Averaging a whole row's probability over the draws fails as nodes are added, since few draws suit
 all of them at once. So each part of a row that no missing value ties to the rest is averaged on
 its own. That is exact where the fitted rows leave the parts' posteriors independent, and each pair
-that their gaps link gets a correction.
+that their gaps link gets a correction. In a new group, between-group terms tie nodes together too,
+and each is then averaged given those before it.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from bayesbn.arrays import Array, chunks, log_mean, members_of
+from bayesbn.arrays import Array, chunks, distinct, log_mean, members_of
 from bayesbn.criticism.chain_rule import with_and_without
 from bayesbn.data.schema import Table
 from bayesbn.fitting.fit import Fit
@@ -21,10 +22,15 @@ from bayesbn.fitting.loo.matching import LEAST_SHARE, Matched, Matcher
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import joint_of
 from bayesbn.inference.new_group import Population
-from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack
+from bayesbn.inference.rows import CHUNK, distinct_rows, without
 from bayesbn.model.parameters import Parameters
 
 MOST_MATCHES = 20
+
+# The columns in which some rows' levels had no fitted rows.
+type Columns = tuple[str, ...]
+# What gives the (part, draw) log-probabilities of some parts, by position, under some draws.
+type LogParts = Callable[[Array, Sequence[Parameters]], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +45,30 @@ class HeldOut:
 def score_held_out(fit: Fit, table: Table, target: int | None = None) -> HeldOut:
     """Score rows, or a target given the rest of each.
 
-    A row whose group has no fitted rows is scored as the first row of a new group.
+    A row whose level has no fitted rows is scored as the first row of a new level or, in a
+    structured column, of one that is predicted from the others.
     """
     table, which = distinct_rows(table)
     counts, scorer = np.bincount(which), _Scorer(fit)
     schema = fit.schema
-    sides = [cases_of(schema, table)] if target is None else with_and_without(schema, table, target)
-    seen = np.isin(table.group, fit.rows.group[fit.counted()])
+    fitted, columns = fit.rows.group[fit.counted()], list(schema.network.groups)
+    unseen = [~np.isin(schema.levels(table.group, c), schema.levels(fitted, c)) for c in columns]
     scores, unreached = np.zeros(len(table)), np.zeros(len(table), bool)
-    for sign, own in zip((1, -1), sides, strict=False):
-        for members in members_of(seen):
-            for some in chunks(len(members), 4 * CHUNK / fit.joint.n_draws / len(fit.regressions)):
-                rows = members[some]
-                found, lost = scorer.score(own.take(rows), sign * counts[rows], not seen[rows[0]])
+    for members in members_of(distinct(unseen, len(table))[1]):
+        new = tuple(c for c, own in zip(columns, unseen, strict=True) if own[members[0]])
+        for some in chunks(len(members), 4 * CHUNK / fit.joint.n_draws / len(fit.regressions)):
+            rows = members[some]
+            for sign, own in zip(
+                (1, -1), scorer.sides(table.take(rows), target, new), strict=False
+            ):
+                found, lost = scorer.score(own, sign * counts[rows], new)
                 scores[rows] += sign * found
                 unreached[rows] |= lost
     return HeldOut(scores[which], scorer.error, unreached[which])
+
+
+def _log_one(log_parts: LogParts, part: int, draws: Sequence[Parameters]) -> Array:
+    return log_parts(np.array([part]), draws)[0]
 
 
 def _mean_error(values: Array) -> float:
@@ -71,7 +85,7 @@ class _Scorer:
 
     def __init__(self, fit: Fit) -> None:
         self._fit, self._links = fit, cases_of(fit.schema, fit.rows).links().astype(np.float32)
-        self._matches_left = MOST_MATCHES
+        self._matches_left, self._populations = MOST_MATCHES, dict[Columns, Population]()
         self._sways: dict[Matched | None, Array] = {None: np.zeros(fit.joint.n_draws)}
 
     @property
@@ -86,30 +100,48 @@ class _Scorer:
     def _matcher(self) -> Matcher:
         return Matcher(self._fit.program, self._fit.parameters)
 
-    def score(self, cases: Cases, weights: Array, new: bool) -> tuple[Array, Array]:
-        parts, owner = cases.parts()
+    def _population(self, new: Columns, draws: Sequence[Parameters]) -> Population:
+        fit = self._fit
+        if draws is fit.parameters and new in self._populations:
+            return self._populations[new]
+        related = [column for column in new if fit.network.groups[column].structured]
+        joint, others = joint_of(fit.regressions, draws), set(new).difference(related)
+        found = Population.of(fit.schema, joint, draws, fit.settings["seed"], others, related)
+        return self._populations.setdefault(new, found) if draws is fit.parameters else found
+
+    def sides(self, table: Table, target: int | None, new: Columns) -> list[Cases]:
+        """Give the rows or, for a target, the top and the bottom of P(row) / P(rest)."""
+        schema, population = self._fit.schema, self._population(new, self._fit.parameters)
+        if target is None:
+            return [cases_of(schema, table)]
+        if not population.dependent:
+            return with_and_without(schema, table, target)
+        rest = without(table, target)
+        tied = population.tied_to(cases_of(schema, rest, [target]), [target])
+        tied &= ~np.isnan(table.values[:, [target]])
+        both = cases_of(schema, table), cases_of(schema, rest)
+        return [replace(cases, active=cases.active & tied) for cases in both]
+
+    def score(self, cases: Cases, weights: Array, new: Columns) -> tuple[Array, Array]:
+        parts, owner = self._population(new, self._fit.parameters).parts(cases)
+
+        def log_parts(rows: Array, draws: Sequence[Parameters]) -> Array:
+            return self._population(new, draws).log_parts(cases, parts.take(rows), owner[rows])
+
         scores = np.zeros(len(cases))
         if not len(parts):
             return scores, scores > 0
-        log_prob = self._log_prob(parts, new, self._fit.parameters)
+        log_prob = log_parts(np.arange(len(parts)), self._fit.parameters)
         means, poor = log_mean(log_prob), ~(elpd.effective_share(log_prob) >= LEAST_SHARE)
         ratios = np.exp(log_prob - means[:, None])
         self._sways[None] += weights[owner[~poor]] @ ratios[~poor]
         for members in members_of(owner) if np.triu(self._links, 1).any() else ():
             row, members = owner[members[0]], members[~poor[members]]
             scores[row] = self._dependence(parts.active[members], ratios[members], weights[row])
-        self._reach(parts, new, weights[owner], means, poor, np.ptp(log_prob, axis=1))
+        self._reach(parts, log_parts, weights[owner], means, poor, np.ptp(log_prob, axis=1))
         self._sways[None] += weights[owner[poor]] @ ratios[poor]
         scores += np.bincount(owner, means, len(cases))
         return scores, np.bincount(owner, poor, len(cases)) > 0
-
-    def _log_prob(self, cases: Cases, new: bool, draws: Sequence[Parameters]) -> Array:
-        fit = self._fit
-        joint = joint_of(fit.regressions, draws)
-        if new:
-            population = Population.of(joint, fit.regressions, draws, fit.settings["seed"])
-            joint, cases = population.integrated(cases)
-        return stack(log_cases(fit.schema, joint, cases))
 
     def _dependence(self, active: Array, ratios: Array, weight: float) -> float:
         """Give the log of how much linked pairs of one row's parts rise and fall together."""
@@ -121,7 +153,13 @@ class _Scorer:
         return float(np.log(means).sum())
 
     def _reach(
-        self, parts: Cases, new: bool, weights: Array, means: Array, poor: Array, depth: Array
+        self,
+        parts: Cases,
+        log_parts: LogParts,
+        weights: Array,
+        means: Array,
+        poor: Array,
+        depth: Array,
     ) -> None:
         """Mend ``poor`` means in place, by draws that are moved towards the worst of them."""
         tried, ready = ~poor, [key for key in self._sways if key]
@@ -133,7 +171,7 @@ class _Scorer:
                 one, tried[worst] = parts.take(np.array([worst])), True
                 self._matches_left -= 1
                 matched = self._matcher.match(
-                    partial(self._log_one, one, new),
+                    partial(_log_one, log_parts, int(worst)),
                     np.flatnonzero(one.active[0]).tolist(),
                     one.group[0],
                 )
@@ -142,12 +180,9 @@ class _Scorer:
                 self._sways[matched], ready = np.zeros(len(matched.log_weights)), [matched]
             # Rows that are far out for the same reason, such as their group, share those draws.
             matched, rows = ready.pop(), np.flatnonzero(poor)
-            terms = self._log_prob(parts.take(rows), new, matched.draws) + matched.log_weights
+            terms = log_parts(rows, matched.draws) + matched.log_weights
             good = elpd.effective_share(terms) >= LEAST_SHARE
             means[rows] = np.maximum(means[rows], log_mean(terms))
             rows, terms = rows[good], terms[good]
             means[rows], poor[rows] = log_mean(terms), False
             self._sways[matched] += weights[rows] @ np.exp(terms - means[rows, None])
-
-    def _log_one(self, case: Cases, new: bool, draws: Sequence[Parameters]) -> Array:
-        return self._log_prob(case, new, draws)[0]

@@ -1,6 +1,7 @@
 """Refusing a comparison before any of its models is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from bayesbn.comparison import refits
 from bayesbn.comparison.alignment import check_same_nodes
@@ -21,24 +22,31 @@ def check_comparison(
     folds: int = 10,
     refit: bool = False,
     iterations: int | None = None,
+    group: str | None = None,
 ) -> None:
     """Raise now what fitting these networks and comparing them would raise later.
 
     ``iterations`` is the length of each fit, over all chains. By default it is that of `fit`.
     """
-    check_criterion(criterion, refit)
+    check_criterion(criterion, refit, group)
     require_count("folds", folds, least=2)
     schemas = {}
     for name, network in networks.items():
-        try:
+        with _naming(name):
             program = prepare(network, data)
             schemas[name] = program.schema
             check_size(Likelihood(program), iterations or count_iterations())
             scored_node(schemas[name], program.table, target)
-            if criterion == "logo":
-                refits.check_new_groups(network)
-        except BayesBNError as error:
-            raise type(error)(f"Model {name!r}: {error}") from None
     check_same_nodes(schemas)
     if criterion == "logo":
-        refits.check_groups(max(len(schema.groups) for schema in schemas.values()))
+        for name, grouping in zip(schemas, refits.left_out(schemas.values(), group), strict=True):
+            with _naming(name):
+                refits.check_new_groups(schemas[name], grouping)
+
+
+@contextmanager
+def _naming(model: str) -> Iterator[None]:
+    try:
+        yield
+    except BayesBNError as error:
+        raise type(error)(f"Model {model!r}: {error}") from None

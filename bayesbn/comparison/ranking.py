@@ -34,11 +34,13 @@ def distinguishable(difference: float, error: float) -> bool:
     return abs(difference) >= max(_SMALL_DIFFERENCE, 2 * error)
 
 
-def check_criterion(criterion: str, refit: bool) -> None:
-    """Refuse a criterion that is unknown, or that has no rows to refit."""
+def check_criterion(criterion: str, refit: bool, group: str | None = None) -> None:
+    """Refuse a criterion that is unknown, or that has no use for an option."""
     require_choice("criterion", criterion, tuple(CRITERIA))
     if refit and criterion != "loo":
         raise ModelError("Refitting mends LOO's high Pareto k, so it needs the criterion 'loo'.")
+    if group is not None and criterion != "logo":
+        raise ModelError("group names the column to leave out, so it needs the criterion 'logo'.")
 
 
 class Ranking:
@@ -55,13 +57,15 @@ class Ranking:
         folds: int = 10,
         refit: bool = False,
         refits: Refits | None = None,
+        group: str | None = None,
     ) -> None:
-        check_criterion(criterion, refit)
+        check_criterion(criterion, refit, group)
         if not (
             isinstance(fits, Mapping) and fits and all(isinstance(f, Fit) for f in fits.values())
         ):
             raise ModelError("Pass the fits by name, as in compare({'main': fit, 'full': other}).")
         self.fits, self.criterion, self.target = dict(fits), criterion, target
+        self._column = group
         self._positions, first = align(fits), next(iter(fits.values()))
         counted = first.counted(first.target_node(target))
         self.cautions = [
@@ -72,8 +76,8 @@ class Ranking:
         self._loo = scores if criterion == "loo" and target is None else None
         index = pd.RangeIndex(len(counted), name="row")
         if criterion == "logo":
-            group, index = self._grouping()
-            scores = {name: refitting.by_group(rows, group) for name, rows in scores.items()}
+            fold, index = self._grouping()
+            scores = {name: refitting.by_group(rows, fold) for name, rows in scores.items()}
             counted = np.ones(len(index), bool)
         self.pointwise = pd.DataFrame({name: rows.elpd for name, rows in scores.items()}, index)
         pareto_k = {name: rows.pareto_k for name, rows in scores.items()}
@@ -88,25 +92,25 @@ class Ranking:
 
     def _grouping(self) -> tuple[Array, pd.Index]:
         """Give each row's group, which a fit without groups borrows from the others."""
-        grouped = {name: fit for name, fit in self.fits.items() if fit.groups} or self.fits
-        codes = [fit.rows.group[self._positions[name]] for name, fit in grouped.items()]
-        fit = next(iter(grouped.values()))
-        refitting.check_groups(len(fit.groups))
-        if any((pd.factorize(other)[0] != pd.factorize(codes[0])[0]).any() for other in codes):
+        groupings = refitting.left_out((fit.schema for fit in self.fits.values()), self._column)
+        found = []
+        for (name, fit), grouping in zip(self.fits.items(), groupings, strict=True):
+            if grouping is not None:
+                refitting.check_new_groups(fit.schema, grouping)
+                fold, index = refitting.levels_with_rows(fit, grouping)
+                found.append((fold[self._positions[name]], index))
+        if any((pd.factorize(own)[0] != pd.factorize(found[0][0])[0]).any() for own, _ in found):
             raise ModelError("Leave-one-group-out needs all fits to have the same groups.")
-        return codes[0], pd.Index(fit.groups, name=fit.network.group)
+        return found[0]
 
     def _scores(self, folds: int, refit: bool) -> Iterator[tuple[str, elpd.Pointwise]]:
         rng, fold = make_rng(self._refits.random_seed), None
         refits = replace(self._refits, random_seed=rng, effort=THOROUGH if refit else 1)
         if self.criterion == "logo":
             fold = self._grouping()[0]
-            for fit in self.fits.values():
-                refitting.check_new_groups(fit.network)
         elif self.criterion == "kfold":
-            finest = max(self.fits, key=lambda name: len(self.fits[name].groups))
-            strata = self.fits[finest].rows.group[self._positions[finest]]
-            fold = refitting.assign_folds(strata, folds, rng)
+            each = (refitting.strata(fit)[self._positions[n]] for n, fit in self.fits.items())
+            fold = refitting.assign_folds(max(each, key=np.max), folds, rng)
         for name, fit in self.fits.items():
             target, positions = fit.target_node(self.target), self._positions[name]
             if fold is not None:
@@ -246,7 +250,7 @@ class Ranking:
         parts = []
         for name, weight in self._weights.items():
             fit = self.fits[name]
-            part: pd.DataFrame = fit.predict(data, target, group=group if fit.groups else None)
+            part: pd.DataFrame = fit.predict(data, target, group=self._own(fit, group))
             states = self._states(fit, target)
             parts.append(
                 weight * (part[["mean"]] if states is None else part.set_axis(states, axis=1))
@@ -254,6 +258,15 @@ class Ranking:
         columns = reduce(lambda a, b: a.union(b, sort=False), (part.columns for part in parts))
         total = sum(part.reindex(columns=columns, fill_value=0).to_numpy() for part in parts)
         return pd.DataFrame(total, parts[0].index, columns)
+
+    def _own(self, fit: Fit, group: Any) -> Any:
+        """Give a ``group`` argument without the columns that only other fits have."""
+        if not isinstance(group, Mapping):
+            return group if fit.network.groups else None
+        others = {c for own in self.fits.values() for c in own.network.groups} - {
+            *fit.network.groups
+        }
+        return {column: own for column, own in group.items() if column not in others} or None
 
     def _states(self, fit: Fit, target: str | Sequence[str]) -> pd.Index | None:
         """Give a fit's states of a target, spelt as the best model spells them."""
@@ -294,7 +307,7 @@ class Ranking:
         answers, taken = [], []
         for name, count in zip(weights.index, counts, strict=True):
             fit = self.fits[name]
-            answers.append(fit.query(target, evidence, do, group if fit.groups else None))
+            answers.append(fit.query(target, evidence, do, self._own(fit, group)))
             draws = answers[-1].draws
             if (states := self._states(fit, target)) is not None:
                 draws = draws.drop_vars(set(draws.xindexes.get_all_coords("state")))

@@ -1,14 +1,17 @@
 """Scores that come from fitting again without some rows."""
 
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesbn.arrays import Array, members_of
 from bayesbn.comparison.held_out import HeldOut, score_held_out
+from bayesbn.data.grouping import Grouping
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError, listing, require_count
 from bayesbn.fitting.fit import Fit
@@ -16,8 +19,8 @@ from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.refitting import THOROUGH, Refits, failures, refit, warn_of
 from bayesbn.inference.rows import log_predictive
 from bayesbn.parallel import one_blas_thread, run_all
+from bayesbn.posterior.groups import inside
 from bayesbn.seeds import Seed, make_rng
-from bayesbn.spec.network import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +43,34 @@ def _leave_out(
 ) -> tuple[HeldOut, tuple[str, ...]]:
     values = table.values.copy()
     values[rows] = np.nan
-    fit = refit(schema, replace(table, values=values), **settings)
+    kept = replace(table, values=values)
+    fit = refit(_without(schema, kept, rows), kept, **settings)
     with one_blas_thread():
         return score_held_out(fit, table.take(rows), target), fit.verdict.problems
+
+
+def _without(schema: Schema, table: Table, rows: Array) -> Schema:
+    """Take some blanked rows out of the levels' sizes and means, which between terms read."""
+    counts, groupings = np.ones(len(table), np.int64), []
+    counts[rows] = 0
+    for old in schema.groupings:
+        level = schema.levels(table.group, old.column)
+        new = old.describing(level, schema.variables, table.values, counts)
+        sizes = tuple(np.bincount(level, counts, len(old)).astype(int).tolist())
+        groupings.append(replace(new, sizes=sizes, constant=old.constant))
+        groupings[-1].derived.update(old.derived)
+    return replace(schema, groupings=tuple(groupings))
+
+
+def strata(fit: Fit) -> Array:
+    """Number the rows' levels in the column that has most, with thoouter level by outer level."""
+    schema, group = fit.schema, fit.rows.group
+    if not schema.groupings:
+        return group
+    finest = max(schema.groupings, key=lambda own: (len(own), own.column))
+    outer = sorted(finest.outer, key=lambda column: len(schema.grouping(column)))
+    levels = np.column_stack([schema.levels(group, column) for column in (*outer, finest.column)])
+    return np.unique(levels, axis=0, return_inverse=True)[1]
 
 
 def assign_folds(strata: Array, folds: int, rng: np.random.Generator) -> Array:
@@ -80,22 +108,41 @@ def cross_validate(fit: Fit, fold: Array, target: int | None, refits: Refits) ->
     )
 
 
-def check_new_groups(network: Network) -> None:
-    """Refuse a network that cannot predict a group that it has not seen."""
-    if apart := [name for name in network.names if network.settings(name).pooling == "none"]:
+def check_new_groups(schema: Schema, grouping: Grouping | None) -> None:
+    """Refuse a network that cannot predict a level of a column that it has not seen."""
+    new, network = inside(schema, [grouping.column] if grouping else []), schema.resolved
+    settings = ((name, network.settings(name)) for name in network.names)
+    if apart := [name for name, own in settings if own.pooling == "none" and new & {*own.groups}]:
         raise ModelError(
             f"Leave-one-group-out cannot predict {listing(apart)} in a new group, since groups "
             "share nothing there (pooling='none'). Use partial pooling, or another criterion."
         )
 
 
-def check_groups(n_groups: int) -> None:
-    """Refuse a fit that has no groups to leave out."""
-    if n_groups < 2:
+def left_out(schemas: Iterable[Schema], column: str | None) -> list[Grouping | None]:
+    """Give the column whose levels are to be left out, in each of some models that has it."""
+    schemas, found = list(schemas), list[Grouping | None]()
+    for schema in schemas:
+        if column is None and len(columns := schema.network.groups) > 1:
+            raise ModelError(
+                f"Say which of {listing(columns)} to leave out, as in "
+                f"group={next(iter(columns))!r}."
+            )
+        found.append(next((g for g in schema.groupings if column in (None, g.column)), None))
+    if column is not None and all(own is None for own in found):
+        max(schemas, key=lambda schema: len(schema.groupings)).grouping(column)
+    if all(own is None or np.count_nonzero(own.sizes) < 2 for own in found):
         raise ModelError(
             "Leave-one-group-out needs a network with a group column and at least two groups. "
             "A completely pooled network can have one too: group=..., pooling='complete'."
         )
+    return found
+
+
+def levels_with_rows(fit: Fit, grouping: Grouping) -> tuple[Array, pd.Index]:
+    """Give each row's position among a column's levels that have rows, and their labels."""
+    used, fold = np.unique(fit.schema.levels(fit.rows.group, grouping.column), return_inverse=True)
+    return fold, pd.Index([grouping.labels[level] for level in used], name=grouping.column)
 
 
 def by_group(rows: elpd.Pointwise, group: Array) -> elpd.Pointwise:
@@ -113,6 +160,8 @@ def kfold(
     progressbar: bool = True,
 ) -> Any:
     """Cross-validate a fit by refitting it, with each group spread evenly over the folds.
+
+    With several grouping columns, those are the groups of the column that has most.
 
     Parameters
     ----------
@@ -135,7 +184,7 @@ def kfold(
         Pointwise by row. ``mcse`` is the Monte Carlo error of ``elpd``.
     """
     rng, node = make_rng(random_seed), fit.target_node(target)
-    fold = assign_folds(fit.rows.group, folds, rng)
+    fold = assign_folds(strata(fit), folds, rng)
     found = cross_validate(fit, fold, node, Refits(executor, rng, progressbar))
     warn_of(found.failed, found.unreached)
     result = elpd.to_arviz("kfold", found.rows, fit.counted(node), fit.joint.n_draws)
@@ -146,6 +195,7 @@ def kfold(
 def leave_one_group_out(
     fit: Fit,
     *,
+    group: str | None = None,
     target: str | None = None,
     executor: Executor | None = None,
     random_seed: Seed = None,
@@ -157,6 +207,9 @@ def leave_one_group_out(
     ----------
     fit
         A fit with groups, none of whose nodes has ``pooling="none"``.
+    group
+        The grouping column, if there are several. Rows keep their fitted levels of crossed and
+        coarser columns. A level of a structured column is predicted from the others.
     target, executor, random_seed, progressbar
         As for `kfold`.
 
@@ -166,14 +219,16 @@ def leave_one_group_out(
         Pointwise by group, each the sum of its rows with the group's effects integrated out.
         ``mcse`` is the Monte Carlo error of ``elpd``, and ``mcse_i`` that of each group.
     """
-    check_groups(len(fit.groups))
-    check_new_groups(fit.network)
+    (grouping,) = left_out([fit.schema], group)
+    assert grouping is not None
+    check_new_groups(fit.schema, grouping)
+    fold, index = levels_with_rows(fit, grouping)
     refits = Refits(executor, random_seed, progressbar)
-    found = cross_validate(fit, fit.rows.group, fit.target_node(target), refits)
+    found = cross_validate(fit, fold, fit.target_node(target), refits)
     warn_of(found.failed, found.unreached)
-    groups = by_group(found.rows, fit.rows.group)
-    result = elpd.to_arviz("logo", groups, np.ones(len(fit.groups), bool), fit.joint.n_draws)
-    result.elpd_i = result.elpd_i.rename(row="group").assign_coords(group=list(fit.groups))
+    groups = by_group(found.rows, fold)
+    result = elpd.to_arviz("logo", groups, np.ones(len(index), bool), fit.joint.n_draws)
+    result.elpd_i = result.elpd_i.rename(row="group").assign_coords(group=list(index))
     result.mcse, result.warning = found.error, bool(found.unreached)
     result.mcse_i = result.elpd_i.copy(data=found.errors)
     return result

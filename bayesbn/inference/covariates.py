@@ -6,17 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from bayesbn.arrays import Array, chunks, distinct, evenly, members_of
+from bayesbn.arrays import Array, chunks, distinct, evenly, members_of, pick
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ImpossibleEvidenceError, ModelError, listing
 from bayesbn.inference.cases import Bounds, Structure
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.drawing import complete_levels
+from bayesbn.inference.mix import Mix, even_points
+from bayesbn.inference.new_group import Population
 from bayesbn.inference.simulation import complete_rows
 
 _COMPLETIONS = 5
 # The most fitted rows to average over: for one case or a few, and for each row of a table.
-_FOR_FEW, _FOR_MANY, _FEW = 20_000, 200, 10
+_FOR_FEW, _FOR_MANY, FEW = 20_000, 200, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +70,43 @@ class Covariates:
 
     def thinned(self, n_cases: int) -> "Covariates":
         """Take a systematic sample, if there are too many rows for that many cases."""
-        most = _FOR_FEW // n_cases if n_cases <= _FEW else _FOR_MANY
-        if len(self.shares) <= most:
+        if len(self.shares) <= (most := _most(n_cases)):
             return self
         picks = np.searchsorted(self.shares.cumsum(), (np.arange(most) + 0.5) / most)
         rows, counts = np.unique(picks, return_counts=True)
         return Covariates(self.values[rows], self.group[rows], counts / most)
+
+    def like(self, population: Population, row: Array, group: int, draw: int) -> "Covariates":
+        """Favour the rows like the fitted levels that one row's new levels borrow from."""
+        between, shares = population.between, self.shares
+        seen = np.vstack([row, self.values])
+        seen[:, list(population.forced)] = np.nan
+        donors = population.donors(seen[0], group)
+        for column in between.choosers():
+            level = donors[column][population.kept[draw]]
+            parts = (seen[1:][some] for some in chunks(len(shares), _FOR_MANY))
+            shares = shares * np.concatenate(
+                [between.likeness(column, own)[:, level] for own in parts]
+            )
+        return replace(self, shares=shares / shares.sum())
+
+    def across(self, mix: Mix, n_cases: int) -> "Covariates":
+        """Put each row in each group of a mix or, if that would be too many, an even sample."""
+        most = max(_most(n_cases), len(mix))
+        if len(self.shares) * len(mix) <= most:
+            row, member = np.indices((len(self.shares), len(mix))).reshape(2, -1)
+            shares = self.shares[row] * mix.shares[member]
+        else:
+            row, member = (
+                pick(self.shares, even_points(most, 0)),
+                pick(mix.shares, even_points(most, 1)),
+            )
+            shares = np.full(most, 1 / most)
+        return Covariates(self.values[row], mix.codes[member], shares)
+
+
+def _most(n_cases: int) -> int:
+    return _FOR_FEW // n_cases if n_cases <= FEW else _FOR_MANY
 
 
 def lacking_cells(
@@ -153,19 +186,23 @@ def pair_up(
     table: Table,
     lacking: Array,
     size: float,
-    own_groups: bool = False,
+    mix: Mix | None = None,
     bounds: Bounds | None = None,
     n_cases: int | None = None,
 ) -> Iterator[Pairs]:
-    """Yield about ``size`` pairs at a time. With ``own_groups`` the fitted rows bring theirs."""
+    """Yield about ``size`` pairs at a time. They span any ``mix`` of groups too."""
+    n_cases = n_cases or len(table)
     for alike in members_of(distinct(np.packbits(lacking, axis=1).T, len(table))[1]):
         nodes = lacking[alike[0]]
-        donors = covariates.on(nodes, own_groups, bounds).thinned(n_cases or len(table))
+        # In a whole mix the fitted rows bring their own groups.
+        own_groups = bool(mix and mix.whole and nodes.any())
+        donors = covariates.on(nodes, own_groups, bounds)
+        donors = donors.across(mix, n_cases) if mix and not own_groups else donors.thinned(n_cases)
         for rows in (alike[some] for some in chunks(len(alike), size)):
             for some in chunks(len(donors.group), size / len(rows)):
                 row, donor = (a.ravel() for a in np.meshgrid(rows, np.r_[some], indexing="ij"))
                 values = np.where(nodes, donors.values[donor], table.values[row])
-                group = donors.group[donor] if own_groups else table.group[row]
+                group = table.group[row] + donors.group[donor]
                 yield Pairs(
                     rows,
                     np.log(donors.shares[some]),

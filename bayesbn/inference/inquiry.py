@@ -9,8 +9,9 @@ import numpy as np
 from bayesbn.arrays import Array, log_mean
 from bayesbn.data.schema import Table
 from bayesbn.inference.cases import Bounds, Cases, require_possible
-from bayesbn.inference.covariates import Covariates, Pairs, lacking_cells, pair_up, require
+from bayesbn.inference.covariates import FEW, Covariates, Pairs, lacking_cells, pair_up, require
 from bayesbn.inference.new_group import warn_if_unusual
+from bayesbn.inference.pinned import settled
 from bayesbn.inference.question import Question, Scope
 from bayesbn.inference.rows import CHUNK, log_standard
 from bayesbn.progress import once_slow
@@ -103,18 +104,17 @@ class Inquiry:
 
     @cached_property
     def _bearing(self) -> Array:
-        """Whether each row's answer depends on a given value that it lacks."""
+        """Whether each row's answer averages over given values, or a mix beside new levels."""
         structure, lacking = self.scope.joint.structure, self._lacking
-        if self._mixed or not lacking.any():
+        population = self.scope.population
+        if population and self.scope.mix:
+            return np.ones(len(lacking), bool)
+        if self.scope.mix or (population and population.dependent) or not lacking.any():
             return lacking.any(axis=1)
         bounds, filled = self._bounds(len(lacking)), self._filled()
         cases = Cases.of(structure, filled, [*self.cut, *self.averaged], self.targets, bounds)
         opened = replace(cases, values=np.where(lacking, np.nan, cases.values))
         return (opened.tied_to(list(self.targets)) & lacking).any(axis=1)
-
-    @property
-    def _mixed(self) -> bool:
-        return self.scope.shares is not None and any(self.scope.joint.structure.grouped)
 
     def _filled(self) -> Table:
         """Give the rows with any value in the cells that they lack."""
@@ -152,12 +152,18 @@ class Inquiry:
     def _weighed(self, n_states: int) -> Iterator[tuple[Pairs, Scope, Array]]:
         """Yield pairs with their scope and their (pair, draw or 1) weights given the evidence."""
         scope, structure = self.scope, self.scope.joint.structure
-        covariates = require(self.covariates, structure, self._lacking)
+        covariates = Covariates(np.zeros((1, 0)), np.zeros(1, np.int64), np.ones(1))
+        if self._lacking.any():
+            covariates = require(self.covariates, structure, self._lacking)
         # One fitted row may make the evidence unusual. What counts is whether they all do.
         population = scope.population and replace(scope.population, warns=False)
-        scope, overall = replace(scope, shares=None, population=population), None
+        scope, overall = replace(scope, mix=None, population=population), None
         size = CHUNK / (n_states * max(scope.joint.n_draws, 200) * scope.breadth)
-        arguments = self.table, self._lacking, size, self._mixed, self.bounds, self.n_cases
+        # Each pair takes a sweep of its own where effects depend on each other.
+        n_cases = max(
+            self.n_cases or len(self.table), FEW if population and population.dependent else 1
+        )
+        arguments = self.table, self._lacking, size, self.scope.mix, self.bounds, n_cases
         # Soft evidence adds nodes.
         added = [(0, 0), (0, len(structure.names) - covariates.values.shape[1])]
         chunks = pair_up(replace(covariates, values=np.pad(covariates.values, added)), *arguments)
@@ -184,5 +190,5 @@ class Inquiry:
             return np.zeros((1, 1))
         scope.refuse_barred(cases.active.any(axis=0))
         if scope.population is not None:
-            joint, cases = scope.population.integrated(cases)
-        return log_standard(joint, cases)[0]
+            return scope.population.log_standard(cases)
+        return log_standard(joint, settled(joint, cases))[0]

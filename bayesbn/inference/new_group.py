@@ -1,21 +1,30 @@
-"""A group that was not fitted: a draw from the population, which evidence updates."""
+"""Levels that were not fitted: a draw from the population, which evidence updates."""
 
 import warnings
-import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from bayesbn.arrays import Array, distinct, members_of
+from bayesbn.arrays import Array, chunks, distinct
+from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import AccuracyWarning
+from bayesbn.inference.between import Between
 from bayesbn.inference.cases import Cases, require_possible
-from bayesbn.inference.joint import Joint, Regressed
+from bayesbn.inference.effects import Effects, relative, resample_draws
+from bayesbn.inference.joint import Conditional, Deviations, Joint, Regressed
+from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.marginal import Marginal
-from bayesbn.inference.population import Averaged, Effects, Widened
+from bayesbn.inference.pinned import Pinned, pin_fitted, settled, with_pinned
+from bayesbn.inference.population import Averaged, Widened
+from bayesbn.inference.rows import CHUNK, log_cases, log_standard, stack
 from bayesbn.inference.simulation import complete_cases
+from bayesbn.inference.sweep import Sweep
 from bayesbn.model.parameters import Parameters
-from bayesbn.model.regression import Regression
 
 # Any number of candidates is unbiased. More only lessen the noise, so costly rows get fewer.
 CANDIDATES, _FEWER_CANDIDATES, _MANY_ROWS = 17, 5, 8
@@ -24,159 +33,353 @@ _TOLERANCE, _PROPOSALS = 0.01, 32
 _LEAST_SHARE = 0.02
 
 
-def effects_of(node: Regression, draws: Parameters, z: Array) -> Effects:
-    """Give a partially pooled node's population, and the new group that has some scores."""
-    strides = np.random.default_rng(node.node).integers(2**30, size=z.shape, dtype=np.int32)
-    return Effects(node, draws.shared, draws.aux, draws.group_sd, draws.factor, z, strides)
-
-
 @dataclass(frozen=True, eq=False)
 class Population:
-    """The groups that a network could be asked about, and one of them for each draw.
+    """The levels that some columns could have, and one of each for each draw.
+
+    A case keeps its fitted levels of the other columns.
 
     Attributes
     ----------
     joint
-        The distribution in the drawn group, under all the draws.
-    effects
-        What varies between groups, by node.
+        The distribution in the fitted groups, under all the draws.
+    columns
+        The columns whose levels have no rows.
+    effects, between
+        How each node varies by those, and how nodes' effects depend on each other.
     kept
         The draws that answers are wanted for. A thinned model keeps the others too, so that
         evidence leads it to the same groups.
+    known, pinned
+        The nodes of fitted levels with their values, and those of new levels that get one value.
+    forced
+        The nodes whose values were set, and so say nothing of the group.
     warns
         Whether to warn of evidence that few draws allow.
     """
 
     joint: Joint
+    columns: frozenset[str]
     effects: dict[int, Effects]
+    between: Between
     seed: int
     kept: Array
+    known: Mapping[int, Pinned] = field(default_factory=dict)
+    pinned: frozenset[int] = frozenset()
+    forced: Collection[int] = ()
     warns: bool = True
 
     @classmethod
     def of(
-        cls, joint: Joint, nodes: Sequence[Regression], draws: Sequence[Parameters], seed: int
+        cls,
+        schema: Schema,
+        joint: Joint,
+        draws: Sequence[Parameters],
+        seed: int,
+        new: Collection[str],
+        predicted: Collection[str] = (),
+        known: Mapping[int, Pinned] | None = None,
     ) -> "Population":
-        """Draw the new group that a seed stands for."""
-        conditionals, effects = list(joint.conditionals), {}
-        for node in (node for node in nodes if node.n_random):
-            rng = np.random.default_rng([seed, zlib.crc32(node.name.encode())])
-            z = rng.standard_normal((node.n_predictors, node.n_random, joint.n_draws))
-            effects[node.node] = effects_of(node, draws[node.node], z)
-            conditionals[node.node] = effects[node.node].conditional(z[None])
-        joint = replace(joint, conditionals=tuple(conditionals))
-        return cls(joint, effects, seed, np.arange(joint.n_draws))
+        """Draw the levels that a seed stands for, of the ``new`` columns.
+
+        A case's level of a ``predicted`` column has deviations in the joint, but had no rows.
+        ``known`` is what `pin_fitted` gives, if that is at hand.
+        """
+        effects = {
+            node: Effects.of(own, draws[node], new, seed)
+            for node, own in enumerate(joint.conditionals)
+            if isinstance(own, Regressed)
+        }
+        columns = frozenset((*new, *predicted))
+        between = Between(schema, effects, draws, columns, seed)
+        levels = {n: v.level for n, v in enumerate(schema.variables) if v.level is not None}
+        pinned = frozenset(node for node in between.traced if levels.get(node) in columns)
+        fitted = {node for node in levels if levels[node] not in columns}
+        if known is None:
+            known = pin_fitted(schema, joint, seed) if fitted and between.terms else {}
+        known = {node: own for node, own in known.items() if node in fitted}
+        return cls(joint, columns, effects, between, seed, np.arange(joint.n_draws), known, pinned)
+
+    @cached_property
+    def dependent(self) -> set[int]:
+        """The nodes whose effects read others' means, or are read."""
+        return self.between.traced.union(self.between.terms)
+
+    @cached_property
+    def varying(self) -> list[int]:
+        """The nodes whose distributions differ between the new levels."""
+        varying = {node for node, own in self.effects.items() if own.new}
+        return sorted(varying.union(self.between.terms, self.pinned))
 
     @property
     def breadth(self) -> int:
-        """The numbers that `given` holds for each row and draw."""
-        return sum(effects.shared[..., 0].size for effects in self.effects.values())
+        """About how many numbers each case takes under each draw."""
+        own = (self.effects[node] for node in self.varying)
+        return sum(len(e.z) + e.regression.n_predictors * (1 + len(e.columns)) for e in own)
 
-    def integrated(self, cases: Cases, candidates: int = CANDIDATES) -> tuple[Joint, Cases]:
-        """Give a joint and cases in which each case is the only row of a group of its own.
+    def tied_to(self, cases: Cases, nodes: list[int]) -> Array:
+        """Mark the (case, factor) pairs that missing values or effects tie to some nodes."""
+        tied = np.zeros_like(cases.active)
+        parts, owner = self._joined(cases, np.ones_like(tied))
+        own = parts.active[:, nodes].any(axis=1)
+        np.logical_or.at(tied, owner[own], parts.active[own])
+        return tied
 
-        A node without pooling has no population, and keeps the parameters of each case's group.
+    def parts(self, cases: Cases) -> tuple[Cases, Array]:
+        """Give what `Cases.parts` does, for `log_parts` to score."""
+        return self._joined(cases := self._scored(cases), ~self._settled(cases))
+
+    def _scored(self, cases: Cases) -> Cases:
+        """Leave out the factors of given nodes, and of levels' nodes, that hold no gap."""
+        schema = self.between.schema
+        given = tuple(np.flatnonzero(schema.given | of_levels(schema)).tolist())
+        found = replace(cases, structure=replace(cases.structure, given=given)).conditioned()
+        return replace(cases, active=found.active)
+
+    def _joined(self, cases: Cases, linked: Array) -> tuple[Cases, Array]:
+        """Join each case's parts that hold ``linked`` nodes whose effects depend on each other."""
+        (parts, owner), nodes = cases.parts(), sorted(self.dependent)
+        if not nodes:
+            return parts, owner
+        part, node = np.nonzero((parts.active & linked[owner])[:, nodes])
+        hub = (
+            len(parts) + distinct([owner[part], self.between.component[nodes][node]], len(part))[1]
+        )
+        graph = coo_array((np.ones(len(part), bool), (part, hub)), (len(parts) + len(hub),) * 2)
+        label = connected_components(graph, directed=False)[1][: len(parts)]
+        first, which = distinct([label], len(parts))
+        active = np.zeros((len(first), parts.active.shape[1]), bool)
+        np.logical_or.at(active, which, parts.active)
+        return replace(parts.take(first), active=active), owner[first]
+
+    def _settled(self, cases: Cases) -> Array:
+        """Mark the nodes that a case has with their parents, as it has all that they depend on."""
+        found, seen = np.zeros_like(cases.active), ~np.isnan(cases.values)
+        for node in self.between.schema.order:
+            behind = list(self.between.behind[node] - self.between.borrowed)
+            found[:, node] = seen[:, [node, *cases.structure.parents[node]]].all(axis=1)
+            found[:, node] &= found[:, behind].all(axis=1)
+        return found
+
+    def log_parts(self, cases: Cases, parts: Cases, owner: Array) -> Array:
+        """Give the (part, draw) log-probabilities of some cases' `parts`, in the data's units.
+
+        Each case is the only row of its new levels. The mean of a part's probabilities is its
+        probability given the case's earlier parts, if the nodes' posteriors are independent.
         """
-        conditionals = list(self.joint.conditionals)
-        grouped = np.flatnonzero(cases.active.any(axis=0) & cases.structure.grouped)
-        apart = [node for node in grouped.tolist() if node not in self.effects]
-        gaps = np.packbits(cases.unknown, axis=1).T
-        first, pattern = distinct([cases.group * bool(apart), *gaps], len(cases))
-        for node in apart:
-            own, group = conditionals[node], cases.group[first]
-            if isinstance(own, Regressed) and own.regression.n_units > 1:
-                conditionals[node] = Regressed(
-                    own.regression, own.coefficients[group], own.aux[group]
-                )
-        for node, effects in self.effects.items():
-            if not effects.regression.response.linear:
-                conditionals[node] = Averaged(effects, candidates)
-            else:
-                conditionals[node] = Widened(effects, effects.on_unknown(cases.unknown[first]))
-        return replace(self.joint, conditionals=tuple(conditionals)), replace(cases, group=pattern)
+        schema, result = self.between.schema, np.empty((len(parts), self.joint.n_draws))
+        if not self.varying:
+            return stack(log_cases(schema, self.joint, parts))
+        rows, owner = np.unique(owner, return_inverse=True)
+        for some in chunks(len(rows), CHUNK / self.joint.n_draws / max(self.breadth, 1)):
+            members = np.flatnonzero((owner >= some.start) & (owner < some.stop))
+            own, active = owner[members] - some.start, parts.active[members]
+            swept = _Swept(self, self._scored(cases.take(rows[some])), CANDIDATES, resampled=True)
+            joint, rest = swept.integrated()
+            rest = replace(rest.take(own), active=rest.active[own] & active)
+            units = schema.log_units(rest.values) * (active & swept.done[own])
+            result[members] = stack(log_cases(schema, joint, rest)) + swept.log_weights(own, active)
+            result[members] -= units.sum(axis=1, keepdims=True)
+        return result
 
-    def given(self, evidence: Cases) -> tuple[Joint, Array]:
-        """Draw the group again given each case, changing it as little as the evidence allows.
+    def log_standard(self, cases: Cases) -> Array:
+        """Give the (case, draw) log-probabilities as `rows.log_standard` does."""
+        swept = _Swept(self, cases, _count(cases))
+        return log_standard(*swept.integrated())[0] + swept.log_weights()
 
-        The gaps are drawn with the effects integrated out. Given a whole row, each node's
-        effects then have a posterior of their own. Last, the draws are resampled by the
+    def donors(self, values: Array, group: int) -> dict[str, Array]:
+        """Give the fitted levels that a row's new levels borrow from, by column and draw."""
+        schema = self.between.schema
+        fitted = (column for column in schema.network.groups if column not in self.columns)
+        return self.between.donors(
+            values, {c: int(schema.levels(np.array(group), c)) for c in fitted}
+        )
+
+    def deviations(self, group: int) -> dict[int, tuple[Array, Array]]:
+        """Give, by node, the arrays of `Deviations` for the drawn level within a fitted group."""
+        structure = self.joint.structure
+        values, every = (
+            np.full((1, len(structure.names)), np.nan),
+            np.ones(len(structure.names), bool),
+        )
+        case = Cases.of(structure, Table(values, np.array([group]), pd.RangeIndex(1)))
+        (sweep,), found = _Swept(self, case, 1, every).sweeps, {}
+        for node in (node for node in self.varying if self.effects[node].new):
+            found[node] = self.effects[node].deviations(sweep.z[node][None])
+            found[node][0][0, :, 0] += sweep.shifts.get(node, 0)
+        return found
+
+    def given(self, evidence: Cases, wanted: Array) -> tuple[Joint, Array, Array | None]:
+        """Draw the levels again given each case, changing them as little as the evidence allows.
+
+        After the `Sweep`, the gaps are drawn with the other effects integrated out. Given a whole
+        row, each of those then has a posterior of its own. Last, the draws are resampled by the
         evidence's probability, since it also tells of the population.
 
         Returns
         -------
-        joint
-            With a group for each case.
+        joint, group
+            The distribution of the nodes that a mask marks as ``wanted``, and each case's code.
         picks
-            Shape (case, kept draw): which of the joint's draws stands for each.
+            Shape (case, kept draw): which of the joint's draws stands for each, if not itself.
         """
-        costly = len(evidence) > _MANY_ROWS or evidence.unknown.any()
-        count = _FEWER_CANDIDATES if costly else CANDIDATES
-        joint, cases = self.integrated(evidence, count)
-        marginal = Marginal(joint, cases, _TOLERANCE, open_ended=True)
-        log_weights, rng = marginal.log_prob(), np.random.default_rng(self.seed)
-        require_possible(log_weights.max(axis=1), cases.names)
+        swept = _Swept(self, evidence, _count(evidence), wanted)
+        if not evidence.active.any():
+            return *swept.drawn(), None
+        (joint, rest), log_weights = swept.integrated(), swept.log_weights()
+        marginal = Marginal(joint, rest, _TOLERANCE, open_ended=True)
+        log_weights, rng = log_weights + marginal.log_prob(), np.random.default_rng(self.seed)
+        require_possible(log_weights.max(axis=1), rest.names)
         if self.warns:
             warn_if_unusual(log_weights)
-        picks = _resample(log_weights, rng)[:, self.kept]
-        values = complete_cases(joint, cases, rng, marginal, _PROPOSALS).swapaxes(0, 1)
-        conditionals = list(self.joint.conditionals)
-        for node, effects in self.effects.items():
-            if len(rows := np.flatnonzero(cases.active[:, node])):
-                rng, z = np.random.default_rng([self.seed, node]), effects.z[None]
-                z = np.repeat(z, len(cases), axis=0)
-                if not effects.regression.response.linear:
-                    z[rows] = _choose_candidate(effects, values[rows], count, rng)
-                else:
-                    held = effects.on_unknown(cases.unknown[rows])
-                    z[rows] = _condition_normal(effects, values[rows], held, rng)
-                conditionals[node] = effects.conditional(z)
-        return replace(self.joint, conditionals=tuple(conditionals)), picks
+        picks = resample_draws(log_weights, rng)[:, self.kept]
+        nodes = [node for node in swept.averaged if wanted[node] and rest.active[:, node].any()]
+        values = complete_cases(joint, rest, rng, marginal, _PROPOSALS) if nodes else np.zeros(0)
+        for row, sweep in zip(swept.first, swept.sweeps, strict=True):
+            for node in (node for node in nodes if rest.active[row, node]):
+                sweep.finish(node, values[:, row].T, rest.unknown[row])
+        return *swept.drawn(), picks
 
 
-def _regression_rows(effects: Effects, values: Array) -> tuple[Array, Array, Array]:
-    """Give the design, the auxiliaries and the node's value for whole (row, draw, node) rows."""
-    node, (n_rows, n_draws, _) = effects.regression, values.shape
-    design, stratum = node.design_rows(values.reshape(n_rows * n_draws, -1))
-    aux = effects.aux[0].swapaxes(0, 1)[:, stratum.reshape(n_rows, -1), np.arange(n_draws)]
-    aux = node.design.inputs.with_sides(aux, dict(enumerate(np.moveaxis(values, -1, 0))))
-    return design.reshape(n_rows, n_draws, -1).swapaxes(1, 2), aux, values[..., node.node]
+class _Swept:
+    """Some cases' sweeps, and the joint distributions that follow from them.
+
+    If some nodes are ``wanted`` afterwards, every observed node's effects are drawn. Otherwise
+    the sweeps leave to the joint all that it can integrate.
+    """
+
+    def __init__(
+        self,
+        population: Population,
+        cases: Cases,
+        count: int,
+        wanted: Array | None = None,
+        resampled: bool = False,
+    ) -> None:
+        self._population, self._cases, self._count = population, cases, count
+        between, effects, active = population.between, population.effects, cases.active.any(axis=0)
+        self._nodes = [
+            n for n in population.varying if active[n] or (wanted is not None and wanted[n])
+        ]
+        behind = set[int]().union(*(between.behind[node] for node in self._nodes))
+        self._traced = behind - between.borrowed
+        # A Gaussian with a drawn sd is a mixture, which the joint could only hold at one member.
+        mixtures = (n for n in self._nodes if effects[n].base.response.linear and effects[n].n_aux)
+        special = population.dependent.union(population.pinned, mixtures)
+        observed = {n for n in self._nodes if active[n] and (wanted is not None or n in special)}
+        self.averaged = [
+            n for n in self._nodes if effects[n].new and n not in self._traced | population.pinned
+        ]
+
+        self.first, self._which = distinct(self._keys(behind, observed), len(cases))
+        settled_ = population._settled(cases.take(self.first)) & resampled
+        visited = behind.union(self._nodes)
+        self.sweeps = [
+            Sweep(
+                population,
+                cases.take(slice(row, row + 1)),
+                visited,
+                self._traced,
+                observed,
+                count,
+                set(np.flatnonzero(own)),
+            )
+            for row, own in zip(self.first, settled_, strict=True)
+        ]
+        done = [np.isin(np.arange(len(active)), sweep.done) for sweep in self.sweeps]
+        self.done = np.array(done)[self._which]
+
+    def _keys(self, behind: set[int], observed: set[int]) -> list[Array]:
+        """Give the columns in which cases must agree to share a sweep."""
+        cases, between, columns = self._cases, self._population.between, self._population.columns
+        schema = between.schema
+        if observed:
+            ends = (column for own in cases.bounds.values() for column in own.T)
+            return [cases.group, *cases.values.T, *cases.active.T, *ends]
+        read = [
+            n for n, v in enumerate(schema.variables) if v.level or n in between.borrowed & behind
+        ]
+        shared = set[str]().union(*map(between.holds, columns))
+        return [schema.restrict(cases.group, shared), *cases.values[:, read].T]
+
+    def log_weights(self, rows: Array | slice = slice(None), factors: Array | None = None) -> Array:
+        """Give the (row, draw) sums of the sweeps' log-weights, over all or some ``factors``."""
+        which = self._which[rows]
+        found = np.zeros((len(which), self._population.joint.n_draws))
+        for row, sweep in enumerate(which):
+            for node, own in self.sweeps[sweep].log_weights.items():
+                if factors is None or factors[row, node]:
+                    found[row] += own
+        return found
+
+    def integrated(self) -> tuple[Joint, Cases]:
+        """Give the factors that the sweeps left, and a joint that integrates their effects."""
+        rest = replace(self._cases, active=self._cases.active & ~self.done)
+        nodes = [node for node in self._nodes if rest.active[:, node].any()]
+        joint, group = self._joint(nodes, rest.unknown)
+        return joint, settled(joint, replace(rest, group=group))
+
+    def drawn(self) -> tuple[Joint, Array]:
+        """Give the distribution in the levels that were drawn, and each case's group code."""
+        return self._joint(self._nodes)
+
+    def _joint(self, nodes: list[int], unknown: Array | None = None) -> tuple[Joint, Array]:
+        population, cases = self._population, self._cases
+        n_draws, sweeps = population.joint.n_draws, self.sweeps
+        gaps = () if unknown is None else np.packbits(unknown, axis=1).T
+        first, group = distinct([cases.group, self._which, *gaps], len(cases))
+        codes, which = cases.group[first], self._which[first]
+        conditionals = [_regrouped(own, codes) for own in population.joint.conditionals]
+        pinned = {}
+        for node in nodes:
+            effects, base = (
+                population.effects[node],
+                _regrouped(population.effects[node].base, codes),
+            )
+            if node in population.pinned:
+                values = np.stack(
+                    [np.broadcast_to(sweep.values[node], n_draws) for sweep in sweeps]
+                )
+                pinned[node] = Pinned(values, effects.regression.n_states, which.__getitem__)
+                continue
+            if node in population.between.terms:
+                shifts = np.stack([sweep.shifts[node] for sweep in sweeps])[:, :, None]
+                added = Deviations(np.zeros(1, int), shifts, shifts[:, :0, 0], which.__getitem__)
+                base = replace(base, deviations=(*base.deviations, added))
+            effects = replace(effects, base=base)
+            if unknown is None or node not in self.averaged:
+                conditionals[node] = effects.conditional(
+                    np.stack([s.z[node] for s in sweeps]), which
+                )
+            elif base.response.linear:
+                conditionals[node] = Widened(effects, effects.on_unknown(unknown[first]))
+            else:
+                conditionals[node] = Averaged(effects, self._count)
+        structure = replace(population.joint.structure, restricted={})
+        return with_pinned(Joint(structure, tuple(conditionals), n_draws), pinned), group
 
 
-def _condition_normal(
-    effects: Effects, values: Array, held: Array, rng: np.random.Generator
-) -> Array:
-    """Move the scores by their regression on how far a simulated value misses the real one."""
-    design, (sigma,), value = _regression_rows(effects, values)
-    own = effects.regression.design.effective(effects.coefficients(effects.z[None]))
-    mean = (design * own[0, 0]).sum(axis=1)
-    miss = value - mean - sigma * rng.standard_normal(value.shape[1])
-    loadings = np.empty((len(value), *effects.z.shape[1:]))
-    for rows in members_of(distinct(held.T, len(held))[1]):
-        loadings[rows] = effects.loadings(
-            design[rows, : effects.regression.n_random], held[rows[0]]
-        )
-    gain = miss / (sigma**2 + (loadings**2).sum(axis=1))
-    return effects.z + (loadings * gain[:, None])[:, None]
+def _regrouped[C: Conditional](own: C, codes: Array) -> C:
+    """Make a conditional read positions among some group codes."""
+
+    def through(level_of: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return level_of(codes).__getitem__
+
+    if isinstance(own, Pinned):
+        return replace(own, level_of=through(own.level_of))
+    if not isinstance(own, Regressed):
+        return own
+    deviations = tuple(replace(d, level_of=through(d.level_of)) for d in own.deviations)
+    return replace(own, deviations=deviations, unit_of=through(own.unit_of or own.regression.unit))
 
 
-def _choose_candidate(
-    effects: Effects, values: Array, count: int, rng: np.random.Generator
-) -> Array:
-    """Choose a candidate by the chance that it gives each row's value, the first if possible."""
-    design, aux, value = _regression_rows(effects, values)
-    candidates, draws = effects.candidates(count), np.arange(value.shape[1])
-    coefficients = effects.regression.design.effective(effects.coefficients(candidates))
-    eta = np.einsum("mkcd,rcd->kmrd", coefficients, design)
-    weights = _relative(effects.regression.response.log_observed(eta, aux[:, None], value), axis=0)
-    stay, share = rng.random((2, len(draws)))
-    surplus = np.maximum(weights - 1, 0).cumsum(axis=0)
-    chosen = np.where(stay < weights[0], 0, (surplus < share * surplus[-1]).sum(axis=0))
-    return np.moveaxis(candidates[chosen, :, :, draws], 1, -1)
+def _count(cases: Cases) -> int:
+    return _FEWER_CANDIDATES if len(cases) > _MANY_ROWS or cases.unknown.any() else CANDIDATES
 
 
 def warn_if_unusual(log_weights: Array) -> None:
     """Warn if some row's evidence, by its (row, draw) probability, leaves few draws."""
-    weights, n_draws = _relative(log_weights, axis=1), log_weights.shape[1]
+    weights, n_draws = relative(log_weights, axis=1), log_weights.shape[1]
     if (least := 1 / (weights**2).mean(axis=1).max()) < _LEAST_SHARE:
         warnings.warn(
             "Such evidence is so unusual in a new group that the answer rests on about "
@@ -184,17 +387,3 @@ def warn_if_unusual(log_weights: Array) -> None:
             AccuracyWarning,
             stacklevel=7,
         )
-
-
-def _resample(log_weights: Array, rng: np.random.Generator) -> Array:
-    """Resample (row, draw) weights, keeping as many draws in their places as can be."""
-    weights, n_draws = _relative(log_weights, axis=1), log_weights.shape[1]
-    stay, share = rng.random((2, n_draws))
-    surplus = np.maximum(weights - 1, 0).cumsum(axis=1)
-    others = np.array([np.searchsorted(row, share * row[-1]) for row in surplus])
-    return np.where(stay < weights, np.arange(n_draws), others)
-
-
-def _relative(log_weights: Array, axis: int) -> Array:
-    weights = np.exp(log_weights - log_weights.max(axis=axis, keepdims=True))
-    return weights / weights.mean(axis=axis, keepdims=True)

@@ -15,8 +15,10 @@ from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.counts import draws_by_reach
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import Marginal
+from bayesbn.inference.mix import Mix
 from bayesbn.inference.new_group import Population
 from bayesbn.inference.particles import split_costly
+from bayesbn.inference.pinned import Pinned, settled
 
 # With more terms than this under each draw, an exact answer would take many seconds.
 _MOST_TERMS = 8000
@@ -29,17 +31,17 @@ class Scope:
     Attributes
     ----------
     joint
-        The distribution, with any new group's effects.
-    shares
-        The groups' probabilities, if they are to be mixed; otherwise each row names its own.
+        The distribution in the fitted groups.
+    mix
+        The levels to mix, of the columns whose levels the rows do not name.
     barred
         The nodes that have no distribution in this group.
     population
-        For a new group, what it was drawn from.
+        For new levels, what they are drawn from.
     """
 
     joint: Joint
-    shares: Array | None = None
+    mix: Mix | None = None
     barred: tuple[int, ...] = ()
     population: Population | None = None
 
@@ -48,7 +50,7 @@ class Scope:
         """The groups, or a new group's coefficients, that each row of a question needs."""
         if self.population is not None:
             return max(self.population.breadth // 4, 1)
-        return 1 if self.shares is None else len(self.shares)
+        return 1 if self.mix is None else len(self.mix)
 
     def with_child(self, parent: int, likelihood: Array) -> "Scope":
         """Add a node that carries soft evidence."""
@@ -98,20 +100,23 @@ class Question:
         values[:, targets] = np.nan
         table = replace(table, values=values)
         cases = Cases.of(structure, table, cut, targets, bounds).conditioned()
-        if scope.barred or scope.population or pruned:
+        telling = None
+        if population := scope.population:
+            telling = Cases.of(structure, table, cut, bounds=bounds).active
+            telling &= population.tied_to(cases, targets)
+            scope.refuse_barred(telling.any(axis=0))
+            telling &= telling[:, population.varying].any(axis=1, keepdims=True)
+        if scope.barred or population or pruned:
             # What is not tied to a target cancels, so it does not matter that it is unknown.
             cases = replace(cases, active=cases.tied_to(targets))
             scope.refuse_barred(cases.active.any(axis=0))
-        mixed = scope.shares is not None and cases.active[:, list(structure.grouped)].any()
-        self._log_shares = (
-            np.log(scope.shares) if mixed and scope.shares is not None else np.zeros(1)
-        )
+        mix = scope.mix if cases.active[:, list(structure.grouped)].any() else None
+        self._log_shares = np.zeros(1) if mix is None else np.log(mix.shares)
 
         sizes = structure.sizes[targets].tolist()
         # A last range holds every value, and the others are shares of it.
         sizes, self._shares = sizes if ranges is None else [len(ranges) + 1], ranges is not None
         self._target = targets[0] if not sizes[0] else None
-        self._curved = not (sizes[0] or scope.joint.conditionals[targets[0]].response.located)
         if (n_states := math.prod(sizes) or 1) > limits.ANSWER_STATES:
             raise LimitError(
                 f"The joint target has {n_states:,} states; the limit is {limits.ANSWER_STATES:,}. "
@@ -124,27 +129,31 @@ class Question:
                 f"{limits.DRAW_VALUES:,}. Ask about fewer nodes at once, or about one group."
             )
         joint, whole, self._picks = scope.joint, None, None
-        if scope.population is not None:
-            whole = scope.population.joint
-            telling = cases.active & Cases.of(structure, table, cut, bounds=bounds).active
-            telling &= telling[:, list(scope.population.effects)].any(axis=1, keepdims=True)
-            if telling.any():
-                whole, picks = scope.population.given(replace(cases, active=telling))
+        if population and telling is not None:
+            wanted = cases.active.any(axis=0)
+            whole, group, picks = population.given(replace(cases, active=telling), wanted)
+            used = population.kept
+            if picks is not None:
                 used, self._picks = np.unique(picks, return_inverse=True)
-                joint = whole.take(used)
-                cases = replace(cases, group=np.arange(len(cases)))
-                self._shape = (*self._shape[:3], joint.n_draws)
-        row, group, state = np.indices(self._shape[:3]).reshape(3, -1)
+            joint, cases = whole.take(used), replace(cases, group=group)
+            self._shape = (*self._shape[:3], joint.n_draws)
+        row, member, state = np.indices(self._shape[:3]).reshape(3, -1)
         cases = cases.take(row)
+        cases = settled(
+            joint, replace(cases, group=cases.group + mix.codes[member]) if mix else cases
+        )
+        own, self._log_within = joint.conditionals[targets[0]], np.zeros((1, 1))
         if ranges is not None:
-            evidence = Cases.of(structure, table, cut, bounds=bounds).active[row]
-            cases = replace(
-                cases, active=cases.active & (evidence | (state < len(ranges))[:, None])
-            )
-            cases = _within(cases, targets[0], np.vstack([ranges, [-np.inf, np.inf]])[state])
+            ends = np.vstack([ranges, [-np.inf, np.inf]])[state]
+            if isinstance(own, Pinned):
+                self._log_within = np.where(own.within(cases.group, ends), 0, -np.inf)
+            else:
+                evidence = Cases.of(structure, table, cut, bounds=bounds).active[row]
+                active = cases.active & (evidence | (state < len(ranges))[:, None])
+                cases = _within(replace(cases, active=active), targets[0], ends)
         elif self._target is None:
             cases.values[:, targets] = all_codes(sizes)[state]
-        self._cases = replace(cases, group=group if mixed else cases.group)
+        self._cases, self._curved = cases, not (sizes[0] or own.response.located)
         every = [np.arange(joint.n_draws)]
         self._draws = (
             every
@@ -223,7 +232,9 @@ class Question:
         return np.take_along_axis(result, self._picks[:, None], axis=2)
 
     def _weights(self, log_prob: Array) -> Array:
-        log_prob = log_prob.reshape(self._shape) + self._log_shares[:, None, None]
+        log_prob = (log_prob + self._log_within).reshape(self._shape) + self._log_shares[
+            :, None, None
+        ]
         top = log_prob.max(axis=(1, 2), keepdims=True)
         require_possible(top.min(axis=(1, 2, 3)), self._cases.names)
         weights = np.exp(log_prob - top)

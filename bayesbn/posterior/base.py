@@ -1,36 +1,36 @@
 """What every question needs: the draws, and the groups that it is about."""
 
-import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from bayesbn.arrays import Array, chunks
+from bayesbn.data.encode import open_new_rows
+from bayesbn.data.group_columns import find_levels
 from bayesbn.data.schema import Schema, Table
+from bayesbn.data.sheet import Sheet
+from bayesbn.data.source import Data
 from bayesbn.errors import ModelError
 from bayesbn.inference import rows as row_likelihood
+from bayesbn.inference.cases import Bounds
 from bayesbn.inference.covariates import Covariates
 from bayesbn.inference.inquiry import Inquiry
-from bayesbn.inference.joint import Joint
+from bayesbn.inference.joint import Joint, Regressed
+from bayesbn.inference.mix import Mix
+from bayesbn.inference.new_group import Population
+from bayesbn.inference.pinned import Pinned, with_pinned
 from bayesbn.inference.question import Scope
 from bayesbn.posterior.answer import with_index
+from bayesbn.posterior.groups import Place, Unfitted, read_group
 from bayesbn.progress import once_slow
 from bayesbn.spec.network import Network
 
-
-class _Group(enum.Enum):
-    NEW = "new"
-
-    def __repr__(self) -> str:
-        return "NEW_GROUP"
-
-
-NEW_GROUP = _Group.NEW
-"""Stands for a data set that was not fitted, with effects drawn from the population."""
+# The most combinations of levels to mix, unless one column has more; and beside a new level.
+_MOST_MIXED, _MOST_BESIDE_NEW = 2000, 256
 
 
 class Base:
@@ -38,6 +38,13 @@ class Base:
 
     def __init__(self, schema: Schema, joint: Joint, chains: int = 1, source: int = 0) -> None:
         self.schema, self.joint, self._chains, self._source = schema, joint, chains, source
+        self._thinned_from: Self | None = None
+        self._kept = np.arange(joint.n_draws)
+
+    @property
+    def _whole(self) -> Self:
+        """The model with all its draws, from which a thinned one takes the same new levels."""
+        return self._thinned_from or self
 
     @property
     def network(self) -> Network:
@@ -75,7 +82,7 @@ class Base:
         imputed: Sequence[int] = (),
     ) -> Inquiry:
         """Pose a question about standardised rows, whose ``imputed`` given nodes have models."""
-        averaged = [node for node in self.joint.structure.given if node not in imputed]
+        averaged = [node for node in scope.joint.structure.given if node not in imputed]
         return Inquiry(scope, table, targets, cut, self._donors(table), averaged, {}, len(table))
 
     def _ask(
@@ -97,22 +104,114 @@ class Base:
             worst = max(worst, error)
         return np.concatenate(results), worst
 
-    def _scope(self, group: Any) -> tuple[Scope, int]:
-        """Give the scope that a ``group`` argument means, and the code that its rows carry."""
-        if group is NEW_GROUP:
-            if self.network.group is None:
-                raise ModelError("The network has no groups, so NEW_GROUP means nothing.")
-            return self._new_group(), 0
-        if group is not None:
-            return Scope(self.joint), self.schema.group_code(group)
-        return self._mix(), 0
+    def _place(self, group: Any) -> tuple[Self, Place]:
+        """Read a ``group`` argument, and give the model that has all the levels that it needs."""
+        place, unfitted = read_group(self.schema, group)
+        model = self._with_levels(unfitted, place.mixed(self.schema))
+        return model, place.filled(model.schema)
 
-    def _mix(self) -> Scope:
-        sizes = np.array(self.schema.group_sizes, float)
-        return Scope(self.joint, sizes / sizes.sum() if len(sizes) else None)
+    def _with_levels(self, unfitted: Unfitted, mixed: Collection[str] = ()) -> Self:
+        """Give the model with some more labels, and with all that some ``mixed`` columns had."""
+        for column, labels in unfitted.items():
+            raise ModelError(f"There are no parameters for {column}={labels[0]!r}.")
+        return self
 
-    def _new_group(self) -> Scope:
-        return Scope(self.joint, barred=tuple(np.flatnonzero(self.joint.structure.grouped)))
+    def _own_levels(
+        self, sheet: Sheet, columns: Collection[str]
+    ) -> tuple[dict[str, Array], Unfitted]:
+        """Find rows' levels in those of some columns that they have."""
+        related = [column for column in columns if self.network.groups[column].structured]
+        found = find_levels(self.schema, sheet, columns, unfitted=related, empty_rows_exempt=False)
+        levels = {column: own.level for column, own in found.items()}
+        return levels, {column: own.new for column, own in found.items() if own.new}
+
+    def _reaching(self, data: Data | None) -> Self:
+        """Give the model with the relatives and the times that some rows name."""
+        related = [column for column, own in self.network.groups.items() if own.structured]
+        if data is None or not related:
+            return self
+        sheet = open_new_rows(self.schema, data, False)
+        found = find_levels(self.schema, sheet, related, unfitted=related, empty_rows_exempt=True)
+        return self._with_levels({column: own.new for column, own in found.items() if own.new})
+
+    @cached_property
+    def _used(self) -> set[str]:
+        """The grouping columns whose levels make a difference."""
+        pairs = zip(self.schema.variables, self.joint.structure.grouped, strict=True)
+        used = {c for v, own in pairs if own for c in self.schema.resolved.settings(v.name).groups}
+        return used | {v.level for v in self.schema.variables if v.level is not None}
+
+    def _scope(
+        self,
+        place: Place,
+        targets: Sequence[int] = (),
+        forced: Collection[int] = (),
+        bounds: Bounds | None = None,
+        free: Collection[int] = (),
+    ) -> Scope:
+        """Give the scope of a question.
+
+        A node of a level has that level's value, unless it is ``free`` or follows a ``forced`` one.
+        """
+        schema, rowless = self.schema, place.new | place.rowless(self.schema)
+        outer = {column for own in rowless for column in schema.grouping(own).outer}
+        mix = self._mix(place, self._used | outer, targets, bool(rowless))
+        loose = self._below([*forced, *free])
+        known = {
+            n: own for n, own in self._pinned.items() if schema.variables[n].level not in rowless
+        }
+        for node in sorted(known.keys() & (bounds or {}).keys() - loose):
+            codes = place.code(schema) + (mix.codes if mix else np.zeros(1, np.int64))
+            inside = known[node].within(codes, (bounds or {})[node]).mean(axis=1)
+            if not inside.any():
+                loose |= self._below([node])
+            elif mix:
+                shares = (mix.shares * inside)[inside > 0]
+                mix = Mix(mix.codes[inside > 0], shares / shares.sum())
+        known = {node: own for node, own in known.items() if node not in loose}
+        joint = with_pinned(self._whole.joint, known)
+        population, barred = self._population(place) if rowless else (None, ())
+        if population is not None:
+            # A target's distribution says more than one value would, if nothing else reads that.
+            loose |= self._below(set(targets) - population.between.traced)
+            drawn = (
+                n for n, v in enumerate(schema.variables) if v.level in rowless and not v.given
+            )
+            pinned = frozenset(drawn) - loose - set(barred)
+            population = replace(population, joint=joint, pinned=pinned, forced=tuple(forced))
+        if self._whole is not self:
+            joint = joint.take(self._kept) if known else self.joint
+        return Scope(joint, mix, barred, population)
+
+    def _mix(self, place: Place, used: set[str], targets: Sequence[int], new: bool) -> Mix | None:
+        columns = [column for column in place.mixed(self.schema) if column in used]
+        if not columns:
+            return None
+        most = max(_MOST_MIXED, *(len(self.schema.grouping(column)) for column in columns))
+        # A sample of the levels is spread along their effects on the target.
+        ranks, own = {}, self._whole.joint.conditionals[targets[0]] if targets else None
+        if isinstance(own, Regressed):
+            pairs = zip(own.regression.hierarchies, own.deviations, strict=True)
+            ranks = {h.column: np.argsort(d.effects[:, 0, 0].mean(axis=1)) for h, d in pairs}
+        mix = Mix.of(self.schema, columns, place.levels, _MOST_BESIDE_NEW if new else most, ranks)
+        return replace(mix, whole=not (place.levels or place.new))
+
+    def _below(self, nodes: Collection[int]) -> set[int]:
+        """Give some nodes with their descendants."""
+        found = set(nodes)
+        for node in self.schema.order:
+            if found.intersection(self.schema.parents[node]) and not self.schema.given[node]:
+                found.add(node)
+        return found
+
+    @property
+    def _pinned(self) -> Mapping[int, Pinned]:
+        """The nodes of fitted levels, with their values under all of `_whole`'s draws."""
+        return {}
+
+    def _population(self, place: Place) -> tuple[Population | None, tuple[int, ...]]:
+        """Give what a place's new levels are drawn from, and the nodes that have no such thing."""
+        return None, tuple(np.flatnonzero(self.joint.structure.grouped))
 
     def _labelled(self, values: Array, **coords: Any) -> xr.DataArray:
         """Label an array whose last axis runs over draws."""

@@ -1,24 +1,28 @@
 """A network with many draws of its regressions' parameters, from a prior or a posterior."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesbn.arrays import Array
+from bayesbn.data.schema import Schema
 from bayesbn.errors import require_count
-from bayesbn.inference.joint import Regressed, joint_of
+from bayesbn.inference.added import unpooled, with_predicted, with_withheld
+from bayesbn.inference.joint import Joint, joint_of
 from bayesbn.inference.new_group import Population
-from bayesbn.inference.question import Scope
+from bayesbn.inference.pinned import Pinned, pin_fitted
 from bayesbn.model.labelled import GROUP_EFFECTS, GROUP_SCALES, from_dataset
 from bayesbn.model.regression import Regression
+from bayesbn.posterior.groups import Place, Unfitted
 from bayesbn.posterior.model import Model
-from bayesbn.posterior.summary import CI_PROB, summarise
-
-_MOST_IN_PLACE = 30
+from bayesbn.posterior.summary import CI_PROB, describe_draws, summarise
+from bayesbn.posterior.variance import variance_shares
 
 
 class Draws(Model):
@@ -46,6 +50,8 @@ class Draws(Model):
         firsts = np.concatenate([p.coefficients[..., 0].ravel() for p in self.parameters])
         super().__init__(schema, joint, chains, source=zlib.crc32(firsts.tobytes(), draws))
         self._seed = seed
+        self._populations: dict[tuple[frozenset[str], ...], Population] = {}
+        self._completed: dict[tuple[str, ...], Self] = {}
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -67,9 +73,8 @@ class Draws(Model):
         """
         require_count("every", every)
         thinned = self._with_draws(self._labelled_draws.thin(draw=every))
-        kept = self.population.kept.reshape(self._chains, -1)[:, ::every].ravel()
-        thinned.population = replace(self.population, kept=kept)
-        thinned.covariates = self.covariates
+        thinned._kept = self._kept.reshape(self._chains, -1)[:, ::every].ravel()
+        thinned._thinned_from, thinned.covariates = self._whole, self.covariates
         return thinned
 
     def _with_draws(self, labelled: xr.Dataset) -> "Draws":
@@ -156,6 +161,29 @@ class Draws(Model):
         found = self._summarise([node], GROUP_SCALES.__contains__, ci_prob, column=column)
         return found.droplevel("node")
 
+    def variance_shares(self, node: str, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
+        """Share out among the grouping columns the variance that a node's parents leave.
+
+        A column's share is an intraclass correlation: that of two rows that have only its level in
+        common. Variances are on the scale of the link, at the centre of the parents.
+
+        Parameters
+        ----------
+        node
+            A partially pooled node.
+        ci_prob
+            The probability inside the interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each column, and a last one for the ``residual``.
+        """
+        index = self.schema.node(node)
+        shares = variance_shares(self.regressions[index], self.parameters[index])
+        columns = describe_draws(np.array(list(shares.values())), ci_prob)
+        return pd.DataFrame(columns, pd.Index(list(shares), name="group"))
+
     def _summarise(
         self,
         names: Sequence[str],
@@ -173,35 +201,53 @@ class Draws(Model):
         nodes = len(self.regressions)
         return f"{self.joint.n_draws:,} draws from the {self._idata_group} of {nodes} nodes."
 
-    def _mix(self) -> Scope:
-        if self.schema.withheld[0] and all(node.pooling != "none" for node in self.regressions):
-            return self._mix_with_withheld
-        return super()._mix()
+    def _with_levels(self, unfitted: Unfitted, mixed: Collection[str] = ()) -> Self:
+        withheld = [own for own in self.schema.groupings if own.column in mixed and own.withheld[0]]
+        withheld.sort(key=lambda own: len(own.outer))
+        columns = tuple(own.column for own in withheld if not unpooled(self.joint, [own.column]))
+        if not (unfitted or columns):
+            return self
+        if self._thinned_from is not None:
+            whole = self._thinned_from._with_levels(unfitted, mixed)
+            thinned = self._as(whole.schema, whole.joint.take(self._kept))
+            thinned._thinned_from = whole
+            return thinned
+        if not unfitted and columns in self._completed:
+            return self._completed[columns]
+        schema, joint, draws = self.schema, self.joint, self.parameters
+        for column, labels in unfitted.items():
+            schema, joint = with_predicted(schema, joint, draws, column, labels, self._seed)
+        for column in columns:
+            schema, joint = with_withheld(schema, joint, draws, column, self._seed)
+        found = self._as(schema, joint)
+        return found if unfitted else self._completed.setdefault(columns, found)
+
+    def _as(self, schema: Schema, joint: Joint) -> Self:
+        """Copy this model for questions about more levels."""
+        shared = {"covariates": self.covariates, "_imputed": self._whole._imputed}
+        found = object.__new__(type(self))
+        vars(found).update(vars(self), schema=schema, joint=joint, _populations={}, **shared)
+        vars(found).pop("_fitted_values", None)
+        return found
 
     @cached_property
-    def _mix_with_withheld(self) -> Scope:
-        """Mix the groups that a shared file has with new ones in place of those that it lacks."""
-        count, population = min(self.schema.withheld[0], _MOST_IN_PLACE), self.population
-        conditionals, rng = list(self.joint.conditionals), np.random.default_rng(self._seed)
-        for node, effects in population.effects.items():
-            drawn = effects.coefficients(rng.standard_normal((count, *effects.z.shape)))
-            own = self.parameters[node]
-            coefficients = np.concatenate([own.coefficients, drawn[..., population.kept]])
-            conditionals[node] = Regressed(effects.regression, coefficients, own.aux)
-        sizes = np.append(self.schema.group_sizes, [self.schema.withheld[1] / count] * count)
-        return Scope(replace(self.joint, conditionals=tuple(conditionals)), sizes / sizes.sum())
-
-    def _new_group(self) -> Scope:
-        return self._new_scope
+    def _imputed(self) -> Mapping[int, Array]:
+        """The (level, draw) values of levels' nodes that rows tell of but do not hold."""
+        return {}
 
     @cached_property
-    def population(self) -> Population:
-        """What `NEW_GROUP` is drawn from."""
-        return Population.of(self.joint, self.regressions, self.parameters, self._seed)
+    def _fitted_values(self) -> Mapping[int, Pinned]:
+        return pin_fitted(self.schema, self.joint, self._seed, self._imputed)
 
-    @cached_property
-    def _new_scope(self) -> Scope:
-        joint, kept = self.population.joint, self.population.kept
-        barred = tuple(node.node for node in self.regressions if node.pooling == "none")
-        joint = joint if len(kept) == joint.n_draws else joint.take(kept)
-        return Scope(joint, barred=barred, population=self.population)
+    @property
+    def _pinned(self) -> Mapping[int, Pinned]:
+        return self._whole._fitted_values
+
+    def _population(self, place: Place) -> tuple[Population, tuple[int, ...]]:
+        whole, key = self._whole, (place.new, place.rowless(self.schema))
+        if key not in whole._populations:
+            arguments = whole.schema, whole.joint, whole.parameters, self._seed
+            whole._populations[key] = Population.of(*arguments, *key, self._pinned)
+        return replace(whole._populations[key], kept=self._kept), unpooled(
+            self.joint, key[0] | key[1]
+        )

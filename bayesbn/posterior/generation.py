@@ -2,26 +2,34 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesbn import limits
+from bayesbn.arrays import Array, distinct
 from bayesbn.data.encode import encode_present, group_codes, open_new_rows
+from bayesbn.data.level_nodes import fill_level_nodes
 from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, require_count
 from bayesbn.inference import new_rows
+from bayesbn.inference.added import new_label
+from bayesbn.inference.cases import Cases
 from bayesbn.inference.covariates import draw_given
-from bayesbn.inference.levels.values import needs_groups, with_known
+from bayesbn.inference.levels.values import fitted_values, levels_of, needs_groups, with_known
+from bayesbn.inference.mix import choose_levels
+from bayesbn.inference.pinned import Pinned
 from bayesbn.inference.simulation import fill_forwards
-from bayesbn.posterior.base import NEW_GROUP
 from bayesbn.posterior.evidence import (
+    Evidence,
     Settings,
     missing_rates,
     read_evidence,
 )
+from bayesbn.posterior.groups import Place
 from bayesbn.posterior.imputation import fill_column, fill_events
 from bayesbn.posterior.interventions import check_intervention
 from bayesbn.posterior.queries import Queries
@@ -57,16 +65,19 @@ class Generation(Queries):
             A censored time stays as it is, and an imputed one has the event 1.
         """
         require_count("m", m)
-        schema, rng = self.schema, make_rng(random_seed)
-        grouped = needs_groups(schema, self.joint.structure)
+        model, rng = self._reaching(data), make_rng(random_seed)
+        schema, grouped = model.schema, needs_groups(self.schema, self.joint.structure)
         data = schema.to_frame(self.rows) if data is None else data
         sheet = open_new_rows(schema, data, grouped, expand=True)
         codes = group_codes(schema, sheet) if grouped else 0
         table = encode_present(schema, sheet, codes)
+        if grouped:
+            # Only to refuse a level whose rows disagree.
+            fill_level_nodes(schema, table)
         if table.values.size * m > limits.DRAW_VALUES:
             raise LimitError(f"{m} tables would hold over {limits.DRAW_VALUES:,} cells. Lower m.")
         n_draws = self.joint.n_draws
-        joint = self.joint.take(rng.choice(n_draws, m, replace=m > n_draws))
+        joint = model.joint.take(rng.choice(n_draws, m, replace=m > n_draws))
         for node, event in schema.events.items():
             # An imputed time is the true one, whatever its event cell said.
             table.values[np.isnan(table.values[:, node]), event] = np.nan
@@ -115,8 +126,8 @@ class Generation(Queries):
         do
             Values set by intervention.
         group
-            A label or `NEW_GROUP` for all rows. By default each row's group is drawn by the
-            groups' shares of the fitted rows.
+            As for `query`, for all rows. In a column that it does not name, each row's level is
+            drawn by the levels' shares of the fitted rows. A new level lies in just one of those.
         draw
             Which draw to use, counting through the chains. By default one at random.
         latent
@@ -138,32 +149,65 @@ class Generation(Queries):
         )
         if n * len(schema.variables) > limits.TABLE_CELLS:
             raise LimitError(f"{n:,} rows would hold over {limits.TABLE_CELLS:,} cells. Lower n.")
-        rates, (scope, code) = missing_rates(schema, missing), self._scope(group)
+        rates, (model, place) = missing_rates(schema, missing), self._place(group)
         check_intervention(schema, known, None, self.query)
-        scope.refuse_barred(np.isnan(known.values))
         draw = int(rng.integers(self.joint.n_draws)) if draw is None else draw
         require_count("draw", draw, least=0)
         if draw >= self.joint.n_draws:
             raise ModelError(f"There are {self.joint.n_draws:,} draws, so no draw {draw:,}.")
-        codes = np.full(n, code)
-        if scope.shares is not None:
-            codes = rng.choice(len(scope.shares), n, p=scope.shares)
-        values = np.tile(schema.standardise(known.values), (n, 1))
-        own = draw_given(self.covariates, scope.joint.structure, values, codes, rng)
-        codes = codes if scope.shares is None else own
-        fill_forwards(scope.joint.take(slice(draw, draw + 1)), values, codes, rng)
-        values = np.where(np.isnan(known.values), schema.in_units(values), known.values)
+        values, codes = model._new_rows(n, known, place, draw, rng)
         values[rng.random(values.shape) < rates] = np.nan
         for node, event in schema.events.items():
             values[:, event] = np.where(np.isnan(values[:, node]), np.nan, 1)
         table = Table(values, codes, pd.RangeIndex(n))
-        frame = schema.to_frame(table, range(len(schema.variables)) if latent else None)
-        label = "new"
-        while any(str(own).split(" ")[0] == label for own in self.groups):
-            label += "_"
-        if group is NEW_GROUP:
-            frame[self.network.group] = pd.Categorical([label] * n)
-        elif scope.shares is not None and (unnamed := len(scope.shares) - len(self.groups)):
-            labels = pd.Index([*self.groups, *(f"{label} {i + 1}" for i in range(unnamed))])
-            frame[self.network.group] = pd.Categorical.from_codes(codes, labels)
+        frame = model.schema.to_frame(table, range(len(schema.variables)) if latent else None)
+        for column in place.new:
+            frame[column] = pd.Categorical([new_label(schema.grouping(column))] * n)
         return frame
+
+    def _new_rows(
+        self, n: int, known: Evidence, place: Place, draw: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Draw rows in the data's units, and give their group codes."""
+        schema, rowless = self.schema, place.new | place.rowless(self.schema)
+
+        def choose(columns: list[str], size: int) -> Array:
+            return choose_levels(schema, columns, place.levels, (rng.random(size) for _ in count()))
+
+        outer = [
+            c for c in place.mixed(schema) if any(c in schema.grouping(o).outer for o in rowless)
+        ]
+        chosen = choose(outer, 1)
+        place = replace(
+            place, levels={**place.levels, **{c: schema.levels(chosen, c)[0] for c in outer}}
+        )
+        scope = self._scope(place, forced=known.cut)
+        scope.refuse_barred(np.isnan(known.values))
+        codes = place.code(schema) + choose(place.mixed(schema), n) + np.zeros(n, np.int64)
+        values, structure = np.tile(schema.standardise(known.values), (n, 1)), scope.joint.structure
+        covariates, population = self.covariates, scope.population
+        # New levels take their given values from one fitted row, and their rows from its like.
+        shared = [node for node in structure.given if schema.variables[node].level]
+        anchor, borrows = values[:1].copy(), population and population.between.borrowed
+        if shared or borrows:
+            draw_given(covariates, structure, anchor, codes, rng)
+            values[:, shared] = anchor[:, shared]
+        if population and borrows and covariates:
+            covariates = covariates.like(population, anchor[0], codes[0], draw)
+        own = draw_given(covariates, structure, values, codes, rng)
+        codes = codes if place.levels or place.new else own
+        joint, group = scope.joint.take(slice(draw, draw + 1)), codes
+        if population:
+            first, which = distinct([codes], n)
+            table = Table(np.repeat(anchor, len(first), axis=0), codes[first], pd.Index(first))
+            cases = Cases.of(structure, table, range(len(structure.names)))
+            joint, group, _ = population.given(cases, np.isnan(known.values))
+            joint, group = joint.take(population.kept[draw : draw + 1]), group[which]
+        exact = np.tile(known.values, (n, 1))
+        for node, held in enumerate(joint.conditionals):
+            if isinstance(held, Pinned):
+                values[:, node] = held.values[held.level_of(group), 0]
+                if schema.variables[node].level not in rowless:
+                    exact[:, node] = fitted_values(schema, codes)[:, node]
+        fill_forwards(joint, values, group, rng, levels=levels_of(schema, codes))
+        return np.where(np.isnan(exact), schema.in_units(values), exact), codes

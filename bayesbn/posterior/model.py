@@ -40,14 +40,15 @@ class Model(Generation, Tables):
         xarray.DataArray
             Dimensions ``(chain, draw, row)``, with rows in the order given.
         """
-        table = self.rows if data is None else self._encode(data)
+        model = self._reaching(data)
+        table = self.rows if data is None else model._encode(data)
         if len(table) * self.joint.n_draws > limits.DRAW_VALUES:
             raise LimitError(
                 f"The log-likelihood of {len(table):,} rows under {self.joint.n_draws:,} draws is "
                 f"more than {limits.DRAW_VALUES:,} numbers. Pass the rows in parts; loo() and "
                 "waic() do so by themselves."
             )
-        values = new_rows.log_likelihood(self.schema, self.joint, table, self._donors(table))
+        values = new_rows.log_likelihood(model.schema, model.joint, table, self._donors(table))
         return self._labelled(values, row=np.arange(len(table))).rename("log_likelihood")
 
     def deviance(self, data: Data, target: str | None = None) -> float:
@@ -63,12 +64,14 @@ class Model(Generation, Tables):
         target
             Score this node given the rest of its row, in place of the whole row.
         """
-        schema, table, fitted = self.schema, self._encode(data), None
+        model = self._reaching(data)
+        schema, table, fitted = model.schema, model._encode(data), None
         node = row_likelihood.scored_node(schema, table, target)
         with suppress(ModelError):
-            fitted = self.rows
+            levels = [self.schema.levels(self.rows.group, c) for c in self.network.groups]
+            fitted = replace(self.rows, group=schema.combine(levels) + 0 * self.rows.group)
         scores = new_rows.log_predictive(
-            schema, self.joint, table, node, self._donors(table), fitted
+            schema, model.joint, table, node, self._donors(table), fitted
         )
         # A level's value that was fitted is no prediction.
         new = np.where(np.isnan(fitted_values(schema, table.group)), table.values, np.nan)

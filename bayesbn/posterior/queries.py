@@ -9,19 +9,19 @@ import pandas as pd
 
 from bayesbn import limits
 from bayesbn.arrays import Array
-from bayesbn.data.encode import encode_present, group_codes, open_new_rows
+from bayesbn.data.encode import encode_present, open_new_rows
 from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.inference import rows as row_likelihood
-from bayesbn.inference.question import Scope
 from bayesbn.posterior.answer import Answer
-from bayesbn.posterior.base import NEW_GROUP, Base
+from bayesbn.posterior.base import Base
 from bayesbn.posterior.evidence import (
     Settings,
     read_evidence,
     read_targets,
 )
+from bayesbn.posterior.groups import by_column, places_of_rows, read_group
 from bayesbn.posterior.interventions import check_intervention
 from bayesbn.posterior.statistics import Statistic
 from bayesbn.posterior.summary import CI_PROB, describe_draws
@@ -59,7 +59,9 @@ class Queries(Base):
             Values set by intervention, which cuts the nodes' incoming arcs.
         group
             A group's label, `NEW_GROUP`, or None for the fitted groups mixed by their shares
-            of the rows. The evidence updates a new group, and the mix.
+            of the rows. The evidence updates a new group, and the mix. With several grouping
+            columns, a dictionary with one of those for each column; any left out is mixed. A
+            label that was not fitted is predicted from its relatives, or from other times.
         above, at_most
             Ask for the chance that a numeric or ordinal target is above a value, or at most that.
             A list of values gives a curve, such as a survival curve.
@@ -77,7 +79,7 @@ class Queries(Base):
             single number. A list of values or quantiles stands for the states.
         """
         schema, known = self.schema, read_evidence(self.schema, evidence, do)
-        targets, (scope, code) = read_targets(schema, target), self._scope(group)
+        targets, (model, place) = read_targets(schema, target), self._place(group)
         statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
         if fixed := [schema.variables[n].name for n in targets if not np.isnan(known.values[n])]:
             raise ModelError(f"{listing(fixed)} is the target, so it cannot also be given a value.")
@@ -86,19 +88,16 @@ class Queries(Base):
         if predictive and statistic.kind:
             raise ModelError(f"Ask for one of predictive and {statistic.kind} at a time.")
         check_intervention(schema, known, targets, self.query)
+        scope = model._scope(place, targets, known.cut, known.bounds)
         for node, likelihood in known.soft.items():
             scope = scope.with_child(node, likelihood)
         values = np.append(schema.standardise(known.values), np.zeros(len(known.soft)))
         case = pd.Index([f"the query with {', '.join(known.words) or 'no evidence'}"])
-        table = Table(values[None], np.array([code]), case)
+        table = Table(values[None], np.array([place.code(model.schema)]), case)
         inquiry = self._inquiry(scope, table, targets, known.cut + known.outside)
         inquiry = replace(inquiry, bounds=known.bounds)
 
-        words = list(known.words)
-        if group is not None:
-            words.append(
-                f"{self.network.group}={'new' if group is NEW_GROUP else self.groups[code]}"
-            )
+        words = [*known.words, *place.words(model.schema, by_column(schema, group))]
         label = statistic.label(", ".join(words))
         if predictive:
             drawn = statistic.in_units(inquiry.sample(make_rng(random_seed)))
@@ -127,8 +126,8 @@ class Queries(Base):
         target
             A node, or a list of discrete nodes.
         group
-            A label or `NEW_GROUP` for all rows. By default each row's own, or the fitted mix if
-            the data have no group column.
+            As for `query`, for all rows. In a column that it does not name each row has its own
+            level or, if the data lack that column, the fitted mix.
         above, at_most, quantile
             As for `query`.
         draws
@@ -145,13 +144,18 @@ class Queries(Base):
         """
         schema, targets = self.schema, read_targets(self.schema, target)
         statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
-        by_group = group is None and any(self.joint.structure.grouped)
+        place, unfitted = read_group(schema, group)
+        mixed = place.mixed(schema)
+        # A level that makes no difference may still say which levels of another column to mix.
+        outer = {c for own in self._used for c in schema.grouping(own).outer}
+        wanted = [column for column in mixed if column in self._used | outer]
         ignored = [*targets, *(schema.events[node] for node in targets if node in schema.events)]
-        sheet = open_new_rows(schema, data, by_group, ignore=ignored)
-        scope, code = self._scope(group)
-        codes: Array | int = code
-        if by_group and self.network.group in sheet.frame:
-            scope, codes = Scope(self.joint), group_codes(schema, sheet)
+        sheet = open_new_rows(schema, data, bool(wanted) and group is None, ignore=ignored)
+        own, others = self._own_levels(sheet, wanted)
+        model = self._with_levels({**unfitted, **others}, [c for c in mixed if c not in own])
+        codes = model.schema.combine(
+            [{**place.levels, **own}.get(c, 0) for c in schema.network.groups]
+        )
         table, which = row_likelihood.distinct_rows(encode_present(schema, sheet, codes, ignored))
         axis = statistic.axis
         if (
@@ -174,8 +178,14 @@ class Queries(Base):
             if v.given and v.modelled and (v.name in sheet.frame or node in targets)
         ]
         table = replace(table, values=schema.standardise(table.values))
-        inquiry = self._inquiry(scope, table, targets, imputed=imputed)
-        result, error = self._ask(inquiry, keep, statistic.ask, statistic.n_values)
+        sets, answers = list(places_of_rows(model.schema, place, own, table.group)), []
+        for rows, shared in sets:
+            scope = model._scope(shared, targets)
+            inquiry = self._inquiry(scope, table.take(rows), targets, imputed=imputed)
+            answers.append(self._ask(inquiry, keep, statistic.ask, statistic.n_values))
+        parts, errors = zip(*answers, strict=True)
+        result, error = np.concatenate(parts), max(errors)
+        which = np.argsort(np.concatenate([rows for rows, _ in sets]))[which]
         index = sheet.frame.index if isinstance(data, pd.DataFrame | Mapping) else None
         kept = np.ones(len(which), bool) if sheet.kept is None else sheet.kept
         if draws:

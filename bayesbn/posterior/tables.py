@@ -1,5 +1,6 @@
 """Each node's distribution given its parents, as a table."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from bayesbn.arrays import Array, all_codes
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.files import PathLike
+from bayesbn.inference.mix import sizes_within
 from bayesbn.io.networks.writing import write_bif, write_xmlbif
 from bayesbn.posterior.base import Base
 from bayesbn.posterior.evidence import (
     Settings,
     read_evidence,
 )
+from bayesbn.posterior.groups import by_column, read_group
 from bayesbn.posterior.summary import CI_PROB, describe_draws
 
 
@@ -31,7 +34,7 @@ class Tables(Base):
         node: str,
         *,
         group: Any = None,
-        by_group: bool = False,
+        by_group: bool | str = False,
         at: Settings = None,
         ci_prob: float = CI_PROB,
     ) -> pd.DataFrame:
@@ -44,7 +47,8 @@ class Tables(Base):
         group
             As for `query`.
         by_group
-            Give every fitted group's table.
+            Give every fitted group's table. With several grouping columns, name one; ``group``
+            may then name levels of the others.
         at
             Values for continuous parents, which are otherwise at their centres.
         ci_prob
@@ -56,10 +60,13 @@ class Tables(Base):
             The mean, sd and interval, indexed by the parents and then the node's own state.
         """
         if by_group:
-            if not self.groups or group is not None:
-                raise ModelError("by_group needs a network with groups, and no single group.")
-            tables = [self.table(node, group=g, at=at, ci_prob=ci_prob) for g in self.groups]
-            return pd.concat(tables, keys=list(self.groups), names=[self.network.group])
+            return self._tables(
+                node,
+                self.network.group if by_group is True else by_group,
+                group,
+                at=at,
+                ci_prob=ci_prob,
+            )
         schema, index = self.schema, self.schema.node(node)
         given, (numeric, discrete) = read_evidence(schema, at, None).values, self._parents(index)
         if set(np.flatnonzero(~np.isnan(given))) - set(numeric):
@@ -80,6 +87,18 @@ class Tables(Base):
             pd.MultiIndex.from_product(levels, names=[v.name for v in shown]) if shown else [node]
         )
         return pd.DataFrame(result.reshape(-1, 4), rows, list(describe_draws(np.zeros(1), ci_prob)))
+
+    def _tables(self, node: str, column: Any, group: Any, **options: Any) -> pd.DataFrame:
+        """Join the tables of a column's levels, within those that ``group`` names."""
+        if isinstance(column, tuple):
+            raise ModelError(f"Name one of {listing(column)}, as in by_group={column[0]!r}.")
+        named = by_column(self.schema, group)
+        if column is None or column in named or not len(grouping := self.schema.grouping(column)):
+            raise ModelError("by_group needs a network with groups, and no single group.")
+        within = sizes_within(grouping, read_group(self.schema, group)[0].levels)
+        labels = list(compress(grouping.labels, within == grouping.sizes))
+        tables = [self.table(node, group=named | {column: own}, **options) for own in labels]
+        return pd.concat(tables, keys=labels, names=[column])
 
     def to_bif(self, path: PathLike, *, group: Any = None) -> None:
         """Write the posterior-mean tables of a discrete network as a BIF file.
@@ -110,8 +129,11 @@ class Tables(Base):
             raise ModelError(
                 f"The file holds discrete nodes only, and {listing(continuous)} is not."
             )
-        if group is None and any(self.joint.structure.grouped):
-            raise ModelError(f"Choose the group whose tables to write: {listing(self.groups)}.")
+        for column in read_group(schema, group)[0].mixed(schema):
+            if any(self.joint.structure.grouped) and column in self._used:
+                which = f" of {column!r}" * (len(schema.groupings) > 1)
+                labels = listing(schema.grouping(column).labels)
+                raise ModelError(f"Choose the group{which} whose tables to write: {labels}.")
         return [
             self._local(node, group, schema.centres, lambda result: result.mean(axis=-1))
             for node in range(len(schema.variables))
@@ -126,7 +148,7 @@ class Tables(Base):
 
     def _local(self, node: int, group: Any, continuous: Array, keep: Any) -> Array:
         """Ask for a node given each combination of its parents."""
-        structure, (scope, code) = self.joint.structure, self._scope(group)
+        structure, (model, place) = self.joint.structure, self._place(group)
         numeric, discrete = self._parents(node)
         parents = numeric + discrete
         if (
@@ -139,9 +161,11 @@ class Tables(Base):
         values[:, parents], values[:, discrete] = continuous[parents], codes
         table = Table(
             self.schema.standardise(values),
-            np.full(len(codes), code),
+            np.full(len(codes), place.code(model.schema)),
             pd.RangeIndex(len(codes), name="row"),
         )
         # In a mix, the parents are evidence about the group. Otherwise their own factors cancel.
-        mixed = scope.shares is not None and structure.grouped[node]
-        return self._ask(self._inquiry(scope, table, [node], () if mixed else parents), keep)[0]
+        mixed = structure.grouped[node] and self._used.intersection(place.mixed(model.schema))
+        cut = [] if mixed else parents
+        scope = model._scope(place, [node], cut, free=[node])
+        return self._ask(self._inquiry(scope, table, [node], cut), keep)[0]

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from bayesbn.errors import ModelError
 from bayesbn.posterior.answer import Answer
-from bayesbn.posterior.base import NEW_GROUP
 from bayesbn.posterior.evidence import Settings
+from bayesbn.posterior.groups import NEW_GROUP
 from bayesbn.posterior.model import Model
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation import figures
