@@ -32,7 +32,7 @@ attempts = {
         bbn.Network("[id]"), pd.DataFrame({"id": [f"id{i}" for i in range(9999)]})
     ),
     "groups": lambda: bbn.fit(
-        bbn.Network("[y]", group="id"), pd.DataFrame({"id": range(9999), "y": 1})
+        bbn.Network("[y]", group="id"), pd.DataFrame({"id": range(200_001), "y": 1})
     ),
     "node": lambda: bbn.fit(star.replace(interactions="saturated"), wide),
     "parameters": lambda: bbn.fit(

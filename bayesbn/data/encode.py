@@ -57,9 +57,9 @@ def learn(network: Network, data: Data) -> tuple[Schema, Table]:
 def open_network(network: Network, data: Data) -> tuple[Network, Sheet]:
     """Open a network's columns, and settle whether a group "a/b" is two of them or one."""
     readings = [network]
-    if whole := as_one_column(network.groups):
+    if whole := _as_one_column(network):
         # The keys of a dictionary would fill a column of any name.
-        readings.insert(isinstance(data, Mapping), network.replace(group=whole))
+        readings.insert(isinstance(data, Mapping), whole)
     refusals = []
     for own in readings:
         names = [name for name in own.names if name not in own.latent]
@@ -69,6 +69,14 @@ def open_network(network: Network, data: Data) -> tuple[Network, Sheet]:
         except DataError as error:
             refusals.append(error)
     raise refusals[readings.index(network)]
+
+
+def _as_one_column(network: Network) -> Network | None:
+    whole, named = (
+        as_one_column(network.groups),
+        any(n.groups or n.level for n in network.nodes.values()),
+    )
+    return network.replace(group=whole) if whole and not named else None
 
 
 def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
@@ -185,8 +193,8 @@ def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
         own = network.centre_and_scale(name) if network.role(name) != "event" else None
         centre, scale = own or usual
         variables.append(_as_parent(network, replace(variable, centre=centre, scale=scale), None))
-    if (whole := as_one_column(network.groups)) and not _is_by_column(network, groups):
-        network = network.replace(group=whole)
+    if (whole := _as_one_column(network)) and not _is_by_column(network, groups):
+        network = whole
     groupings = declared_groupings(network, groups)
     schema = Schema(_with_relations(network, groupings), tuple(variables), groupings)
     if not groupings:

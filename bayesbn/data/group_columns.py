@@ -22,6 +22,9 @@ from bayesbn.spec.labels import Label, declared_states, in_order, loose, to_numb
 from bayesbn.spec.network import Network
 from bayesbn.spec.relations import Covariance
 
+# A row's levels are held as one 64-bit code.
+_MOST_CODES = 10**18
+
 type Levels = dict[str, Array]
 
 
@@ -213,10 +216,10 @@ def _require_few(column: str, count: int) -> None:
 def _require_room(groupings: Collection[Grouping]) -> None:
     for own in groupings:
         _require_few(own.column, len(own))
-    if (count := math.prod(map(len, groupings))) > limits.GROUP_COMBINATIONS:
+    if (count := math.prod(map(len, groupings))) > _MOST_CODES:
         raise LimitError(
             f"The levels of {listing(own.column for own in groupings)} can be combined in "
-            f"{count:.1e} ways; the limit is {limits.GROUP_COMBINATIONS:.0e}. Leave a column out."
+            f"{count:.1e} ways; the limit is {_MOST_CODES:.0e}. Leave a column out."
         )
 
 

@@ -218,6 +218,7 @@ def test_a_column_may_have_a_slash_in_its_name():
         schema, _ = read("town/school", data, pooling=pooling)
         assert schema.resolved.group == "town/school"
         assert schema.groups == ("an", "as", "bn", "bs")
+    assert read("town/school", data, nodes={"y": {"groups": ["town"]}})[0].grouping("town")
     assert declared_schema(schema.network.replace(group="a/b"), [1, 2]).groups == (1, 2)
 
 

@@ -93,7 +93,7 @@ def test_nearly_exact_relation_with_gaps(data):
         ("[x][y|x]", lambda d: d.assign(y=3 * d.x + 1), {}),
         ("[b][y|b]", lambda d: d.assign(y=np.where(d.b == "no", 0.5, 1.5)), {}),
         ("[b][y|b]", lambda d: d.assign(y=d.y * (d.b == "no")), {"interactions": "saturated"}),
-        ("[y]", lambda d: d.assign(y=d.g + 0.5), {"group": "g"}),
+        ("[x][y|x]", lambda d: d.assign(y=d.x + d.g), {"group": "g"}),
         ("[y]", lambda d: d.assign(y=d.y * (d.g > 0)), {"group": "g", "pooling": "none"}),
     ],
 )

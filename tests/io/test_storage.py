@@ -76,7 +76,7 @@ def test_file_for_sharing_holds_no_rows(clinic, tmp_path):
     fit.save(tmp_path / "fit.nc", data=False)
     assert np.float64(data.age.dropna().iloc[0]).tobytes() not in (tmp_path / "fit.nc").read_bytes()
     shared = bbn.load(tmp_path / "fit.nc")
-    assert set(shared.idata.children) == {"posterior", "sample_stats", "diagnostics"}
+    assert set(shared.idata.children) == {"posterior", "sample_stats", "diagnostics", "groupings"}
     np.testing.assert_array_equal(shared.log_likelihood(data), fit.log_likelihood())
     with pytest.raises(bbn.BayesBNError, match="saved without its rows"):
         shared.loo()
@@ -133,7 +133,7 @@ def test_model_file_spells_out_every_setting_and_can_still_be_changed(tmp_path):
         2,
         "discrete",
         "partial",
-        "slopes",
+        "all",
     ]
     assert written["defaults"]["count"] == "poisson"
     assert written["defaults"]["priors"]["laplace"]["b"] == "LogNormal(-0.5, 0.5)"

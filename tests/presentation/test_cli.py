@@ -34,6 +34,33 @@ def run(tmp_path, clinic, monkeypatch, capsys):
     return run
 
 
+def test_groups_are_named_by_column(run, clinic):
+    data = clinic[1].assign(nurse=np.resize(["x=1", "y", "z", "w"], 240), week=np.arange(240) // 30)
+    data.assign(beds=data.site.map({"a": 10.5, "b": 31.0, "c": 22.0})).to_csv(
+        "data.csv", index=False
+    )
+    group = {"site/nurse": bbn.Group(), "week": bbn.Group(time="random_walk")}
+    network = bbn.Network("[beds][stay]", continuous=["beds"], group=group, random="intercept")
+    network.to_toml("several.toml")
+    printed = run("check", "several.toml", "data.csv")
+    assert "12 groups of nurse (within site; crossed with week): 20 rows each" in printed
+    assert "from 0 to 7 in steps of 1" in printed
+    assert "Took 'beds' as describing 'site'" in printed
+    run("fit", "several.toml", "data.csv", "-o", "several.nc", *QUICK)
+    fit, new = bbn.load("several.nc"), bbn.NEW_GROUP
+    for words, meant in {
+        "--group site=a --group nurse=x=1 stay": {"site": "a", "nurse": "x=1"},
+        "--new-group nurse stay --group site=b": {"site": "b", "nurse": new},
+        "--group week=3 --new-group stay": {"week": 3, "site": new, "nurse": new},
+    }.items():
+        printed = run("query", "several.nc", *words.split(), "--seed", "1")
+        assert printed.strip() == str(fit.query(["stay"], group=meant, random_seed=1)).strip()
+    assert "COLUMN=LABEL" in run("query", "several.nc", "stay", "--group", "a")
+    words = ["--new-group", "week", "several.nc", "data.csv", "stay"]
+    expected = fit.predict("data.csv", "stay", group={"week": new})
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(run("predict", *words))), expected)
+
+
 def test_check_prints_how_the_data_were_understood(run, clinic):
     printed, data = run("check", "partial.toml", "data.csv"), clinic[1]
     assert "240 rows in 3 groups: a (80), b (80), c (80)" in printed

@@ -192,6 +192,28 @@ def test_a_table_by_group_shows_each_groups_answer(fit):
     assert point.get_xdata()[0] == pytest.approx(fit.query("y", {"x": 70}, group="u").draws.mean())
 
 
+def test_a_chosen_column_is_plotted_with_its_outer_effects_and_times_in_order():
+    rng, pupil = np.random.default_rng(0), np.repeat(range(500), 2)
+    years = rng.choice([2001, 2002, 2003, 2010], 1000)
+    data = pd.DataFrame({"school": pupil // 100, "pupil": pupil, "year": years})
+    group = {"school/pupil": bbn.Group(), "year": bbn.Group(time="ar1")}
+    model = bbn.prior(
+        bbn.Network("[y]", group=group), data.assign(y=rng.normal(size=1000)), draws=50
+    )
+    means = model.idata["prior"].to_dataset().mean(["chain", "draw"])
+    school, own, year = (means[f"y.group_effect.{c}"].to_numpy()[:, 0] for c in data)
+    (line,) = drawn(bbn.plot_forest(model, "y", group="year"), "estimate")
+    np.testing.assert_allclose(line.get_data(), [[0, 1, 2, 9], year])
+    (line,) = drawn(bbn.plot_shrinkage(model, "y", group="pupil"), "estimate")
+    whole = np.sort(means["y.coefficient"].item() + school.repeat(100) + own)
+    assert len(line.get_xdata()) == 400
+    np.testing.assert_allclose(line.get_ydata(), whole[line.get_xdata()])
+    (line,) = drawn(bbn.plot_forest(model, "y", "log sigma", group="school"), "estimate")
+    np.testing.assert_allclose(line.get_xdata(), means["y.group_aux_effect.school"][:, 0])
+    with pytest.raises(bbn.ModelError, match="group=: 'school', 'pupil', 'year'"):
+        bbn.plot_forest(model, "y")
+
+
 def test_shrinkage_sets_pooled_estimates_beside_least_squares(fit, data):
     figure, centre = bbn.plot_shrinkage(fit, "y"), fit.schema.centres[fit.schema.node("x")]
     pooled, own = ([p.get_xdata() for p in drawn(figure, gid)] for gid in ("estimate", "own"))
