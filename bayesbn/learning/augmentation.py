@@ -41,8 +41,8 @@ def augment(
                 sample[members] = values[rng.choice(members, len(members))]
             # A graph can be too dense to sum over; the next may not be.
             with contextlib.suppress(LimitError):
-                joint = problem.scorer(models, sample[None]).mode(graph)[1]
-                values = problem.complete(joint, 1, rng)[0]
+                schema, joint, _ = problem.scorer(models, sample[None]).mode(graph)
+                values = problem.complete(schema, joint, 1, rng)[0]
     return values
 
 

@@ -50,13 +50,12 @@ class Constraints:
         needed, barred = _arcs(schema, "required", required), _arcs(schema, "forbidden", forbidden)
         sides, tier = _arcs(schema, "nodes", side_arcs(schema.network)), _tiers(schema, tiers)
         events, needed = np.isin(range(len(names)), list(schema.events.values())), needed & ~sides
-        backwards, (finer, unpooled) = tier[:, None] > tier, _against_levels(schema)
+        backwards, unfit = tier[:, None] > tier, _against_levels(schema)
         for clash, cause in (
             (barred, "is forbidden too"),
             (backwards, "points from a later tier to an earlier one"),
             (schema.given, "points to a given column"),
-            (finer, "points to a node that describes a group, from one that varies within it"),
-            (unpooled, "starts at a node that describes a group, whose child has no pooling"),
+            *((arcs, cause) for cause, arcs in unfit.items()),
             (events[:, None], "starts at an event column, which bears on its own time alone"),
         ):
             for parent, child in np.argwhere(needed & clash):
@@ -76,7 +75,7 @@ class Constraints:
                 f"max_parents is {most}. Raise it, or require fewer arcs."
             )
         possible = ~(np.eye(len(names), dtype=bool) | schema.given | events[:, None])
-        possible = possible & ~(finer | unpooled) | sides
+        possible = possible & ~np.any(list(unfit.values()), axis=0) | sides
         allowed = possible & ~(barred | backwards) & (most > 0) | sides
         for time in schema.events:
             # Its censored values are drawn only if some allowed arc reads them.
@@ -105,20 +104,23 @@ class Constraints:
         return {(names[a], names[b]) for a, b in np.argwhere(one_way)} & set(network.arcs)
 
 
-def _against_levels(schema: Schema) -> tuple[Array, Array]:
-    """Mark the arcs to a group's node from finer ones, and from it to those with no pooling.
-
-    A node that is fitted apart in each group cannot tell such a parent from its intercept.
-    """
+def _against_levels(schema: Schema) -> dict[str, Array]:
+    """Mark the arcs that the nodes which describe a group cannot have, by the reason."""
     above = {own.column: {own.column, *own.outer} for own in schema.groupings}
     levels = [variable.level for variable in schema.variables]
-    finer, unpooled = np.zeros((2, len(levels), len(levels)), bool)
-    for child, variable in enumerate(schema.variables):
+    finer, unpooled, censored = np.zeros((3, len(levels), len(levels)), bool)
+    for node, variable in enumerate(schema.variables):
         if variable.level:
-            finer[:, child] = [level not in above[variable.level] for level in levels]
+            finer[:, node] = [level not in above[variable.level] for level in levels]
+            censored[node] = node in schema.events
         if (settings := schema.resolved.settings(variable.name)).pooling == "none":
-            unpooled[:, child] = [level in above[next(iter(settings.groups))] for level in levels]
-    return finer, unpooled
+            unpooled[:, node] = [level in above[next(iter(settings.groups))] for level in levels]
+    return {
+        "points to a node that describes a group, from one that varies within it": finer,
+        "starts at a node that describes a group, which a child with no pooling cannot tell from "
+        "its intercept": unpooled,
+        "starts at a censored time that describes a group": censored,
+    }
 
 
 def _entries(setting: str, value: Any, example: str) -> list[Any]:

@@ -11,6 +11,7 @@ from bayesbn.data.encode import encode, encode_present, group_codes, open_new_ro
 from bayesbn.data.schema import Schema, Table
 from bayesbn.data.source import Data
 from bayesbn.errors import ModelError, listing, require_count
+from bayesbn.inference.levels.values import levels_of, needs_groups
 from bayesbn.inference.rows import log_predictive
 from bayesbn.inference.simulation import fill_forwards
 from bayesbn.learning.structure import LearnedStructure
@@ -35,7 +36,8 @@ def kl_divergence(
 ) -> Divergence:
     """Estimate the mean of log P_truth(row | group) - log P_model(row | group) over true rows.
 
-    Both are conditional on every column that either takes as given. No time is censored.
+    Both are conditional on every column that either takes as given, or as describing a group. No
+    time is censored.
 
     Parameters
     ----------
@@ -80,6 +82,7 @@ def kl_divergence(
     rows = rows.assign(**{other.network.names[event]: 1 for event in other.schema.events.values()})
     if not _can_hold(other.schema, truth.schema, rows, given):
         return Divergence(np.inf, 0.0)
+    given |= {v.name for one in (truth, other) for v in one.schema.variables if v.level}
     own, theirs = (_log_conditional(one, rows, given) for one in (truth, other))
     if np.isneginf(theirs).any():
         return Divergence(np.inf, 0.0)
@@ -100,16 +103,16 @@ def _simulate(
     if covariates is None:
         raise ModelError(refusal)
     others = [node for node in range(len(schema.variables)) if node not in needed]
-    sheet = open_new_rows(schema, covariates, bool(schema.groups), others)
+    sheet = open_new_rows(schema, covariates, bool(schema.groupings), others)
     table = encode_present(
-        schema, sheet, group_codes(schema, sheet) if schema.groups else 0, others
+        schema, sheet, group_codes(schema, sheet) if schema.groupings else 0, others
     )
     if np.isnan(table.values[:, needed]).any():
         raise ModelError(refusal)
     table = table.take(rng.integers(len(table), size=n))
     table.values[:, events] = 1
     values = schema.standardise(table.values)
-    fill_forwards(truth.joint, values, table.group, rng)
+    fill_forwards(truth.joint, values, table.group, rng, levels=levels_of(schema, table.group))
     values = np.where(schema.given, table.values, schema.in_units(values))
     return schema.to_frame(Table(values, table.group, pd.RangeIndex(n)))
 
@@ -131,7 +134,7 @@ def _can_hold(schema: Schema, truth: Schema, rows: pd.DataFrame, given: set[str]
 def _log_conditional(model: Model, rows: pd.DataFrame, given: set[str]) -> Array:
     """Give each row's log predictive density, given some columns that the model may score."""
     schema = model.schema
-    table = encode(schema, rows, any(model.joint.structure.grouped))
+    table = encode(schema, rows, needs_groups(schema, model.joint.structure))
     found, known = (
         log_predictive(schema, model.joint, table),
         np.isin(schema.network.names, [*given]),

@@ -273,7 +273,11 @@ class _Search:
             for v in (schema.variables[column] for column in columns)
         )
         table = replace(self._table, values=self._table.values[:, columns])
-        return replace(schema, network=part, variables=variables, derivations=None), table
+        groupings = tuple(
+            replace(own, constant=tuple(name for name in own.constant if name in kept))
+            for own in schema.groupings
+        )
+        return Schema(part, variables, groupings), table
 
     def _key(self, forms: _Forms, name: str) -> str:
         tied = nx.node_connected_component(self._ties, name)

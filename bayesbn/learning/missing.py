@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesbn.errors import LimitError
+from bayesbn.inference.levels.values import levels_of
 from bayesbn.learning import particles
 from bayesbn.learning.climbing import Climber, changed, legal_moves, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
@@ -52,13 +53,16 @@ class Imputer:
             gaps = np.isnan(column)
             seen = np.zeros(1) if gaps.all() else column[~gaps]
             values[:, gaps, node] = rng.choice(seen, (self._imputations, gaps.sum()))
+        for node, level in levels_of(self.problem.schema, self._rows.group).items():
+            _, first, which = np.unique(level, return_index=True, return_inverse=True)
+            values[:, :, node] = values[:, first[which], node]
         self.problem.keep_within_trials(values)
         return self.problem.scorer(self._models, values)
 
     def step(self, completed: Scorer, graph: Graph) -> Scorer:
         """Estimate a graph's parameters, and complete the rows from them."""
-        joint, rng = completed.mode(graph)[1], np.random.default_rng(self._seed)
-        values = self.problem.complete(joint, self._imputations, rng)
+        (schema, joint, _), rng = completed.mode(graph), np.random.default_rng(self._seed)
+        values = self.problem.complete(schema, joint, self._imputations, rng)
         return self.problem.scorer(self._models, values)
 
     def widened_step(self, completed: Scorer, graph: Graph) -> Scorer:
@@ -76,8 +80,9 @@ class Imputer:
         """
         for _ in range(_SETTLING_STEPS):
             completed = self.step(completed, graph)
-        _, joint, log_likelihood = completed.mode(graph)
-        observed = particles.log_likelihood(joint, self._rows, np.random.default_rng(self._seed))
+        schema, joint, log_likelihood = completed.mode(graph)
+        rng = np.random.default_rng(self._seed)
+        observed = particles.log_likelihood(schema, joint, self._rows, rng)
         return completed, completed.total(graph) - log_likelihood + observed
 
 

@@ -8,6 +8,7 @@ from bayesbn.data.grouping import Grouping
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.errors import LimitError
 from bayesbn.families.family import BUILT_IN
+from bayesbn.inference.levels.values import level_nodes
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.equivalence import side_arcs
 from bayesbn.learning.layout import Layout
@@ -75,11 +76,7 @@ class Models:
             self.poolings.append(("complete",) * free + (own.pooling or network.pooling,))
             pooled = [self._scope(variable.level, "complete", {}, True)]
             self.scopes.append(pooled * (free and not scope.centred) + [scope])
-        self._levels = {
-            column: members
-            for column in network.groups
-            if (members := {n for n, v in enumerate(schema.variables) if v.level == column})
-        }
+        self._levels = level_nodes(schema)
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process makes its own models, and so registers their families' kernels.
@@ -99,8 +96,7 @@ class Models:
 
     def scope_between(self, column: str) -> Scope:
         """Give a column's levels as units, with all that could make two of them alike."""
-        own = [column] * self.schema.network.groups[column].structured
-        groups = dict.fromkeys([*self.schema.grouping(column).outer, *own], "all")
+        groups = dict.fromkeys(self.schema.groups_above(column), "all")
         return self._scope(column, "partial", groups, True)
 
     def _scope(

@@ -11,9 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from bayesbn.arrays import Array, chunks, log_mean
-from bayesbn.data.schema import Table
+from bayesbn.data.schema import Schema, Table
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
+from bayesbn.inference.levels import sums
+from bayesbn.inference.levels.units import Units
+from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.marginal import Marginal
 from bayesbn.inference.particles import forwards
 from bayesbn.inference.simulation import complete_cases, fill_forwards
@@ -37,16 +40,28 @@ def complete(joint: Joint, table: Table, n: int, rng: np.random.Generator) -> Ar
     return completed
 
 
-def log_likelihood(joint: Joint, table: Table, rng: np.random.Generator) -> float:
-    """Sum the standardised rows' log-likelihoods, each conditional on its given cells."""
+def log_likelihood(schema: Schema, joint: Joint, table: Table, rng: np.random.Generator) -> float:
+    """Sum the standardised rows' log-likelihoods, each conditional on its given cells.
+
+    A node that describes a level counts once in each.
+    """
+    described = of_levels(schema).any()
 
     def total(cases: Cases) -> float:
+        tied = 0.0
+        if described:
+            units = Units.of(schema, cases)
+            cases, cuts = units.cases.take(units.cluster < 0), sums.first_cuts(units)
+            for members in sums.batches(units):
+                own = sums.rough_sums(joint, units.take(members), np.ones(len(members)), cuts)
+                tied += sums.settled(own, joint, sums.Sums.log_prob).log_prob(joint).sum()
         # One gap alone needs only a short sum, which has no noise.
         rest, parts, _ = _split(joint, cases, 2)
         sampled = sum(log_mean(own).sum() for *_, own in _particles(joint, parts, _TO_SCORE, rng))
-        return float(sampled + Marginal(joint, rest, open_ended=True).log_prob().sum())
+        return float(tied + sampled + Marginal(joint, rest, open_ended=True).log_prob().sum())
 
-    cases = Cases.of(joint.structure, table).conditioned()
+    cases = Cases.of(joint.structure, table)
+    cases = cases if described else cases.conditioned()
     given = cases.active & np.isin(range(cases.active.shape[1]), joint.structure.given)
     return total(cases) - (total(replace(cases, active=given)) if given.any() else 0.0)
 

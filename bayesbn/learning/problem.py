@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.data.encode import learn_from_sheet
+from bayesbn.data.encode import learn_from_sheet, open_network
 from bayesbn.data.identifiers import FEW_ROWS, MANY_STATES, find_identifiers
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.source import Data, open_sheet
 from bayesbn.errors import DataError, LimitError, ModelError, listing, require_choice, suggestion
 from bayesbn.inference.joint import Joint
+from bayesbn.inference.levels.drawing import complete_levels
 from bayesbn.inference.rows import scored_rows
 from bayesbn.learning import particles
 from bayesbn.learning.climbing import to_graph
@@ -23,7 +24,7 @@ from bayesbn.learning.models import MOST_PARAMETERS, Graph, Models
 from bayesbn.learning.scopes import units_of
 from bayesbn.learning.scores import SCORES, Scorer
 from bayesbn.spec.columns import given_columns
-from bayesbn.spec.group import read_groups
+from bayesbn.spec.group import as_one_column, read_groups
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import POOLINGS, Node
 from bayesbn.spec.priors import Priors
@@ -92,9 +93,13 @@ class Problem:
         """Whether the rows have to be completed before they can be scored."""
         return bool(self.drawn or np.isnan(self.rows.values).any())
 
-    def complete(self, joint: Joint, n: int, rng: np.random.Generator) -> Array:
+    def complete(self, schema: Schema, joint: Joint, n: int, rng: np.random.Generator) -> Array:
         """Draw (n, row, node) completions of `rows`. Times not `drawn` stay censored."""
-        values = particles.complete(joint, self.rows, n, rng)
+
+        def by_row(draws: Joint, rows: Table) -> Array:
+            return particles.complete(joint, rows, draws.n_draws, rng)
+
+        values = complete_levels(schema, joint.take(np.zeros(n, int)), self.rows, by_row, rng)
         self.keep_within_trials(values)
         for time, event in self.schema.events.items():
             if time not in self.drawn:
@@ -123,7 +128,7 @@ class Problem:
     @cached_property
     def _log_units(self) -> Array:
         schema, by_row = self.schema, self.schema.log_units(self.rows.values)
-        counted = (units_of(schema, self.rows.group, own.level) for own in schema.variables)
+        counted = (units_of(schema, self.rows, own.level) for own in schema.variables)
         return np.array([by_row[own, n].sum() for n, own in enumerate(counted)]) * ~schema.given
 
     def start(self, scorer: Scorer) -> Graph:
@@ -162,11 +167,12 @@ def read_problem(
         raise ModelError("pooling='auto' decides where groups differ, so it needs a group column.")
     if isinstance(columns, str) or not isinstance(columns, Iterable | None):
         raise ModelError(f"columns must be a list of the nodes' names, not {columns!r}.")
-    groups = list(read_groups(group))
-    extra, first = groups + [frequency] * (frequency is not None), next(iter(groups), None)
+    groups = read_groups(group)
+    whole = as_one_column(groups) or {}
+    extra = [*groups, *whole] + [frequency] * (frequency is not None)
     names = [] if columns is None else list(columns)
     if columns is None:
-        names = list(open_sheet(data, [], extra, group=first).frame.columns)
+        names = list(open_sheet(data, [], extra, group=whole or groups).frame.columns)
         # R and pandas write the rows' names first, under no header.
         names = names[names[:1] == [""] :]
     if odd := [name for name in names if not isinstance(name, str) or not name.strip()]:
@@ -188,7 +194,7 @@ def read_problem(
     arcs = [(parent, child) for parent, child in required if child in sides and parent in names]
     network = Network([*names, *arcs], **settings)
     _require_searchable(network)
-    sheet = open_sheet(data, names + extra, group=first)
+    network, sheet = open_network(network, data)
     ids = find_identifiers(network, sheet)
     named = {*network.nodes, *network.given, *(parent for parent, _ in arcs)}
     dropped = [n for n in ids if not (columns is not None or network.kind(n) or n in named)]

@@ -13,16 +13,15 @@ import numpy as np
 from bayesbn.arrays import Array, distinct
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import LimitError
+from bayesbn.inference.levels.values import first_rows
 from bayesbn.learning.pairs import features
 from bayesbn.learning.within import MOST_RELATED, Patterns, Within, sums_by, trends
 from bayesbn.terms.structures import structure_of
 
 
-def units_of(schema: Schema, group: Array, level: str | None) -> Array:
+def units_of(schema: Schema, table: Table, level: str | None) -> Array:
     """Give the rows that count: all, or the first of each level of a column."""
-    if level is None:
-        return np.arange(len(group))
-    return np.unique(schema.levels(group, level), return_index=True)[1]
+    return np.arange(len(table)) if level is None else first_rows(schema, table, level)
 
 
 class Scope:
@@ -63,7 +62,7 @@ class Scope:
         dispersed: bool,
     ) -> None:
         self.schema, self._table, self.pooling, self.groups = schema, table, pooling, groups
-        self.rows = units_of(schema, table.group, level)
+        self.rows = units_of(schema, table, level)
         self.group = table.group[self.rows]
         by_unit = {column: schema.levels(self.group, column) for column in groups}
         first, self.cell = distinct(by_unit.values(), len(self.rows))
