@@ -15,7 +15,9 @@ from bayesbn.criticism.rows import predictors
 from bayesbn.data.schema import Schema, Table
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import Joint
-from bayesbn.inference.rows import CHUNK, log_cases, stack, target_factors, without
+from bayesbn.inference.levels.scores import level_chunks
+from bayesbn.inference.levels.values import level_nodes
+from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack, target_factors, without
 from bayesbn.inference.simulation import complete_cases, draw_node
 from bayesbn.posterior.draws import Draws
 
@@ -35,8 +37,20 @@ def with_and_without(schema: Schema, table: Table, node: int) -> list[Cases]:
 
 def log_given_rest(schema: Schema, joint: Joint, table: Table, node: int) -> Array:
     """Give the (row, draw) log-likelihood of a node given the rest of its row; 0 if missing."""
-    top, bottom = with_and_without(schema, table, node)
-    return stack(log_cases(schema, joint, top)) - stack(log_cases(schema, joint, bottom))
+    both = with_and_without(schema, table, node)
+    top, bottom = (stack(log_cases(schema, joint, cases, levels=False)) for cases in both)
+    return top - bottom
+
+
+def total_log_likelihood(schema: Schema, joint: Joint, table: Table) -> Array:
+    """Give that of all nodes by draw, for rows that share no missing value of their level."""
+    distinct, which = distinct_rows(table)
+    counts, total = np.bincount(which), np.zeros(joint.n_draws)
+    for rows, log_prob in log_cases(schema, joint, cases_of(schema, distinct)):
+        total += counts[rows] @ log_prob
+    for column in level_nodes(schema):
+        total += sum(own.sum(axis=0) for _, own in level_chunks(schema, joint, table, column))
+    return total
 
 
 def draw_given_rest(fit: Draws, table: Table, node: int, rng: np.random.Generator) -> Array:

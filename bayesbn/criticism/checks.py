@@ -15,6 +15,8 @@ from bayesbn.criticism.trials import best_trial
 from bayesbn.data.schema import Table
 from bayesbn.errors import ModelError, require_count
 from bayesbn.inference.cases import Cases
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.levels.drawing import complete_levels
 from bayesbn.inference.simulation import complete_cases
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
@@ -80,12 +82,16 @@ def check_nodes(
     }
     # Where a node and all its descendants are missing, filling it in would only add noise.
     cases, results = Cases.of(fit.joint.structure, table, uncensor=True), defaultdict(list)
+
+    def complete(joint: Joint, some: Table) -> Array:
+        return complete_cases(joint, Cases.of(joint.structure, some, uncensor=True), rng)
+
     with one_blas_thread():
-        completed = complete_cases(fit.joint.take(picks), cases, rng)
+        completed = complete_levels(fit.schema, fit.joint.take(picks), table, complete, rng)
         for draw, values in zip(picks, completed, strict=True):
             whole = Table(values, table.group, table.names)
             for node, own in checks.items():
-                part = rows.counted(node, whole, cases.active[:, node.node])
+                part = whole.take(rows.counted_rows(node, whole, cases.active[:, node.node]))
                 fitted = _fitted(fit, node, draw, part, table)
                 found = fitted.run(own, rng) if fitted else [(np.nan, np.nan)] * len(own)
                 for check, result in zip(own, found, strict=True):
@@ -99,7 +105,7 @@ def check_nodes(
         words = {}
         for node, own_failed in failed.items():
             seen = ~np.isnan(table.values[:, node.node]) | node.variable.latent
-            part = rows.counted(node, whole, seen)
+            part = whole.take(rows.counted_rows(node, whole, seen))
             fitted = _fitted(fit, node, picks[-1], part, table) if own_failed else None
             words[node] = _advise(node, own_failed, fitted, level / len(p_values), rng)
     return _tabulate(list(medians), p_values, failed, words)

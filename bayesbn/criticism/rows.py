@@ -7,6 +7,7 @@ alone are not: which of them are seen may depend on the others.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError
 from bayesbn.inference.joint import Regressed
+from bayesbn.inference.levels.drawing import complete_levels
+from bayesbn.inference.levels.values import first_rows
 from bayesbn.inference.simulation import complete_rows
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
@@ -62,7 +65,8 @@ def completed(
     fit: Model, table: Table, draws: Array, nodes: Sequence[int], rng: np.random.Generator
 ) -> Array:
     """Fill the gaps of some nodes and their parents under some draws: (draw, row, node)."""
-    return complete_rows(fit.joint.take(draws), table, rng, unrelated(fit.schema, nodes))
+    complete = partial(complete_rows, rng=rng, skip=unrelated(fit.schema, nodes))
+    return complete_levels(fit.schema, fit.joint.take(draws), table, complete, rng)
 
 
 def predictors(
@@ -90,12 +94,12 @@ def aux_effects(node: Regression, draws: Parameters, group: Array) -> Array:
     return total.swapaxes(0, 1)
 
 
-def counted(node: Regression, table: Table, rows: Array) -> Table:
-    """Select the rows that a mask marks; for a node of a group's level, one in each level."""
-    table = table.take(rows)
+def counted_rows(node: Regression, table: Table, marked: Array) -> Array:
+    """Give the rows that a mask marks; for a node of a group's level, the first in each level."""
+    rows = np.flatnonzero(marked)
     if (column := node.variable.level) is None:
-        return table
-    return table.take(np.unique(node.schema.levels(table.group, column), return_index=True)[1])
+        return rows
+    return np.sort(rows[first_rows(node.schema, table.take(rows), column)])
 
 
 def resolution(values: Array) -> float:

@@ -8,10 +8,8 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.criticism.rows import require_draws
-from bayesbn.data.schema import Table
 from bayesbn.errors import ModelError
-from bayesbn.inference.cases import cases_of
-from bayesbn.inference.rows import distinct_rows, log_cases
+from bayesbn.inference.levels.scores import WholeLikelihood
 from bayesbn.model.labelled import GROUP_EFFECTS
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.prior import log_prior
@@ -23,17 +21,6 @@ from bayesbn.posterior.summary import summary_blocks
 THRESHOLD = 0.05
 CONFLICT, STRONG_PRIOR = "possible prior-data conflict", "strong prior, weak likelihood"
 _POWERS, _LEAST_DRAWS = (0.99, 1.01), 100
-
-
-def total_log_likelihood(fit: Draws, table: Table, conditional: bool = True) -> Array:
-    """Give the log-likelihood of some rows together, for each draw. See `log_cases`."""
-    table, which = distinct_rows(table)
-    counts, total = np.bincount(which), np.zeros(fit.joint.n_draws)
-    for rows, log_prob in log_cases(
-        fit.schema, fit.joint, cases_of(fit.schema, table), conditional
-    ):
-        total += counts[rows] @ log_prob
-    return total
 
 
 def stated_log_prior(node: Regression, draws: Parameters) -> Array:
@@ -79,7 +66,7 @@ def prior_sensitivity(
     results = [np.zeros((0, 2))]
     with one_blas_thread():
         # The model for a given column's gaps learns from its observed cells.
-        likelihood = _weights(total_log_likelihood(fit, fit.rows, conditional=False))
+        likelihood = _weights(WholeLikelihood(fit.schema, fit.rows)(fit.joint, fit.schema.order))
         for name in index.unique("node"):
             node = fit.regressions[fit.schema.node(name)]
             blocks = summary_blocks(node, posterior, lambda kind: kind not in GROUP_EFFECTS)

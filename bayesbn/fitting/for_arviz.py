@@ -9,12 +9,13 @@ import xarray as xr
 
 from bayesbn import limits
 from bayesbn.arrays import Array, chunks
-from bayesbn.criticism.chain_rule import draw_given_rest, log_given_rest, only
-from bayesbn.criticism.rows import chosen_nodes
-from bayesbn.criticism.sensitivity import stated_log_prior, total_log_likelihood
+from bayesbn.criticism.chain_rule import draw_given_rest, log_given_rest, only, total_log_likelihood
+from bayesbn.criticism.rows import chosen_nodes, counted_rows
+from bayesbn.criticism.sensitivity import stated_log_prior
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import LimitError, ModelError, listing, require_count
 from bayesbn.fitting.loo.elpd import varies
+from bayesbn.inference.levels.shared_gaps import shared_gaps
 from bayesbn.inference.rows import CHUNK
 from bayesbn.model.labelled import coordinate, part_key
 from bayesbn.parallel import one_blas_thread
@@ -44,6 +45,7 @@ def to_arviz(
 
     A node is predicted, and scored, in the rows that observe it, from the given columns and the
     observed nodes before it, parents first. So the nodes' log-likelihoods add up to the rows'.
+    A node that describes a group has one entry for each, at its first row.
 
     Parameters
     ----------
@@ -68,6 +70,7 @@ def to_arviz(
     """
     schema, table, rng = fit.schema, fit.rows, make_rng(random_seed)
     require_count("thin", thin)
+    _require_no_shared_gaps(schema, table)
     seen = ~np.isnan(table.values) & (schema.sizes != 1) & ~schema.given
     chosen = chosen_nodes(schema, nodes)
     if nodes is not None and (
@@ -91,7 +94,7 @@ def to_arviz(
         if seen.sum() > seen[:, chosen].sum():
             # Power scaling sums the group, so it must hold the whole likelihood.
             scores = groups["log_likelihood"]
-            rest = draws._labelled(total_log_likelihood(draws, table))
+            rest = draws._labelled(total_log_likelihood(schema, draws.joint, table))
             for name, own in scores.items():
                 rest -= own.sum(f"{name}.row")
             scores[_free("other nodes", names)] = rest
@@ -124,6 +127,14 @@ def to_arviz(
     return xr.DataTree.from_dict(tree)
 
 
+def _require_no_shared_gaps(schema: Schema, table: Table) -> None:
+    if names := shared_gaps(schema, table):
+        raise ModelError(
+            f"{listing(names)} describes a group and is missing in some, so the rows there cannot "
+            "be predicted one at a time. Use fit.idata, fit.check_nodes() and plot_predictive."
+        )
+
+
 def _require_room(n_cells: int, n_draws: int, thin: int) -> None:
     if (excess := 2 * n_cells * n_draws / limits.DRAW_VALUES) > 1:
         raise LimitError(
@@ -151,7 +162,8 @@ def _by_row(
     draws: Draws, table: Table, node: int, dim: str, rng: np.random.Generator, report: Report
 ) -> tuple[xr.DataArray, ...]:
     """Give a node's observed values, their predictive draws and their log-likelihood."""
-    schema, rows = draws.schema, np.flatnonzero(~np.isnan(table.values[:, node]))
+    schema = draws.schema
+    rows = counted_rows(draws.regressions[node], table, ~np.isnan(table.values[:, node]))
     earlier = [*np.flatnonzero(schema.given), *schema.order[: schema.order.index(node) + 1]]
     table = only(table.take(rows), earlier)
     drawn, log_prob = (np.empty((len(rows), draws.joint.n_draws)) for _ in range(2))

@@ -7,9 +7,9 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesbn.arrays import Array
 from bayesbn.errors import ModelError, listing
 from bayesbn.families.response import Tensor
+from bayesbn.inference.levels.shared_gaps import shared_gaps
 from bayesbn.model.labelled import coordinate
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
@@ -26,7 +26,7 @@ def add_nodes(program: Program) -> None:
     schema, names, columns = program.schema, variable_names(program), observations(program)
     has_gaps = np.isnan(program.table.values).any(axis=0) & (schema.sizes != 1) & schema.modelled
     has_gaps[list(read_times(schema))] = True
-    _require_known_levels(program, has_gaps)
+    _require_no_shared_gaps(program)
     model, levels, n = pm.modelcontext(None), dict[str, Tensor](), len(program.nodes)
     model.add_coord("row", range(len(program.table)))
     for grouping, name, codes in zip(schema.network.groups, names[n:], columns[n:], strict=True):
@@ -65,13 +65,11 @@ def _add_parameters(node: Regression) -> dict[str, Tensor]:
     return found
 
 
-def _require_known_levels(program: Program, has_gaps: Array) -> None:
+def _require_no_shared_gaps(program: Program) -> None:
     """Refuse a gap that a level's rows share, since the sums here take one row at a time."""
-    read = {parent for above in program.schema.parents for parent in above}
-    described = (node for node in program.nodes if node.variable.level and node.node in read)
-    if lacking := [node.name for node in described if has_gaps[node.node]]:
+    if lacking := shared_gaps(program.schema, program.table):
         raise ModelError(
-            f"{listing(lacking)} describes a group, has children, and is not known in every group. "
+            f"{listing(lacking)} describes a group, has children, and is missing in some groups. "
             "The PyMC model by node cannot sum out a value that several rows share. Fill it in, or "
             "use the default engine or to_pymc(..., by_node=False)."
         )

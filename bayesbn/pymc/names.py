@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesbn.arrays import Array
+from bayesbn.inference.levels.values import first_rows
 from bayesbn.model.labelled import part_key, parts
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
@@ -32,7 +33,8 @@ def entries(program: Program, node: Regression) -> tuple[Array, Array | None]:
     """
     if (column := node.variable.level) is None or not node.variable.modelled:
         return np.arange(len(program.table)), None
-    seen, first = np.unique(program.schema.levels(program.table.group, column), return_index=True)
+    first = first_rows(program.schema, program.table, column)
+    seen = program.schema.levels(program.table.group[first], column)
     # A level without rows has no entry, and looking it up is an error.
     place = np.full(len(program.schema.grouping(column)), len(seen))
     place[seen] = range(len(seen))

@@ -12,7 +12,7 @@ from pymc.logprob.transforms import Transform
 
 from bayesbn.arrays import Array
 from bayesbn.engine.likelihood import Likelihood
-from bayesbn.inference.cases import cases_of
+from bayesbn.inference.levels.units import log_units
 from bayesbn.model.parameters import Layout, Variation
 from bayesbn.model.prior import positives
 from bayesbn.model.program import Program
@@ -51,7 +51,7 @@ def add_packed(program: Program) -> None:
         where = _shared(np.arange(layout.first_unknown, layout.size))
         theta = theta[where].set(_add_missing(likelihood))
     data = _shared(likelihood.ints, np.int32), _shared(likelihood.floats, float)
-    jacobian = pytensor.shared(-schema.log_units(cases_of(schema, table).values).sum())
+    jacobian = pytensor.shared(np.float64(-log_units(schema, table)))
     responses = {
         n.response.varying(n.n_varying).kernel: (
             response_arguments(schema, n.variable),
@@ -93,7 +93,7 @@ class _Within(Transform):
 
 def _add_missing(likelihood: Likelihood) -> Any:
     """Add the unknown values, standardised and held within their supports."""
-    columns = likelihood.cases.unknown.nonzero()[1].tolist()
+    columns = likelihood.unknown.nonzero()[1].tolist()
     responses: list[Any] = [likelihood.layout.nodes[column].response for column in columns]
     high = np.array([(own.support.high - own.centre) / own.scale for own in responses])
     low = likelihood.floors

@@ -16,6 +16,7 @@ import bayesbn as bbn
 from bayesbn.criticism import rows as criticism_rows
 from bayesbn.criticism import sensitivity
 from bayesbn.criticism import shape as criticism_shape
+from bayesbn.criticism.chain_rule import total_log_likelihood
 from bayesbn.criticism.checks import check_nodes
 from bayesbn.criticism.residuals import normal_scores
 from bayesbn.criticism.scores import Scores
@@ -331,7 +332,7 @@ def test_total_log_likelihood_counts_repeated_rows():
     fit = quick_fit(bbn.Network("[a]"), pd.DataFrame({"a": ["p"] * 30 + ["q"] * 10}))
     p = fit.query("a")["p"].draws.to_numpy().ravel()
     expected = 30 * np.log(p) + 10 * np.log1p(-p)
-    np.testing.assert_allclose(sensitivity.total_log_likelihood(fit, fit.rows), expected)
+    np.testing.assert_allclose(total_log_likelihood(fit.schema, fit.joint, fit.rows), expected)
 
 
 @pytest.mark.parametrize(

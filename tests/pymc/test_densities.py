@@ -36,16 +36,11 @@ STEP = 1e-4
 RICH, CUT = 100, 12
 SEEDS = [*range(16), 106, 114, 120, 125, 132, 133, 140, 161]
 # These get one more grouping column, of the kind that the seed's last digit names.
-ANY_GROUPS = {*range(1, 11), 114, 125}
+ANY_GROUPS = {1, 5, 6, 7, 8, 9, 12, 13, 14, 114, 120}
 
 
 def flat(arrays):
     return np.concatenate([np.ravel(array) for array in arrays])
-
-
-def total(terms):
-    """Add up tensors. Uncompiled, one addition takes at most 32."""
-    return pt.stack([term.sum() for term in terms]).sum()
 
 
 def function(inputs, outputs, shapes):
@@ -55,8 +50,9 @@ def function(inputs, outputs, shapes):
     return lambda x: run(*map(np.reshape, np.split(x, ends), shapes))
 
 
-def with_gradient(inputs, logp, shapes):
-    logp = pm.pytensorf.rewrite_pregrad(logp)
+def with_gradient(inputs, terms, shapes):
+    # Rewriting their sum would make one addition of it, which uncompiled takes at most 32 terms.
+    logp = sum(term.sum() for term in pm.pytensorf.rewrite_pregrad(terms))
     gradient = pt.concatenate([part.ravel() for part in pytensor.grad(logp, inputs)])
     return function(inputs, [logp, gradient], shapes)
 
@@ -126,7 +122,7 @@ class Problem:
         self.model = bbn.to_pymc(self.network, self.data, by_node=True, cuts=self.cuts)
         self.names = [variable.name for variable in self.model.free_RVs]
         inputs, terms, shapes = self.log_terms(self.model)
-        self.value_and_gradient = with_gradient(inputs, total(terms), shapes)
+        self.value_and_gradient = with_gradient(inputs, terms, shapes)
 
         # Effects that a structure confines have a density only within their support.
         bases = {
@@ -152,7 +148,7 @@ class Problem:
     def labelled(self, thetas):
         """Give (draw, position) parameters as a fit holds them, and unknown cells in units."""
         layout, cases, schema = self.likelihood.layout, self.likelihood.cases, self.program.schema
-        rows, columns = cases.unknown.nonzero()
+        rows, columns = self.likelihood.unknown.nonzero()
         cells = thetas[:, layout.first_unknown :] * schema.scales[columns] + schema.centres[columns]
         keys = zip(cases.origin[rows], np.array(self.network.names)[columns], strict=True)
         posterior = to_dataset(layout.nodes, layout.unpack(thetas.T), 1)
@@ -288,7 +284,7 @@ def test_what_nuts_sees_in_pymc_is_that_density_in_other_coordinates(seed, by_no
     own = problem(seed)
     model = own.model if by_node else bbn.to_pymc(own.network, own.data, cuts=own.cuts)
     # A flat variable cannot be drawn to learn its shape.
-    logp, n_flat = total(model.logp(sum=False)), own.likelihood.layout.n_unknown
+    logp, n_flat = model.logp(sum=False), own.likelihood.layout.n_unknown
     shapes = [[n_flat] if v.name == "missing" else v.shape.eval(mode=PLAIN) for v in model.free_RVs]
     shapes = [
         v.type.shape if by_node and None not in v.type.shape else shape
@@ -298,7 +294,7 @@ def test_what_nuts_sees_in_pymc_is_that_density_in_other_coordinates(seed, by_no
         named = function(model.value_vars, model.replace_rvs_by_values(model.free_RVs), shapes)
     else:
         (call,) = {
-            v.owner for v in ancestors([logp]) if v.owner and isinstance(v.owner.op, LogLikelihood)
+            v.owner for v in ancestors(logp) if v.owner and isinstance(v.owner.op, LogLikelihood)
         }
         packed = function(model.value_vars, call.inputs[0][:-1], shapes)
 

@@ -128,7 +128,7 @@ def reorder_levels(latent: Regression, own: Parameters, groups: slice, order: Ar
     for table in by_predictor(own, groups):
         table *= sign
     for variation in own.groups:
-        variation.aux[:] = np.where(sign < 0, variation.aux[::-1], variation.aux)
+        variation.aux[:] = np.where(sign < 0, variation.aux[:, ::-1], variation.aux)
     for top, aux in zip(own.coefficients[groups], own.aux[groups], strict=True):
         old = np.exp(latent.response.log_prob(sign * top[:, 0], aux[0], None))
         new = np.maximum(np.take_along_axis(old, order, axis=0), 1e-12)

@@ -5,6 +5,7 @@ are independent, so the search goes on until many of them have ended at the top.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import cycle
 
@@ -24,7 +25,10 @@ from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import climb, latent_nodes, maximise, plain_density
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Cases, cases_of
-from bayesbn.inference.joint import joint_of
+from bayesbn.inference.joint import Joint, joint_of
+from bayesbn.inference.levels.scores import WholeLikelihood
+from bayesbn.inference.levels.units import log_units
+from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.marginal import Marginal
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
@@ -150,25 +154,36 @@ class Search:
                 x = density.plain_coordinates(mode.theta)
                 mode.log_mass += density.function()(x)[0] - self._function(x)[0]
                 mode.log_mass += laplace_width(density, x, ~density.is_scale)
-            if self._integrated is not None and (rows := self._marginal(mode, self._integrated)):
-                mode.log_mass += rows.log_prob().sum() - self._likelihood(mode.theta)[0]
+            if self._integrated is not None:
+                # Rows too tangled to score can still be fitted.
+                with suppress(LimitError):
+                    whole = self._log_whole(mode, self._integrated)
+                    mode.log_mass += whole - self._likelihood(mode.theta)[0]
         return mode.log_mass
+
+    def _log_whole(self, mode: Mode, cases: Cases) -> float:
+        """Give the log-likelihood of all rows, with their unknown values integrated out."""
+        program = self._whole.program
+        if of_levels(program.schema).any():
+            found = WholeLikelihood(program.schema, program.table)(
+                self._joint(mode), program.schema.order
+            )
+            return found.item() + log_units(program.schema, program.table)
+        return Marginal(self._joint(mode), cases, _TOLERANCE).log_prob().sum()
 
     def complete(self, mode: Mode) -> Array:
         """Give a mode's packed parameters, with unknown values that suit them."""
         cases = self._whole.cases
         values = self._rng.standard_normal(cases.values.shape)
-        if self._integrated is not None and (rows := self._marginal(mode, cases)):
-            for node, drawn in rows.sample(self._rng).items():
-                values[:, node] = drawn[:, 0]
-        return np.append(mode.theta, values[cases.unknown])
+        if self._integrated is not None:
+            with suppress(LimitError):
+                rows = Marginal(self._joint(mode), cases, _TOLERANCE)
+                for node, drawn in rows.sample(self._rng).items():
+                    values[:, node] = drawn[:, 0]
+        return np.append(mode.theta, values[self._whole.unknown])
 
-    def _marginal(self, mode: Mode, cases: Cases) -> Marginal | None:
-        joint = joint_of(self._nodes, self._likelihood.layout.unpack(mode.theta[:, None]))
-        try:
-            return Marginal(joint, cases, _TOLERANCE)
-        except LimitError:  # Rows too tangled to score can still be fitted.
-            return None
+    def _joint(self, mode: Mode) -> Joint:
+        return joint_of(self._nodes, self._unpack(mode.theta))
 
     def _best(self) -> Mode:
         return max(self.modes, key=lambda mode: mode.height)
