@@ -42,7 +42,7 @@ def augment(
             # A graph can be too dense to sum over; the next may not be.
             with contextlib.suppress(LimitError):
                 schema, joint, _ = problem.scorer(models, sample[None]).mode(graph)
-                values = problem.complete(schema, joint, 1, rng)[0]
+                values = problem.complete(schema, joint, values[None], rng)[0]
     return values
 
 

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Schema
+from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError, listing, require_count
 from bayesbn.learning.equivalence import side_arcs
+from bayesbn.learning.within import sums_by
 from bayesbn.spec.graph_tables import from_frame
 from bayesbn.spec.network import Network
 
@@ -40,7 +41,13 @@ class Constraints:
 
     @classmethod
     def of(
-        cls, schema: Schema, required: Arcs, forbidden: Arcs, tiers: Tiers, max_parents: int | None
+        cls,
+        schema: Schema,
+        table: Table,
+        required: Arcs,
+        forbidden: Arcs,
+        tiers: Tiers,
+        max_parents: int | None,
     ) -> "Constraints":
         """Read a user's constraints, and refuse those that no graph meets."""
         names = schema.network.names
@@ -51,6 +58,7 @@ class Constraints:
         sides, tier = _arcs(schema, "nodes", side_arcs(schema.network)), _tiers(schema, tiers)
         events, needed = np.isin(range(len(names)), list(schema.events.values())), needed & ~sides
         backwards, unfit = tier[:, None] > tier, _against_levels(schema)
+        unfit["starts at a node that is never observed where its child is"] = _unseen(schema, table)
         for clash, cause in (
             (barred, "is forbidden too"),
             (backwards, "points from a later tier to an earlier one"),
@@ -121,6 +129,19 @@ def _against_levels(schema: Schema) -> dict[str, Array]:
         "its intercept": unpooled,
         "starts at a censored time that describes a group": censored,
     }
+
+
+def _unseen(schema: Schema, table: Table) -> Array:
+    """Mark the arcs from nodes that have no value in some set of rows that the child is fitted to."""
+    found, by_column = np.zeros((len(schema.variables),) * 2, bool), {}
+    for node, variable in enumerate(schema.variables):
+        settings = schema.resolved.settings(variable.name)
+        column = next(iter(settings.groups)) if settings.pooling == "none" else None
+        if column not in by_column:
+            unit = schema.levels(table.group, column) if column else 0 * table.group
+            by_column[column] = sums_by(unit, ~np.isnan(table.values), unit.max() + 1) > 0
+        found[:, node] = (by_column[column][:, [node]] & ~by_column[column]).any(axis=0)
+    return found
 
 
 def _entries(setting: str, value: Any, example: str) -> list[Any]:

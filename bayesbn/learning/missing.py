@@ -62,7 +62,7 @@ class Imputer:
     def step(self, completed: Scorer, graph: Graph) -> Scorer:
         """Estimate a graph's parameters, and complete the rows from them."""
         (schema, joint, _), rng = completed.mode(graph), np.random.default_rng(self._seed)
-        values = self.problem.complete(schema, joint, self._imputations, rng)
+        values = self.problem.complete(schema, joint, completed.completions, rng)
         return self.problem.scorer(self._models, values)
 
     def widened_step(self, completed: Scorer, graph: Graph) -> Scorer:

@@ -15,11 +15,12 @@ from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.source import Data, open_sheet
 from bayesbn.errors import DataError, LimitError, ModelError, listing, require_choice, suggestion
 from bayesbn.inference.joint import Joint
-from bayesbn.inference.levels.drawing import complete_levels
+from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.rows import scored_rows
 from bayesbn.learning import particles
 from bayesbn.learning.climbing import to_graph
 from bayesbn.learning.constraints import Arcs, Constraints, Tiers, read_arcs
+from bayesbn.learning.level_gaps import redraw_levels
 from bayesbn.learning.models import MOST_PARAMETERS, Graph, Models
 from bayesbn.learning.scopes import units_of
 from bayesbn.learning.scores import SCORES, Scorer
@@ -93,13 +94,18 @@ class Problem:
         """Whether the rows have to be completed before they can be scored."""
         return bool(self.drawn or np.isnan(self.rows.values).any())
 
-    def complete(self, schema: Schema, joint: Joint, n: int, rng: np.random.Generator) -> Array:
-        """Draw (n, row, node) completions of `rows`. Times not `drawn` stay censored."""
+    def complete(
+        self, schema: Schema, joint: Joint, last: Array, rng: np.random.Generator
+    ) -> Array:
+        """Draw (completion, row, node) completions of `rows`, to follow the ``last`` ones.
 
-        def by_row(draws: Joint, rows: Table) -> Array:
-            return particles.complete(joint, rows, draws.n_draws, rng)
-
-        values = complete_levels(schema, joint.take(np.zeros(n, int)), self.rows, by_row, rng)
+        Times that are not `drawn` stay censored.
+        """
+        rows, n = self.rows, len(last)
+        if np.isnan(rows.values[:, of_levels(schema)]).any():
+            filled = np.vstack([redraw_levels(schema, joint, rows, own, rng) for own in last])
+            rows, n = replace(rows.take(np.tile(np.arange(len(rows)), n)), values=filled), 1
+        values = particles.complete(joint, rows, n, rng).reshape(last.shape)
         self.keep_within_trials(values)
         for time, event in self.schema.events.items():
             if time not in self.drawn:
@@ -203,7 +209,7 @@ def read_problem(
         raise ModelError("Every column is given, so there is no node to find parents for.")
     schema, table = learn_from_sheet(network, sheet)
     try:
-        constraints = Constraints.of(schema, required, forbidden, tiers, max_parents)
+        constraints = Constraints.of(schema, table, required, forbidden, tiers, max_parents)
     except ModelError as error:
         raise ModelError(f"{error} {left_out}".strip()) from None
     unlisted = tuple(
