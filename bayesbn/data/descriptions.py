@@ -81,6 +81,10 @@ def _description(
         declared = [*(network.states(name) or ()), *(network.missing_codes(name) or ())]
         if Lookup(declared).find(cell) is not None:
             return []
+        # A small group's rows may share labels that no other row has.
+        own = name in network.groups and series.iloc[rows].eq(series.iloc[rows[0]]).sum() > 1
+        if own and cell != name and not any(form.fullmatch(cell) for form in forms):
+            return []
         rest = Counter(str(label).casefold() for label in _labels(series.iloc[sample]))
         # An index or a constant may have been added to every line, whatever it holds.
         if rest.keys() == {cell.casefold()} or _counts_on(series.iloc[rows[:_LEAST_ROWS]]):

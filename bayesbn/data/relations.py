@@ -48,6 +48,9 @@ def _contents(relation: Relation, sheet: Sheet, known: Sequence[Label]) -> objec
         if numbered or len(headers) == 2:
             return _pairs(headers[-2:], frame.iloc[:, -2:], known)
     first = int(frame.shape[1] == len(frame) + 1)
+    down = [to_label(cell) for cell in frame.iloc[:, :1].to_numpy().ravel()]
+    if not first and len(headers) > 2 and set(headers[1:]) < set(down):
+        raise ModelError(f"The matrix has no column for {listing(set(down) - set(headers), 3)}.")
     codes, cells = pd.factorize(frame.iloc[:, first:].to_numpy().ravel(), use_na_sentinel=False)
     labels = [_truth(to_label(cell)) for cell in cells]
     numbers = pd.array(read_numbers(labels, str(headers[-1]), sheet), "Float64")
@@ -100,6 +103,13 @@ def check_islands(
 
     ``unused`` are the areas of the map that have no rows.
     """
+    empty = set(unused)
+    spelt = {_folded(label): label for label in relation.labels if label not in empty}
+    for label in (x for x in unused if _folded(x) in spelt and any(map(str.isalpha, str(x)))):
+        raise DataError(
+            f"The neighbours of {column!r} have both {label!r}, with no rows, and "
+            f"{spelt[_folded(label)]!r}. Spell them alike, or clearly apart."
+        )
     if not islands:
         return
     if twin := _twin(islands, relation.labels) or _twin(islands, unused, within=True):
@@ -125,9 +135,11 @@ def check_islands(
 
 
 def _folded(label: Label) -> str:
-    """Drop accents, letter case, punctuation and leading zeros."""
+    """Drop accents, letter case, leading zeros, and punctuation that parts no two numbers."""
     text = unicodedata.normalize("NFKD", str(label)).casefold()
-    return re.sub(r"(?<!\d)0+(?=\d)|[\W_]", "", text)
+    return "".join(
+        re.sub(r"^0*(\d+)$", r"(\1)", part) for part in re.findall(r"\d+|[^\W\d_]", text)
+    )
 
 
 def _twin(
@@ -142,7 +154,7 @@ def _twin(
         alike = by_number.get(tuple(re.findall(r"\d+", key := _folded(label))), {})
         close = get_close_matches(key, alike, n=1, cutoff=0.75 if within else 0.88)
         if within and not close:
-            long = (other for other in alike if min(len(key), len(other)) > 3 or key[-1:].isdigit())
+            long = (other for other in alike if min(len(key), len(other)) > 3 or "(" in key)
             close = [other for other in long if key in other or other in key]
         if close:
             return label, alike[close[0]]

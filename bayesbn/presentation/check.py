@@ -127,11 +127,11 @@ def _levels(schema: Schema, own: Grouping) -> str:
     above = {name for column in own.outer for name in schema.grouping(column).outer}
     facts = [group.kind] * bool(group.kind)
     facts += [f"found to lie within {c}" for c in own.outer if c not in {*above, own.within}]
-    facts += [
-        f"crossed with {other.column}"
-        for other in schema.groupings
-        if not (other is own or other.column in own.outer or own.column in other.outer)
+    tied = {own.column, *own.outer}
+    crossed = [
+        g.column for g in schema.groupings if not (g.column in tied or own.column in g.outer)
     ]
+    facts += [f"crossed with {', '.join(crossed)}"] * bool(crossed)
     if own.clock is not None and own.times is not None:
         uneven = ", uneven" * bool(np.ptp(np.diff(own.times)) > 1e-5)
         facts.append(f"from {own.labels[0]} to {own.labels[-1]} in steps of {own.clock}{uneven}")

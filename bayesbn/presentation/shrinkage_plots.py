@@ -38,8 +38,8 @@ def plot_shrinkage(
     """Plot each group's coefficients beside the population's and beside its own rows' estimate.
 
     A group's own estimate is the mode under the node's priors with no pooling. Gaps are filled
-    from the fit, and all other parameters stay at their posterior means. It is left out where the
-    fit has no rows, or the group never observes the node.
+    from the fit, finer groups have no effects, and all other parameters stay at their posterior
+    means. It is left out where the fit has no rows, or the group never observes the node.
 
     Parameters
     ----------
@@ -236,6 +236,10 @@ def _own_estimates(
     copies = _COMPLETIONS if np.isnan(table.values).any() or fit.schema.events else 1
     values = rows.completed(fit, table, rows.spaced_draws(fit, copies), [node.node], rng)
     values, group = np.concatenate(values), np.tile(table.group, copies)
+    # The effects of finer levels were learned from these same rows.
+    means = means.map(np.copy)
+    for other, variation in zip(node.hierarchies, means.groups, strict=True):
+        variation.effects *= hierarchy.column not in other.grouping.outer
     eta, aux = (part[..., 0] for part in rows.predictors(node, means, values[None], group))
     design, at = node.design_rows(values)[0], place[fit.schema.levels(group, hierarchy.column)]
     for whole, steps, columns in node.design.steps:

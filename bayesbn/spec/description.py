@@ -59,8 +59,11 @@ def pooling_of(network: "Network", name: str) -> str:
     node, several = network.settings(name), len(network.groups) > 1
     if node.pooling != "partial":
         return f"{node.pooling}{''.join(f' (by {column})' for column in node.groups) * several}"
-    parts = (f"{random}{f' by {column}' * several}" for column, random in node.groups.items())
-    return f"partial ({', '.join(parts)})"
+    columns: dict[str, list[str]] = {}
+    for column, random in node.groups.items():
+        columns.setdefault(random, []).append(column)
+    parts = (random + f" by {', '.join(own)}" * several for random, own in columns.items())
+    return f"partial ({'; '.join(parts)})"
 
 
 def heading(network: "Network") -> str:

@@ -15,7 +15,7 @@ import pandas as pd
 from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.errors import LimitError, ModelError, listing
-from bayesbn.spec.labels import Label, Lookup, in_order, to_label, to_number
+from bayesbn.spec.labels import Label, Lookup, in_order, loose, to_label, to_number
 
 # As shares of the mean variance: the error of a cell with six digits, and the most put down to
 # rounding, in a cell and in an eigenvalue.
@@ -169,10 +169,13 @@ class Neighbours(Relation):
                 raise ModelError(f"Each entry of neighbours must be a pair, unlike {pair!r}.")
             if ends := [label for cell in cells if (label := _label(cell)) != ""]:
                 found.append((ends[0], ends[-1]))
-        spelt = {str(end): end for pair in found for end in pair}
-        labels = in_order(spelt.values())
-        position = {str(label): code for code, label in enumerate(labels)}
-        codes = np.array([[position[str(a)], position[str(b)]] for a, b in found], np.int64)
+        counts = Counter(end for pair in found for end in pair)
+        spellings: dict[object, list[Label]] = {}
+        for label in sorted(in_order(counts), key=lambda label: -counts[label]):
+            spellings.setdefault(_area(label), []).append(label)
+        labels = in_order(forms[0] for forms in spellings.values())
+        position = {f: code for code, label in enumerate(labels) for f in spellings[_area(label)]}
+        codes = np.array([[position[a], position[b]] for a, b in found], np.int64)
         return cls._checked(labels, codes.reshape(-1, 2))
 
     @classmethod
@@ -193,6 +196,13 @@ class Neighbours(Relation):
         rows = [(self.labels[a], self.labels[b]) for a, b in self.array]
         rows += [(self.labels[a], "") for a in alone]
         return pd.DataFrame(rows, columns=["from", "to"], dtype=object)
+
+
+def _area(label: Label) -> object:
+    """Give a key that "Ashe" shares with "ASHE" and 1 with "1.0", but not "Aa" with "AA"."""
+    key, text = loose(label), str(label)
+    same = len(text) > 2 if isinstance(key, str) else text in (str(key), f"{key}.0")
+    return key if same else (text,)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -100,7 +100,7 @@ def test_every_form_of_neighbours_gives_one_map(form, tmp_path):
     frame.to_csv(tmp_path / "bare", index=False, header=False)
     nx.to_pandas_adjacency(graph, dtype=bool).to_csv(tmp_path / "matrix")
     neighbours = {
-        "list": [*PAIRS, PAIRS[0][::-1]],
+        "list": [*PAIRS, ("WILKES", "Ashe")],
         "frame": frame,
         "adjacency": nx.to_pandas_adjacency(graph),
         "lists": nx.to_dict_of_lists(graph),
@@ -127,6 +127,12 @@ def test_a_mismatched_label_is_no_island(labels, message):
     with pytest.raises(bbn.DataError, match=message):
         grouping(labels, neighbours=PAIRS)
     assert len(grouping(labels, neighbours=[*PAIRS, *([x] for x in labels)]).pairs) == 3
+
+
+def test_a_slip_in_the_map_makes_no_new_area():
+    with pytest.raises(bbn.DataError, match=r"both 'Ashe\.', with no rows, and 'Ashe'"):
+        grouping(["Ashe", "Wilkes", "Surry"], neighbours=[*PAIRS, ("Ashe.", "Surry")])
+    assert len(grouping(["r1c12", "r2c1"], neighbours=[("r1c12", "r11c2"), ("r11c2", "r2c1")])) == 3
 
 
 MONTHS = pd.period_range("2023-11", periods=7, freq="M")[[0, 1, 2, 3, 5, 6]]

@@ -74,6 +74,12 @@ def test_what_chance_could_explain_is_left_alone():
     assert levels("[kind]", data, group=["site", "region"]) == {"kind": "site"}
 
 
+def test_a_small_first_group_is_no_second_header():
+    kind = np.repeat(["private clinic (day care)", *["public", "teaching"] * 10], 3)
+    data = pd.DataFrame({"site": [f"Hospital {i // 3}" for i in range(63)], "kind": kind})
+    assert levels("[kind]", data) == {"kind": "site"}
+
+
 def test_it_can_be_declared_or_turned_off():
     assert levels("[kind]", hospitals(4, 2), nodes={"kind": {"level": "site"}}) == {"kind": "site"}
     assert levels("[kind]", hospitals(), nodes={"kind": {"level": False}}) == {}
