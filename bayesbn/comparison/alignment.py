@@ -1,6 +1,6 @@
 """Making sure that fits are of the same cells, and pairing their rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -41,6 +41,21 @@ def check_same_nodes(schemas: Mapping[str, Schema]) -> None:
             raise DataError(
                 f"{node!r} is {first[node]} in {first_name!r} and {own[node]} in {name!r}. {why} "
                 "Declare it alike in both."
+            )
+        _check_same_levels(first_name, schemas[first_name], name, schemas[name], first)
+
+
+def _check_same_levels(
+    first_name: str, first: Schema, name: str, schema: Schema, nodes: Iterable[str]
+) -> None:
+    for node in nodes:
+        levels = [own.variables[own.node(node)].level for own in (first, schema)]
+        if levels[0] != levels[1]:
+            one, other = ("row" if level is None else f"level of {level!r}" for level in levels)
+            raise DataError(
+                f"{node!r} counts once for each {one} in {first_name!r}, and for each {other} in "
+                f"{name!r}. {_ADVICE} Make it given in both, or give both the grouping column "
+                "(with pooling='complete' for no effects of it) and the same Node(level=...)."
             )
 
 

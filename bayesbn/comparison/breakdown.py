@@ -6,6 +6,7 @@ the graphs differ.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import logsumexp
@@ -14,9 +15,11 @@ from bayesbn.arrays import Array, chunks, members_of
 from bayesbn.criticism.chain_rule import log_given_rest, only
 from bayesbn.data.schema import Table
 from bayesbn.fitting.fit import Fit
-from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.loo import elpd, level_values
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import Joint
+from bayesbn.inference.levels.scores import row_chunks
+from bayesbn.inference.levels.values import of_levels, tied_rows
 from bayesbn.inference.rows import CHUNK, first_rows, log_likelihood
 
 _DRAWS = 1000
@@ -24,7 +27,18 @@ _DRAWS = 1000
 
 def loo_by_node(fit: Fit, order: Sequence[str], loo: elpd.Pointwise) -> Array:
     """Give (row, node) scores that add up to each row's LOO, for all scored nodes in an order."""
-    nodes, (first, which) = [fit.schema.node(name) for name in order], first_rows(fit.rows)
+    nodes = np.array([fit.schema.node(name) for name in order])
+    if loo.of_levels is None:
+        return _of_rows(fit, nodes.tolist(), loo)
+    # A row's own nodes are scored given its levels' values, so those come first.
+    shares, own = level_values.by_node(fit, nodes.tolist(), loo), ~of_levels(fit.schema)[nodes]
+    rows = replace(loo, elpd=loo.elpd - loo.of_levels.sum(axis=1))
+    shares[:, own] = _of_rows(fit, nodes[own].tolist(), rows)
+    return shares
+
+
+def _of_rows(fit: Fit, nodes: Sequence[int], loo: elpd.Pointwise) -> Array:
+    first, which = first_rows(fit.rows)
     table, loo = fit.rows.take(first), loo.take(first)
     uneven = np.asarray(loo.raw_k) > elpd.good_k(fit.joint.n_draws)
     shares, doubt = np.zeros((2, len(table), len(nodes)))
@@ -35,6 +49,9 @@ def loo_by_node(fit: Fit, order: Sequence[str], loo: elpd.Pointwise) -> Array:
         for some in chunks(len(members), CHUNK / joint.n_draws):
             rows = members[some]
             shares[rows], doubt[rows] = _shares(fit, joint, table.take(rows), nodes, apart)
+    if (tied := tied_rows(fit.schema, table)).any():
+        counts = np.bincount(which)[tied]
+        shares[tied], doubt[tied] = _tied_shares(fit, few, table.take(tied), counts, nodes)
     if loo.mended is not None:
         block = cases_of(fit.schema, fit.rows).independent_blocks()
         for label in np.unique(block[nodes]):
@@ -55,8 +72,7 @@ def _shares(
         log_weights = elpd.smoothed_weights(log_likelihood(fit.schema, joint, table), 1.0)[0]
     log_prob = np.zeros((len(table), joint.n_draws))
     for column, node in enumerate(nodes):
-        known = [*joint.structure.given, *nodes[: column + 1]]
-        term = log_given_rest(fit.schema, joint, only(table, known), node)
+        term = log_given_rest(fit.schema, joint, _up_to(fit, table, nodes[: column + 1]), node)
         log_prob += term
         variances[:, column] = term.var(axis=1)
         if apart:
@@ -64,6 +80,23 @@ def _shares(
         else:
             shares[:, column] = logsumexp(log_weights + log_prob, axis=1) - shares.sum(axis=1)
     return shares, variances
+
+
+def _tied_shares(
+    fit: Fit, joint: Joint, table: Table, counts: Array, nodes: Sequence[int]
+) -> tuple[Array, Array]:
+    """Do the same for rows that share a level's missing value, each given the others."""
+    shares, variances = np.zeros((2, len(table), len(nodes)))
+    for column, node in enumerate(nodes):
+        own = _up_to(fit, table, nodes[: column + 1])
+        for rows, term in row_chunks(fit.schema, joint, own, counts, node):
+            shares[rows, column] = elpd.psis([(slice(None), term)], len(term), 1.0).elpd
+            variances[rows, column] = term.var(axis=1)
+    return shares, variances
+
+
+def _up_to(fit: Fit, table: Table, nodes: Sequence[int]) -> Table:
+    return only(table, [*np.flatnonzero(fit.schema.given | of_levels(fit.schema)), *nodes])
 
 
 def _spread(amounts: Array, variances: Array) -> Array:

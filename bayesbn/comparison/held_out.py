@@ -21,8 +21,10 @@ from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.matching import LEAST_SHARE, Matched, Matcher
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import joint_of
+from bayesbn.inference.levels.scores import held_out_chunks
+from bayesbn.inference.levels.values import linked_nodes, tied_rows
 from bayesbn.inference.new_group import Population
-from bayesbn.inference.rows import CHUNK, distinct_rows, without
+from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack, without
 from bayesbn.model.parameters import Parameters
 
 MOST_MATCHES = 20
@@ -54,7 +56,11 @@ def score_held_out(fit: Fit, table: Table, target: int | None = None) -> HeldOut
     fitted, columns = fit.rows.group[fit.counted()], list(schema.network.groups)
     unseen = [~np.isin(schema.levels(table.group, c), schema.levels(fitted, c)) for c in columns]
     scores, unreached = np.zeros(len(table)), np.zeros(len(table), bool)
-    for members in members_of(distinct(unseen, len(table))[1]):
+    tied = tied_rows(schema, table) & ~np.any(unseen, axis=0)
+    if tied.any():
+        scores[tied], unreached[tied] = scorer.score_tied(table.take(tied), counts[tied], target)
+    others = np.flatnonzero(~tied)
+    for members in (others[own] for own in members_of(distinct(unseen, len(table))[1][others])):
         new = tuple(c for c, own in zip(columns, unseen, strict=True) if own[members[0]])
         for some in chunks(len(members), 4 * CHUNK / fit.joint.n_draws / len(fit.regressions)):
             rows = members[some]
@@ -142,6 +148,21 @@ class _Scorer:
         self._sways[None] += weights[owner[poor]] @ ratios[poor]
         scores += np.bincount(owner, means, len(cases))
         return scores, np.bincount(owner, poor, len(cases)) > 0
+
+    def score_tied(self, table: Table, weights: Array, target: int | None) -> tuple[Array, Array]:
+        """Score rows whose level lacks a value, with what its fitted rows tell of that."""
+        fit, scores, poor = self._fit, np.zeros(len(table)), np.zeros(len(table), bool)
+        apart = ~linked_nodes(fit.schema, table) & (target is None)
+        cases = cases_of(fit.schema, table)
+        if (cases := replace(cases, active=cases.active & apart)).active.any():
+            scores, poor = self.score(cases, weights, ())
+        for rows, log_prob in held_out_chunks(fit.schema, fit.joint, table, fit.rows, target):
+            log_prob -= stack(log_cases(fit.schema, fit.joint, cases.take(rows)))
+            means = log_mean(log_prob)
+            self._sways[None] += weights[rows] @ np.exp(log_prob - means[:, None])
+            scores[rows] += means
+            poor[rows] |= ~(elpd.effective_share(log_prob) >= LEAST_SHARE)
+        return scores, poor
 
     def _dependence(self, active: Array, ratios: Array, weight: float) -> float:
         """Give the log of how much linked pairs of one row's parts rise and fall together."""

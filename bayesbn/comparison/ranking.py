@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import ndtr
 
 from bayesbn.arrays import Array
 from bayesbn.comparison import refits as refitting
@@ -138,7 +139,13 @@ class Ranking:
             results[name] = result
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore", UserWarning)
-            return arviz_stats.compare(results, round_to="none")
+            table = arviz_stats.compare(results, round_to="none")
+        # ArviZ takes rows as independent, but those of a level share one score of its values.
+        for name in table.index[1:] if scores[table.index[0]].of_levels is not None else ():
+            error = scores[name].minus(scores[table.index[0]]).standard_error(ddof=0)
+            gap = table.loc[name, "elpd_diff"]
+            table.loc[name, ["dse", "p_worse"]] = error, ndtr(-gap / error) if error else np.nan
+        return table
 
     def _doubts(self, scores: Mapping[str, elpd.Pointwise], n_units: int) -> Iterator[str]:
         for name, rows in scores.items():
@@ -217,6 +224,11 @@ class Ranking:
             "elpd_diff": gaps.sum(axis=0),
             "dse": np.sqrt(len(gaps) * gaps.var(axis=0)),
         }
+        for place, name in enumerate(order):
+            if column := schema.variables[schema.node(name)].level:
+                level = schema.levels(self.fits[self.best].rows.group, column)
+                sums = pd.DataFrame(gaps[:, place]).groupby(level[self._positions[self.best]]).sum()
+                columns["dse"][place] = np.sqrt(len(sums) * sums.var(ddof=0))
         index = pd.MultiIndex.from_product([order, self.table.index], names=["node", "model"])
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
 

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesbn.arrays import Array, members_of
+from bayesbn.arrays import Array, log_mean, members_of
 from bayesbn.comparison.held_out import HeldOut, score_held_out
 from bayesbn.data.grouping import Grouping
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError, listing, require_count
 from bayesbn.fitting.fit import Fit
-from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.loo import elpd, level_values
 from bayesbn.fitting.refitting import THOROUGH, Refits, failures, refit, warn_of
-from bayesbn.inference.rows import log_predictive
+from bayesbn.inference.levels.scores import row_chunks
+from bayesbn.inference.rows import distinct_rows
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.posterior.groups import inside
 from bayesbn.seeds import Seed, make_rng
@@ -40,13 +41,14 @@ class Validated:
 
 def _leave_out(
     schema: Schema, table: Table, rows: Array, target: int | None, **settings: Any
-) -> tuple[HeldOut, tuple[str, ...]]:
+) -> tuple[HeldOut, Array, tuple[str, ...]]:
     values = table.values.copy()
     values[rows] = np.nan
     kept = replace(table, values=values)
     fit = refit(_without(schema, kept, rows), kept, **settings)
     with one_blas_thread():
-        return score_held_out(fit, table.take(rows), target), fit.verdict.problems
+        levels = level_values.held_out(fit, table, rows) if target is None else np.zeros((1, 0))
+        return score_held_out(fit, table.take(rows), target), levels, fit.verdict.problems
 
 
 def _without(schema: Schema, table: Table, rows: Array) -> Schema:
@@ -63,7 +65,7 @@ def _without(schema: Schema, table: Table, rows: Array) -> Schema:
 
 
 def strata(fit: Fit) -> Array:
-    """Number the rows' levels in the column that has most, with thoouter level by outer level."""
+    """Number the rows' levels in the column that has most, outer level by outer level."""
     schema, group = fit.schema, fit.rows.group
     if not schema.groupings:
         return group
@@ -93,19 +95,34 @@ def cross_validate(fit: Fit, fold: Array, target: int | None, refits: Refits) ->
     ]
     results = run_all(tasks, refits.executor, refits.progressbar, "Refitting")
     scores, unreached = np.zeros(len(fold)), np.zeros(len(fold), bool)
-    for rows, (held_out, _) in zip(folds, results, strict=True):
-        scores[rows], unreached[rows] = held_out.scores, held_out.unreached
+    levels = np.zeros((len(fold), results[0][1].shape[1]))
+    for rows, (held_out, own, _) in zip(folds, results, strict=True):
+        scores[rows], unreached[rows], levels[rows] = held_out.scores, held_out.unreached, own
+    found = elpd.Pointwise(scores, _in_sample(fit, target) - scores)
+    if levels.size:
+        # A level that keeps some rows in every refit is left out as in LOO.
+        found = level_values.with_levels(fit, found, "loo", refits.most_matches, levels)
+        unreached |= np.asarray(found.pareto_k) > elpd.good_k(fit.joint.n_draws)
+        found = replace(found, pareto_k=None, raw_k=None)
     doubt = (
         f"{unreached.sum():,} held-out rows ({listing(np.flatnonzero(unreached).tolist(), 5)}) lie "
         "too far from the others for a refit's draws to reach them, so their scores are likely "
         "too low, by more than the Monte Carlo error. Check those rows, or take more draws."
     )
     return Validated(
-        elpd.Pointwise(scores, log_predictive(fit.schema, fit.joint, fit.rows, target) - scores),
-        np.array([held_out.error for held_out, _ in results]),
-        failures([problems for _, problems in results]),
+        found,
+        np.array([held_out.error for held_out, *_ in results]),
+        failures([problems for *_, problems in results]),
         [doubt] * bool(unreached.any()),
     )
+
+
+def _in_sample(fit: Fit, target: int | None) -> Array:
+    table, which = distinct_rows(fit.rows)
+    found = np.zeros(len(table))
+    for rows, log_prob in row_chunks(fit.schema, fit.joint, table, np.bincount(which), target):
+        found[rows] = log_mean(log_prob)
+    return found[which]
 
 
 def check_new_groups(schema: Schema, grouping: Grouping | None) -> None:

@@ -20,15 +20,16 @@ from bayesbn.files import PathLike
 from bayesbn.fitting import for_arviz
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo import repair as loo
+from bayesbn.fitting.loo.level_values import with_levels
 from bayesbn.fitting.refitting import Refits, require_repeatable, warn_of
 from bayesbn.fitting.verdict import Verdict, judge
 from bayesbn.inference.covariates import Covariates
+from bayesbn.inference.levels.scores import row_chunks
 from bayesbn.inference.rows import (
     distinct_rows,
     first_rows,
     scored_node,
     scored_rows,
-    target_chunks,
 )
 from bayesbn.io import fit_file as storage
 from bayesbn.io.sharing import for_sharing
@@ -198,24 +199,35 @@ class Fit(Draws):
             refits = replace(refits, random_seed=self.settings["seed"])
         found = self._repaired if usual else {}
         if target not in found:
-            raw = self.pointwise("loo", target).take(first)
             with one_blas_thread():
-                found[target] = loo.repair(self, first, raw, target, refits)
+                rows, problems = loo.repair(
+                    self, first, self._of_rows("loo", target), target, refits
+                )
+            rows = rows.take(which)
+            if target is None:
+                rows = with_levels(self, rows, "loo", refits.most_matches)
+            found[target] = rows, problems
         rows, problems = found[target]
-        return rows.take(which), problems
+        # A copy, so that what callers do to it does not change the next answer.
+        return rows.take(np.arange(len(which))), problems
 
     def pointwise(self, criterion: str, target: int | None = None) -> elpd.Pointwise:
         """Give each row's ``"waic"``, or its ``"loo"`` without repairs, as plain arrays."""
-        table, which = distinct_rows(self.rows)
+        rows = self._of_rows(criterion, target).take(first_rows(self.rows)[1])
+        return with_levels(self, rows, criterion) if target is None else rows
+
+    def _of_rows(self, criterion: str, target: int | None) -> elpd.Pointwise:
+        """Score the distinct rows, given their levels' values."""
         if (criterion, target) not in self._pointwise:
-            chunks = target_chunks(self.schema, self.joint, table, target)
+            table, which = distinct_rows(self.rows)
+            chunks = row_chunks(self.schema, self.joint, table, np.bincount(which), target)
             with one_blas_thread():
                 if criterion == "loo":
                     result = elpd.psis(chunks, len(table), self.relative_ess)
                 else:
                     result = elpd.waic(chunks, len(table))
             self._pointwise[criterion, target] = result
-        return self._pointwise[criterion, target].take(which)
+        return self._pointwise[criterion, target]
 
     @cached_property
     def relative_ess(self) -> float:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesbn.arrays import Array
-from bayesbn.data.schema import Table
+from bayesbn.arrays import Array, log_mean
+from bayesbn.data.schema import Schema, Table
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.matching import Matcher
 from bayesbn.inference.cases import cases_of
@@ -26,53 +26,89 @@ if TYPE_CHECKING:
     from bayesbn.fitting.fit import Fit
 
 
+def scored_columns(schema: Schema) -> dict[str, list[int]]:
+    """Give the nodes to score in each grouping column that has any, in the order of their names."""
+    scored = [not (variable.given or variable.latent) for variable in schema.variables]
+    found = {c: [n for n in own if scored[n]] for c, own in sorted(level_nodes(schema).items())}
+    return {column: nodes for column, nodes in found.items() if nodes}
+
+
 def with_levels(
-    fit: "Fit", rows: elpd.Pointwise, target: int | None, criterion: str, most_matches: int = 0
+    fit: "Fit",
+    rows: elpd.Pointwise,
+    criterion: str,
+    most_matches: int = 0,
+    refitted: Array | None = None,
 ) -> elpd.Pointwise:
     """Add to the scores of all of a fit's rows their shares of their levels' scores.
 
-    Up to ``most_matches`` levels of each column get moment matching, if their Pareto k is high.
+    Parameters
+    ----------
+    most_matches
+        How many levels of each column may get moment matching, if their Pareto k is high.
+    refitted
+        Shape (row, column): the scores of levels that a refit has left out, and otherwise NaN.
     """
-    if target is not None or not (columns := sorted(level_nodes(fit.schema))):
+    if not (columns := scored_columns(fit.schema)):
         return rows
     parts, weights = np.zeros((2, len(rows.elpd), len(columns)))
-    for index, column in enumerate(columns):
+    for index, (column, nodes) in enumerate(columns.items()):
+        level, share = shares(fit.schema, fit.rows, column)
         with one_blas_thread():
             own = _scores(fit, fit.rows, column, criterion)
-            own = _repaired(fit, column, own, most_matches) if criterion == "loo" else own
-        level, share = shares(fit.schema, fit.rows, column)
-        own, seen = own.take(level), ~np.isnan(fit.rows.values[:, _scored(fit, column)])
-        parts[:, index], weights[:, index] = share * own.elpd, share * seen.any(axis=1)
+            if criterion == "loo":
+                exact = np.full(len(own.elpd), np.nan)
+                exact[level] = np.nan if refitted is None else refitted[:, index]
+                own = _repaired(fit, column, own, most_matches, exact)
+        own, seen = own.take(level), ~np.isnan(fit.rows.values[:, nodes]).all(axis=1)
+        parts[:, index], weights[:, index] = share * own.elpd, share * seen
         rows = replace(rows, elpd=rows.elpd + parts[:, index], p=rows.p + share * own.p)
         if own.pareto_k is not None and own.raw_k is not None:
             # Rows that were refitted have no k of their own.
             before = (0 if k is None else k for k in (rows.pareto_k, rows.raw_k))
-            pareto_k, raw_k = map(np.maximum, before, (own.pareto_k, own.raw_k))
+            after = (np.where(seen, k, -np.inf) for k in (own.pareto_k, own.raw_k))
+            pareto_k, raw_k = map(np.maximum, before, after)
             rows = replace(rows, pareto_k=pareto_k, raw_k=raw_k)
     return replace(rows, of_levels=parts, shares=weights)
+
+
+def held_out(refit: "Fit", table: Table, rows: Array) -> Array:
+    """Score the levels that have only some ``rows`` of a table, which a refit has left out.
+
+    Returns
+    -------
+    numpy.ndarray
+        Shape (one of those rows, column), with NaN where the level has other rows.
+    """
+    columns = scored_columns(refit.schema)
+    found = np.full((len(rows), len(columns)), np.nan)
+    for index, column in enumerate(columns):
+        level = refit.schema.levels(table.group, column)
+        fitted, scores = np.isin(level, np.delete(level, rows)), np.full(level.max() + 1, np.nan)
+        for levels, log_prob in level_chunks(
+            refit.schema, refit.joint, table, column, fitted[:, None]
+        ):
+            scores[levels] = log_mean(log_prob)
+        found[:, index] = scores[level[rows]]
+    return found
 
 
 def by_node(fit: "Fit", nodes: Sequence[int], loo: elpd.Pointwise) -> Array:
     """Split the levels' part of each row's LOO among some nodes, each given those before it."""
     found, position = np.zeros((len(fit.rows), len(nodes))), np.arange(len(fit.schema.variables))
-    for index, column in enumerate(sorted(level_nodes(fit.schema))):
-        own, (level, share) = _scored(fit, column), shares(fit.schema, fit.rows, column)
+    for index, (column, own) in enumerate(scored_columns(fit.schema).items()):
+        level, share = shares(fit.schema, fit.rows, column)
         order = [node for node in nodes if node in own]
         places = [list(nodes).index(node) for node in order]
         for done, node in enumerate(order):
             values = np.where(np.isin(position, order[done + 1 :]), np.nan, fit.rows.values)
-            known = np.broadcast_to(position != node, values.shape)
-            scores = _scores(fit, replace(fit.rows, values=values), column, "loo", known)
+            scores = _scores(fit, replace(fit.rows, values=values), column, "loo", position != node)
             found[:, places[done]] = share * scores.elpd[level]
         assert loo.of_levels is not None
         # What repairs and joint weights changed goes to the values that were seen, equally.
         rest, seen = loo.of_levels[:, index] - found[:, places].sum(axis=1), found[:, places] != 0
         found[:, places] += seen * (rest / np.maximum(seen.sum(axis=1), 1))[:, None]
     return found
-
-
-def _scored(fit: "Fit", column: str) -> list[int]:
-    return [node for node in level_nodes(fit.schema)[column] if not fit.schema.given[node]]
 
 
 def _scores(
@@ -85,14 +121,21 @@ def _scores(
     return elpd.psis(chunks, n_levels, fit.relative_ess)
 
 
-def _repaired(fit: "Fit", column: str, raw: elpd.Pointwise, most: int) -> elpd.Pointwise:
+def _repaired(
+    fit: "Fit", column: str, raw: elpd.Pointwise, most: int, exact: Array
+) -> elpd.Pointwise:
     assert raw.pareto_k is not None
-    high = np.flatnonzero(raw.pareto_k > elpd.good_k(fit.joint.n_draws))
-    if not len(high := high[np.argsort(-raw.pareto_k[high])][:most]):
-        return raw
-    scores, pareto_k = raw.elpd.copy(), raw.pareto_k.copy()
+    scores, pareto_k = np.where(np.isnan(exact), [raw.elpd, raw.pareto_k], [exact, 0 * exact])
+    high = np.flatnonzero(pareto_k > elpd.good_k(fit.joint.n_draws))
+    if len(high := high[np.argsort(-pareto_k[high])][:most]):
+        _match(fit, column, high, scores, pareto_k)
+    return elpd.Pointwise(scores, raw.p + raw.elpd - scores, pareto_k, raw.raw_k)
+
+
+def _match(fit: "Fit", column: str, high: Array, scores: Array, pareto_k: Array) -> None:
+    """Mend some levels' scores and Pareto k in place."""
     block = cases_of(fit.schema, fit.rows).independent_blocks()
-    nodes = np.flatnonzero(np.isin(block, block[_scored(fit, column)])).tolist()
+    nodes = np.flatnonzero(np.isin(block, block[scored_columns(fit.schema)[column]])).tolist()
     matcher, levels = (
         Matcher(fit.program, fit.parameters),
         fit.schema.levels(fit.rows.group, column),
@@ -104,11 +147,9 @@ def _repaired(fit: "Fit", column: str, raw: elpd.Pointwise, most: int) -> elpd.P
                 scores[level], pareto_k[level] = -matched.log_mean, matched.pareto_k
             else:
                 scores[level] = min(scores[level], -matched.log_mean)
-    return elpd.Pointwise(scores, raw.p + raw.elpd - scores, pareto_k, raw.raw_k)
 
 
 def _log_inverse(fit: "Fit", column: str, level: int, draws: Sequence[Parameters]) -> Array:
-    others = fit.schema.levels(fit.rows.group, column) != level
-    known = np.broadcast_to(others[:, None], fit.rows.values.shape)
+    known = (fit.schema.levels(fit.rows.group, column) != level)[:, None]
     chunks = level_chunks(fit.schema, joint_of(fit.regressions, draws), fit.rows, column, known)
     return -next(iter(chunks))[1][0]

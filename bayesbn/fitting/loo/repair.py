@@ -25,7 +25,7 @@ from bayesbn.fitting.refitting import Refits
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import Joint, joint_of
 from bayesbn.inference.levels.scores import log_given_others
-from bayesbn.inference.levels.values import of_levels, tied_rows
+from bayesbn.inference.levels.values import linked_nodes, tied_rows
 from bayesbn.inference.rows import log_factors, scored_rows, stack, target_factors, without
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
@@ -141,7 +141,7 @@ def _integrate(
     """Score the parts of rows in small groups again, with those groups' effects integrated out."""
     batches, smallest = defaultdict(list), {}
     # The rows of a group are not independent given its effects if some share a missing value.
-    tied, linked = tied_rows(fit.schema, fit.rows), _linked(fit)
+    tied, linked = tied_rows(fit.schema, fit.rows), linked_nodes(fit.schema, fit.rows)
     levels = [fit.schema.levels(fit.rows.group, column) for column in fit.network.groups]
     barred = [np.isin(level, level[tied]) for level in levels]
     for part in parts:
@@ -175,20 +175,14 @@ def _integrate(
                 break
 
 
-def _linked(fit: "Fit") -> Array:
-    """Mark the nodes whose posteriors are linked to that of a level's node."""
-    if not (described := of_levels(fit.schema)).any():
-        return described
-    block = cases_of(fit.schema, fit.rows).independent_blocks()
-    return np.isin(block, block[described])
-
-
 def _split(fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None) -> list[_Part]:
     """Score each row's independent parts on their own. Their weights are far more even."""
     assert raw.pareto_k is not None
-    tied, linked = tied_rows(fit.schema, fit.rows)[rows], _linked(fit)
-    if target is not None:
-        tied &= linked[target]
+    tied, linked = tied_rows(fit.schema, fit.rows)[rows], linked_nodes(fit.schema, fit.rows)
+    if target is not None and tied.any():
+        factors = target_factors(fit.schema, fit.rows.take(rows), target)
+        tied &= factors[:, linked].any(axis=1)
+        linked = linked | factors[tied].any(axis=0)
     if not tied.any():
         return _split_alone(fit, rows, raw, target)
     parts = [] if tied.all() else _split_alone(fit, rows[~tied], raw.take(~tied), target)

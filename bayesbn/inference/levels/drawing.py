@@ -10,7 +10,6 @@ from bayesbn.data.schema import Schema, Table
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels import sums as shared
-from bayesbn.inference.levels.sums import Sums
 from bayesbn.inference.levels.units import Units
 from bayesbn.inference.levels.values import (
     level_nodes,
@@ -74,7 +73,7 @@ def draw_missing(
     drawn = np.empty((len(owner), joint.n_draws))
     for members in shared.batches(units):
         sums = shared.rough_sums(joint, units.take(members), np.ones(len(members)), cuts)
-        sums = shared.for_drawing(shared.settled(sums, joint, Sums.log_prob), joint, rng)
+        sums = shared.for_drawing(sums, joint, rng)
         drawn[np.setdiff1d(units.shared[members], [-1])] = sums.sample(joint, rng)
     for j in np.unique(position):
         node, own = int(units.nodes[j]), position == j

@@ -41,16 +41,11 @@ class Proposal:
     def points(self, fineness: int, shift: float = 0.5) -> tuple[Array, Array, Array]:
         """Give (point, number) scores, their standardised values, and the logs of their weights.
 
-        Each step of ``fineness`` doubles the points. They lie a ``shift`` into their cells.
+        Each step of ``fineness`` doubles the points. Another ``shift`` gives others.
         """
-        from scipy.stats import qmc
-
         d, hurdles = len(self.zeros), [i for i, zero in enumerate(self.zeros) if zero is not None]
         power = fineness + min(2 + 2 * (d + len(hurdles)), 8)
-        near, far = (
-            qmc.Sobol(d + len(hurdles), scramble=False).random_base2(own) + shift / 2**own
-            for own in (power, power - 1)
-        )
+        near, far = (_cube(d + len(hurdles), own, shift) for own in (power, power - 1))
         # Draws far from the usual have their posteriors in the tails, which need points too.
         root = self.root * (1 + 0.7 / d)
         scores = np.vstack(
@@ -82,6 +77,16 @@ class Proposal:
         stretches = np.linalg.svd(np.linalg.solve(self.root, other.root), compute_uv=False)
         move = np.linalg.solve(self.root, other.mean - self.mean)
         return bool(np.abs(np.log(stretches)).max() < 0.4 and np.abs(move).max() < 1)
+
+
+def _cube(dimensions: int, power: int, shift: float) -> Array:
+    """Spread a power of two of points evenly over the unit cube."""
+    from scipy.stats import qmc
+
+    if dimensions == 1:
+        return (np.arange(2**power)[:, None] + shift) / 2**power
+    # Each size is scrambled afresh, so that two of them differ by their real error.
+    return qmc.Sobol(dimensions, bits=52, rng=power + int(shift * 2**30)).random_base2(power)
 
 
 def _log_wide(scores: Array) -> Array:

@@ -19,6 +19,8 @@ from bayesbn.inference.levels import sums as shared
 from bayesbn.inference.levels.sums import FLOOR, Sums
 from bayesbn.inference.levels.units import Units
 from bayesbn.inference.levels.values import level_nodes, of_levels, tied_rows, with_shared
+from bayesbn.jit import kernel
+from bayesbn.vector_math import exp, log
 
 # The positions of some rows or levels, and their (any, draw) log-probabilities.
 type Chunks = Iterator[tuple[Array, Array]]
@@ -54,8 +56,13 @@ class _Ratio:
         )
         below[~scored[ties.unit]] = above[~scored[ties.unit]]
         log_prob, posterior = sums.posterior(above)
-        others = posterior[ties.entry] - above * (sums.weights > 0)[ties.unit, None]
-        found = _log_sums(others + above, ties.first) - _log_sums(others + below, ties.first)
+        # A unit that counts is in the posterior already, so it is divided out; another is not.
+        counts = sums.weights > 0
+        terms = below - above if counts.all() else below - above * counts[ties.unit, None]
+        terms += posterior[ties.entry]
+        found = -_log_sums(terms, ties.first)
+        if not counts.all():
+            found += ~counts[:, None] * _log_sums(posterior[ties.entry] + above, ties.first)
         if self.adding_up:
             rest, weights = log_prob - sums.posterior(below)[0], sums.weights * scored
             np.subtract.at(rest, ties.cluster, weights[:, None] * found)
@@ -63,11 +70,21 @@ class _Ratio:
         return np.where(found < FLOOR / 2, -np.inf, found)[scored]
 
 
+@kernel
 def _log_sums(terms: Array, first: Array) -> Array:
     """Add up runs of rows, in logs."""
-    top = np.maximum.reduceat(terms, first[:-1])
-    terms -= np.repeat(top, np.diff(first), axis=0)
-    return top + np.log(np.add.reduceat(np.exp(terms, out=terms), first[:-1]))
+    found, top = np.zeros((len(first) - 1, terms.shape[1])), np.empty(terms.shape[1])
+    for run in range(len(found)):
+        top[:] = -np.inf
+        for i in range(first[run], first[run + 1]):
+            for d in range(len(top)):
+                top[d] = max(top[d], terms[i, d])
+        for i in range(first[run], first[run + 1]):
+            for d in range(len(top)):
+                found[run, d] += exp(terms[i, d] - top[d])
+        for d in range(len(top)):
+            found[run, d] = top[d] + log(found[run, d])
+    return found
 
 
 def _blank(table: Table, cells: Array) -> Table:
@@ -187,6 +204,8 @@ def level_chunks(
     table = _tying(schema, _blank(with_shared(schema, table), ~(earlier | schema.given)))
     first, which = alone.first_rows(table)
     cells = own & ~schema.given & ~np.isnan(table.values) & (known is None or ~known)
+    if not cells.any():
+        return
     table, cells = table.take(first), cells[first]
     units, below = Units.read(schema, table), Units.read(schema, _blank(table, cells)).cases
     scored = (units.column == index) & cells[units.row].any(axis=1)

@@ -27,9 +27,12 @@ from bayesbn.inference.rows import CHUNK, log_standard
 FLOOR = -1e9
 _PILOT_DRAWS, _MOST_STEPS, _UNITS_AT_ONCE = 32, 8, 200
 # The change in a result at which finer points, and longer sums over counts, are not worth having.
-_TOLERANCE, _TRACE = 5e-3, 1e-5
-# Copies times draws: what a finer rule may cost, and what any may. The first takes half a minute.
+# A level's probability needs less care where it only shows whether draws will be good.
+_TOLERANCE, _FOR_DRAWING, _TRACE = 5e-3, 0.03, 1e-5
+# Copies times draws: what a finer rule may cost, which is about half a minute, and what any may.
 _AMPLE, _MOST_WORK, _FINEST = 5e8, 2e10, 9
+# Laying out the copies costs as much as this many draws.
+_SETTING_UP = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,12 +118,12 @@ class Sums:
         """Give the (copy, draw) log-probabilities of the units, or of less of the same units."""
         units = self.units if cases is None else replace(self.units, cases=cases)
         tied, rest = units.split()
-        found = _log_prob(joint, rest)[self.ties.unit]
+        found = np.repeat(_log_prob(joint, rest), np.diff(self.ties.first), axis=0)
         if len(some := np.flatnonzero(tied.active.any(axis=1)[self.ties.unit])):
             copies, values = tied.take(self.ties.unit[some]), self._copy_values[some]
             own = copies.values[:, units.nodes]
             copies.values[:, units.nodes] = np.where(np.isnan(values), own, values)
-            found[some] += _log_prob(joint, copies)
+            found[slice(None) if len(some) == len(found) else some] += _log_prob(joint, copies)
         return np.fmax(found, FLOOR, out=found)
 
     def _tables(self, log_copies: Array) -> Array:
@@ -230,31 +233,38 @@ def lengthened(sums: Sums, joint: Joint, results: Results, trace: float = _TRACE
     return sums
 
 
-def settled(sums: Sums, joint: Joint, results: Results) -> Sums:
+def settled(sums: Sums, joint: Joint, results: Results, tolerance: float = _TOLERANCE) -> Sums:
     """Add points and lengthen sums until some results settle, or more would cost too much."""
     sums, pilot = lengthened(sums, joint, results), _pilot(joint)
     if (work := len(sums.ties.unit) * joint.n_draws) > _MOST_WORK:
         raise too_large(sums.units, sums.units.shared, f"{work:.2g} evaluations of a row")
-    before = results(sums, pilot) if sums.proposals else np.zeros(0)
-    for fineness in range(1, 1 + _FINEST * bool(sums.proposals)):
-        finer = replace(sums, fineness=fineness)
-        try:
-            error = _change(before, after := results(finer, pilot))
-        except LimitError:
-            return sums if fineness > 1 else replace(sums, error=np.inf)
-        if error < _TOLERANCE or len(finer.ties.unit) * joint.n_draws > _AMPLE:
-            return replace(sums, error=error)
-        sums, before = replace(finer, error=error), after
-    return sums
+    if not sums.proposals:
+        return sums
+    tried = [(replace(sums, error=np.inf), results(sums, pilot))]
+    with suppress(LimitError):
+        for fineness in range(1, 1 + _FINEST):
+            finer = replace(sums, fineness=fineness)
+            found = results(finer, pilot)
+            errors = [_change(before, found) for _, before in tried[-2:]]
+            # Two rules can agree by chance, so a rule is taken when the next two confirm it.
+            if len(errors) == 2 and max(*errors, tried[-1][0].error) < tolerance:
+                return replace(tried[-2][0], error=errors[0])
+            if len(finer.ties.unit) * (joint.n_draws + _SETTING_UP) > _AMPLE:
+                return replace(tried[-1][0], error=errors[-1])
+            tried = [tried[-1], (replace(finer, error=errors[-1]), found)]
+    return tried[-1][0]
 
 
 def for_drawing(sums: Sums, joint: Joint, rng: np.random.Generator) -> Sums:
-    """Shift the points at random and add more while that is cheap, so that draws seldom repeat."""
-    sums = replace(sums, shift=rng.uniform(0.01, 0.99))
+    """Settle sums, shift their points, and add more while that is cheap, so that few repeat."""
+    sums = replace(settled(sums, joint, Sums.log_prob, _FOR_DRAWING), shift=rng.uniform(0.01, 0.99))
     with suppress(LimitError):
         while sums.proposals and sums.fineness < _FINEST:
             finer = replace(sums, fineness=sums.fineness + 1)
-            if max(len(finer.ties.unit), len(finer.ties.circuit.out)) * joint.n_draws > CHUNK:
+            if (
+                max(len(finer.ties.unit), len(finer.ties.circuit.out)) * max(joint.n_draws, 50)
+                > CHUNK
+            ):
                 break
             sums = finer
     return sums

@@ -7,7 +7,7 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.data.grouping import one_value
 from bayesbn.data.schema import Schema, Table
-from bayesbn.inference.cases import Structure
+from bayesbn.inference.cases import Structure, cases_of
 
 
 def level_nodes(schema: Schema) -> dict[str, list[int]]:
@@ -87,3 +87,11 @@ def tied_rows(schema: Schema, table: Table) -> Array:
         above = [parent for parent in schema.parents[node] if described[parent]]
         tied |= needed[:, node] & gaps[:, above].any(axis=1)
     return tied
+
+
+def linked_nodes(schema: Schema, table: Table) -> Array:
+    """Tell which nodes some rows' gaps link to one that describes a level, or are such a node."""
+    if not (described := of_levels(schema)).any():
+        return described
+    block = cases_of(schema, table).independent_blocks()
+    return np.isin(block, block[described])
