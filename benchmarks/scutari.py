@@ -101,13 +101,12 @@ def run(scenario, nodes, parents, groups, rows, repeat):
     declared = {k: v for k, v in network.to_dict().items() if k != "graph"}
     records = []
     for pooling in POOLINGS:
-        random = "slopes" if scenario in kinds else "correlated"
         settings = {"score": "bic", "restarts": 0, "random_seed": 0, "progressbar": False}
-        learned = bbn.learn_structure(data, **declared, pooling=pooling, random=random, **settings)
-        kl = bbn.kl_divergence(truth, learned, n=2000, random_seed=0).value
+        learned = bbn.learn_structure(data, **declared, pooling=pooling, **settings)
+        kl, se = bbn.kl_divergence(truth, learned, n=2000, random_seed=0)
         shd = int(bbn.shd(network, learned.network))
         records.append(
-            {"pooling": pooling, "SHD": shd, "KL": kl, "arcs": len(learned.network.arcs)}
+            {"pooling": pooling, "SHD": shd, "KL": kl, "se": se, "arcs": len(learned.network.arcs)}
         )
     return records
 

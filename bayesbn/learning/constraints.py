@@ -132,7 +132,7 @@ def _against_levels(schema: Schema) -> dict[str, Array]:
 
 
 def _unseen(schema: Schema, table: Table) -> Array:
-    """Mark the arcs from nodes that have no value in some set of rows that the child is fitted to."""
+    """Mark the arcs from nodes that have no value in a set of rows that the child is fitted to."""
     found, by_column = np.zeros((len(schema.variables),) * 2, bool), {}
     for node, variable in enumerate(schema.variables):
         settings = schema.resolved.settings(variable.name)

@@ -128,7 +128,7 @@ def explore(
     plain = replace(problem, constraints=problem.constraints.childless(problem.drawn))
     found = None
     for own in [plain] * (plain.drawn != problem.drawn) + [problem]:
-        pairs = promising_pairs(own.schema, own.rows.values, own.constraints)
+        pairs = promising_pairs(own.schema, own.rows, own.constraints)
         climber = replace(climber, constraints=own.constraints, pairs=pairs)
         if own.incomplete:
             imputer = Imputer(own, imputations, rng)

@@ -9,48 +9,66 @@ statistic, which matrix products give for all triples.
 import numpy as np
 from scipy.special import chdtrc
 
-from bayesbn.arrays import Array, chunks, starts
-from bayesbn.data.schema import Schema
+from bayesbn.arrays import Array, chunks, members_of, starts
+from bayesbn.data.schema import Schema, Table
 from bayesbn.learning.constraints import Constraints
 
 # A child, and two parents of it.
 type Pair = tuple[int, int, int]
 
 _PAIRS_A_CHILD, _LEVEL, _CHUNK = 3, 0.001, 2**22
+_FEWEST_ROWS, _MOST_LEVELS, _MOST_WORK = 16, 200, 2e9
 
 
-def promising_pairs(schema: Schema, values: Array, constraints: Constraints) -> tuple[Pair, ...]:
-    """Choose a few pairs of parents for each child, from (row, node) values with gaps."""
-    free = constraints.allowed & ~constraints.required
-    orders = [schema.network.settings(name).interactions for name in schema.network.names]
+def promising_pairs(schema: Schema, rows: Table, constraints: Constraints) -> tuple[Pair, ...]:
+    """Choose a few pairs of parents for each child, from standardised rows with gaps."""
+    settings = [schema.network.settings(name) for name in schema.network.names]
     # How many numeric parents a child's interactions can hold; with main effects, not even none.
-    room = np.array([{1: -1, "discrete": 0, "saturated": 1}.get(o or 1, 2) for o in orders])
-    numeric = (schema.sizes == 0).astype(int)
-    if constraints.max_parents < 2 or np.sort(numeric)[:2].sum() > room.max():
+    rooms = {1: -1, "discrete": 0, "saturated": 1}
+    room = np.array([rooms.get(own.interactions or 1, 2) for own in settings])
+    if constraints.max_parents < 2 or np.sort(schema.sizes == 0)[:2].sum() > room.max():
         return ()
-    blocks = [features(own, size) for own, size in zip(values.T, schema.sizes, strict=True)]
-    stacked, widths = np.hstack(blocks), np.array([block.shape[1] for block in blocks])
-    lengths = np.column_stack([(block**2).sum(axis=1) for block in blocks])
-    edges, found = starts(widths), []
+    free = constraints.allowed & ~constraints.required
+    blocks = list(map(features, rows.values.T, schema.sizes))
+    found = _screen([blocks], schema.sizes == 0, room, free)
+    # An interaction whose sign differs between groups cancels in the sum over all rows.
+    for column in schema.network.groups:
+        varies = np.array([own.groups.get(column) == "all" for own in settings])
+        parts = [m for m in members_of(schema.levels(rows.group, column)) if len(m) >= _FEWEST_ROWS]
+        work = len(parts) * sum(block.shape[1] for block in blocks) ** 3
+        if varies.any() and 1 < len(parts) <= _MOST_LEVELS and work <= _MOST_WORK:
+            levels = [[block[own] - block[own].mean(axis=0) for block in blocks] for own in parts]
+            found += _screen(levels, schema.sizes == 0, room, free & varies)
+    return tuple(dict.fromkeys(found))
+
+
+def _screen(parts: list[list[Array]], numeric: Array, room: Array, free: Array) -> list[Pair]:
+    """Add up the statistics of some sets of rows, each given as every node's features."""
+    widths, found = np.array([block.shape[1] for block in parts[0]]), []
     freedom = np.outer(widths, widths)
     # A numeric column has no part as a parent unless some child has room for it.
     parents = np.flatnonzero(numeric <= room.max())
-    used, used_lengths = np.hstack([blocks[p] for p in parents]), lengths[:, parents]
-    first = starts(widths[parents])[:-1]
-    alone = _excess(stacked.T @ stacked, edges[:-1], lengths.T @ lengths, freedom)
+    used = [np.hstack([blocks[p] for p in parents]) for blocks in parts]
+    lengths = [np.column_stack([(block**2).sum(axis=1) for block in blocks]) for blocks in parts]
+    alone = sum(
+        _excess(stacked.T @ stacked, starts(widths)[:-1], own.T @ own, freedom)
+        for stacked, own in zip(map(np.hstack, parts), lengths, strict=True)
+    )
+    first, upper = starts(widths[parents])[:-1], np.triu_indices(len(parents), 1)
+    a, b = (parents[ends] for ends in upper)
     for child in np.flatnonzero((room >= 0) & (free.sum(axis=0) > 1)).tolist():
-        sums = np.array([_weighted(used, feature) for feature in blocks[child].T])
-        own = freedom[np.ix_(parents, parents)] * widths[child]
-        excess = _excess(sums, first, _weighted(used_lengths, lengths[:, child]), own)
-        a, b = (parents[ends] for ends in np.triu_indices(len(parents), 1))
-        excess, own = (table[np.triu_indices(len(parents), 1)] for table in (excess, own))
-        usable = free[a, child] & free[b, child] & (numeric[a] + numeric[b] <= room[child])
-        usable &= chdtrc(own, own + excess) < _LEVEL
+        each, excess = freedom[np.ix_(parents, parents)] * widths[child], np.zeros(len(a))
+        for blocks, columns, own in zip(parts, used, lengths, strict=True):
+            sums = np.array([_weighted(columns, feature) for feature in blocks[child].T])
+            excess += _excess(sums, first, _weighted(own[:, parents], own[:, child]), each)[upper]
+        usable = free[a, child] & free[b, child] & (1 * numeric[a] + numeric[b] <= room[child])
+        usable &= chdtrc(len(parts) * each[upper], len(parts) * each[upper] + excess) < _LEVEL
         # What single arcs can see, they will find without help.
-        hidden = np.where(usable, excess - alone[a, child] - alone[b, child], -np.inf)
+        single = np.asarray(alone)[:, child]
+        hidden = np.where(usable, excess - single[a] - single[b], -np.inf)
         best = np.argsort(-hidden.round(2), kind="stable")[:_PAIRS_A_CHILD]
         found += [(child, int(a[i]), int(b[i])) for i in best if usable[i]]
-    return tuple(found)
+    return found
 
 
 def features(column: Array, size: int) -> Array:
