@@ -25,6 +25,7 @@ from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.from_pymc import sample_in_pymc
 from bayesbn.fitting.refitting import EASY_TARGET, TARGETS
 from bayesbn.fitting.verdict import LEAST_ESS, MOST_R_HAT
+from bayesbn.inference.levels import scores as levels
 from bayesbn.inference.marginal import longer_cuts
 from bayesbn.model.labelled import to_dataset
 from bayesbn.model.program import Program
@@ -169,10 +170,8 @@ def fit_rows(
             seeds, stage = [settings["seed"]], "Sampling again" if attempt else "Sampling"
             posterior, statistics, diagnostics = sample()
             # A sum over a missing count that stopped too soon gives a wrong posterior.
-            while likelihood.cases.summed_counts and (
-                cuts := longer_cuts(Draws(nodes, posterior, 0).joint, likelihood.cases)
-            ):
-                likelihood = Likelihood(replace(program, cuts=cuts))
+            while cuts := _longer_cuts(likelihood, posterior):
+                likelihood = Likelihood(replace(program, cuts={**likelihood.program.cuts, **cuts}))
                 check_size(likelihood, iterations)
                 sample, stage = get_ready([None, *labellings.first_guess()]), "Sampling again"
                 posterior, statistics, diagnostics = sample()
@@ -202,13 +201,22 @@ def fit_rows(
     return result
 
 
+def _longer_cuts(likelihood: Likelihood, posterior: xr.Dataset) -> dict[int, int]:
+    program, cases = likelihood.program, likelihood.cases
+    if not cases.summed_counts:
+        return {}
+    joint = Draws(program.nodes, posterior, 0).joint
+    found = longer_cuts(joint, cases)
+    return found or levels.longer_cuts(program.schema, joint, cases, likelihood.repeats)
+
+
 def _nearly_normal(likelihood: Likelihood) -> bool:
     """Tell whether plain regressions have complete rows, and many for each parameter."""
     program = likelihood.program
     return (
         len(program.table) >= _ROWS_FOR_NORMAL * likelihood.layout.size
         and not np.isnan(program.table.values[:, program.schema.sizes != 1]).any()
-        and not any(node.scales or node.groups for node in program.nodes)
+        and not any(node.scales or node.groups or node.variable.level for node in program.nodes)
     )
 
 

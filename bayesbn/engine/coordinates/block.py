@@ -100,8 +100,8 @@ class Block(Unit):
         self.centre, self._linear = quadratic.centre[unit], quadratic.linear[unit]
         self._curvature = None if quadratic.curvature is None else quadratic.curvature[unit]
 
-        members = np.flatnonzero(node.unit(cases.group) == unit)
-        n_rows = cases.active[members, node.node].sum() if node.n_strata == 1 else np.inf
+        members = np.flatnonzero((node.unit(cases.group) == unit) & cases.active[:, node.node])
+        n_rows = len(members) if node.n_strata == 1 else np.inf
         self.n_leading = leading_columns(node, n_rows)
         self.weighted = np.arange(int(node.response.scaled and node.n_strata == 1))
         if node.response.linear and node.n_strata > 1 and node.design.width <= _MOST_COLUMNS:

@@ -1,6 +1,7 @@
 """The posterior density in coordinates that make it close to standard normal."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -118,10 +119,11 @@ class Density:
 
     def _all_blocks(self, quadratics: Sequence[Any]) -> Iterator[Block | PooledBlock]:
         data = self.likelihood
+        cases = replace(data.cases, active=data.counted)
         for node, quadratic in zip(self.layout.nodes, quadratics, strict=True):
             if node.hierarchies:
                 yield PooledBlock(node, quadratic, data.program.table)
-            yield from blocks([node], [quadratic], data.cases)
+            yield from blocks([node], [quadratic], cases)
 
     def quadratics(self, points: Array, n_curved: int) -> list[Quadratic | SparseQuadratic]:
         """Fit each node's quadratic at some vectors that `parameters` gave."""
@@ -304,7 +306,7 @@ class Density:
 
     def _bounded_slots(self) -> Iterator[tuple[Any, Array, Array]]:
         """Yield the responses with bounds, and their unknown values' places and floors."""
-        columns, floors = np.nonzero(self.likelihood.cases.unknown)[1], self.likelihood.floors
+        columns, floors = np.nonzero(self.likelihood.unknown)[1], self.likelihood.floors
         for index in np.unique(columns):
             response: Any = self.layout.nodes[index].response
             if response.support.bounded:
@@ -340,7 +342,7 @@ class Density:
         with their effects; and its design row for those.
         """
         cases = self.likelihood.cases
-        rows, columns = np.nonzero(cases.unknown)
+        rows, columns = np.nonzero(self.likelihood.unknown)
         for index in np.unique(columns):
             node, at = self.layout.nodes[index], self.layout.positions[index]
             if not node.response.scaled:

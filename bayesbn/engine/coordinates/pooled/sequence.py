@@ -28,7 +28,7 @@ from bayesbn.engine.coordinates.pooled.incomplete import Factor
 from bayesbn.engine.coordinates.pooled.sets import Links, Set
 
 # Couplings are dropped that together move a variable by less than this share of its variance.
-_NEGLIGIBLE = 0.05
+_NEGLIGIBLE = 0.1
 # A source of more than this share of the tail is multiplied densely.
 _DENSE, _DRAWS = 0.2, 12
 
@@ -109,7 +109,8 @@ class Sequencing:
         """Keep the tail's couplings that matter, given the values' mean and then some draws."""
         mean, own = draws[:, 0], coupling.tocoo()
         variance = ((draws[:, 1:] - draws[:, :1]) ** 2).mean(axis=1)
-        peers = np.maximum(np.diff(coupling.indptr)[own.row], np.bincount(own.col)[own.col])
+        # Small entries of one sign add up along both their row and their column.
+        peers = np.diff(coupling.indptr)[own.row] * np.bincount(own.col)[own.col]
         kept = own.data**2 * variance[own.col] * peers > _NEGLIGIBLE * pivots[own.row]
         counts = np.bincount(own.col[kept], minlength=len(mean))
         self.sources = np.flatnonzero(counts[: self.n_rotated] > _DENSE * len(pivots))
