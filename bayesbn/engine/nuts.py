@@ -28,6 +28,10 @@ PYMC_NAMES = {
 }
 # A residual sd below this share of its column's has collapsed.
 _NO_SPREAD = 1e-6
+# Leapfrog's steps must shrink as coordinates are added. With many effects, which their map makes
+# nearly standard normal, an integrator that is exact for that part keeps them long. Seven steps of
+# this size make just over half a turn.
+_MANY_EFFECTS, _EXACT_NORMAL = 200, {"exact_normal_trajectory": True, "max_step_size": 0.55}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +118,8 @@ def run_nuts(
             report(done, f"{sum(chain.divergences for chain in chains)} divergences")
 
     size, model = density.size, _nutpie_model(density, start)
+    effects = sum(own.effects.size for at in density.layout.positions for own in at.groups)
+    settings = _EXACT_NORMAL | settings if effects >= _MANY_EFFECTS else settings
     try:
         sampler = nutpie.sample(
             model,

@@ -6,7 +6,7 @@ gamma prior, so that the values below that, as of a Student-t's ``nu``, are stil
 """
 
 from collections.abc import Sequence
-from math import exp, log, log1p
+from math import cosh, exp, log, log1p, sinh, tanh
 
 import numpy as np
 
@@ -58,3 +58,29 @@ def constrain(raw: float, form: Array) -> tuple[float, float, float, float]:
     log_density, derivative, _ = log_positive(value, log_value, form)
     log_density += min(raw, 0.0) - bend - log_value + log(unit)
     return value, unit * slope, log_density, (derivative - 1.0) * unit * slope / value + 1.0 - slope
+
+
+@kernel
+def stretch(
+    raw: float, size: float, straight: float, form: Array
+) -> tuple[float, float, float, float]:
+    """Do what `constrain` does, for an sd of about a known size whose posterior may reach zero.
+
+    On the log scale such a posterior has a long tail and a steep wall. This scale is straight from
+    about ``size / straight`` to ``size``, and logarithmic on either side.
+    """
+    small = exp(-abs(raw))
+    rise, angle = (
+        (1.0 if raw > 0 else small) / (1.0 + small),
+        (max(raw, 0.0) + log1p(small)) / straight,
+    )
+    value, slope = size * sinh(angle), size * cosh(angle) * rise / straight
+    log_density, derivative, _ = log_positive(value, log(value), form)
+    derivative = (derivative - 1.0) * slope / value + tanh(angle) * rise / straight + 1.0 - rise
+    return value, slope, log_density + log(slope / value), derivative
+
+
+def unstretch(values: Array, stretches: Array) -> Array:
+    """Invert `stretch`, given its (value, 2) arguments."""
+    bent = np.arcsinh(values / stretches[:, 0]) * stretches[:, 1]
+    return bent + np.log(-np.expm1(-bent))

@@ -4,8 +4,10 @@ Rows are short, so starting and ending a loop costs more than its arithmetic. Fo
 loop. A matrix is ``matrix[i * stride + j]``; one that is ``lower`` holds zeros above its diagonal.
 """
 
+import numpy as np
+
 from bayesbn.arrays import Array
-from bayesbn.jit import inline, view
+from bayesbn.jit import inline, inner, view
 
 
 @inline
@@ -39,3 +41,26 @@ def add_rows(matrix: Array, stride: int, weights: Array, out: Array, lower: bool
         row, a = view(matrix, i * stride, stride), weights[i]
         for j in range(len(out)):
             out[j] += a * row[j]
+
+
+@inner
+def add_sparse_dots(
+    first: Array, columns: Array, values: Array, vector: Array, sign: float, out: Array
+) -> None:
+    """Add ``sign * matrix @ vector`` to ``out``, for a matrix of compressed rows."""
+    for i in range(len(out) if first[len(out)] > first[0] else 0):
+        total = 0.0
+        for a in range(np.uint32(first[i]), np.uint32(first[i + 1])):
+            total += values[a] * vector[np.uint32(columns[a])]
+        out[i] += sign * total
+
+
+@inner
+def add_sparse_rows(
+    first: Array, columns: Array, values: Array, weights: Array, sign: float, out: Array
+) -> None:
+    """Add ``sign * weights @ matrix`` to ``out``, for a matrix of compressed rows."""
+    for i in range(len(weights) if first[len(weights)] > first[0] else 0):
+        weight = sign * weights[i]
+        for a in range(np.uint32(first[i]), np.uint32(first[i + 1])):
+            out[np.uint32(columns[a])] += values[a] * weight

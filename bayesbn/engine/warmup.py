@@ -49,7 +49,8 @@ def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int)
     def dispersed(seed: int) -> Array:
         chain_rng = np.random.default_rng(seed)
         x = chain_rng.uniform(-2, 2, final.size)
-        x[final.is_scale] = 0.5 * x[final.is_scale] + chain_rng.choice(draws)[final.is_scale]
+        drawn = final.start + chain_rng.choice(draws) - draws.mean(axis=0)
+        x[final.is_scale] = 0.5 * x[final.is_scale] + drawn[final.is_scale]
         return x
 
     return final, dispersed

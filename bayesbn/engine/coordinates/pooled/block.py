@@ -1,6 +1,7 @@
 """Laying out a partially pooled node's map for its kernel."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from bayesbn.engine.pools import Pools
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.priors import log_positive
+from bayesbn.terms.hierarchy import Hierarchy
 
 _NUDGE = 1e-4
 
@@ -50,6 +52,10 @@ class PooledBlock(Unit):
             Sequencing(own, sets.table.typical, curvature, linear)
             for own in ([aux, coefficients] if node.response.scaled else [coefficients + aux])
         ]
+        self._stretches = [
+            _stretch(node, h, own.sd * (quadratic.curvature is not None))
+            for h, own in zip(node.hierarchies, self.typical.groups, strict=True)
+        ]
         self.n_hyper = sum(hierarchy.n_hyper for hierarchy in node.hierarchies)
         self.size = self.n_hyper + sum(sequence.n for sequence in self._sequences)
 
@@ -77,10 +83,16 @@ class PooledBlock(Unit):
     def raw_hyper(self, parameters: Parameters) -> tuple[Array, Array]:
         """Give the first coordinates, with correlations at zero, and mark those that are sds."""
         raw, is_sd = [], []
-        for h, own in zip(self.node.hierarchies, parameters.groups, strict=True):
+        hierarchies = zip(self.node.hierarchies, self._stretches, strict=True)
+        for (h, stretch), own in zip(hierarchies, parameters.groups, strict=True):
             low = h.structure.shape_low
             shape = logit((own.shape - low) / (1 - low))
-            raw += [positive.unconstrain(own.sd, h.sd_priors)[0], np.zeros(len(h.pairs)), shape]
+            sds = (
+                positive.unstretch(own.sd, stretch)
+                if stretch.all()
+                else positive.unconstrain(own.sd, h.sd_priors)[0]
+            )
+            raw += [sds, np.zeros(len(h.pairs)), shape]
             is_sd.append(np.arange(h.n_hyper) < len(own.sd))
         return np.concatenate(raw), np.concatenate(is_sd)
 
@@ -140,12 +152,13 @@ class PooledBlock(Unit):
     def _hierarchies(
         self, pools: Pools, x: int, start: int, factors: int
     ) -> Iterator[dict[str, Any]]:
-        places = zip(self._quadratic.at.groups, self._table.first, strict=True)
-        for h, (at, first) in zip(self.node.hierarchies, places, strict=True):
+        places = zip(self._quadratic.at.groups, self._table.first, self._stretches, strict=True)
+        for h, (at, first, stretch) in zip(self.node.hierarchies, places, strict=True):
             prior, structure = h.shape_prior, h.structure
             yield {
                 **{"x": x, "n_sds": len(at.sd), "sd": start + at.sd[0], "factors": factors + first},
                 "forms": pools.floats([own.form for own in h.sd_priors]),
+                "stretches": pools.floats(stretch),
                 **{"n_pairs": len(h.pairs), "n_random": h.width, "factor": start + at.sd[-1] + 1},
                 **{"first": pools.ints(h.first), "shapes": pools.floats(h.shapes)},
                 **{"n_powers": len(structure.powers), "powers": pools.floats(structure.powers)},
@@ -185,6 +198,14 @@ class PooledBlock(Unit):
         }
 
 
+def _stretch(node: Regression, hierarchy: Hierarchy, typical: Array) -> Array:
+    """Give what `positive.stretch` takes for each sd. More effects leave its upper tail lighter."""
+    widths = [node.n_predictors * term.width for term in hierarchy.terms]
+    counts = hierarchy.n_levels * np.append(widths, np.bincount(hierarchy.aux_of))
+    straight = np.sqrt(counts).clip(3, 8)
+    return np.column_stack([typical * straight / 2, straight])
+
+
 def _sequence(
     own: Sequencing, pools: Pools, x: int, start: int, offset: Array, levels: Array
 ) -> dict[str, Any]:
@@ -204,7 +225,14 @@ def _sequence(
     ]
     direct = links.source + own.n_rotated * (links.source >= n_head)
     written = np.flatnonzero(np.diff(own.output.indptr))
-    output, coupling = own.output[written], own.sparse_coupling
+    output, coupling = own.output.tocoo(), own.sparse_coupling
+    # Neighbours that add to the same place would have to wait for each other.
+    entries = np.argsort(output.col - output.row, kind="stable")
+    stages = [
+        (low, high, own.is_parallel(low, high))
+        for low, high in pairwise(own.edges)
+        if low >= n_head
+    ]
     return {
         **{"x": x, "n": n, "n_head": n_head, "n_rotated": own.n_rotated},
         **{key: pools.floats(getattr(own, key)) for key in ("information", "linear", "coupling")},
@@ -227,8 +255,11 @@ def _sequence(
             "link_kind": pools.ints(links.kind[order]),
         },
         **{"n_outputs": len(written), "at": pools.ints(start + written)},
-        **{"offset": pools.floats(offset[written]), "output_first": pools.ints(output.indptr)},
-        **{"output_source": pools.ints(output.indices), "output_value": pools.floats(output.data)},
+        **{"offset": pools.floats(offset[written]), "n_entries": output.nnz},
+        "output_target": pools.ints(start + output.row[entries]),
+        "output_source": pools.ints(output.col[entries]),
+        "output_value": pools.floats(output.data[entries]),
+        **{"stages": pools.ints(stages), "n_stages": len(stages)},
         "state": pools.work(n_head + n_values + n),
         **{"steps": pools.work(4 * n), "picked": pools.work(len(own.sources))},
     }

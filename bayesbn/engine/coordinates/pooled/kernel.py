@@ -13,7 +13,7 @@ from bayesbn.arrays import Array
 from bayesbn.engine.coordinates.pooled import sequence_kernel
 from bayesbn.engine.coordinates.pooled.sequence_kernel import SEQUENCE
 from bayesbn.engine.pools import record
-from bayesbn.engine.positive import FORM_SIZE, constrain, log_positive
+from bayesbn.engine.positive import FORM_SIZE, constrain, log_positive, stretch
 from bayesbn.jit import headers, inner, view
 from bayesbn.terms import correlation
 
@@ -28,6 +28,7 @@ POOLED = record(
 HIERARCHY = record(
     "x",  # sds, partial correlations, shape
     *("n_sds", "sd", "forms", "factors"),
+    "stretches",  # (sd, 2): what `stretch` takes, or 0 for `constrain`
     *("n_pairs", "n_random", "factor", "first", "shapes"),
     *("n_powers", "powers", "has_shape", "shape"),
     "numbers",  # the shape's lower end, and its beta prior
@@ -42,7 +43,11 @@ def _hierarchy(
     """Set a hierarchy's own parameters and factors; start the gradient with their prior's."""
     factors, total, r = view(work, h.factors, h.n_sds + 1 + 2 * h.n_powers), 0.0, h.n_random
     for i in range(h.n_sds):
-        found = constrain(x[h.x + i], view(floats, h.forms + FORM_SIZE * i, FORM_SIZE))
+        form, own = view(floats, h.forms + FORM_SIZE * i, FORM_SIZE), h.stretches + 2 * i
+        if floats[own]:
+            found = stretch(x[h.x + i], floats[own], floats[own + 1], form)
+        else:
+            found = constrain(x[h.x + i], form)
         factors[i], work[h.slopes + i], log_density, grad[h.x + i] = found
         theta[h.sd + i], total = factors[i], total + log_density
     factors[h.n_sds], partial = 1.0, view(work, h.slopes + h.n_sds, h.n_pairs)

@@ -72,6 +72,12 @@ class Sequencing:
         self.information, self.linear = np.zeros((2, self.n))
         self._fit(sparse.csr_array(self.output.T @ curvature @ self.output), self.output.T @ linear)
 
+    def is_parallel(self, low: int, high: int) -> bool:
+        """Tell whether a range of the tail has no regression in its prior, and none on itself."""
+        sources = self.sparse_coupling[low - self.n_head : high - self.n_head].indices
+        linked = (self.links.row >= low) & (self.links.row < high)
+        return not (linked.any() or (sources >= low - self.n_head + self.n_rotated).any())
+
     def _prior(self, part: slice) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Give a part's prior precision matrix, and what that adds to a factor's lower triangle."""
         own = self._innovations[part, part]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.engine.pools import record
-from bayesbn.engine.products import add_dots, add_rows
+from bayesbn.engine.products import add_dots, add_rows, add_sparse_dots, add_sparse_rows
 from bayesbn.jit import inline, inner, view
 from bayesbn.vector_math import log
 
@@ -18,7 +18,8 @@ SEQUENCE = record(
     *("sources", "n_sources", "dense"),
     *("sparse_first", "sparse_source", "sparse_value"),
     *("link_first", "link_source", "link_value", "link_kind"),
-    *("n_outputs", "at", "offset", "output_first", "output_source", "output_value"),
+    *("stages", "n_stages"),  # (stage, 3): a range of the tail, and whether it is drawn together
+    *("n_outputs", "at", "offset", "n_entries", "output_target", "output_source", "output_value"),
     "state",  # scratch: the head's variables, the values, and each variable's residual
     *("steps", "picked"),  # scratch: each variable's precision, weight, spread and data
 )
@@ -36,13 +37,13 @@ def _state(s: Any, work: Array) -> tuple[Array, Array, Array]:
 
 
 @inline
-def _steps(s: Any, work: Array) -> tuple[Array, Array, Array, Array]:
-    at, n = s.steps, s.n
+def _steps(s: Any, work: Array, low: int, n: int) -> tuple[Array, Array, Array, Array]:
+    at, rest = s.steps + low, s.steps + low + 2 * s.n
     return (
         view(work, at, n),
-        view(work, at + n, n),
-        view(work, at + 2 * n, n),
-        view(work, at + 3 * n, n),
+        view(work, at + s.n, n),
+        view(work, rest, n),
+        view(work, rest + s.n, n),
     )
 
 
@@ -51,7 +52,7 @@ def _spreads(
     s: Any, ints: Array, floats: Array, work: Array, table: Array, weights: Array
 ) -> float:
     """Set all that does not depend on the variables, and give the prior's and the map's volumes."""
-    precision, weight, spread, data = _steps(s, work)
+    precision, weight, spread, data = _steps(s, work, 0, s.n)
     constant, information = view(floats, s.constant, s.n), view(floats, s.information, s.n)
     runs, linear, low, total = (
         view(ints, s.runs, (s.n_runs, 4)),
@@ -74,26 +75,38 @@ def _spreads(
         low += n
     for i in range(s.n):
         variance = 1.0 / (weight[i] * information[i] + precision[i])
-        spread[i], data[i] = sqrt(variance), linear[i]
+        spread[i] = sqrt(variance)
         total += 0.5 * log(variance * precision[i])
+    for i in range(s.n):
+        data[i] = linear[i]
     return total
+
+
+@inline
+def _sparse(s: Any, ints: Array, floats: Array) -> tuple[Array, Array, Array]:
+    first = view(ints, s.sparse_first, s.n + 1)
+    return first, view(ints, s.sparse_source, first[s.n]), view(floats, s.sparse_value, first[s.n])
+
+
+@inline
+def _links(s: Any, ints: Array, floats: Array) -> tuple[Array, Array, Array, Array]:
+    n = ints[s.link_first + s.n]
+    first, source = view(ints, s.link_first, s.n + 1), view(ints, s.link_source, n)
+    return first, source, view(ints, s.link_kind, n), view(floats, s.link_value, n)
 
 
 @inner
 def _draw(
     s: Any, ints: Array, floats: Array, x: Array, work: Array, table: Array, low: int, high: int
 ) -> float:
-    """Set the head's variables, or the tail's, and give their log-prior but for its volume."""
-    (state, _, residual), (precision, weight, spread, data) = _state(s, work), _steps(s, work)
-    t, z, total = view(state, s.n_rotated if low else 0, s.n), view(x, s.x, s.n), 0.0
-    first, link_first = view(ints, s.sparse_first, s.n + 1), view(ints, s.link_first, s.n + 1)
-    source, value = (
-        view(ints, s.sparse_source, first[s.n]),
-        view(floats, s.sparse_value, first[s.n]),
+    """Set the head's variables, or some of the tail's, in turn; give their prior's exponent."""
+    (state, _, residual), (precision, weight, spread, data) = (
+        _state(s, work),
+        _steps(s, work, 0, s.n),
     )
-    n_links = link_first[s.n]
-    link_source, link_kind = view(ints, s.link_source, n_links), view(ints, s.link_kind, n_links)
-    link_value = view(floats, s.link_value, n_links)
+    t, z, total = view(state, s.n_rotated if low else 0, s.n), view(x, s.x, s.n), 0.0
+    first, source, value = _sparse(s, ints, floats)
+    link_first, link_source, link_kind, link_value = _links(s, ints, floats)
     for i in range(np.uint32(low), np.uint32(high)):
         told, mean = data[i], 0.0
         if not low:
@@ -109,6 +122,28 @@ def _draw(
         own = spread[i] * (spread[i] * (weight[i] * told + precision[i] * mean) + z[i])
         data[i], t[i], residual[i] = told, own, own - mean
         total -= 0.5 * precision[i] * (own - mean) ** 2
+    return total
+
+
+@inner
+def _draw_together(
+    s: Any, ints: Array, floats: Array, x: Array, work: Array, low: int, high: int
+) -> float:
+    """Do what `_draw` does, in loops that vectorise, for variables that do not read each other."""
+    (state, _, residuals), n, total = _state(s, work), high - low, 0.0
+    precision, weight, spread, data = _steps(s, work, low, n)
+    first, source, value = _sparse(s, ints, floats)
+    add_sparse_dots(view(first, low, n + 1), source, value, state, -1.0, data)
+    t, residual, z = (
+        view(state, s.n_rotated + low, n),
+        view(residuals, low, n),
+        view(x, s.x + low, n),
+    )
+    for i in range(n):
+        t[i] = spread[i] * (spread[i] * weight[i] * data[i] + z[i])
+    for i in range(n):
+        residual[i] = t[i]
+        total -= 0.5 * precision[i] * t[i] * t[i]
     return total
 
 
@@ -138,19 +173,48 @@ def forward(
     picked, n_tail = view(work, s.picked, s.n_sources), s.n - s.n_head
     for i in range(s.n_sources):
         picked[i] = -values[ints[s.sources + i]]
-    data = view(_steps(s, work)[3], s.n_head, n_tail)
+    data = _steps(s, work, s.n_head, n_tail)[3]
     add_rows(view(floats, s.dense, s.n_sources * n_tail), n_tail, picked, data, False)
-    total += _draw(s, ints, floats, x, work, table, s.n_head, s.n)
+    stages = view(ints, s.stages, (s.n_stages, 3))
+    for k in range(s.n_stages):
+        if stages[k, 2]:
+            total += _draw_together(s, ints, floats, x, work, stages[k, 0], stages[k, 1])
+        else:
+            total += _draw(s, ints, floats, x, work, table, stages[k, 0], stages[k, 1])
 
-    first, at = view(ints, s.output_first, s.n_outputs + 1), view(ints, s.at, s.n_outputs)
-    source, value = view(ints, s.output_source, first[-1]), view(floats, s.output_value, first[-1])
-    offset = view(floats, s.offset, s.n_outputs)
+    at, offset = view(ints, s.at, s.n_outputs), view(floats, s.offset, s.n_outputs)
     for i in range(s.n_outputs):
-        entry = offset[i]
-        for a in range(np.uint32(first[i]), np.uint32(first[i + 1])):
-            entry += value[a] * values[np.uint32(source[a])]
-        theta[np.uint32(at[i])] = entry
+        theta[np.uint32(at[i])] = offset[i]
+    target, source, value = _output(s, ints, floats)
+    for a in range(len(value)):
+        theta[np.uint32(target[a])] += value[a] * values[np.uint32(source[a])]
     return total
+
+
+@inline
+def _output(s: Any, ints: Array, floats: Array) -> tuple[Array, Array, Array]:
+    n = s.n_entries
+    return (
+        view(ints, s.output_target, n),
+        view(ints, s.output_source, n),
+        view(floats, s.output_value, n),
+    )
+
+
+@inner
+def _draw_together_backward(
+    s: Any, ints: Array, floats: Array, work: Array, back: Array, low: int, high: int
+) -> None:
+    n, d_state = high - low, _state(s, back)[0]
+    (precision, weight, spread, _), d_data = _steps(s, work, low, n), _steps(s, back, low, n)[3]
+    t, d_t = view(work, s.state + s.n_rotated + low, n), view(d_state, s.n_rotated + low, n)
+    d_residual = view(_state(s, back)[2], low, n)
+    for i in range(n):
+        d_t[i] += d_residual[i] - precision[i] * t[i]
+    for i in range(n):
+        d_data[i] = d_t[i] * spread[i] * spread[i] * weight[i]
+    first, source, value = _sparse(s, ints, floats)
+    add_sparse_rows(view(first, low, n + 1), source, value, d_data, -1.0, d_state)
 
 
 @inner
@@ -166,17 +230,11 @@ def _draw_backward(
     high: int,
 ) -> None:
     """Complete the gradient in some variables, and set that in their data."""
-    (state, _, residual), (precision, weight, spread, _) = _state(s, work), _steps(s, work)
-    (d_state, _, d_residual), d_data = _state(s, back), _steps(s, back)[3]
+    (state, _, residual), (precision, weight, spread, _) = _state(s, work), _steps(s, work, 0, s.n)
+    (d_state, _, d_residual), d_data = _state(s, back), _steps(s, back, 0, s.n)[3]
     d_t = view(d_state, s.n_rotated if low else 0, s.n)
-    first, link_first = view(ints, s.sparse_first, s.n + 1), view(ints, s.link_first, s.n + 1)
-    source, value = (
-        view(ints, s.sparse_source, first[s.n]),
-        view(floats, s.sparse_value, first[s.n]),
-    )
-    n_links = link_first[s.n]
-    link_source, link_kind = view(ints, s.link_source, n_links), view(ints, s.link_kind, n_links)
-    link_value = view(floats, s.link_value, n_links)
+    first, source, value = _sparse(s, ints, floats)
+    link_first, link_source, link_kind, link_value = _links(s, ints, floats)
     for step in range(high - low):
         i = np.uint32(high - 1 - step)
         d_own = d_residual[i] - precision[i] * residual[i]
@@ -205,21 +263,18 @@ def _spreads_backward(
     n, shift = high - low, low + (s.n_rotated if low else 0)
     t, d_t = view(work, s.state + shift, n), view(back, s.state + shift, n)
     residual, information = view(_state(s, work)[2], low, n), view(floats, s.information + low, n)
-    at, z, d_z = s.steps + low, view(x, s.x + low, n), view(grad, s.x + low, n)
-    precision, d_precision = view(work, at, n), view(back, at, n)
-    d_weight, spread, data = (
-        view(back, at + s.n, n),
-        view(work, at + 2 * s.n, n),
-        view(work, at + 3 * s.n, n),
-    )
+    z, d_z = view(x, s.x + low, n), view(grad, s.x + low, n)
+    precision, _, spread, data = _steps(s, work, low, n)
+    d_precision, d_weight, d_total, _ = _steps(s, back, low, n)
     for i in range(n):
         d_z[i] = d_t[i] * spread[i]
     for i in range(n):
-        variance = spread[i] * spread[i]
-        d_total = -variance * (d_t[i] * (t[i] - 0.5 * spread[i] * z[i]) + 0.5)
-        d_mean = d_t[i] * variance * (t[i] - residual[i])
-        d_precision[i] = precision[i] * (d_total + d_mean - 0.5 * residual[i] * residual[i]) + 0.5
-        d_weight[i] = d_total * information[i] + d_t[i] * variance * data[i]
+        d_total[i] = -spread[i] * spread[i] * (d_t[i] * (t[i] - 0.5 * spread[i] * z[i]) + 0.5)
+    for i in range(n):
+        in_mean = d_z[i] * spread[i] * (t[i] - residual[i]) - 0.5 * residual[i] * residual[i]
+        d_precision[i] = precision[i] * (d_total[i] + in_mean) + 0.5
+    for i in range(n):
+        d_weight[i] = d_total[i] * information[i] + d_z[i] * spread[i] * data[i]
 
 
 @inner
@@ -240,15 +295,17 @@ def backward(
     d_state, d_values, _ = _state(s, back)
     for i in range(len(d_state)):
         d_state[i] = 0.0
-    first, at = view(ints, s.output_first, s.n_outputs + 1), view(ints, s.at, s.n_outputs)
-    source, value = view(ints, s.output_source, first[-1]), view(floats, s.output_value, first[-1])
-    for i in range(s.n_outputs):
-        slope = d_theta[np.uint32(at[i])]
-        for a in range(np.uint32(first[i]), np.uint32(first[i + 1])):
-            d_values[np.uint32(source[a])] += value[a] * slope
+    target, source, value = _output(s, ints, floats)
+    for a in range(len(value)):
+        d_values[np.uint32(source[a])] += value[a] * d_theta[np.uint32(target[a])]
 
-    _draw_backward(s, ints, floats, work, back, table, d_table, s.n_head, s.n)
-    (d_precision, d_weight, _, d_data), n_tail = _steps(s, back), s.n - s.n_head
+    stages = view(ints, s.stages, (s.n_stages, 3))
+    for k in range(s.n_stages - 1, -1, -1):
+        if stages[k, 2]:
+            _draw_together_backward(s, ints, floats, work, back, stages[k, 0], stages[k, 1])
+        else:
+            _draw_backward(s, ints, floats, work, back, table, d_table, stages[k, 0], stages[k, 1])
+    (d_precision, d_weight, _, d_data), n_tail = _steps(s, back, 0, s.n), s.n - s.n_head
     d_picked = view(back, s.picked, s.n_sources)
     for i in range(s.n_sources):
         d_picked[i] = 0.0
