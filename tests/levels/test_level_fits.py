@@ -129,3 +129,14 @@ def test_a_node_must_count_alike_in_the_fits_that_are_compared():
         bbn.compare(fits)
     with pytest.raises(bbn.ModelError, match="one value in each level of 'site'"):
         fits["sites"].loo(target="area")
+
+
+def test_loo_of_values_that_alone_hold_their_own_effects_agrees_with_refits():
+    frame = sites(12, 2)
+    frame = frame.assign(area=(frame["area"] / 5 + 200 * np.sin(frame["site"] / 2)).round(1))
+    network = bbn.Network("[area]", group={"site": bbn.Group(time="ar1")}, continuous=["area"])
+    fit = bbn.fit(network, frame, **QUICK)
+    refitted = bbn.leave_one_group_out(fit, random_seed=0, progressbar=False).elpd
+    # Each level's score has a Monte Carlo error of about 0.1.
+    assert fit.loo(progressbar=False).elpd == pytest.approx(refitted, abs=1.5)
+    assert fit.loo(repair=False).elpd > refitted + 1.5

@@ -7,18 +7,21 @@ own, a level at a time, and the level's rows share that score.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from bayesbn.arrays import Array, log_mean
 from bayesbn.data.schema import Schema, Table
 from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.loo.levels import CANDIDATES, DOUBTFUL_K, SMALL_GROUP, LevelIntegral
 from bayesbn.fitting.loo.matching import Matcher
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import joint_of
 from bayesbn.inference.levels.scores import level_chunks, shares
-from bayesbn.inference.levels.values import level_nodes
+from bayesbn.inference.levels.units import Units
+from bayesbn.inference.levels.values import level_nodes, of_levels, without_levels
 from bayesbn.model.parameters import Parameters
 from bayesbn.parallel import one_blas_thread
 
@@ -45,7 +48,7 @@ def with_levels(
     Parameters
     ----------
     most_matches
-        How many levels of each column may get moment matching, if their Pareto k is high.
+        How many levels of each column may get moment matching; with none, nothing is repaired.
     refitted
         Shape (row, column): the scores of levels that a refit has left out, and otherwise NaN.
     """
@@ -126,10 +129,48 @@ def _repaired(
 ) -> elpd.Pointwise:
     assert raw.pareto_k is not None
     scores, pareto_k = np.where(np.isnan(exact), [raw.elpd, raw.pareto_k], [exact, 0 * exact])
+    if most:
+        _integrate(fit, column, np.isnan(exact), scores, pareto_k)
     high = np.flatnonzero(pareto_k > elpd.good_k(fit.joint.n_draws))
     if len(high := high[np.argsort(-pareto_k[high])][:most]):
         _match(fit, column, high, scores, pareto_k)
     return elpd.Pointwise(scores, raw.p + raw.elpd - scores, pareto_k, raw.raw_k)
+
+
+def _integrate(fit: "Fit", column: str, open_: Array, scores: Array, pareto_k: Array) -> None:
+    """Score some ``open_`` levels again in place, with effects that few levels hold integrated out.
+
+    Above all, a level's one value is all that holds its own effect in a structured column.
+    """
+    schema, nodes = fit.schema, scored_columns(fit.schema)[column]
+    varying = [fit.regressions[node] for node in nodes if fit.regressions[node].hierarchies]
+    if not (columns := {name for node in varying for name in node.groups}):
+        return
+    finest, units = (
+        max(sorted(columns), key=lambda c: len(schema.grouping(c))),
+        Units.read(schema, fit.rows),
+    )
+    own = units.column == units.columns.index(column)
+    table, factors = (
+        fit.rows.take(units.row[own]),
+        np.isin(np.arange(len(schema.given)), level_nodes(schema)[column]),
+    )
+    level, group = (schema.levels(table.group, name) for name in (column, finest))
+    sizes, tied = np.bincount(group)[group], np.isin(group, group[units.cluster[own] >= 0])
+    doubtful = (sizes == 1) | (pareto_k[level] > DOUBTFUL_K)
+    rows = np.flatnonzero(doubtful & open_[level] & ~tied & (sizes <= SMALL_GROUP))
+
+    # Seen one row a level, these nodes are like any others.
+    above = of_levels(schema := without_levels(schema, [column]))
+    table = replace(table, values=np.where(factors | above, table.values, np.nan))
+    drawn = {key: getattr(fit, key) for key in ("regressions", "parameters", "joint")}
+    view = cast("Fit", SimpleNamespace(schema=schema, rows=table, **drawn))
+    integral = LevelIntegral(view, finest, factors, None)
+    for count in CANDIDATES:
+        for some, log_prob in integral.log_prob(rows, count):
+            found = elpd.psis([(slice(None), log_prob)], len(some), fit.relative_ess)
+            scores[level[rows[some]]], pareto_k[level[rows[some]]] = found.elpd, found.pareto_k
+        rows = rows[pareto_k[level[rows]] > DOUBTFUL_K]
 
 
 def _match(fit: "Fit", column: str, high: Array, scores: Array, pareto_k: Array) -> None:

@@ -24,6 +24,10 @@ from bayesbn.terms.structures import BYM2, Autoregressive, Structure
 if TYPE_CHECKING:
     from bayesbn.fitting.fit import Fit
 
+# Pareto k is only estimated. Where a heavy tail is to be expected, a lower one is repaired too.
+DOUBTFUL_K = 0.5
+# A group's effects are integrated on ever finer lattices, if it has no more than so many rows.
+CANDIDATES, SMALL_GROUP = (17, 67, 257), 30
 # Many rows get fewer draws, though never under so many.
 _CELLS, _LEAST_DRAWS = 1_000_000, 1000
 _ROUNDING = 1e-6

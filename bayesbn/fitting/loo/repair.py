@@ -18,7 +18,7 @@ import numpy as np
 from bayesbn.arrays import Array, log_mean
 from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.fitting.loo import elpd
-from bayesbn.fitting.loo.levels import LevelIntegral
+from bayesbn.fitting.loo.levels import CANDIDATES, DOUBTFUL_K, SMALL_GROUP, LevelIntegral
 from bayesbn.fitting.loo.matching import Matcher
 from bayesbn.fitting.loo.tempering import Path, follow
 from bayesbn.fitting.refitting import Refits
@@ -36,10 +36,8 @@ if TYPE_CHECKING:
 
 # Weights that stay within this many times their mean need no smoothing.
 _EVEN = 10
-# Pareto k is only estimated. Where a heavy tail is to be expected, a lower one is repaired too.
-_DOUBTFUL_K, _DOUBTFUL_P = 0.5, 0.5
-# A group's effects are integrated on ever finer lattices, if it has no more than so many rows.
-_CANDIDATES, _SMALL_GROUP = (17, 67, 257), 30
+# The effective parameters of a row in a small group past which a heavy tail is to be expected.
+_DOUBTFUL_P = 0.5
 # The most rows times candidates on any lattice but the first.
 _MOST_POINTS = 200_000
 # Past this many group effects, matches and refits cost so much that their budget shrinks.
@@ -78,7 +76,7 @@ def repair(
         for pooling in ("partial", "none")
     )
     # Without pooling, a few rows are all that hold a wide prior in, whatever k appears to be.
-    floor = np.where(apart < FEW_ROWS, 0, min(limit, _DOUBTFUL_K))
+    floor = np.where(apart < FEW_ROWS, 0, min(limit, DOUBTFUL_K))
     doubtful = (np.minimum(pooled, apart)[rows] < FEW_ROWS) & (raw.p > _DOUBTFUL_P)
     # A group's only row alone holds its effects in place, so its weights have no finite variance.
     alone = (pooled[rows] == 1) & scored_rows(fit.schema, fit.rows.take(rows), target)
@@ -149,13 +147,13 @@ def _integrate(
         if nodes not in smallest:
             smallest[nodes] = _smallest_groups(fit, nodes)
         column, size = (own[part.row] for own in smallest[nodes])
-        if size <= _SMALL_GROUP and not (barred[column][part.row] and linked[part.factors].any()):
+        if size <= SMALL_GROUP and not (barred[column][part.row] and linked[part.factors].any()):
             batches[column, () if target is not None else tuple(part.factors)].append((part, size))
     for done, ((column, factors), batch) in enumerate(batches.items()):
         name = fit.schema.groupings[column].column
         integral = LevelIntegral(fit, name, np.array(factors) if factors else None, target)
-        for count in _CANDIDATES:
-            if count > _CANDIDATES[0]:
+        for count in CANDIDATES:
+            if count > CANDIDATES[0]:
                 batch = sorted(batch, key=lambda pair: -pair[0].pareto_k)
                 cost = count * np.cumsum([size for _, size in batch])
                 batch = list(compress(batch, cost <= _MOST_POINTS * effort))
@@ -170,7 +168,7 @@ def _integrate(
                     part.integrated = all(
                         node.pooling != "none" for node in compress(fit.regressions, part.factors)
                     )
-                    left += [batch[index]] * bool(pareto_k > _DOUBTFUL_K)
+                    left += [batch[index]] * bool(pareto_k > DOUBTFUL_K)
             if not (batch := left):
                 break
 

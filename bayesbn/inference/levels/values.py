@@ -1,5 +1,6 @@
 """The one value that a node has in each level of its grouping column."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -34,6 +35,19 @@ def levels_of(schema: Schema, group: Array) -> dict[int, Array]:
 def needs_groups(schema: Schema, structure: Structure) -> bool:
     """Tell whether new rows must name their groups."""
     return any(structure.grouped) or bool(of_levels(schema).any())
+
+
+def idle_columns(schema: Schema) -> list[str]:
+    """List the columns that nodes describe but none has effects of, where any level can be new."""
+    settings = (schema.resolved.settings(v.name) for v in schema.variables if v.modelled)
+    used = {column for own in settings for column in own.groups}
+    return [column for column in level_nodes(schema) if column not in used]
+
+
+def without_levels(schema: Schema, columns: Collection[str]) -> Schema:
+    """Take the nodes of some columns as a row's own, as they are if each row is a level."""
+    variables = (replace(v, level=None) if v.level in columns else v for v in schema.variables)
+    return replace(schema, variables=tuple(variables))
 
 
 def first_rows(schema: Schema, table: Table, column: str) -> Array:
