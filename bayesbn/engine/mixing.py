@@ -6,16 +6,19 @@ equal its own.
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import batched
 
 import numpy as np
 import xarray as xr
-from scipy import fft
 from scipy.special import ndtri
 
 from bayesbn.arrays import Array
+from bayesbn.jit import kernel
 
 STATISTICS = ("ess_bulk", "ess_tail", "r_hat")
+# Reordered arithmetic would break ties between draws that lie as far from the median.
+_exact_kernel = partial(kernel, fastmath=False)
 
 
 def diagnose(posterior: xr.Dataset, cores: int) -> xr.Dataset:
@@ -40,55 +43,104 @@ def mixing(draws: Array) -> Array:
     half = draws.shape[-1] // 2
     if half < 4:
         return np.full((len(STATISTICS), len(draws)), np.nan)
-    halves = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
-    bulk = _normal_scores(halves)
-    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
-    low, high = np.quantile(draws, [0.05, 0.95], axis=(1, 2), keepdims=True)
-    with np.errstate(all="ignore"):
-        tail = np.minimum(_ess(halves <= low), _ess(halves <= high))
-        return np.array([_ess(bulk), tail, np.maximum(_r_hat(bulk), _r_hat(folded))])
+    n = 2 * half * draws.shape[1]
+    scores = ndtri((np.arange(2 * n - 1) / 2 + 1 - 3 / 8) / (n + 1 / 4))
+    # Where each draw goes when the chains are split. The middle one of an odd number goes nowhere.
+    place = np.full(draws.shape[1:], -1)
+    place[:, :half], place[:, -half:] = np.arange(n).reshape(2, -1, half)
+    flat = np.ascontiguousarray(draws, float).reshape(len(draws), place.size)
+    return _statistics(flat, np.argsort(flat, axis=1), place.ravel(), scores, half)
 
 
-def _normal_scores(draws: Array) -> Array:
-    """Replace (parameter, chain, draw) draws by the normal scores of their ranks."""
-    flat = draws.reshape(len(draws), -1)
-    n, order = flat.shape[1], np.argsort(flat, axis=1)
-    ascending, position = np.take_along_axis(flat, order, axis=1), np.arange(flat.shape[1])
-    # Tied draws share their mean rank, which is half the sum of the first and the last.
-    steps = np.diff(ascending, axis=1, prepend=-np.inf, append=np.inf) != 0
-    first = np.maximum.accumulate(np.where(steps[:, :-1], position, 0), axis=1)
-    last = np.minimum.accumulate(np.where(steps[:, 1:], position, n)[:, ::-1], axis=1)[:, ::-1]
-    table, scores = ndtri((np.arange(2 * n - 1) / 2 + 1 - 3 / 8) / (n + 1 / 4)), np.empty_like(flat)
-    np.put_along_axis(scores, order, table[first + last], axis=1)
-    return scores.reshape(draws.shape)
+@_exact_kernel
+def _statistics(draws: Array, order: Array, place: Array, scores: Array, half: int) -> Array:
+    n, found = (len(scores) + 1) // 2, np.empty((3, len(draws)))
+    ascending, distance, series = np.empty(n), np.empty(n), np.empty(n)
+    places, outward, chains = np.empty(n, np.int64), np.empty(n, np.int64), series.reshape(-1, half)
+    for p in range(len(draws)):
+        count = 0
+        for i in order[p]:
+            if place[i] >= 0:
+                ascending[count], places[count] = draws[p, i], place[i]
+                count += 1
+        _rank(ascending, places, scores, series)
+        found[0, p], bulk = _ess(chains), _r_hat(chains)
+        # Distances from the median are two sorted runs, so they need no second sort.
+        median, below, above = (ascending[n // 2 - 1] + ascending[n // 2]) / 2, n // 2 - 1, n // 2
+        for i in range(n):
+            down = above == n or (
+                below >= 0 and median - ascending[below] <= ascending[above] - median
+            )
+            own = below if down else above
+            distance[i], outward[i] = abs(ascending[own] - median), places[own]
+            below, above = below - down, above + (not down)
+        _rank(distance, outward, scores, series)
+        found[1, p], found[2, p] = np.inf, np.maximum(bulk, _r_hat(chains))
+        for share in (0.05, 0.95):
+            at = share * (order.shape[1] - 1)
+            low, high = draws[p, order[p, int(at)]], draws[p, order[p, int(at) + 1]]
+            for i in range(n):
+                series[places[i]] = ascending[i] <= low + (high - low) * (at - int(at))
+            found[1, p] = min(found[1, p], _ess(chains))
+    return found
 
 
-def _variances(chains: Array) -> tuple[Array, Array]:
-    """Estimate each parameter's variance within a chain, and over all chains."""
-    within = chains.var(axis=2, ddof=1).mean(axis=1)
-    return within, within * (1 - 1 / chains.shape[2]) + chains.mean(axis=2).var(axis=1, ddof=1)
+@_exact_kernel
+def _rank(ascending: Array, places: Array, scores: Array, series: Array) -> None:
+    """Put the normal scores of sorted values' ranks in their places. Ties share their mean rank."""
+    first = 0
+    for last in range(len(places)):
+        if last + 1 == len(places) or ascending[last + 1] != ascending[last]:
+            for i in range(first, last + 1):
+                series[places[i]] = scores[first + last]
+            first = last + 1
 
 
-def _r_hat(chains: Array) -> Array:
-    within, total = _variances(chains)
-    return np.sqrt(total / within)
+@kernel
+def _covariance(chains: Array, means: Array, lag: int) -> float:
+    total, length = 0.0, chains.shape[1]
+    for c in range(len(chains)):
+        early, late, mean = chains[c, : length - lag], chains[c, lag:], means[c]
+        for i in range(len(early)):
+            total += (early[i] - mean) * (late[i] - mean)
+    return total / chains.size
 
 
-def _ess(chains: Array) -> Array:
+@kernel
+def _variances(chains: Array) -> tuple[Array, float, float]:
+    """Give the chains' means, and estimate the variance within a chain and over all chains."""
+    means, length, between = np.zeros(len(chains)), chains.shape[1], 0.0
+    for c in range(len(chains)):
+        total = 0.0
+        for i in range(length):
+            total += chains[c, i]
+        means[c] = total / length
+    for mean in means:
+        between += (mean - means.mean()) ** 2 / (len(means) - 1)
+    within = _covariance(chains, means, 0)
+    return means, within * length / (length - 1), within + between
+
+
+@kernel
+def _r_hat(chains: Array) -> float:
+    _, within, total = _variances(chains)
+    return math.sqrt(total / within) if total > 1e-30 else math.nan
+
+
+@kernel
+def _ess(chains: Array) -> float:
     """Sum autocorrelations in pairs while those are positive and falling (Geyer 1992)."""
-    count, length = chains[0].size, chains.shape[2]
-    within, total = _variances(chains)
-    padded = fft.next_fast_len(2 * length, real=True)
-    spectrum = fft.rfft(chains - chains.mean(axis=2, keepdims=True), padded)
-    covariance = fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=1), padded) / length
-    lags = 2 * max(1, (length - 1) // 2)
-    correlation = 1 - (within[:, None] - covariance[:, :lags]) / total[:, None]
-    correlation[:, 0] = 1
-    even = correlation[:, ::2]
-    pairs = even + correlation[:, 1::2]
-    summed = np.logical_and.accumulate(pairs[:, :-1] > 0, axis=1)
-    time = 2 * np.sum(np.minimum.accumulate(pairs[:, :-1], axis=1), axis=1, where=summed) - 1
-    # Half of the next pair steadies the estimate for chains that anticorrelate.
-    after = np.arange(len(chains)), summed.sum(axis=1)
-    time += np.where((even[after] > 0) | (pairs[after] >= 0), even[after], 0)
-    return np.where(total > 1e-30, count / np.maximum(time, 1 / np.log10(count)), count)
+    (means, within, total), time, least = _variances(chains), -1.0, np.inf
+    if not total > 1e-30:
+        return float(chains.size)
+    n_pairs = max(1, (chains.shape[1] - 1) // 2)
+    for k in range(n_pairs):
+        even = 1 - (within - _covariance(chains, means, 2 * k)) / total if k else 1.0
+        pair = even + 1 - (within - _covariance(chains, means, 2 * k + 1)) / total
+        if pair <= 0 or k == n_pairs - 1:
+            # Half of the next pair steadies the estimate for chains that anticorrelate.
+            time += even if even > 0 or pair >= 0 else 0.0
+            break
+        least = min(least, pair)
+        time += 2 * least
+    return chains.size / max(time, 1 / math.log10(chains.size))

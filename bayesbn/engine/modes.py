@@ -67,9 +67,8 @@ def mode_heights(
 
 def _origin(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
     """Give a point to climb from, and the coordinates to move."""
-    # Unknown values stay put: at the joint mode they would leave no residuals, and sd zero.
     noise = rng.standard_normal(density.size) * density.is_unknown
-    return density.start + noise, ~density.is_scale & ~density.is_unknown
+    return density.start + noise, ~density.is_scale & density.climbable
 
 
 def _follow(

@@ -35,7 +35,7 @@ def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int)
     layout, latent = density.layout, bool(latent_nodes(density.likelihood))
     for _ in range(2):
         density = refit(density, x[None], 1)
-        x = climb(density, density.start, ~density.is_unknown)[1]
+        x = climb(density, density.start, density.climbable)[1]
     draws = x[None]
     # Warps find their own way from the mode, so a network of tables needs no pilot.
     if latent or not all(map(is_table, layout.nodes)):

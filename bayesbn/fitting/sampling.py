@@ -24,7 +24,7 @@ from bayesbn.errors import ConvergenceWarning, ModelError, require_choice, requi
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.from_pymc import sample_in_pymc
 from bayesbn.fitting.refitting import EASY_TARGET, TARGETS
-from bayesbn.fitting.verdict import LEAST_ESS, MOST_R_HAT
+from bayesbn.fitting.verdict import LEAST_ESS
 from bayesbn.inference.levels import scores as levels
 from bayesbn.inference.marginal import longer_cuts
 from bayesbn.model.labelled import to_dataset
@@ -223,7 +223,7 @@ def _nearly_normal(likelihood: Likelihood) -> bool:
 def _longer_may_help(result: Fit, retries: int) -> bool:
     verdict = result.verdict
     return (
-        not (verdict.r_hat <= MOST_R_HAT and verdict.ess >= LEAST_ESS)
+        not verdict.mixed
         and result.joint.n_draws >= _ENOUGH_DRAWS
         and verdict.r_hat < _HOPELESS_R_HAT
         # Several modes would each need the longer run, so it must stand a chance.

@@ -10,10 +10,11 @@ import xarray as xr
 from bayesbn.arrays import Array
 from bayesbn.engine.mixing import STATISTICS
 from bayesbn.errors import listing
-from bayesbn.model.labelled import parts
+from bayesbn.model.labelled import GROUP_EFFECTS, Part, parts
 from bayesbn.model.regression import Regression
 
 MOST_R_HAT, LEAST_ESS = 1.01, 400
+_MOST_BY_CHANCE = 1.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,8 @@ class Verdict:
         groups, it is the most in any group.
     unsettled
         Whether those modes could not all be found and weighed.
+    mixed
+        Whether the R-hats and the effective sample sizes passed.
     """
 
     by_node: pd.DataFrame
@@ -43,6 +46,7 @@ class Verdict:
     ambiguous: bool
     modes: int = 1
     unsettled: bool = False
+    mixed: bool = True
 
     @property
     def ok(self) -> bool:
@@ -79,11 +83,13 @@ def judge(
     nodes: Sequence[Regression], posterior: xr.Dataset, diagnostics: xr.Dataset, diverging: Array
 ) -> Verdict:
     """Sum up the diagnostics by node, and put what is wrong into words."""
-    rows, displaced, count = {}, {}, int(diverging.sum())
+    rows, displaced, unmixed, count = {}, {}, [], int(diverging.sum())
     for node in nodes:
         if names := [part.name for part in parts(node).values()]:
             values = np.hstack([diagnostics[name].to_numpy().reshape(3, -1) for name in names])
             rows[node.name] = [values[0].min(), values[1].min(), values[2].max()]
+            if not all(_agree(part, diagnostics) for part in parts(node).values()):
+                unmixed.append(node.name)
             if count:
                 displaced[node.name] = max(_displacement(posterior[n], diverging) for n in names)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=STATISTICS).rename_axis("node")
@@ -98,7 +104,7 @@ def judge(
             f"{listing(suspects)}. Raise target_accept towards 0.99, or give those nodes tighter "
             "priors or fewer terms."
         )
-    if len(unmixed := table.index[~(table["r_hat"] <= MOST_R_HAT)]):
+    if unmixed:
         problems.append(
             f"R-hat reaches {table['r_hat'].max():.3f} (above {MOST_R_HAT}) at {listing(unmixed)}, "
             "so the chains disagree. Take more draws; if that does not help, the data cannot "
@@ -111,7 +117,14 @@ def judge(
             f"{listing(thin)}. Take more draws."
         )
     latent = "labelling" in notes, int(notes.get("modes", 1)), "unsettled" in notes
-    return Verdict(table, count, tuple(problems), *latent)
+    return Verdict(table, count, tuple(problems), *latent, mixed=not (unmixed or len(thin)))
+
+
+def _agree(part: Part, diagnostics: xr.Dataset) -> bool:
+    """Check a variable's R-hats. Among thousands of effects, a few pass the limit by chance."""
+    r_hats = diagnostics[part.name].to_numpy()[2]
+    spare = r_hats.size // 100 if part.kind in GROUP_EFFECTS else 0
+    return bool((r_hats <= _MOST_BY_CHANCE).all() and (r_hats > MOST_R_HAT).sum() <= spare)
 
 
 def _displacement(variable: xr.DataArray, diverging: Array) -> float:

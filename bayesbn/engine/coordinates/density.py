@@ -49,6 +49,9 @@ class Density:
     is_correlation, is_precision
         Which of the first are correlations or shapes, and the precisions of Student-t terms.
         The latter are not parameters of the model, and integrate out to its prior.
+    climbable
+        Which coordinates a search for a mode may move. At the joint mode, unknown values would
+        leave no residuals, and so would very many effects.
     log_volume
         The constant part of the log-Jacobian, which the density leaves out. With it, densities
         in different coordinates have the same integral. It does not cover warps.
@@ -66,6 +69,7 @@ class Density:
         self._scales: dict[int, float] = {}
         self._correlations: list[int] = []
         self._precisions: list[int] = []
+        self._runaway: list[int] = []
         self._blocks: list[tuple[Block | PooledBlock, int]] = []
         self._unknown, self.log_volume = unknown, float(np.log(unknown[1]).sum())
         self.size, scales, statics, leading, pooled = 0, [], [], [], []
@@ -92,6 +96,7 @@ class Density:
         self.is_scale[list(self._scales)] = True
         self.is_correlation = np.isin(np.arange(self.size), self._correlations)
         self.is_precision = np.isin(np.arange(self.size), self._precisions)
+        self.climbable = ~self.is_unknown & ~np.isin(np.arange(self.size), self._runaway)
         self.ints, self.floats = pools.finish(
             scales=pools.records(SCALES, scales),
             n_scales=len(scales),
@@ -287,6 +292,7 @@ class Density:
         self._scales.update(enumerate(raw, x))
         self._correlations += (x + np.flatnonzero(~is_sd)).tolist()
         self.log_volume += block.node.n_predictors * float(np.log(block.fixed_widening).sum())
+        self._runaway += (x + np.flatnonzero(block.runaway())).tolist()
         self.size += block.size
         start = self.layout.positions[block.node.node].coefficients.flat[0]
         return block.record(self._pools, x, start, sds)

@@ -254,7 +254,7 @@ class Search:
     def _scatter(self, density: Density) -> Array:
         """Climb from a random start, with scales and unknown values held."""
         x = density.start + ~density.is_scale * self._rng.normal(0, 0.5, density.size)
-        return climb(density, x, ~density.is_scale & ~density.is_unknown)[1]
+        return climb(density, x, ~density.is_scale & density.climbable)[1]
 
     def _climb(self, theta: Array) -> tuple[float, Array]:
         density = self._density

@@ -76,7 +76,7 @@ class PooledBlock(Unit):
                 else positive.constrain(raw, form)[3]
                 for raw in near
             ]
-            linear[place] += slopes[0]
+            linear[place] += slopes[0] * (not self.node.response.scaled)
             more[place] = max((slopes[0] - slopes[1]) / _NUDGE - 1, 0)
         return q.curvature + sparse.diags_array(more, format="csr"), linear
 
@@ -95,6 +95,25 @@ class PooledBlock(Unit):
             raw += [sds, np.zeros(len(h.pairs)), shape]
             is_sd.append(np.arange(h.n_hyper) < len(own.sd))
         return np.concatenate(raw), np.concatenate(is_sd)
+
+    def runaway(self) -> Array:
+        """Mark the coordinates that have no useful joint mode, since effects can fit rows exactly.
+
+        They are the sds of the auxiliaries' effects and, where a flat map does not make up for
+        it, the auxiliaries of a node with nearly as many effects as rows.
+        """
+        node, at = self.node, self._quadratic.at
+        hyper = [
+            (np.arange(h.n_hyper) >= len(h.terms)) & (np.arange(h.n_hyper) < len(h.sd_priors))
+            for h in node.hierarchies
+        ]
+        n_rows = np.isfinite(self._rows.values[:, node.node]).sum()
+        crowded = 2 * sum(own.effects.size for own in at.groups) > n_rows
+        followed = node.response.scaled and self._quadratic.curvature is not None
+        held = crowded and not (followed or node.response.discrete)
+        sets = (own for sequence in self._sequences for own in sequence.sets)
+        scores = [np.full(len(s), held and np.isin(s.output.indices, at.aux).all()) for s in sets]
+        return np.concatenate(hyper + scores)
 
     def plain_scores(self, parameters: Parameters, work: Array) -> Array:
         """Invert a flat map, from the scratch space of an evaluation at the same scales."""

@@ -151,6 +151,11 @@ def fit_sparse_quadratic(
     score = (probe.gradients[:, own] * slope).mean(axis=0)
     if node.response.scaled:
         score[linear] = carried[linear] / len(curved)
+        # The map follows the residual sd, and its Jacobian balances the pull of a mode's residuals.
+        total, score[aux] = score[at.aux[0]].sum(axis=0), 0
+        for variation, level in zip(at.groups, sums.levels, strict=True):
+            shares = np.bincount(level, sums.shares, len(variation.aux))
+            score[variation.aux] -= shares[:, None] * total[: variation.aux.shape[1]]
     small, columns = finite(small) / len(curved), finite(columns) / len(curved)
     curvature = _assemble(node, at, sums, small, np.array(others, np.int64), columns)
     return SparseQuadratic(at, centre, curvature, finite(score), typical, curved)
