@@ -20,6 +20,7 @@ from bayesbn.model.program import Program
 # refits has about ten links with an error of 0.1 each.
 MATCHED, TEMPERED = 4 * 0.14, 4 * 0.1 * 10**0.5
 LINE = bbn.Network("[x][y|x]", continuous={"x": (0, 2), "y": (0, 4)})
+INTERCEPTS = bbn.Network("[y]", continuous={"y": (0, 1)}, group="g", random="intercept")
 
 
 def with_outlier(n, x0, y0):
@@ -107,8 +108,7 @@ def test_an_outlier_among_groups_and_a_group_of_one():
     rng, group = np.random.default_rng(0), np.append(np.repeat(np.arange(6), 8), 6)
     y = rng.normal(rng.normal(size=7)[group], 0.2)
     y[[0, -1]] += 3, 2.5
-    network = bbn.Network("[y]", continuous={"y": (0, 1)}, group="g")
-    loo = sound_fit(network, pd.DataFrame({"y": y, "g": group})).loo(progressbar=False)
+    loo = sound_fit(INTERCEPTS, pd.DataFrame({"y": y, "g": group})).loo(progressbar=False)
     exact = [left_out_of_groups(y, group, row) for row in (0, 48)]
     assert loo.influence_pareto_k[0] > 0.7 >= loo.pareto_k.max()
     np.testing.assert_allclose(loo.elpd_i[[0, 48]], exact, atol=TEMPERED)
@@ -118,8 +118,7 @@ def test_rows_that_are_alone_in_their_groups_need_no_budget(budget):
     budget(0, 0)
     rng, group = np.random.default_rng(2), np.r_[[0] * 30, [1] * 30, 2:22]
     y = rng.normal(rng.permutation(np.linspace(-1.5, 1.5, 22))[group], 0.2)
-    network = bbn.Network("[y]", continuous={"y": (0, 1)}, group="g")
-    loo = sound_fit(network, pd.DataFrame({"y": y, "g": group})).loo(progressbar=False)
+    loo = sound_fit(INTERCEPTS, pd.DataFrame({"y": y, "g": group})).loo(progressbar=False)
     exact = [left_out_of_groups(y, group, row) for row in range(60, 80)]
     # With the effects integrated out, a row's weights have a relative sd of at most 1.
     np.testing.assert_allclose(loo.elpd_i[60:], exact, atol=4.5 / 1000**0.5)
@@ -130,8 +129,7 @@ def test_a_slipped_decimal_point_among_many_groups_takes_one_refit(budget):
     rng, group = np.random.default_rng(0), np.repeat(np.arange(30), 20)
     y = rng.normal(rng.normal(0, 0.04, 30)[group], 0.02)
     y[0] = 24
-    network = bbn.Network("[y]", continuous={"y": (0, 1)}, group="g")
-    loo = sound_fit(network, pd.DataFrame({"y": y, "g": group})).loo(progressbar=False)
+    loo = sound_fit(INTERCEPTS, pd.DataFrame({"y": y, "g": group})).loo(progressbar=False)
     assert loo.elpd_i[0] == pytest.approx(left_out_of_groups(y, group, 0), abs=MATCHED)
 
 
@@ -139,9 +137,8 @@ def test_a_far_move_among_groups_is_not_trusted_without_a_refit(budget):
     budget(100, 0)
     rng, group = np.random.default_rng(0), np.repeat(np.arange(6), 10)
     y = np.append(12, rng.normal(rng.normal(size=6)[group], 0.3)[1:])
-    network = bbn.Network("[y]", continuous={"y": (0, 1)}, group="g")
     with pytest.warns(bbn.AccuracyWarning, match=r"1 of 60 rows \(0\)"):
-        sound_fit(network, pd.DataFrame({"y": y, "g": group})).loo(progressbar=False)
+        sound_fit(INTERCEPTS, pd.DataFrame({"y": y, "g": group})).loo(progressbar=False)
 
 
 def test_the_only_row_with_some_state():
@@ -199,14 +196,14 @@ def test_refits_keep_target_accept(budget, monkeypatch):
 @pytest.mark.parametrize("seed", range(10))
 def test_coordinates_carry_the_prior_and_the_likelihood(seed):
     """Under the right density the score has mean 0 and covariance -1 with its own coordinate."""
-    model, data = random_problem(seed, n_draws=4000)
+    model, data = random_problem(seed, n_draws=4000, any_groups=True)
     rng = np.random.default_rng(seed)
     for node, draws in zip(model.regressions, model.parameters, strict=True):
         system = Coordinates(node, draws)
         points = system.points(draws)
-        back = system.parameters(points, draws).coefficients
-        np.testing.assert_allclose(back, draws.coefficients, atol=1e-9)
-        for row in [*rng.permutation(len(points))[:3], len(points) - 1]:
+        for pair in zip(system.parameters(points, draws).arrays(), draws.arrays(), strict=True):
+            np.testing.assert_allclose(*pair, atol=1e-9)
+        for row in [*rng.permutation(len(points))[:3], *range(len(points))[-3:]]:
             step = 1e-7 * (np.arange(len(points)) == row)[:, None]
             ends = (system.log_prior(system.parameters(points + s, draws)) for s in (step, -step))
             product = np.subtract(*ends) / 2e-7 * (points[row] - points[row].mean())
