@@ -1,7 +1,7 @@
 """A fitted network."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -24,6 +24,7 @@ from bayesbn.fitting.loo.level_values import with_levels
 from bayesbn.fitting.refitting import Refits, require_repeatable, warn_of
 from bayesbn.fitting.verdict import Verdict, judge
 from bayesbn.inference.covariates import Covariates
+from bayesbn.inference.levels.drawing import draw_missing
 from bayesbn.inference.levels.scores import row_chunks
 from bayesbn.inference.rows import (
     distinct_rows,
@@ -92,6 +93,13 @@ class Fit(Draws):
         if self._rows is None or not self.schema.given.any():
             return None
         return Covariates.of(self.schema, self._rows, self.joint, self._seed)
+
+    @cached_property
+    def _imputed(self) -> Mapping[int, Array]:
+        if self._rows is None:
+            return {}
+        rows = replace(self._rows, values=self.schema.standardise(self._rows.values))
+        return draw_missing(self.schema, self.joint, rows, np.random.default_rng(self._seed))
 
     @property
     def program(self) -> Program:

@@ -12,7 +12,7 @@ import bayesbn as bbn
 from bayesbn.comparison import held_out
 from bayesbn.data.encode import encode
 from bayesbn.inference.cases import cases_of
-from bayesbn.inference.rows import log_cases
+from bayesbn.inference.new_group import Population
 
 QUIET = {"random_seed": 0, "progressbar": False}
 
@@ -114,10 +114,9 @@ def test_integrated_effects_equal_the_average_over_groups(seed):
     priors = model.network.priors.to_dict() | {"group_sd": "HalfNormal(1)"}
     network = model.network.replace(nodes=nodes, group="g", priors=priors)
     model, data = bbn.prior(network, groups=["a"], draws=3000, random_seed=seed), data.assign(g="a")
-    joint, cases = model.population.integrated(
-        cases_of(model.schema, encode(model.schema, data, True)), 5
-    )
-    ours = np.vstack([part for _, part in log_cases(model.schema, joint, cases)])
+    population = Population.of(model.schema, model.joint, model.parameters, seed, ["g"])
+    cases = cases_of(model.schema, encode(model.schema, data, True))
+    ours = population.log_parts(cases, cases, np.arange(len(cases)))
     plain = model.log_likelihood(data).to_numpy()[0].T
     gaps = np.subtract(*np.exp([ours, plain] - logsumexp(ours, axis=1, b=1 / 3000)[:, None]))
     np.testing.assert_array_less(abs(gaps.mean(axis=1)), 4.5 * gaps.std(axis=1) / 3000**0.5 + 3e-3)

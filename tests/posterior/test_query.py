@@ -99,7 +99,7 @@ def test_new_group_draws_effects_from_the_population():
 
 
 def test_new_group_is_refused_only_where_an_unpooled_node_is_needed():
-    network = clinic_network(nodes={"smoker": bbn.Node(pooling="none")})
+    network = clinic_network(nodes={"smoker": bbn.Node(pooling="none")}, random="slopes")
     model = bbn.prior(network, clinic_data(30), draws=5, random_seed=0)
     answer = model.query("pain", {"smoker": "yes"}, group=bbn.NEW_GROUP)
     forced = model.query("pain", do={"smoker": "yes"}, group=bbn.NEW_GROUP)
