@@ -10,7 +10,7 @@ def fixed(network, data, values=None, draws=4000, seed=0):
     model = bbn.prior(network, data, draws=1, random_seed=seed)
     labelled = model.idata["prior"].to_dataset()
     for name, value in (values or {}).items():
-        labelled[name] = labelled[name].copy(data=np.broadcast_to(value, labelled[name].shape))
+        labelled[name] = labelled[name].copy(data=value + np.zeros(labelled[name].shape))
     found = model._with_draws(labelled.isel(draw=[0] * draws).assign_coords(draw=np.arange(draws)))
     found.covariates = model.covariates
     return found

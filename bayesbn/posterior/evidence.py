@@ -137,8 +137,11 @@ def _range(variable: Variable, ends: Sequence[Any]) -> tuple[Array, str]:
     text = f"{low:.12g}<=" * (low > -np.inf) + variable.name + f"<={high:.12g}" * (high < np.inf)
     if variable.family.counts:
         low, high = np.ceil(low) - 1, np.floor(high)
-    elif variable.given or (variable.support.closed and low == variable.support.low):
-        low, high = low - 1e-9 * variable.scale, high + 1e-9 * variable.scale * variable.given
+    elif variable.given or variable.level:
+        # Fitted rows or levels may lie on the ends.
+        low, high = low - 1e-9 * variable.scale, high + 1e-9 * variable.scale
+    elif variable.support.closed and low == variable.support.low:
+        low -= 1e-9 * variable.scale
     if not low < high:
         raise ModelError(f"The range {tuple(ends)!r} holds no value of {variable.name!r}.")
     return (np.array([[low, high]]) - variable.centre) / variable.scale, text

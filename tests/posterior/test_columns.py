@@ -158,7 +158,7 @@ def related(kind):
         "random_walk": 1e6 + np.minimum(steps[:, None], steps),
         "covariance": 2 * np.corrcoef(np.random.default_rng(0).normal(size=(7, 8))),
     }[kind]
-    group = {"covariance": pd.DataFrame(covariance)} if kind == "covariance" else {"time": kind}
+    group = {"covariance": pd.DataFrame(covariance, list(steps), list(steps))} if kind == "covariance" else {"time": kind}
     data = pd.DataFrame({"t": [0, 1, 2, 4] * 3, "k": np.arange(12) // 4, "y": np.arange(12.0)})
     network = bbn.Network("[y]", continuous=["y"], group={"t": group, "k": {}}, random="intercept")
     values = {"y.coefficient": 0, "y.sigma": 1, "y.group_sd.t": 1.5, "y.group_effect.k": [[0], [9], [0]]}
