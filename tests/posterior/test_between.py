@@ -166,5 +166,3 @@ def test_evidence_updates_new_levels_as_weighing_blind_ones_would(seed):
         # Ours has at most that error, and as much again from resampling.
         gap = np.abs(statistic(updated).mean(axis=2) - expected[..., 0])
         np.testing.assert_array_less(gap, 4.5 * np.sqrt(3) * error + 2e-3)
-
-

@@ -27,7 +27,9 @@ def exam():
     return bbn.prior(network, data, draws=40, random_seed=0), data
 
 
-@pytest.mark.parametrize("group", [None, {"school": "b"}, {"item": "u"}, {"pupil": 3, "item": None}])
+@pytest.mark.parametrize(
+    "group", [None, {"school": "b"}, {"item": "u"}, {"pupil": 3, "item": None}]
+)
 def test_columns_that_are_not_named_are_mixed(exam, group):
     model, data = exam
     named, total, mass = {c: v for c, v in (group or {}).items() if v is not None}, 0, 0
@@ -101,7 +103,9 @@ def test_simulated_levels_keep_their_nesting(exam):
     model, data = exam
     rows = model.simulate(4000, group={"item": NEW}, random_seed=0)
     assert set(rows.item) == {"new"}
-    counts = [own[["school", "pupil"]].astype(str).value_counts().sort_index() for own in (rows, data)]
+    counts = [
+        own[["school", "pupil"]].astype(str).value_counts().sort_index() for own in (rows, data)
+    ]
     assert counts[0].index.equals(counts[1].index)
     assert stats.chisquare(counts[0], counts[1] * 4000 / 90).pvalue > 1e-4
     assert set(model.simulate(99, group={"school": "b"}, random_seed=0).pupil) == {2, 3, 4}
@@ -114,7 +118,9 @@ def test_tables_and_summaries_say_the_column(exam):
     assert model.groups == {"school": (*"abc",), "pupil": (*range(6),), "item": (*"uvw",)}
     table = model.table("z", by_group="pupil", group={"school": "a"})
     assert list(table.index.unique("pupil")) == [0, 1]
-    np.testing.assert_allclose(table.loc[1, "mean"], model.query("z", group={"pupil": 1}).summary()["mean"])
+    np.testing.assert_allclose(
+        table.loc[1, "mean"], model.query("z", group={"pupil": 1}).summary()["mean"]
+    )
     assert list(model.group_scales("z", group="item").index) == ["group_sd Intercept"]
     labels = set(model.summary("z", group_effects=True).index.get_level_values("parameter"))
     assert {"group_sd Intercept by item", "group_effect Intercept (1 vs 0) in item=u"} <= labels
@@ -147,7 +153,9 @@ def test_variance_shares(exam):
         assert list(shares.index) == ["school", "item", "residual"]
         np.testing.assert_allclose(shares, np.divide([4, 1, residual], 5 + residual))
     with pytest.raises(bbn.ModelError, match="not partially pooled"):
-        bbn.prior(network.replace(pooling="complete"), data.assign(y=1 + data.x**2)).variance_shares("x")
+        bbn.prior(
+            network.replace(pooling="complete"), data.assign(y=1 + data.x**2)
+        ).variance_shares("x")
 
 
 def related(kind):
@@ -158,12 +166,23 @@ def related(kind):
         "random_walk": 1e6 + np.minimum(steps[:, None], steps),
         "covariance": 2 * np.corrcoef(np.random.default_rng(0).normal(size=(7, 8))),
     }[kind]
-    group = {"covariance": pd.DataFrame(covariance, list(steps), list(steps))} if kind == "covariance" else {"time": kind}
+    group = (
+        {"covariance": pd.DataFrame(covariance, list(steps), list(steps))}
+        if kind == "covariance"
+        else {"time": kind}
+    )
     data = pd.DataFrame({"t": [0, 1, 2, 4] * 3, "k": np.arange(12) // 4, "y": np.arange(12.0)})
     network = bbn.Network("[y]", continuous=["y"], group={"t": group, "k": {}}, random="intercept")
-    values = {"y.coefficient": 0, "y.sigma": 1, "y.group_sd.t": 1.5, "y.group_effect.k": [[0], [9], [0]]}
+    values = {
+        "y.coefficient": 0,
+        "y.sigma": 1,
+        "y.group_sd.t": 1.5,
+        "y.group_effect.k": [[0], [9], [0]],
+    }
     values |= {"y.group_effect.t": [[-3], [0], [1], [2]]}
-    return fixed(network, data, values | ({"y.autocorrelation.t": 0.7} if kind == "ar1" else {})), 1.5**2 * covariance
+    return fixed(
+        network, data, values | ({"y.autocorrelation.t": 0.7} if kind == "ar1" else {})
+    ), 1.5**2 * covariance
 
 
 @pytest.mark.parametrize("kind", ["ar1", "random_walk", "covariance"])
@@ -179,7 +198,9 @@ def test_a_label_that_was_not_fitted_is_predicted_from_the_others(kind):
         assert stats.kstest(found, stats.norm(9 + slopes @ [-3, 0, 1, 2], sd).cdf).pvalue > 1e-5
         np.testing.assert_allclose(predicted.draws[0, :, row], found)
         np.testing.assert_allclose(scores[row], stats.norm.logpdf(10, found))
-        np.testing.assert_allclose(flat(model.thin(9).query("y", group={"t": label, "k": 1})), found[::9])
+        np.testing.assert_allclose(
+            flat(model.thin(9).query("y", group={"t": label, "k": 1})), found[::9]
+        )
     assert abs(flat(model.query("y", group={"t": NEW, "k": 0})).mean()) < 0.15
     assert set(model.simulate(5, group={"t": 6}).t) == {6}
     assert model.impute(rows.assign(y=np.nan), m=1)[0].y.notna().all()

@@ -49,7 +49,10 @@ def test_a_fitted_level_has_its_own_value_unless_one_is_set(given):
         (model.query("y", {"kind": 1}), np.average(means, weights=ROWS * KINDS)),
         (model.query("y", {"beds": (4, 7)}), np.average(means[2:4], weights=ROWS[2:4])),
         (model.query("beds", above=4), 19 / 40),
-        (model.query("beds", {"y": 12}), np.average(BEDS, weights=ROWS * stats.norm.pdf(12, means))),
+        (
+            model.query("beds", {"y": 12}),
+            np.average(BEDS, weights=ROWS * stats.norm.pdf(12, means)),
+        ),
         (
             model.query("beds", {"y": 11}, at_most=4),
             np.average(BEDS <= 4, weights=ROWS * stats.norm.pdf(11, means)),
@@ -81,7 +84,11 @@ def test_a_new_level_draws_its_value_once():
     rows = model.simulate(400, group=NEW, draw=7, random_seed=0)
     assert rows.y.mean() == pytest.approx(found[7], abs=4 / 400**0.5)
     likelihood = stats.norm.pdf(11, [6, 14], np.sqrt(5.25))
-    np.testing.assert_allclose(flat(model.query("kind", {"y": 11}, group=NEW)[1]).mean(), likelihood[1] / likelihood.sum(), atol=0.01)
+    np.testing.assert_allclose(
+        flat(model.query("kind", {"y": 11}, group=NEW)[1]).mean(),
+        likelihood[1] / likelihood.sum(),
+        atol=0.01,
+    )
     found = flat(model.query("y", {"beds": (None, 3), "kind": 0}, group=NEW))
     assert found.mean() == pytest.approx(2 * stats.truncnorm.mean(-9, 0, 3), abs=4 * 1.3 / 700**0.5)
 
@@ -89,8 +96,12 @@ def test_a_new_level_draws_its_value_once():
 def test_a_value_that_a_level_lacks_is_what_its_rows_say():
     data = hospitals()
     data.loc[data.site == 3, "beds"] = np.nan
-    network = bbn.Network("[beds][y|beds]", continuous=["beds", "y"], group="site", pooling="complete")
+    network = bbn.Network(
+        "[beds][y|beds]", continuous=["beds", "y"], group="site", pooling="complete"
+    )
     fit = quick_fit(network, data.drop(columns="kind"))
     # Its nine rows give the value an sd of 0.05, and the line as much again.
     assert flat(fit.query("beds", group=3)).mean() == pytest.approx(7, abs=0.3)
-    assert flat(fit.query("y", group=3)).mean() == pytest.approx(data.y[data.site == 3].mean(), abs=0.1)
+    assert flat(fit.query("y", group=3)).mean() == pytest.approx(
+        data.y[data.site == 3].mean(), abs=0.1
+    )
