@@ -97,7 +97,7 @@ def test_a_new_sites_shares_follow_from_its_own_effects():
     data = pd.DataFrame(rng.integers(2, size=(100, 3)), columns=list("abc")).assign(site=site)
     values = {"a.coefficient": -1, "a.group_sd": 1.5, "b.coefficient": [-2, 4], "b.between": -1}
     values |= {"c.coefficient": [0, 1], "c.between": 5, "b.group_sd": [1, NONE]}
-    network = bbn.Network("[a][b|a][c|b]", nominal=dict.fromkeys("abc", [0, 1]), group="site")
+    network = bbn.Network("[a][b|a][c|b]", nominal=dict.fromkeys("abc", (0, 1)), group="site")
     model = fixed(network, data, values | {"c.group_sd": [NONE, NONE]}, 8000)
     u, v = np.meshgrid(*[np.linspace(-7, 7, 141)] * 2)
     a = expit(-1 + 1.5 * u)
