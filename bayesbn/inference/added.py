@@ -39,7 +39,9 @@ def with_predicted(
             f"{listing(schema.variables[node].name for node in apart)}. Name a fitted group, or "
             "fit with partial pooling."
         )
-    relations = grouping.relations_of(labels)
+    relations = (
+        grouping.relations_of(labels) if schema.network.groups[column].structured else np.zeros(0)
+    )
     for node, own in enumerate(joint.conditionals):
         assert isinstance(own, Regressed)
         for h, variation in zip(own.regression.hierarchies, draws[node].groups, strict=True):

@@ -1,6 +1,7 @@
 """What every question needs: the draws, and the groups that it is about."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -20,6 +21,7 @@ from bayesbn.inference.cases import Bounds
 from bayesbn.inference.covariates import Covariates
 from bayesbn.inference.inquiry import Inquiry
 from bayesbn.inference.joint import Joint, Regressed
+from bayesbn.inference.levels.values import idle_columns, without_levels
 from bayesbn.inference.mix import Mix
 from bayesbn.inference.new_group import Population
 from bayesbn.inference.pinned import Pinned, with_pinned
@@ -128,11 +130,16 @@ class Base:
     def _reaching(self, data: Data | None) -> Self:
         """Give the model with the relatives and the times that some rows name."""
         related = [column for column, own in self.network.groups.items() if own.structured]
-        if data is None or not related:
+        idle = [column for column in idle_columns(self.schema) if column not in related]
+        if data is None or not (related or idle):
             return self
-        sheet = open_new_rows(self.schema, data, False)
-        found = find_levels(self.schema, sheet, related, unfitted=related, empty_rows_exempt=True)
-        return self._with_levels({column: own.new for column, own in found.items() if own.new})
+        sheet, named = open_new_rows(self.schema, data, False), related + idle
+        found = find_levels(self.schema, sheet, named, unfitted=named, empty_rows_exempt=True)
+        model = self._with_levels({column: own.new for column, own in found.items() if own.new})
+        if absent := set(idle).difference(found):
+            model = copy(model)
+            model.schema = without_levels(model.schema, absent)
+        return model
 
     @cached_property
     def _used(self) -> set[str]:

@@ -66,7 +66,7 @@ class Generation(Queries):
         """
         require_count("m", m)
         model, rng = self._reaching(data), make_rng(random_seed)
-        schema, grouped = model.schema, needs_groups(self.schema, self.joint.structure)
+        schema, grouped = model.schema, needs_groups(model.schema, self.joint.structure)
         data = schema.to_frame(self.rows) if data is None else data
         sheet = open_new_rows(schema, data, grouped, expand=True)
         codes = group_codes(schema, sheet) if grouped else 0
@@ -92,7 +92,7 @@ class Generation(Queries):
                     continue
                 if sheet.typed and node in schema.events.values():
                     frame[variable.name] = fill_events(
-                        frame[variable.name], variable, table.values[:, node]
+                        frame[variable.name], variable, table.values[:, node], known[:, node]
                     )
                 elif sheet.typed:
                     before, after = table.values[:, node], values[:, node]

@@ -44,11 +44,11 @@ def fill_column(series: pd.Series, variable: Variable, before: Array, after: Arr
     return filled.infer_objects()
 
 
-def fill_events(series: pd.Series, variable: Variable, before: Array) -> pd.Series:
-    """Mark a column's empty events as seen, in the words that it has for that."""
-    seen = series[before == 1]
-    words = (0, to_label(seen.iloc[0]) if len(seen) else 1)
-    codes = np.where(before == 0, 0.0, 1.0)
+def fill_events(series: pd.Series, variable: Variable, before: Array, known: Array) -> pd.Series:
+    """Mark a column's empty events as seen, unless they are ``known``, in its words for that."""
+    found = ((code, series[before == code]) for code in (0, 1))
+    words = tuple(to_label(own.iloc[0]) if len(own) else code for code, own in found)
+    codes = np.where(known == 0, 0.0, 1.0)
     return fill_column(series, replace(variable, states=words), before, codes)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from level_examples import EXAMPLES, LEVELS, example
+from level_examples import EXAMPLES, LEVELS, example, rows
 from scipy import stats
 from whole_table import WholeTable
 
@@ -21,7 +21,7 @@ def tolerance(name):
 
 
 def by_position(chunks):
-    return {int(at): own for rows, found in chunks for at, own in zip(rows, found, strict=True)}
+    return {int(at): own for some, found in chunks for at, own in zip(some, found, strict=True)}
 
 
 def scored(model):
@@ -81,8 +81,8 @@ def test_a_cell_that_new_rows_leave_empty_takes_the_fitted_value_and_is_not_scor
         assert list(table["kind"]) == list(whole["kind"])
         assert list(table["area"]) == list(whole["area"])
     densities = np.exp(model.log_likelihood(new)).mean(["chain", "draw"])
-    for rows in (new, whole):
-        assert model.deviance(rows) == pytest.approx(-2 * float(np.log(densities).mean()))
+    for data in (new, whole):
+        assert model.deviance(data) == pytest.approx(-2 * float(np.log(densities).mean()))
 
 
 def test_a_held_out_row_learns_from_the_fitted_rows_of_its_level():
@@ -127,3 +127,24 @@ def test_a_level_is_imputed_once_given_all_of_its_rows(name, keys):
             events = [(drawn < points[i : i + 2].mean(), below[i]) for i in cuts]
         for happened, chance in events:
             assert stats.binomtest(int(happened.sum()), m, chance).pvalue > 3e-6
+
+
+def test_without_effects_new_rows_may_be_of_new_levels_or_name_none():
+    model, frame = example("state")
+    expected, new = model.log_likelihood(frame), frame.assign(site=frame["site"] + 100)
+    assert np.allclose(model.log_likelihood(new), expected)
+    assert (model.impute(new, m=1)[0].groupby("site")["kind"].nunique(dropna=False) == 1).all()
+    alone = model.log_likelihood(frame.assign(site=frame.index + 100))
+    assert np.allclose(model.log_likelihood(frame.drop(columns="site")), alone)
+    assert model.impute(frame.drop(columns="site"), m=1)[0].notna().all(axis=None)
+    assert np.isfinite(model.deviance(new))
+
+
+def test_a_censored_time_of_a_level_is_shared_with_its_event_and_may_have_no_children():
+    frame = rows().assign(died=lambda own: np.where(own["site"] == 0, "no", "yes"))
+    nodes = {"age": bbn.Node(family="weibull", event="died", level="site")}
+    holed = frame.assign(age=frame["age"].where(frame.index > 0))
+    model = bbn.prior(bbn.Network("[age]", group="site", nodes=nodes), holed, draws=2)
+    assert list(model.impute(holed, m=1)[0].loc[0, ["age", "died"]]) == [12.5, "no"]
+    with pytest.raises(bbn.ModelError, match="cannot be censored"):
+        bbn.fit(bbn.Network("[age][y|age]", group="site", nodes=nodes), frame)
