@@ -126,3 +126,53 @@ def test_one_regression_on_given_columns(case, name):
         gaps, k = description["loglik"] - fit.log_likelihood().sum("row"), len(fit.summary())
         assert gaps.min() > 0
         assert gaps.mean() == pytest.approx(k / 2, abs=0.05 * k + 4 * np.sqrt(k / 2 / 1000))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "count_mixed_grouseticks",
+        "crossed_binary_verbagg",
+        "crossed_gaussian_fife",
+        "nested_growth",
+        "kinship_wheat",
+        "spatial_sids",
+        "temporal_strikes",
+    ],
+)
+def test_random_intercepts_of_several_or_structured_columns(case, name):
+    folder, description, _ = case(name)
+    target, groups = description["arcs"][0][1], {column: {} for column in description["groups"]}
+    for key in {"covariance", "neighbours"} & description.keys():
+        groups |= {c: {key: folder / file} for c, file in description[key].items()}
+    for column in description.get("neighbours", ()):
+        groups[column]["independent"] = False
+    groups |= {column: {"time": "ar1"} for column in description.get("ar1", ())}
+    keys = {"family", "exposure"} & description.keys()
+    network = bbn.Network(
+        description["arcs"],
+        given=description["given"],
+        nominal=description.get("states"),
+        continuous=description["continuous"],
+        interactions=1,
+        group=groups,
+        random="intercept",
+        nodes={target: {key: description[key][target] for key in keys}},
+    )
+    fit = bbn.fit(network, folder / "data.csv", random_seed=0, progressbar=False)
+    assert fit.verdict.ok
+    for entry in description["expected"]:
+        what, value, error = entry["what"], entry["value"], entry["se"]
+        if what == "residual_sd":
+            found, error = fit.coefficients(target).loc["sigma", "mean"], 1.5 * error
+        elif what in ("group_sd", "autocorrelation"):
+            row = "group_sd Intercept" if what == "group_sd" else what
+            found = fit.group_scales(target, group=entry["of"]).loc[row, "mean"]
+            error *= 1.5 if what == "group_sd" else 1
+        else:
+            group = dict.fromkeys(groups, bbn.NEW_GROUP) | entry.get("group", {})
+            answer = fit.query(target, entry["evidence"], group=group, at_most=entry.get("at"))
+            found = answer.draws.mean(["chain", "draw"])
+            if what == "distribution":
+                found, value, error = found[-1], value["Y"], error["Y"]
+        assert found == pytest.approx(value, abs=error)

@@ -1,5 +1,6 @@
 """The sampler's change of variables keeps the posterior exactly as the priors define it."""
 
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -10,28 +11,31 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import finite_differences
 from own_families import EVERY_NUMERIC
-from prior_oracle import correlations, scipy_prior
-from scipy import stats
+from prior_oracle import correlations, scipy_prior, support
+from scipy import linalg, stats
 
 import bayesbn as bbn
 from bayesbn.data.encode import encode
 from bayesbn.engine.coordinates import curvature
+from bayesbn.engine.coordinates.pooled import sequence, sets
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import plain_density
 from bayesbn.engine.preparation import prepare
 from bayesbn.engine.warmup import refit, warm_up
 from bayesbn.model.program import Program
 
+supports = cache(support)
+
 
 def curved_density(seed):
     """Give a density whose coordinates lean on the data, and a random generator."""
     model, data = random_problem(
-        seed, 2, 3 - seed % 2, n_rows=20, families=EVERY_NUMERIC * (seed % 2)
+        seed, 2, 3 - seed % 2, n_rows=20, families=EVERY_NUMERIC * (seed % 2), any_groups=seed % 3
     )
     rng = np.random.default_rng(seed)
     for name in list(model.network.continuous)[:1]:
         data.loc[4:, name] = np.nan
-    table = encode(model.schema, data, bool(model.groups))
+    table = encode(model.schema, data, bool(model.schema.groupings))
     density = plain_density(Likelihood(Program(model.regressions, table)))
     return refit(density, density.start + rng.normal(0, 0.3, (3, density.size)), 2, rng), rng
 
@@ -40,9 +44,11 @@ def natural(density, x):
     """Give the free parameters as the manual states their priors."""
     theta, free = density.values(x), []
     for node, p in zip(density.layout.nodes, density.layout.unpack(theta), strict=True):
-        correlation, term = correlations(node, p)
-        free += [p.group_sd, p.scales, p.aux, p.top, p.effects(node)]
-        free.append(correlation[(term[:, None] > term) & node.hierarchy.correlated])
+        free += [p.scales, p.aux, p.coefficients]
+        for h, v in zip(node.hierarchies, p.groups, strict=True):
+            (correlation, term), basis = correlations(h, v), supports(node, h.column)
+            free += [v.sd, v.shape, v.between, np.tensordot(basis, v.deviations(h), (0, 0))]
+            free += [basis.T @ v.aux, correlation[(term[:, None] > term) & h.correlated]]
     free.append(np.logaddexp(0, x[density.is_precision]))
     return np.concatenate([*map(np.ravel, free), theta[density.layout.first_unknown :]])
 
@@ -54,7 +60,7 @@ def log_precisions(density, x):
         mean, sd = node.coefficient_prior
         for unit, (columns, nu) in product(range(node.n_units), node.heavy_tails):
             if (scale := node.scale_of[columns.start]) >= 0:
-                z = ((p.top[unit] - mean) / sd)[:, columns] / p.scales[unit, scale]
+                z = ((p.coefficients[unit] - mean) / sd)[:, columns] / p.scales[unit, scale]
                 law = stats.gamma((nu + z.size) / 2, scale=2 / (nu + (z**2).sum()))
                 total += law.logpdf(left.pop(0))
     assert not left
@@ -76,12 +82,23 @@ def assert_gradient(density, rng):
     np.testing.assert_allclose(function(x)[1], expected, rtol=1e-5, atol=1e-6)
 
 
+def integrated(density, x, jacobian):
+    """Integrate out the directions that move no parameter: how BYM2 splits an effect in two."""
+    function, null = density.function(), linalg.svd(jacobian)[0][:, jacobian.shape[1] :]
+    value, gradient = function(x)
+    if not null.size:
+        return value
+    precision = np.array([gradient - function(x + step)[1] for step in null.T]) @ null
+    gain = gradient @ null @ np.linalg.solve(precision, gradient @ null)
+    return value + (gain - np.linalg.slogdet(precision)[1]) / 2
+
+
 def assert_density(density, rng):
     constants = []
     for x in density.start + rng.normal(0, 0.4, (2, density.size)):
         jacobian = finite_differences(lambda x: natural(density, x), x)
-        expected = log_posterior(density, x) + np.linalg.slogdet(jacobian)[1]
-        constants.append(density.function()(x)[0] - expected)
+        expected = log_posterior(density, x) + np.log(linalg.svdvals(jacobian)).sum()
+        constants.append(integrated(density, x, jacobian) - expected)
     assert constants[0] == pytest.approx(constants[1], abs=1e-6)
 
 
@@ -116,12 +133,67 @@ def test_every_kind_of_learned_scale_keeps_the_posterior(pooling, n_rows):
         pooling=pooling,
         defaults={"many_parents": 2},
     )
-    plain = plain_density(Likelihood(prepare(network, data)))
-    curved = refit(plain, plain.start + rng.normal(0, 0.3, (3, plain.size)), 2, rng)
-    for density in (plain, curved):
+    for density in curved_at(network, data, rng):
         assert density.is_precision.any()
         assert_gradient(density, rng)
         assert_density(density, rng)
+
+
+def grouped_rows(n, rng):
+    data = pd.DataFrame({"g": np.arange(n) % 6, "h": rng.choice(list("pqr"), n)})
+    x = rng.normal(data.g / 3)
+    return data.assign(x=x, y=rng.normal(x + np.sin(data.g)), o=rng.integers(3, size=n))
+
+
+ROOT = np.random.default_rng(0).normal(size=(6, 4))
+COLUMNS = {
+    "independent": bbn.Group(random="all"),
+    "correlated": bbn.Group(random="correlated"),
+    "singular kinship": bbn.Group(
+        covariance=pd.DataFrame(ROOT @ ROOT.T, list("012345"), list("012345"))
+    ),
+    "BYM2": bbn.Group(neighbours=[(0, 1), (1, 2), (0, 2), (3, 4)], random="all"),
+    "ICAR": bbn.Group(neighbours=[(0, 1), (1, 2), (2, 3), (4, 5)], independent=False),
+    "AR(1)": bbn.Group(time="ar1", random="slopes"),
+    "random walk": bbn.Group(time="random_walk"),
+}
+
+
+def curved_at(network, data, rng):
+    plain = plain_density(Likelihood(prepare(network, data)))
+    return plain, refit(plain, plain.start + rng.normal(0, 0.3, (3, plain.size)), 2, rng)
+
+
+@pytest.mark.parametrize("most_dense", [0, 256])
+@pytest.mark.parametrize("column", COLUMNS)
+def test_every_kind_of_column_keeps_the_posterior_in_head_and_tail(column, most_dense, monkeypatch):
+    monkeypatch.setattr(sets, "_MOST_DENSE", most_dense)
+    rng = np.random.default_rng(0)
+    network = bbn.Network(
+        "[x][y|x][o|y]", given=["x"], ordinal=["o"], group={"g": COLUMNS[column], "h": {}}
+    )
+    plain, curved = curved_at(network, grouped_rows(120, rng), rng)
+    assert_gradient(curved, rng)
+    assert_density(curved, rng)
+    theta = curved.values(curved.start + rng.normal(0, 0.3, curved.size) * ~curved.is_correlation)
+    np.testing.assert_allclose(plain.values(plain.plain_coordinates(theta)), theta, atol=1e-8)
+
+
+@pytest.mark.parametrize("most_dense", [0, 256])
+@pytest.mark.parametrize("column", sorted(COLUMNS.keys() - {"independent", "BYM2"}))
+def test_gaussian_effects_are_standard_normal_at_the_typical_scales(
+    column, most_dense, monkeypatch
+):
+    monkeypatch.setattr(sets, "_MOST_DENSE", most_dense)
+    monkeypatch.setattr(sequence, "_NEGLIGIBLE", 0)
+    rng, groups = np.random.default_rng(0), {"g": COLUMNS[column], "h": {"random": "intercept"}}
+    network = bbn.Network("[x][y|x]", given=["x"], group=groups)
+    plain = plain_density(Likelihood(prepare(network, grouped_rows(120, rng))))
+    density = refit(plain, plain.start[None], 1)
+    function, scores = density.function(), np.flatnonzero(~density.is_scale)[1:]  # After sigma.
+    hessian = finite_differences(lambda x: function(x)[1], density.start)[np.ix_(scores, scores)]
+    np.testing.assert_allclose(hessian, -np.eye(len(scores)), atol=2e-3)
+    np.testing.assert_allclose(function(density.start)[1][scores], 0, atol=2e-3)
 
 
 @pytest.mark.parametrize("raw_scale", [-6.0, 0.0, 3.0])
@@ -161,6 +233,6 @@ def test_sparse_tables_are_warped_exactly_and_towards_normal(pooling):
 
 
 def test_table_without_a_measured_curvature_keeps_its_linear_map(monkeypatch):
-    monkeypatch.setattr(curvature, "_MOST_ENTRIES", 0)
+    monkeypatch.setattr(curvature, "MOST_ENTRIES", 0)
     data, rng = pd.DataFrame({"a": list("pqr" * 9), "b": list("stt" * 9)}), np.random.default_rng(0)
     assert_density(warm_up(Likelihood(prepare(bbn.Network("[a][b|a]"), data)), rng, 1)[0], rng)
