@@ -96,9 +96,10 @@ def find_cells(cases: Cases, slots: Array | None = None, switches: Array | None 
         codes = cases.codes(rows, scope)
         if switches is not None:
             np.maximum(codes, switches[:, scope][rows], out=codes)
-        points[node], tables, table_start = _points(cases, node, rows, codes, slots, counts.sum())
+        so_far = int(counts.sum())
+        points[node], tables, table_start = _points(cases, node, rows, codes, slots, so_far)
         start[rows, node] = n_entries + table_start
-        entries.append(tables + counts.sum())
+        entries.append(tables + so_far)
         n_entries += len(tables)
         counts[node] = len(points[node]) * max(1, sizes[node])
     circuit = build(elimination, start, np.concatenate(entries), counts.tolist())

@@ -12,6 +12,7 @@ from whole_table import WholeTable
 
 import bayesbn as bbn
 from bayesbn.engine.likelihood import Likelihood
+from bayesbn.inference.levels.scores import longer_cuts
 from bayesbn.inference.levels.units import log_units
 from bayesbn.model.program import Program
 
@@ -123,3 +124,23 @@ def test_gaps_in_two_crossed_columns_that_tie_all_rows_are_refused_at_once():
     with pytest.raises(bbn.LimitError, match=r"'form'.*'kind' are missing in 200 whole levels"):
         Likelihood(program)
     assert time.process_time() - start < 20
+
+
+def test_a_sum_over_a_count_is_lengthened_where_a_levels_rows_together_reach_past_it():
+    model, frame = example("count")
+    joint, whole = model.joint.take(slice(1)), WholeTable(model, 0)
+    # These rows all say that the site has 30 staff, which no one of them could make likely.
+    y = np.linspace(-100, 100, 2001)
+    usual = y[whole.oracle.factor("y", {"staff": 30, "y": y}, None).argmax()]
+    program = Program.read(
+        model.network, frame.assign(y=frame["y"].where(frame["site"] > 0, usual))
+    )
+    weights = np.where(frame["site"] == 0, 1000.0, 1.0)
+    program = program.on(replace(program.table, weights=weights))
+
+    def longer(cuts):
+        own = Likelihood(replace(program, cuts=cuts))
+        return longer_cuts(program.schema, joint, own.cases, own.repeats)
+
+    assert longer({0: 25})[0] > 30
+    assert not longer({0: 60})

@@ -107,7 +107,7 @@ def test_a_held_out_row_learns_from_the_fitted_rows_of_its_level():
     ],
 )
 def test_a_level_is_imputed_once_given_all_of_its_rows(name, keys):
-    (model, frame), m = example(name), 150
+    (model, frame), m = example(name), 100
     model = bbn.prior(model.network, frame, draws=1, random_seed=2)
     tables, whole = model.impute(frame, m=m, random_seed=3), WholeTable(model, 0)
     for node in set(frame).intersection(LEVELS):

@@ -55,7 +55,8 @@ def complete_levels(
                 _, first, which = np.unique(level, return_index=True, return_inverse=True)
                 drawn, at = complete(one, own.take(open_[first]))[0], np.ix_(open_, nodes)
                 values[at] = np.where(np.isnan(values[at]), drawn[:, nodes][which], values[at])
-        completed[draw, lacking] = complete(one, own)[0]
+        whole = not (np.isnan(values).any() or schema.events)
+        completed[draw, lacking] = values if whole else complete(one, own)[0]
     return completed
 
 

@@ -167,7 +167,7 @@ def log_given_others(
     schema: Schema, joint: Joint, table: Table, rows: Array, target: int | None = None
 ) -> Array:
     """Give the (row, draw) scores of some of a table's `tied_rows`."""
-    wanted, found = np.isin(np.arange(len(table)), rows), {}
+    wanted, found = np.isin(np.arange(len(table)), rows), dict[int, Array]()
     for own, log_prob in tied_chunks(schema, joint, table, np.ones(len(table)), target, wanted):
         found.update(zip(own.tolist(), log_prob, strict=True))
     return np.array([found[row] for row in rows.tolist()])

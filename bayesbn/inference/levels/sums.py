@@ -154,7 +154,7 @@ class Sums:
         now = self
         for _ in range(_MOST_STEPS * bool(self.proposals)):
             logs = (now.posterior(now.log_copies(own))[1] for _, own in now.draw_blocks(joint))
-            mass, before = sum(np.exp(own).sum(axis=1) for own in logs), now.proposals
+            mass, before = np.sum([np.exp(own).sum(axis=1) for own in logs], axis=0), now.proposals
             after = {
                 unit: before[unit].fitted(now._points[unit][0][points], mass[entries])
                 for unit, entries, points in now._own_points()

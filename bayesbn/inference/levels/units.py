@@ -52,7 +52,7 @@ class Units:
                 "be censored. Take away its arcs, or make a column of states from it."
             )
         row, column = [np.arange(len(rows))], [np.full(len(rows), -1)]
-        active, owners = [rows.active & ~described], {}
+        active, owners = [rows.active & ~described], dict[int, Array]()
         for index, (name, own) in enumerate(by_column.items()):
             _, first, which = np.unique(
                 schema.levels(rows.group, name), return_index=True, return_inverse=True
@@ -88,8 +88,8 @@ class Units:
         """Select whole clusters of units, and number their shared values afresh."""
         shared = self.shared[units]
         shared[shared >= 0] = np.unique(shared[shared >= 0], return_inverse=True)[1]
-        own = {"column": self.column[units], "row": self.row[units], "shared": shared}
-        return replace(self, cases=self.cases.take(units), **own)
+        column, row = self.column[units], self.row[units]
+        return replace(self, cases=self.cases.take(units), column=column, row=row, shared=shared)
 
     @cached_property
     def owners(self) -> tuple[Array, Array]:
