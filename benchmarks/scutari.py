@@ -134,7 +134,10 @@ def plot(wide, path):
 
 
 def main():
-    options = study_parser(__doc__).parse_args()
+    parser = study_parser(__doc__)
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--most-nodes", type=int, default=50, help="Leave out larger networks.")
+    options = parser.parse_args()
     grids = dict.fromkeys(
         ["balanced", "unbalanced", "balanced, one sd", "unbalanced, one sd", "homogeneous"],
         GAUSSIAN,
@@ -145,9 +148,10 @@ def main():
     keys = ["scenario", "nodes", "parents", "groups", "rows", "repeat"]
     cells = [
         dict(zip(keys, (scenario, *point, repeat), strict=True))
-        for repeat in range(1 if options.quick else 2)
+        for repeat in range(1 if options.quick else options.repeats)
         for scenario, grid in grids.items()
         for point in grid
+        if point[0] <= options.most_nodes
     ]
     wide = (
         run_cells("scutari", run, cells, options)
@@ -162,7 +166,12 @@ def main():
             signs = np.sign(scores[rival] - scores["partial"]).groupby(**by_scenario)
             counts = signs.agg(lambda s: "-".join(str((s == sign).sum()) for sign in (1, 0, -1)))
             table[f"partial against {rival}"] = counts
-        print(f"{measure}, with wins-ties-losses:\n{markdown(table)}\n")
+        # A divergence is level with another within two Monte Carlo errors of their difference.
+        slack = 2 * wide["se"].pow(2).add(wide["se", "partial"] ** 2, axis=0) ** 0.5
+        level = (scores + slack * (measure == "KL")).ge(scores["partial"], axis=0).all(axis=1)
+        table["behind neither"] = level.groupby(**by_scenario).sum()
+        print(f"{measure}, with wins-ties-losses:\n{markdown(table)}")
+        print(f"Partial pooling is behind neither in {level.sum()} of {len(level)} cells.\n")
     if options.figure:
         plot(wide, options.figure)
 

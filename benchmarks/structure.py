@@ -2,11 +2,13 @@
 
     python benchmarks/structure.py [--only mixed|unequal|missing] [--repeats N] [DATA.csv ...]
     python benchmarks/structure.py --only networks [--repeats N] [NETWORK.bif ...]
+    python benchmarks/structure.py --only groups [--repeats N]
 
 Needs R with bnlearn and lme4, as ``Rscript`` on PATH or in the RSCRIPT environment variable.
 Complete CSV files take the place of the simulated data in the comparison with gaps. Their truth
 is ``true_arcs`` in a ``case.json`` beside them, or else the graph learned from all their cells.
-The second form needs no R. It compares settings on rows from known networks, and on numbers.
+The other forms need no R. The second compares settings on rows from known networks, and on numbers.
+The third counts false and true arcs where groups drive both nodes.
 """
 
 import argparse
@@ -18,6 +20,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -194,13 +197,73 @@ def networks(repeats: int, files: list[Path]) -> Iterator[dict]:
                 yield {"data": f"{label} {seed}", "setting": setting, "SHD": distance, "CPU s": cpu}
 
 
+def grouped(design: str, rng: np.random.Generator) -> tuple[dict[str, Any], np.ndarray, Any]:
+    """Give 256 rows' grouping columns, the sum of their effects, and the network's setting."""
+    row = np.arange(256)
+    if design == "sites":
+        return {"a": row // 4}, rng.normal(0, 2, 64)[row // 4], "a"
+    if design in ("crossed", "nested"):
+        a, b = rng.integers(32, size=256), rng.integers(8, size=256)
+        b = a // 4 if design == "nested" else b
+        return {"a": a, "b": b}, rng.normal(0, 1, 32)[a] + rng.normal(0, 1.5, 8)[b], ["a", "b"]
+    if design == "time":
+        effects, group = np.cumsum(rng.normal(0, 0.25, 256)), bbn.Group(time="random_walk")
+    elif design == "map":
+        pairs = [(i, i + 1) for i in range(256) if i % 16 < 15] + [(i, i + 16) for i in range(240)]
+        effects = 1.5 * np.sin(np.array(divmod(row, 16)) / 3 + rng.uniform(0, 6, (2, 1))).sum(0)
+        group = bbn.Group(neighbours=pairs)
+    else:
+        markers = rng.normal(size=(256, 400)) + rng.normal(size=(16, 400))[row // 16]
+        effects = markers @ rng.normal(size=400) / 800**0.5
+        group = bbn.Group(covariance=pd.DataFrame(markers @ markers.T / 800, list(row), list(row)))
+    return {"a": row}, effects - effects.mean(), {"a": group}
+
+
+def confounded(repeats: int) -> Iterator[dict]:
+    """Count the data sets that give an arc, where x and y have the same group effects."""
+    for design in ("sites", "crossed", "nested", "time", "map", "kinship"):
+        found: dict[str, Any] = {"design": design}
+        for kind, slope, seed in product(("Gaussian", "binary"), (0, 0.6), range(repeats)):
+            rng = np.random.default_rng(seed)
+            columns, shared, group = grouped(design, rng)
+            own, noise = rng.normal(size=256), rng.normal if kind == "Gaussian" else rng.logistic
+            y = noise(shared + slope * own)
+            frame = pd.DataFrame(
+                columns | {"x": shared + own, "y": y > 0 if kind == "binary" else y}
+            )
+            label = f"{kind}, {'true' if slope else 'false'}"
+            found[label] = found.get(label, 0) + len(run_ours(frame, group=group, restarts=0)[0])
+        yield found
+
+
+def spreads() -> Iterator[dict]:
+    """Compare what varies by group, on the data of `mixed`."""
+    for unequal, seed in product((False, True), range(3)):
+        frame, truth = related_data_sets(20, 10, 50, np.random.default_rng(seed), unequal)
+        names = [name for name in frame if name != "group"]
+        for random, score in product(("all", "slopes"), ("marginal", "bic")):
+            arcs, cpu, _ = run_ours(frame, group="group", random=random, score=score)
+            distance = bbn.shd([*names, *arcs], [*names, *truth])
+            yield {
+                "unequal": unequal,
+                "random": random,
+                "score": score,
+                "SHD": distance,
+                "CPU s": cpu,
+            }
+
+
 def main() -> None:
     """Run the comparisons and print their tables."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
-    parser.add_argument("--only", choices=["mixed", "unequal", "missing", "networks"])
+    parser.add_argument("--only", choices=["mixed", "unequal", "missing", "networks", "groups"])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    if options.only == "groups":
+        for results in (confounded(options.repeats), spreads()):
+            print(pd.DataFrame(results).round(2).to_string(index=False), end="\n\n", flush=True)
+        return
     if options.only == "networks":
         print(
             pd.DataFrame(networks(options.repeats, options.files)).round(2).to_string(index=False)

@@ -121,10 +121,9 @@ class Backfit:
             taken = scope.within.rank - (scope.present[units.lead] if units.lead else 1)
             return Adjustment(True, precision=self._precision(), share=max(n - taken, 1) / n)
         # Effects fit some of the noise, so a family that learns its amount would find too little.
-        taken = sum(own.freedom.sum() for own in self.others) * bool(response.n_aux)
-        return Adjustment(
-            True, offset=self.offset, share=max(n - taken * (not response.discrete), 1) / n
-        )
+        learns = bool(response.n_aux) and not response.discrete
+        fitted = float(sum(own.freedom.sum() for own in self.others)) * learns
+        return Adjustment(True, offset=self.offset, share=max(n - fitted, 1) / n)
 
     def _precision(self) -> Array | None:
         """Give each cell's residual precision, from the sds of its levels in the other columns."""

@@ -53,12 +53,11 @@ class Between:
         blocks = list(map(features, units.values.T, schema.sizes))
         self._edges = starts(np.array([*(block.shape[1] for block in blocks), effects.shape[1]]))
         means = _level_means(alone, column, level, np.hstack([*blocks, effects]))
-        if own := [n for n, variable in enumerate(schema.variables) if variable.level == column]:
-            # Each completion has values of its own for those, which an average would flatten.
-            first, read = np.unique(level, return_index=True)[1], self._columns(own)
-            values = np.hstack(blocks).reshape(round(1 / units.weight), -1, self._edges[-2])
-            means = np.tile(means, (len(values), 1, 1))
-            means[:, :, read] = values[:, first[:, None], read]
+        # Each completion has its own values of this level's nodes, which an average would flatten.
+        read = self._columns(n for n, own in enumerate(schema.variables) if own.level == column)
+        values = np.hstack(blocks).reshape(-1, len(units.scope.rows), self._edges[-2])
+        means = np.tile(means, (len(values), 1, 1))
+        means[:, :, read] = values[:, np.unique(level, return_index=True)[1][:, None], read]
         spread = means[0, :, self._edges[-2] :].var(axis=0).mean()
         weights = 1 / (max(spread - np.median(1 / weights), 0) + 1 / weights)
         weights, n_cells = weights / weights.mean(), len(scope.sizes)
@@ -93,12 +92,10 @@ class Between:
         ridge = _ROUNDING * np.eye(len(before))
         shrunk = after + (before - after) / (1 + self._g)
         ratio = np.linalg.slogdet(before + ridge)[1] - np.linalg.slogdet(shrunk + ridge)[1]
-        n_effects = len(self._columns(chosen)) * len(before)
+        cost = len(before) * log(1 + self._g)
         # Parents that leave no freedom fit perfectly, and that must count against them.
-        return 0.5 * (
-            min(freedom * ratio, (freedom - 0.5) * len(before) * log(1 + self._g))
-            - n_effects * log(1 + self._g)
-        )
+        fit = min(freedom * ratio, (freedom - 0.5) * cost)
+        return 0.5 * (fit - len(self._columns(chosen)) * cost)
 
     def _best(self, others: frozenset[int], room: int) -> float:
         """Give the gain from the best such parents that a greedy choice finds, plus their cost."""
@@ -130,7 +127,7 @@ def _level_effects(alone: Backfit, level: Array) -> tuple[Array, Array]:
 
 
 def _level_means(alone: Backfit, column: str, level: Array, values: Array) -> Array:
-    """Give (1, level, column) means of the units' values, net of the columns that cross it."""
+    """Give (level, column) means of the units' values, net of the columns that cross it."""
     units, schema = alone.units, alone.units.scope.schema
     crossed = [
         units.levels(other)
@@ -138,4 +135,4 @@ def _level_means(alone: Backfit, column: str, level: Array, values: Array) -> Ar
         if other not in (column, *schema.grouping(column).outer)
         and column not in schema.grouping(other).outer
     ]
-    return Within(np.ones(len(level)), [level, *crossed], []).first_effects(values)[None]
+    return Within(np.ones(len(level)), [level, *crossed], []).first_effects(values)

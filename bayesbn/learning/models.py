@@ -92,7 +92,7 @@ class Models:
             node.groups, "all"
         )
         dispersed = node.response.discrete or bool(node.n_aux)
-        return self._scope(node.variable.level, node.pooling, groups, dispersed)
+        return self._scope(node.variable.level, str(node.pooling), groups, dispersed)
 
     def scope_between(self, column: str) -> Scope:
         """Give a column's levels as units, with all that could make two of them alike."""

@@ -175,7 +175,7 @@ def read_problem(
         raise ModelError(f"columns must be a list of the nodes' names, not {columns!r}.")
     groups = read_groups(group)
     whole = as_one_column(groups) or {}
-    extra = [*groups, *whole] + [frequency] * (frequency is not None)
+    extra = [name for name in (*groups, *whole, frequency) if name is not None]
     names = [] if columns is None else list(columns)
     if columns is None:
         names = list(open_sheet(data, [], extra, group=whole or groups).frame.columns)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Schema
+from bayesbn.data.schema import Schema, Variable
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Structure
 from bayesbn.inference.joint import Joint, Regressed
@@ -90,15 +90,7 @@ class Scorer:
                 conditionals.append(Regressed.of(regression, Parameters.zeros(regression, 1)))
                 continue
             if (fit := self._whole(regression)) is None:
-                raise LimitError(
-                    f"The model for {'the gaps of ' * variable.given}{variable.name!r} has too "
-                    "many parameters for a search. "
-                    + (
-                        "Fill those gaps, or take fewer columns as given."
-                        if variable.given
-                        else "Lower max_parents."
-                    )
-                )
+                raise _too_large(variable)
             conditionals.append(Regressed.of(regression, fit.parameters()))
             total += 0.0 if variable.given else fit.estimate.log_likelihood
         return schema, Joint(Structure.of(schema), tuple(conditionals), 1), total
@@ -111,14 +103,14 @@ class Scorer:
     def _whole(self, node: Regression) -> Backfit | None:
         scope = self.models.scope_of(node)
         model = self.models.whole(node, scope.leads[0])
-        return model and backfit(model, self._units_of(scope, scope.leads[0]))
+        return backfit(model, self._units_of(scope, scope.leads[0])) if model else None
 
     def _fit_alone(self, node: int, lead: str | None) -> Backfit | None:
         """Fit a node to no parents but those that it cannot do without."""
         if (node, lead) not in self._alone:
             models, scope = self.models, self.models.scopes[node][-1]
             model = models.whole(models.alone(node), lead)
-            self._alone[node, lead] = model and backfit(model, self._units_of(scope, lead))
+            self._alone[node, lead] = backfit(model, self._units_of(scope, lead)) if model else None
         return self._alone[node, lead]
 
     def _score(self, node: int, parents: tuple[int, ...], scope: Scope) -> tuple[float, float]:
@@ -161,22 +153,35 @@ class Scorer:
         for column, nodes in coarser.items():
             chosen = [parent for parent in others if parent in nodes]
             room = int(models.constraints.max_parents) - len(others) + len(chosen)
-            between = self._between_of(node, column)
+            if (node, column) not in self._between:
+                self._between[node, column] = self._fit_between(node, column, nodes)
+            between = self._between[node, column]
             extra += between.score(set(others) - nodes, chosen, room) if between else -len(chosen)
         apart = set().union(*coarser.values())
         return tuple(parent for parent in parents if parent not in apart), extra
 
-    def _between_of(self, node: int, column: str) -> Between | None:
-        if (node, column) not in self._between:
-            models, constraints = self.models, self.models.constraints
-            varies, nodes = models.schema.sizes[node] != 1, models.coarser(node)[column]
-            alone = self._fit_alone(node, models.scopes[node][-1].leads[0]) if varies else None
-            self._between[node, column] = alone and Between(
-                alone,
-                column,
-                models.scope_between(column),
-                alone.model.regression.priors.slopes.sigma**2 if models.bayes else 1.0,
-                nodes.intersection(np.flatnonzero(constraints.allowed[:, node]).tolist()),
-                nodes.intersection(np.flatnonzero(constraints.required[:, node]).tolist()),
-            )
-        return self._between[node, column]
+    def _fit_between(self, node: int, column: str, nodes: set[int]) -> Between | None:
+        models, constraints = self.models, self.models.constraints
+        lead = models.scopes[node][-1].leads[0]
+        if models.schema.sizes[node] == 1 or (alone := self._fit_alone(node, lead)) is None:
+            return None
+        return Between(
+            alone,
+            column,
+            models.scope_between(column),
+            alone.model.regression.priors.slopes.sigma**2 if models.bayes else 1.0,
+            nodes.intersection(np.flatnonzero(constraints.allowed[:, node]).tolist()),
+            nodes.intersection(np.flatnonzero(constraints.required[:, node]).tolist()),
+        )
+
+
+def _too_large(variable: Variable) -> LimitError:
+    if variable.given:
+        return LimitError(
+            f"The model for the gaps of {variable.name!r} has too many parameters for a search. "
+            "Fill those gaps, or take fewer columns as given."
+        )
+    return LimitError(
+        f"The parents that describe its groups give {variable.name!r} too many parameters for a "
+        "search. Lower max_parents, or the order of interactions."
+    )

@@ -81,7 +81,7 @@ class Scoring:
         """
         theta, freedom, prior = self._start, 0.0, Shrinkage(self._scales, self._orders)
         height, now = self._posterior(points, theta)
-        solution = None
+        solution = _EMPTY
         for left in reversed(range(_MOST_STEPS)):
             gradient, information = self._steadied(now, freedom)
             solution, blocks = self._solve(theta, gradient, information, prior.scales, solution)
@@ -144,7 +144,7 @@ class Scoring:
         gradient: Array,
         information: Array,
         scales: Scales,
-        near: Solution | None,
+        near: Solution,
     ) -> tuple[Solution, Array]:
         """Solve the quadratic model that is zero at ``theta``, and give the blocks that took.
 

@@ -74,12 +74,12 @@ class Units:
             return max(filter(None, fits), key=_score, default=None)
         first, counts = self._distinct(node, parents, models[0].regression)
         # No model of states does better than the observed shares, at which a whole table is best.
-        ceiling, tabled = math.inf, not (models[0].bayes or how.centred) and response.discrete
-        if tabled:
+        ceiling = math.inf
+        if response.discrete and not models[0].bayes:
             ceiling = xlogy(counts, counts / counts.sum(axis=1, keepdims=True)).sum()
         found = []
         for model in sorted(models, key=lambda model: not _is_table(model.regression)):
-            if tabled and _is_table(model.regression):
+            if not (model.bayes or how.centred) and _is_table(model.regression):
                 found.append(Estimate(ceiling + model.constant, ceiling, np.zeros(0), np.zeros(0)))
             elif all(fit.score < ceiling + model.constant for fit in found):
                 points = self._points(model.regression, members, first, counts, how)

@@ -231,8 +231,8 @@ def test_crossed_score_without_parents_is_near_the_exact_gaussian_integral():
     expected, error = log_mean(np.array(list(map(height, draws))) - proposal.logpdf(draws).sum(1))
     frame = pd.DataFrame({"site": site, "item": item, "y": y})
     found = score_of_y(frame, [], group=["site", "item"], random="intercept")
-    # Fitting the columns in turn misses how they share their mean: the log of a ratio of two sds.
-    assert found == pytest.approx(expected, abs=4 * error + np.log(np.sqrt(n)))
+    # Fitting in turn ignores how the two columns' effects covary. The manual allows 3 for that.
+    assert found == pytest.approx(expected, abs=4 * error + 3)
 
 
 def test_a_learned_network_keeps_its_group_settings_and_can_have_gaps():
@@ -244,7 +244,8 @@ def test_a_learned_network_keeps_its_group_settings_and_can_have_gaps():
     group = {"year": bbn.Group(time="random_walk"), "site": bbn.Group(random="slopes")}
     nodes = {"y": bbn.Node(groups=["site"])}
     learned = bbn.learn_structure(frame, group=group, nodes=nodes, imputations=2, **QUIET)
-    assert skeleton(learned) == {"xy"} and dict(learned.network.groups) == group
+    assert skeleton(learned) == {"xy"}
+    assert dict(learned.network.groups) == group
     assert learned.network.settings("y").groups == {"site": "slopes"}
     bbn.check(learned.network, frame)
     # Given its year, x is as uncertain as its noise; the trend alone has three times that variance.

@@ -54,7 +54,8 @@ def test_a_chain_from_a_groups_node_is_found_and_passes_the_checks(frame, gaps):
 def test_a_parent_that_acts_through_another_gets_no_arc_of_its_own(frame):
     assert evidence(frame, "z", "y", group="site") > NO_EVIDENCE
     found = bbn.arc_probabilities(frame.drop(columns="w"), group="site", progressbar=False)
-    assert found.probabilities.z.sum() == 0 and found.probabilities.loc["z", "y"] < 1 - 1e-4
+    assert found.probabilities.z.sum() == 0
+    assert found.probabilities.loc["z", "y"] < 1 - 1e-4
 
 
 def test_a_confounded_node_gets_no_credit_for_sharpening_such_a_parent():
@@ -68,7 +69,8 @@ def test_a_confounded_node_gets_no_credit_for_sharpening_such_a_parent():
         bbn.learn_structure(rows, **{key: [("x", "y")]}, **settings)
         for key in ("required", "forbidden")
     )
-    assert "z" in both.network.parents["y"] and both.score - one.score < NO_EVIDENCE
+    assert "z" in both.network.parents["y"]
+    assert both.score - one.score < NO_EVIDENCE
 
 
 def test_a_coarser_column_that_drives_a_sites_node_and_its_rows_gives_no_arc():
