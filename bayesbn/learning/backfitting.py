@@ -18,6 +18,7 @@ from bayesbn.model.parameters import Parameters
 from bayesbn.priors import Positive, log_positive
 
 _MOST_ROUNDS, _GAIN_LEFT, _LONGEST_STEP, _NUDGE = 12, 0.1, 2.0, 0.02
+_WEIGHINGS = 3
 _LOG_SDS = np.linspace(-7, 3, 201)
 
 
@@ -119,25 +120,32 @@ class Backfit:
         scope, n = units.scope, len(units.scope.rows)
         if response.linear:
             taken = scope.within.rank - (scope.present[units.lead] if units.lead else 1)
-            return Adjustment(True, precision=self._precision(), share=max(n - taken, 1) / n)
+            return self._spreads(max(n - taken, 1) / n)
         # Effects fit some of the noise, so a family that learns its amount would find too little.
         learns = bool(response.n_aux) and not response.discrete
         fitted = float(sum(own.freedom.sum() for own in self.others)) * learns
         return Adjustment(True, offset=self.offset, share=max(n - fitted, 1) / n)
 
-    def _precision(self) -> Array | None:
-        """Give each cell's residual precision, from the sds of its levels in the other columns."""
-        units, node = self.units, self.model.regression
-        scope, log_sd = units.scope, np.zeros(len(units.scope.sizes))
-        residuals = units.centre(units.values[:, [node.node]], units.cell, units.weight)[:, 0]
-        squares = units.weight * np.bincount(units.cell, residuals**2)
+    def _spreads(self, share: float) -> Adjustment:
+        """Weigh a linear node's cells by the residual sds of their levels."""
+        units, node, scope = self.units, self.model.regression, self.units.scope
+        varying = [own for own in node.hierarchies if own.n_aux and own.column in scope.repeated]
+        how = Adjustment(True, share=share)
         freedom = scope.sizes * (1 - scope.within.rank / len(scope.rows))
-        for own in node.hierarchies:
-            if own.n_aux and own.column != units.lead and own.column in scope.repeated:
-                level, cells = scope.levels[own.column], (squares * np.exp(-2 * log_sd), freedom)
-                sums = (np.bincount(level, part) for part in cells)
-                log_sd += Spreads(own.sd_priors[-1], True, *sums).log_sds[level]
-        return np.exp(-2 * log_sd) if log_sd.any() else None
+        log_sds = {own.column: np.zeros(len(freedom)) for own in varying}
+        for _ in range(_WEIGHINGS * bool(varying)):
+            residuals = units.centre(units.values[:, [node.node]], units.cell, units.weight, how)
+            squares = units.weight * np.bincount(units.cell, residuals[:, 0] ** 2)
+            for own in varying:
+                level, rest = scope.levels[own.column], sum(log_sds.values()) - log_sds[own.column]
+                sums = (np.bincount(level, part) for part in (squares * np.exp(-2 * rest), freedom))
+                log_sds[own.column] = Spreads(own.sd_priors[-1], True, *sums).log_sds[level]
+            # Unweighted, a wide level's noise would pass to all that share its other levels.
+            weights = np.exp(-2 * sum(log_sds.values()))
+            within = weights, scope.weighted_within(weights * scope.sizes)
+            precision = weights * np.exp(2 * log_sds.get(units.lead or "", 0.0))
+            how = how._replace(within=within, precision=precision)
+        return how
 
     def parameters(self) -> Parameters:
         """Give the coefficients, auxiliaries and effects as one draw. The scales are left at 0."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bayesbn.arrays import Array
+from bayesbn.arrays import Array, log_mean
 from bayesbn.data.schema import Schema, Variable
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Structure
@@ -42,8 +42,8 @@ class Scorer:
         self._alone: dict[tuple[int, str | None], Backfit | None] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        # These hold local models, which another process makes anew.
-        return vars(self) | {"_alone": {}, "_units": {}}
+        # Another process makes its own local models and factorisations.
+        return vars(self) | {"_alone": {}, "_units": {}, "_adjustments": {}}
 
     def options(self, node: int, parents: tuple[int, ...]) -> tuple[tuple[float, float], ...]:
         """Give the score and the log-likelihood under each pooling that the node is scored in."""
@@ -117,12 +117,17 @@ class Scorer:
         if self.models.schema.sizes[node] == 1:
             # A constant is certain whatever its parents, and must not collect them.
             return -float(len(parents)), 0.0
-        score = log_likelihood = 0.0
+        found = []
         for lead in scope.leads:
             how, shift = self._adjustment(node, scope, lead)
-            own = self._fit(node, parents, scope, lead, how)
-            score, log_likelihood = score + own[0] + shift, log_likelihood + own[1]
-        return score / len(scope.leads), log_likelihood / len(scope.leads)
+            score, log_likelihood = self._fit(node, parents, scope, lead, how)
+            found.append(
+                (score + shift, log_likelihood) if math.isfinite(score + shift) else _NO_SCORE
+            )
+        if len(found) == 1:
+            return found[0]
+        # Each lead stands for a model in which all but the intercept vary by that column alone.
+        return float(log_mean(np.array(found)[:, 0])), max(found)[1]
 
     def _fit(
         self, node: int, parents: tuple[int, ...], scope: Scope, lead: str | None, how: Adjustment

@@ -12,7 +12,7 @@ from bayesbn.learning.blocks import cross_products
 from bayesbn.learning.local import Estimate, LocalModel
 from bayesbn.learning.scopes import Scope
 from bayesbn.learning.scoring import Points
-from bayesbn.learning.within import sums_by
+from bayesbn.learning.within import Within, sums_by
 from bayesbn.model.regression import Regression
 
 _ROUNDING = 1e-7
@@ -31,6 +31,8 @@ class Adjustment(NamedTuple):
         For a linear node, each cell's residual precision, relative to the others'.
     share
         What a row counts for, given the degrees of freedom that other columns have taken.
+    within
+        Weights of the cells, and the least squares under them, if not the scope's own.
     """
 
     centred: bool = False
@@ -38,6 +40,7 @@ class Adjustment(NamedTuple):
     offset: Array | None = None
     precision: Array | None = None
     share: float = 1.0
+    within: tuple[Array, Within] | None = None
 
 
 class Units:
@@ -94,10 +97,11 @@ class Units:
         first, counts = self._distinct(node.node, node.schema.parents[node.node], node)
         return model.fit_points(self._points(node, members, first, counts, how))
 
-    def centre(self, values: Array, cell: Array, weights: Array | float) -> Array:
+    def centre(self, values: Array, cell: Array, weights: Array | float, how: Adjustment) -> Array:
         """Give what varies within groups, of the (point, column) values of some weighted points."""
         sums = sums_by(cell, values * np.reshape(weights, (-1, 1)), len(self.scope.sizes))
-        found = values - self.scope.within.fitted(sums)[cell]
+        by_cell, within = how.within or (np.ones(1), self.scope.within)
+        found = values - within.fitted(sums * by_cell[:, None])[cell]
         return found * (np.abs(found).max(axis=0, initial=0) > _ROUNDING)
 
     def _design(
@@ -105,7 +109,7 @@ class Units:
     ) -> tuple[Array, Array]:
         design, stratum = node.design_rows(values)
         if how.centred and design.shape[1] > 1:
-            design[:, 1:] = self.centre(design[:, 1:], cell, weights)
+            design[:, 1:] = self.centre(design[:, 1:], cell, weights, how)
         return design if how.between is None else np.hstack([design, how.between[cell]]), stratum
 
     def _points(
@@ -163,7 +167,8 @@ class Units:
         matrix, stratum = self._design(node, self.values[:, members], self.cell, self.weight, how)
         y = self.values[:, own]
         if how.centred:
-            y = self._centred[:, own] + self._means[self.group, own]
+            y = self.centre(y[:, None], self.cell, self.weight, how)[:, 0]
+            y += self._means[self.group, own]
         elif how.offset is not None:
             y = y - how.offset[self.cell, 0]
         rows = np.ascontiguousarray(np.column_stack([matrix, y]))
@@ -175,10 +180,6 @@ class Units:
         return weight * products.reshape(*shape, *products.shape[1:]), weight * counts
 
     @cached_property
-    def _centred(self) -> Array:
-        return self.centre(self.values, self.cell, self.weight)
-
-    @cached_property
     def _means(self) -> Array:
         sizes = np.bincount(self.group, minlength=self.n_groups).clip(min=1)
         return sums_by(self.group, self.values, self.n_groups) / sizes[:, None]
@@ -186,7 +187,9 @@ class Units:
     @cached_property
     def _all_products(self) -> Array:
         """Each group's cross-products of all columns, centred if the scope is, and a constant."""
-        values = self._centred if self.scope.centred else self.values
+        values = self.values
+        if self.scope.centred:
+            values = self.centre(values, self.cell, self.weight, Adjustment())
         rows = np.ascontiguousarray(np.column_stack([values, np.ones(len(values))]))
         return self.weight * cross_products(rows, self.group, self.n_groups)
 
