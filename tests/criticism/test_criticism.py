@@ -304,11 +304,11 @@ def test_log_prior_is_that_of_the_top_level_alone():
     draws = bbn.prior(network, groups=["p", "q", "r"], draws=50, random_seed=1)
     own, usual = draws.parameters[1], network.settings("y").priors
     expected = (
-        stats.norm.logpdf(own.shared[0, 0, 0], 0, usual.intercept.sigma)
-        + stats.norm.logpdf(own.shared[0, 0, 1], 0, usual.slopes.sigma)
+        stats.norm.logpdf(own.coefficients[0, 0, 0], 0, usual.intercept.sigma)
+        + stats.norm.logpdf(own.coefficients[0, 0, 1], 0, usual.slopes.sigma)
         + stats.gamma.logpdf(own.aux.ravel(), 3, scale=1 / 2)
-        + stats.lognorm.logpdf(own.group_sd, 2).sum(axis=0)
-        + stats.beta.logpdf((own.factor[1, 0] + 1) / 2, 3, 3)
+        + stats.lognorm.logpdf(own.groups[0].sd, 2).sum(axis=0)
+        + stats.beta.logpdf((own.groups[0].factor[1, 0] + 1) / 2, 3, 3)
     )
     assert np.ptp(sensitivity.stated_log_prior(draws.regressions[1], own) - expected) < 1e-9
 
