@@ -59,7 +59,9 @@ def _value_labels(column: Column) -> dict[float, str]:
     return {code: str(label) for label, code in pairs if not isinstance(code, str)}
 
 
-def refuse_codes(column: Column, network: Network, fitted: Variable | None = None) -> None:
+def refuse_codes(
+    column: Column, network: Network, fitted: Variable | None = None, weights: Array | None = None
+) -> None:
     """Refuse numbers that look like codes and lie far from the rest, or from the fitted ones."""
     name = column.name
     listed = network.missing_codes(name)
@@ -71,7 +73,7 @@ def refuse_codes(column: Column, network: Network, fitted: Variable | None = Non
     # A model that was written down, not fitted, has a centre of 0 and a scale of 1 for no reason.
     known = fitted is not None and (fitted.centre, fitted.scale) != (0, 1)
     usual = fitted.centre + fitted.scale * np.array([-2.5, 2.5]) if fitted and known else []
-    codes = _far_codes(values, np.bincount(which, column.counts()), np.array(usual))
+    codes = _far_codes(values, np.bincount(which, column.counts(weights)), np.array(usual))
     if fitted and fitted.reach:
         codes = {code for code in codes if not _within(fitted, code)}
         if not fitted.signed:

@@ -19,7 +19,13 @@ from bayesbn.data.descriptions import refuse_descriptions
 from bayesbn.data.group_columns import declared_groupings, learn_groupings
 from bayesbn.data.group_columns import group_codes as group_codes
 from bayesbn.data.grouping import Grouping, combine
-from bayesbn.data.level_nodes import fill_level_nodes, find_level_nodes, once_a_level, with_levels
+from bayesbn.data.level_nodes import (
+    fill_level_nodes,
+    find_level_nodes,
+    is_constant,
+    once_a_level,
+    with_levels,
+)
 from bayesbn.data.odd_states import refuse_odd_states
 from bayesbn.data.outside import refuse_outside
 from bayesbn.data.schema import Schema, Table, Variable
@@ -108,9 +114,16 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
         return schema, _table(network, variables, sheet, columns, group)
 
     n_notes = len(sheet.notes)
-    schema, table = read({}, {})
+    # A group's one far value recurs in all its rows, and must not be taken for a code by that.
+    steady = {
+        name: once_a_level(level, column.codes >= 0)
+        for level in sorted(levels.values(), key=np.max, reverse=True)
+        for name, column in columns.items()
+        if is_constant(level, np.where(column.codes < 0, np.nan, column.codes))
+    }
+    schema, table = read(steady, {})
     found, notes = find_level_nodes(schema, table, repeats) if groupings else ({}, [])
-    if found:
+    if found or steady:
         # Such a node's family, centre and scale come from one value for each level.
         del sheet.notes[n_notes:]
         seen = found.keys() & columns.keys()
@@ -374,7 +387,7 @@ def _variable(
         return _as_parent(network, replace(variable, states=states), None)
     values = np.repeat(column.measure(), repeats)
     values = values[~np.isnan(values)]
-    refuse_codes(column, network)
+    refuse_codes(column, network, weights=repeats > 0)
     refuse_outside(column, variable, network)
     centre, scale = _centre_and_scale(network, column, values)
     variable = with_extent(replace(variable, centre=centre, scale=scale), values)

@@ -59,9 +59,9 @@ def for_sharing(contents: Contents) -> Contents:
     schema, rows = contents.schema, contents.rows
     if rows is not None:
         refuse_identifiers(schema, rows)
-    elif len(schema.groupings) == 1 and min(schema.group_sizes, default=FEW_ROWS) < FEW_ROWS:
-        # Format 1 kept the small groups of a file without rows.
-        group = np.repeat(np.arange(len(schema.groups)), schema.group_sizes)
+    elif any(size < FEW_ROWS for own in schema.groupings for size in own.sizes):
+        # Format 1, which has one column, kept the small groups of a file without rows.
+        group = np.repeat(np.arange(len(schema.groupings[0])), schema.groupings[0].sizes)
         rows = Table(np.zeros((len(group), len(schema.variables))), group, pd.Index(group))
     else:
         return contents

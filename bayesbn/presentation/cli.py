@@ -124,7 +124,7 @@ def compare(
     networks = {name: bbn.Network.from_toml(path) for name, path in zip(names, models, strict=True)}
     sampler = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
     scoring = {"criterion": criterion, "target": target, "folds": folds, "refit": refit}
-    scoring |= {} if group is None else {"group": group}
+    scoring["group"] = group
     _compare(networks, data, report, seed, quiet, sampler | {"cores": cores}, scoring)
 
 

@@ -68,6 +68,7 @@ def compare(
     criterion: str = "loo",
     *,
     target: str | None = None,
+    group: str | None = None,
     folds: int = 10,
     refit: bool = False,
     executor: Executor | None = None,
@@ -85,6 +86,8 @@ def compare(
         refit every model.
     target
         Score this node given the rest of its row, in place of the whole row.
+    group
+        For ``"logo"``, the grouping column whose levels are left out, if there are several.
     folds
         The number of folds for ``"kfold"``. All models get the same ones.
     refit
@@ -102,4 +105,4 @@ def compare(
         The table, the verdict in words, a plot and a report.
     """
     refits = Refits(executor, random_seed, progressbar)
-    return Comparison(fits, criterion, target, folds, refit, refits)
+    return Comparison(fits, criterion, target, folds, refit, refits, group)

@@ -11,9 +11,10 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesbn.arrays import Array
 from bayesbn.criticism import rows
-from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.schema import Table, Variable
 from bayesbn.errors import ModelError, require_count
 from bayesbn.inference.covariates import draw_given
+from bayesbn.inference.mix import choose_levels
 from bayesbn.inference.simulation import fill_forwards
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.model import Model
@@ -83,7 +84,9 @@ def plot_predictive(
     if table is None:
         if not all(schema.groupings):
             raise ModelError("This file holds no group's parameters. Plot what simulate() gives.")
-        data, group = None, _some_groups(schema, rng)
+        points = (rng.random(_ROWS_WITHOUT_DATA) for _ in schema.groupings)
+        group = choose_levels(schema, schema.network.groups, {}, points)
+        data, group = None, group + np.zeros(_ROWS_WITHOUT_DATA, np.int64)
         given = np.full((len(group), len(schema.variables)), np.nan)
         group = draw_given(fit.covariates, fit.joint.structure, given, group, rng)
     else:
@@ -119,17 +122,6 @@ def plot_predictive(
         )
     figures.legend(figure, handles)
     return figure
-
-
-def _some_groups(schema: Schema, rng: np.random.Generator) -> Array:
-    """Draw rows' group codes by the levels' sizes, with each level in its outer ones."""
-    levels: dict[str, Array] = {}
-    for own in sorted(schema.groupings, key=lambda own: -len(own.outer)):
-        if own.column not in levels:
-            level = rng.choice(len(own), _ROWS_WITHOUT_DATA, p=np.divide(own.sizes, sum(own.sizes)))
-            levels = {own.column: level} | {c: up[level] for c, up in own.outer.items()} | levels
-    codes = schema.combine([levels[column] for column in schema.network.groups])
-    return codes + np.zeros(_ROWS_WITHOUT_DATA, np.int64)
 
 
 def _replicas(

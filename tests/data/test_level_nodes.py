@@ -80,6 +80,13 @@ def test_a_small_first_group_is_no_second_header():
     assert levels("[kind]", data) == {"kind": "site"}
 
 
+def test_one_huge_hospital_is_no_code_for_missing():
+    data = hospitals().assign(area=lambda d: d.area.where(d.site > 0, 21437))
+    assert levels("[area]", data) == {"area": "site"}
+    with pytest.raises(bbn.DataError, match="looks like a code"):
+        levels("[area]", data.replace({"area": {21437: 99999}}))
+
+
 def test_it_can_be_declared_or_turned_off():
     assert levels("[kind]", hospitals(4, 2), nodes={"kind": {"level": "site"}}) == {"kind": "site"}
     assert levels("[kind]", hospitals(), nodes={"kind": {"level": False}}) == {}
