@@ -13,6 +13,8 @@ from bayesbn.errors import DataError, ModelError
 
 # In nats: values that are dealt out to the rows at random pass once in a million times.
 _ENOUGH = float(np.log(1e6))
+# With more exact ties than this, a measurement's residual sd would collapse to zero.
+SPARE_ROWS = 3
 
 
 def find_level_nodes(
@@ -149,15 +151,11 @@ def _surprise(variable: Variable, level: Array, values: Array, weights: Array) -
     # A rare outcome that only lone rows have, as when it ends a follow-up, shows nothing.
     if len(np.unique(one[sizes > 1])) < 2:
         return 0.0
-    kinds, which = np.unique(values, return_inverse=True)
-    shares = np.log(np.bincount(which, weights) / weights.sum())
     repeated, counts = np.unique(sizes[sizes > 1], return_counts=True)
-    surprise = -sum(n * logsumexp(size * shares) for size, n in zip(repeated, counts, strict=True))
-    if variable.discrete or variable.family.counts or len(kinds) < np.count_nonzero(sizes):
-        return float(surprise)
-    # Measurements that never tie between levels would tie only as often as their digits allow.
-    tie = np.diff(kinds).min() / np.ptp(kinds)
-    return float(max(surprise, -np.log(tie) * counts @ (repeated - 1)))
+    if not (variable.discrete or variable.family.counts) and counts @ (repeated - 1) > SPARE_ROWS:
+        return np.inf
+    shares = np.log(np.bincount(np.unique(values, return_inverse=True)[1], weights) / weights.sum())
+    return -sum(n * logsumexp(size * shares) for size, n in zip(repeated, counts, strict=True))
 
 
 def _refuse_conflicts(schema: Schema, table: Table, node: int, column: str) -> None:

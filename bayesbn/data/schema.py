@@ -174,26 +174,6 @@ class Schema:
     groupings: tuple[Grouping, ...] = ()
     derivations: tuple[Derivation, ...] | None = field(default=None, compare=False)
 
-    @property
-    def _only(self) -> Grouping:
-        (only,) = self.groupings or [Grouping("", ())]
-        return only
-
-    @property
-    def groups(self) -> tuple[Label, ...]:
-        """The labels of the only grouping column."""
-        return self._only.labels
-
-    @property
-    def group_sizes(self) -> tuple[int, ...]:
-        """Their numbers of rows."""
-        return self._only.sizes
-
-    @property
-    def withheld(self) -> tuple[int, int]:
-        """What a shared file leaves out of the only grouping column."""
-        return self._only.withheld
-
     def grouping(self, column: object) -> Grouping:
         """Give a grouping column by its name."""
         for grouping in self.groupings:

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesbn.arrays import Array, distinct, members_of
-from bayesbn.data.level_nodes import advice
+from bayesbn.data.level_nodes import SPARE_ROWS, advice
 from bayesbn.errors import DataError, listing
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.terms.hierarchy import Hierarchy
 
-# With more exact rows than this beyond the coefficients, the sd's posterior collapses to zero.
-_SPARE_ROWS = 3
 _NO_RESIDUAL, _ROUNDING = 1e-7, 1e-10
 
 
@@ -48,7 +46,7 @@ def _check_residuals(node: Regression, values: Array, group: Array) -> None:
             if hierarchy is not None:
                 level = node.schema.levels(group[members], hierarchy.column)
                 rest, spare = _within_levels(rest, level, hierarchy.columns.tolist())
-            if spare > _SPARE_ROWS and _is_exact(rest, spare):
+            if spare > SPARE_ROWS and _is_exact(rest, spare):
                 raise _no_residual(node, hierarchy, int(unit[members[0]]))
 
 
@@ -69,7 +67,7 @@ def _is_exact(table: Array, spare: int) -> bool:
     table = np.where(np.abs(table) < _ROUNDING, 0, table)
     slopes, _, rank, _ = np.linalg.lstsq(table[:, :-1], table[:, -1])
     residuals = table[:, -1] - table[:, :-1] @ slopes
-    return bool(spare - rank > _SPARE_ROWS and np.abs(residuals).max() < _NO_RESIDUAL)
+    return bool(spare - rank > SPARE_ROWS and np.abs(residuals).max() < _NO_RESIDUAL)
 
 
 def _check_variation(node: Regression, values: Array, group: Array) -> None:
@@ -79,7 +77,7 @@ def _check_variation(node: Regression, values: Array, group: Array) -> None:
         if name not in own.constant:
             continue
         seen = schema.levels(group[~np.isnan(values[:, node.node])], column := own.column)
-        if len(seen) - len(np.unique(seen)) > _SPARE_ROWS:
+        if len(seen) - len(np.unique(seen)) > SPARE_ROWS:
             varying = [p for p in schema.network.parents[name] if p not in own.constant]
             raise DataError(
                 f"{name!r} never varies within {column!r}, so its residual sd is zero. "

@@ -28,7 +28,12 @@ def column(values, **settings):
 def assert_clean(data, network=NETWORK):
     schema, table = learn(network, data)
     np.testing.assert_array_equal(table.values, EXPECTED)
-    assert [schema.groups[code] for code in table.group] == ["Köln", "Köln", "Bonn", "Bonn"]
+    assert [schema.groupings[0].labels[code] for code in table.group] == [
+        "Köln",
+        "Köln",
+        "Bonn",
+        "Bonn",
+    ]
     assert schema.variables[2].states == ("no", "yes")
     return table
 
@@ -240,7 +245,7 @@ def test_frequency_column_stands_for_repeated_rows():
     counted = learn(NETWORK.replace(frequency="n"), frame().assign(n=[2, 0, 3, 1]))
     repeated = learn(NETWORK, frame().loc[[0, 0, 2, 2, 2, 3]])
     assert counted[0].variables == repeated[0].variables
-    assert counted[0].group_sizes == repeated[0].group_sizes
+    assert counted[0].groupings[0].sizes == repeated[0].groupings[0].sizes
     np.testing.assert_array_equal(counted[1].values, repeated[1].values)
     with pytest.raises(bbn.DataError, match=r"'n' holds 0.5 in row 1"):
         learn(NETWORK.replace(frequency="n"), frame().assign(n=[2, 0.5, 3, 1]))
@@ -252,7 +257,12 @@ def test_each_file_keeps_its_own_decimal_mark(tmp_path):
     files = {"1.10": tmp_path / "us.csv", "1.1": tmp_path / "de.csv"}
     schema, table = learn(bbn.Network("[x][y]", group="s"), files)
     assert table.values[:, 0].tolist() == [1.25, 2.5, 1.2, 1250]
-    assert [schema.groups[code] for code in table.group] == ["1.10", "1.10", "1.1", "1.1"]
+    assert [schema.groupings[0].labels[code] for code in table.group] == [
+        "1.10",
+        "1.10",
+        "1.1",
+        "1.1",
+    ]
 
 
 def test_another_column_does_not_turn_decimals_into_thousands(tmp_path):
@@ -297,7 +307,7 @@ def test_rows_that_resemble_the_header_or_are_empty_stay(tmp_path):
     (tmp_path / "d.csv").write_text("A,B\nA,B\nA,A\nB,B\n")
     assert len(learn(bbn.Network("[A][B]"), tmp_path / "d.csv")[1]) == 3
     schema, table = learn(NETWORK, frame().reindex(range(5)))
-    assert (len(table), schema.group_sizes) == (5, (2, 2))
+    assert (len(table), schema.groupings[0].sizes) == (5, (2, 2))
 
 
 def test_text_that_spells_numbers():

@@ -380,7 +380,7 @@ def test_punctuation_makes_no_group(label):
     network = bbn.Network("[x]", group="site")
     with pytest.raises(bbn.DataError, match=f"'site' holds '{label}' in row 58"):
         learn(network, data)
-    assert learn(network, data.drop(58))[0].groups == ("Bonn", "Bonne", "Ulm")
+    assert learn(network, data.drop(58))[0].groupings[0].labels == ("Bonn", "Bonne", "Ulm")
 
 
 def test_a_joiner_that_shapes_letters_stays(read):

@@ -223,9 +223,12 @@ def test_a_column_may_have_a_slash_in_its_name():
     for pooling in ("partial", "none"):
         schema, _ = read("town/school", data, pooling=pooling)
         assert schema.resolved.group == "town/school"
-        assert schema.groups == ("an", "as", "bn", "bs")
+        assert schema.groupings[0].labels == ("an", "as", "bn", "bs")
     assert read("town/school", data, nodes={"y": {"groups": ["town"]}})[0].grouping("town")
-    assert declared_schema(schema.network.replace(group="a/b"), [1, 2]).groups == (1, 2)
+    assert declared_schema(schema.network.replace(group="a/b"), [1, 2]).grouping("a/b").labels == (
+        1,
+        2,
+    )
 
 
 def test_the_keys_of_data_sets_fill_the_column_that_they_lack():

@@ -61,7 +61,7 @@ def test_the_other_groups_and_a_new_one_answer_as_before(tmp_path):
     np.testing.assert_allclose(*(answer.draws for answer in answers), rtol=1e-6)
     assert "tiny" not in shared.summary(group_effects=True).to_string()
     assert set(shared.simulate(200, random_seed=0).site) == set("abc")
-    assert shared_copy(shared, tmp_path).schema.withheld == (1, 4)
+    assert shared_copy(shared, tmp_path).schema.groupings[0].withheld == (1, 4)
 
 
 def test_with_only_small_groups_the_population_answers(tmp_path):
