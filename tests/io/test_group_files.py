@@ -83,6 +83,27 @@ def test_files_keep_the_model_and_a_shared_one_loses_only_the_small_levels(group
         assert min(own.population.sizes) >= 5
         assert own.relation is None or own.relation.labels == own.labels
     assert reloaded(shared, tmp_path, data=False).schema == shared.schema
+    assert np.isfinite(shared.query("y", {"x": 1}).draws).all()
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_a_file_with_no_level_left_answers_for_a_new_one(group, tmp_path):
+    fit = unsampled(GROUPS[group], herds().groupby("herd").head(2), random="intercept")
+    shared = reloaded(fit, tmp_path, data=False)
+    assert not any(shared.schema.groupings)
+    answers = (f.query("y", {"x": 1}, group=bbn.NEW_GROUP).draws for f in (shared, fit))
+    np.testing.assert_allclose(*answers, rtol=1e-6)
+    assert np.isfinite(shared.query("y").draws).all()
+
+
+@pytest.mark.parametrize("group", ["AR(1)", "walk"])
+def test_a_later_time_is_predicted_as_before(group, tmp_path):
+    # Without the small first gap, the median gap would be 5 and not 2.
+    years = {1901: 1974, 1990: 1975, 1991: 1980, 1992: 1985, 1994: 1990, 1995: 1992, 1996: 1993}
+    fit = unsampled(GROUPS[group], herds().replace({"year": years}))
+    shared = reloaded(fit, tmp_path, data=False)
+    answers = (f.query("y", {"x": 1}, group=2001).draws for f in (shared, fit))
+    np.testing.assert_allclose(*answers, rtol=1e-6)
 
 
 @pytest.mark.parametrize("group", ["CAR", "walk"])

@@ -93,6 +93,8 @@ def test_fit_of_format_1_still_opens():
     mixed = fit.query("stay", {"ward": "west"}, {"smoker": "no"})
     assert mixed.draws.mean() == pytest.approx(expected["mixed"], abs=1e-3)
     assert fit.log_likelihood().mean() == pytest.approx(expected["log_likelihood"], abs=1e-3)
+    # Format 1 listed interaction_sd after the groups' scales.
+    expected["means"].insert(14, expected["means"].pop(20))
     assert fit.summary(group_effects=True)["mean"].tolist() == pytest.approx(expected["means"])
     assert fit.schema.resolved.describe()["priors"].to_dict() == expected["priors"]
 
