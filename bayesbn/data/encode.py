@@ -149,7 +149,7 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
 def _with_relations(network: Network, groupings: Sequence[Grouping]) -> Network:
     """Put in a network what was read from its files, so that it needs them no more."""
     read = {
-        own.column: replace(network.groups[own.column], **{own.relation.setting: own.relation})
+        own.column: network.groups[own.column].with_relation(own.relation)
         for own in groupings
         if own.relation is not network.groups[own.column].relation and own.relation
     }

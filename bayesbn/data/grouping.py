@@ -38,6 +38,8 @@ class Grouping:
         that, ``inner`` has each level's as the data write it, and ``labels`` are like "north/3".
     withheld
         The small levels, and their rows, that a file made for sharing leaves out.
+    unit
+        In such a file, the `Structure.unit` that all of the levels had.
     pools
         In such a file, sets of like small levels, with their sizes and means and no labels.
     """
@@ -55,6 +57,7 @@ class Grouping:
     within: str | None = field(default=None, compare=False)
     inner: tuple[Label, ...] = field(default=(), compare=False)
     withheld: tuple[int, int] = field(default=(0, 0), compare=False)
+    unit: float | None = field(default=None, compare=False)
     pools: "Grouping | None" = field(default=None, compare=False)
 
     @cached_property
@@ -222,7 +225,8 @@ class Grouping:
         found: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in plain.items()}
         clock = plain.get("clock") and Clock(**plain["clock"])
         pools = plain.get("pools") and cls.from_dict(plain["pools"], None)
-        return cls(**found | {"clock": clock, "pools": pools, "relation": relation})
+        found.update(clock=clock, pools=pools, relation=relation)
+        return cls(**found)
 
 
 def one_value(level: Array, values: Array, n_levels: int) -> Array:

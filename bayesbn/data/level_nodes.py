@@ -77,7 +77,7 @@ class _Search:
                     "Node(level=False) to count it in every row."
                 )
                 return
-        if columns:
+        if columns and parent:
             self.notes[name] = (
                 f"{name!r} never varies within {column!r}, but its parent {parent!r} does, so it "
                 "counts in every row, which overstates what the data say of it. "

@@ -11,6 +11,7 @@ from bayesbn.arrays import Array
 from bayesbn.data.grouping import Grouping
 from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.data.schema import Schema, Table
+from bayesbn.terms.structures import structure_of
 
 # The small levels are halved so often at most, to give the pools that stand for them.
 _HALVINGS = 7
@@ -99,12 +100,11 @@ def without_levels(schema: Schema, table: Table, small: Mapping[str, Array]) -> 
         groupings[own.column] = shared = replace(
             _unrelated(whole, kept),
             withheld=(int(np.count_nonzero(sizes[hidden])), int(sizes[hidden].sum())),
+            unit=structure_of(network.groups[own.column], own).unit,
             pools=_pooled(whole, pools) if pools and means else None,
         )
         if shared.relation is not None:
-            groups[own.column] = replace(
-                groups[own.column], **{shared.relation.setting: shared.relation}
-            )
+            groups[own.column] = groups[own.column].with_relation(shared.relation)
     return replace(
         schema,
         network=network.replace(group=groups),

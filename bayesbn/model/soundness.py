@@ -59,8 +59,8 @@ def _within_levels(table: Array, level: Array, columns: Sequence[int]) -> tuple[
         length = np.sqrt(np.add.reduceat(table[:, column] ** 2, edges))
         direction = table[:, column] / np.where(length > _ROUNDING, length, np.inf)[level]
         table -= direction[:, None] * np.add.reduceat(direction[:, None] * table, edges)[level]
-        spare -= np.count_nonzero(length > _ROUNDING)
-    return np.delete(table, columns, axis=1), int(spare)
+        spare -= int(np.count_nonzero(length > _ROUNDING))
+    return np.delete(table, columns, axis=1), spare
 
 
 def _is_exact(table: Array, spare: int) -> bool:

@@ -69,7 +69,11 @@ class LevelPanels:
                 self._at, low, high, color=BLUE, alpha=0.45, linewidth=width, gid="interval"
             )
         size = 4 if len(mean) <= _NAMED else 2 if len(mean) <= _SHOWN else 0
-        style = {"linestyle": "-" if self._timed else "", "linewidth": 1.2, "markersize": size}
+        style: dict[str, Any] = {
+            "linestyle": "-" if self._timed else "",
+            "linewidth": 1.2,
+            "markersize": size,
+        }
         (self._handles[name],) = axes.plot(
             self._at, mean, color=BLUE, marker="o", gid="estimate", zorder=3, **style
         )

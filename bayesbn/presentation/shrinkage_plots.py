@@ -227,9 +227,8 @@ def _own_estimates(
     place = np.full(hierarchy.n_levels, -1)
     place[levels] = np.arange(len(levels)) if len(levels) <= _MOST_ALONE else -1
     seen = ~np.isnan(table.values[:, node.node]) | node.variable.latent
-    table = rows.counted(
-        node, table, seen & (place[fit.schema.levels(table.group, hierarchy.column)] >= 0)
-    )
+    seen &= place[fit.schema.levels(table.group, hierarchy.column)] >= 0
+    table = table.take(rows.counted_rows(node, table, seen))
     if not len(table):
         return result
     table = replace(table, values=fit.schema.standardise(table.values))

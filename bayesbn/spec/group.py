@@ -72,6 +72,10 @@ class Group:
         """Its covariance or its neighbours, if it has either."""
         return self.covariance or self.neighbours
 
+    def with_relation(self, relation: Relation) -> "Group":
+        """Return a copy with another covariance or map."""
+        return self.of(self.to_dict() | {relation.setting: relation})
+
     @property
     def outer(self) -> str | None:
         """The column that it is declared to be nested in."""

@@ -122,7 +122,8 @@ class Related(Structure):
 
     def __init__(self, covariance: Array) -> None:
         super().__init__(len(covariance))
-        self._covariance, self.unit = covariance, float(np.diag(covariance).mean() ** -0.5)
+        self._covariance = covariance
+        self.unit = float(np.diag(covariance).mean() ** -0.5) if len(covariance) else 1.0
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -223,20 +224,18 @@ class BYM2(Structure):
 
 
 class _Timeline:
-    """Some times in order, and the steps between them as multiples of the median one."""
+    """Some times in order, and the steps between them. A `Clock` makes the median one 1."""
 
     def __init__(self, times: Array) -> None:
         self.order = np.argsort(times)
         self._times = np.asarray(times, float)[self.order]
-        steps = np.diff(self._times)
-        self.step = float(np.sort(steps)[(len(steps) - 1) // 2]) if len(steps) else 1.0
-        self.steps = _whole_if_nearly(steps / self.step)
+        self.steps = _whole_if_nearly(np.diff(self._times))
 
     def around(self, new: Array) -> tuple[Array, Array, Array, Array]:
         """Give the levels before and after some times, and the steps to those, or infinity."""
         later, padded = np.searchsorted(self._times, new), np.r_[-np.inf, self._times, np.inf]
         levels = self.order[np.clip([later - 1, later], 0, len(self.order) - 1)]
-        since, until = (new - padded[later]) / self.step, (padded[later + 1] - new) / self.step
+        since, until = new - padded[later], padded[later + 1] - new
         return levels[0], levels[1], _whole_if_nearly(since), _whole_if_nearly(until)
 
 
@@ -324,7 +323,8 @@ class Autoregressive(Structure):
 def structure_of(group: Group, grouping: Grouping) -> Structure:
     """Give a column's structure. All nodes share it, since its factorisations take work."""
     if "structure" not in grouping.derived:
-        grouping.derived["structure"] = _structure(group, grouping)
+        grouping.derived["structure"] = own = _structure(group, grouping)
+        own.unit = grouping.unit or own.unit
     return grouping.derived["structure"]
 
 
