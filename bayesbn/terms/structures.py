@@ -304,7 +304,7 @@ class Autoregressive(Structure):
 
     def log_volume(self, shape: Array) -> Array:
         """Give the log-Jacobian of `effects`."""
-        return np.log(self.factors(shape))[self.fields[0].sd_factor].sum(axis=0)
+        return np.log(self.factors(shape)[self.fields[0].sd_factor]).sum(axis=0)
 
     def predict(self, effects: Array, shape: Array, new: Array) -> tuple[Array, Array]:
         """Predict some times from the nearest on either side."""

@@ -18,6 +18,7 @@ from bayesbn.engine.coordinates.pooled.kernel import HIERARCHY
 from bayesbn.engine.coordinates.pooled.sequence import Sequencing
 from bayesbn.engine.coordinates.pooled.sequence_kernel import SEQUENCE
 from bayesbn.engine.coordinates.pooled.sets import Sets
+from bayesbn.engine.coordinates.pooled.weights import Weights
 from bayesbn.engine.pools import Pools
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
@@ -45,7 +46,8 @@ class PooledBlock(Unit):
             node.coefficient_prior[0],
             quadratic.centre[at.aux],
         )
-        sets = Sets(self, at, len(self._offset), quadratic.curvature is not None)
+        self._weights, curved = Weights(node, quadratic, rows), quadratic.curvature is not None
+        sets = Sets(self, at, len(self._offset), curved, turned=bool(len(self._weights.strata)))
         coefficients, aux = list(sets.coefficients()), list(sets.auxiliaries())
         self._table, (curvature, linear) = sets.table, self._with_aux_priors()
         self._sequences = [
@@ -53,7 +55,7 @@ class PooledBlock(Unit):
             for own in ([aux, coefficients] if node.response.scaled else [coefficients + aux])
         ]
         self._stretches = [
-            _stretch(node, h, own.sd * (quadratic.curvature is not None))
+            _stretch(node, h, own.sd * curved)
             for h, own in zip(node.hierarchies, self.typical.groups, strict=True)
         ]
         self.n_hyper = sum(hierarchy.n_hyper for hierarchy in node.hierarchies)
@@ -139,12 +141,12 @@ class PooledBlock(Unit):
         """Store the map, given where its coordinates, its parameters and the columns' sds begin."""
         node, at, table = self.node, self._quadratic.at, self._table
         factors = pools.work(len(table.factors))
-        sigmas = [np.broadcast_to(s.sigmas, len(s)) for s in self._sequences[-1].sets]
-        levels = np.unique(np.concatenate([[-1], *sigmas]))
         first = x + self.n_hyper + starts(np.array([own.n for own in self._sequences]))
+        weights = self._weights.record(pools, start, self._sequences[-1], table.typical)
+        used = [np.zeros(own.n, np.int64) for own in self._sequences[:-1]] + [weights[1]]
         self._headers = [
-            _sequence(own, pools, int(low), start, self._offset, levels)
-            for own, low in zip(self._sequences, first, strict=False)
+            _sequence(own, pools, int(low), start, self._offset, weight)
+            for own, low, weight in zip(self._sequences, first, used, strict=False)
         ]
         self._record = {
             **{"sds": sds, "width": node.design.width, "factors": factors},
@@ -164,7 +166,7 @@ class PooledBlock(Unit):
             "aux_centre": pools.floats(self._offset[at.aux]),
             "table": pools.work(len(table.kinds)),
             "aux_slopes": pools.work(2 * at.aux.size),
-            **self._weights(pools, start, levels),
+            **weights[0],
         }
         return self._record
 
@@ -190,32 +192,6 @@ class PooledBlock(Unit):
             }
             x += h.n_hyper
 
-    def _weights(self, pools: Pools, start: int, levels: Array) -> dict[str, Any]:
-        """Store how the data's weight follows the mean log residual sd, and some levels' own."""
-        node, at, curved = self.node, self._quadratic.at, self._quadratic.curved
-        places, shares, usual = [np.zeros(0, np.int64)] * 2, [np.zeros(0)], np.zeros(len(levels))
-        if node.response.scaled and self._quadratic.curvature is not None:
-            rows = self._rows.take(~np.isnan(self._rows.values[:, node.node]))
-            strata = node.stratum(
-                np.nan_to_num(rows.values[:, list(node.design.discrete)]).astype(int)
-            )
-            places, members = [at.aux[0, :, 0], places[1]], [(strata, node.n_strata)]
-            for h, own in zip(node.hierarchies, at.groups, strict=True):
-                if h.n_aux:
-                    places.append(own.aux[:, 0])
-                    members.append((node.schema.levels(rows.group, h.column), h.n_levels))
-            shares = [np.bincount(own, minlength=n) / max(len(rows), 1) for own, n in members]
-            logs = np.hstack([np.log(curved[:, places[0]]), curved[:, np.concatenate(places[1:])]])
-            own = (logs @ np.concatenate(shares))[:, None] + curved[:, levels] * (levels >= 0)
-            usual = -np.log(np.exp(-2 * own).mean(axis=0))
-        return {
-            **{"n_sigmas": len(places[0]), "n_shifts": sum(map(len, places[1:]))},
-            "averaged": pools.ints(start + np.concatenate(places)),
-            "shares": pools.floats(np.concatenate(shares)),
-            **{"n_weights": len(levels), "levels": pools.ints(start + levels)},
-            **{"usual": pools.floats(usual), "weights": pools.work(len(levels))},
-        }
-
 
 def _stretch(node: Regression, hierarchy: Hierarchy, typical: Array) -> Array:
     """Give what `positive.stretch` takes for each sd. More effects leave its upper tail lighter."""
@@ -226,14 +202,11 @@ def _stretch(node: Regression, hierarchy: Hierarchy, typical: Array) -> Array:
 
 
 def _sequence(
-    own: Sequencing, pools: Pools, x: int, start: int, offset: Array, levels: Array
+    own: Sequencing, pools: Pools, x: int, start: int, offset: Array, weight: Array
 ) -> dict[str, Any]:
-    """Store a sequence, whose weights are a common one and then those of some ``levels``."""
+    """Store a sequence, whose variables have some places among the weights."""
     n, n_head, links = own.n, own.n_head, own.links
     n_values, order = own.output.shape[1], np.argsort(links.row, kind="stable")
-    weight = np.searchsorted(
-        levels, np.concatenate([np.broadcast_to(s.sigmas, len(s)) for s in own.sets])
-    )
     stride = weight > 0
     cuts = (np.diff(own.kind) != 0) | (np.diff(weight) != stride[1:]) | np.diff(stride)
     edges = run_edges(np.append(0, cuts.cumsum()))

@@ -14,7 +14,8 @@ from bayesbn.engine.coordinates.pooled import sequence_kernel
 from bayesbn.engine.coordinates.pooled.sequence_kernel import SEQUENCE
 from bayesbn.engine.pools import record
 from bayesbn.engine.positive import FORM_SIZE, constrain, log_positive, stretch
-from bayesbn.jit import headers, inner, view
+from bayesbn.engine.products import add_sparse_dots, add_sparse_rows
+from bayesbn.jit import headers, inline, inner, view
 from bayesbn.terms import correlation
 
 POOLED = record(
@@ -23,7 +24,8 @@ POOLED = record(
     *("aux", "n_aux", "forms", "logged", "aux_centre"),
     *("n_sigmas", "n_shifts", "averaged", "shares"),  # the mean log residual sd: sds, then effects
     *("n_weights", "levels", "usual"),  # each later weight's effect, and every weight's log at 0
-    *("factors", "table", "weights", "aux_slopes"),  # scratch
+    *("n_mixed", "mixed_first", "mixed_source", "mixed_value"),  # the head's, from the variances
+    *("factors", "table", "weights", "variances", "aux_slopes"),  # scratch
 )
 HIERARCHY = record(
     "x",  # sds, partial correlations, shape
@@ -116,7 +118,12 @@ def _auxiliaries(p: Any, ints: Array, floats: Array, theta: Array, work: Array) 
 
 
 @inner
-def _weigh(p: Any, ints: Array, floats: Array, theta: Array, weights: Array) -> None:
+def _weigh(p: Any, ints: Array, floats: Array, theta: Array, work: Array) -> None:
+    """Set what `Weights` describes."""
+    weights, mixed = (
+        view(work, p.weights, p.n_weights),
+        view(work, p.weights + p.n_weights, p.n_mixed),
+    )
     n, mean = p.n_sigmas + p.n_shifts, 0.0
     at, shares = view(ints, p.averaged, n), view(floats, p.shares, n)
     for i in range(p.n_sigmas):
@@ -129,6 +136,24 @@ def _weigh(p: Any, ints: Array, floats: Array, theta: Array, weights: Array) -> 
         weights[i] = theta[levels[i]]
     for i in range(p.n_weights):
         weights[i] = vector_math.exp(usual[i] - 2 * (mean + weights[i]))
+    variances = view(work, p.variances, 1 + p.n_kinds + p.n_sigmas)
+    variances[0] = 1.0 / weights[0]
+    for i in range(p.n_kinds):
+        variances[1 + i] = work[p.table + i] ** 2
+    for i in range(p.n_sigmas):
+        variances[1 + p.n_kinds + i] = theta[at[i]] ** 2
+    for i in range(p.n_mixed):
+        mixed[i] = 0.0
+    first, source, value = _mixing(p, ints, floats)
+    add_sparse_dots(first, source, value, variances, 1.0, mixed)
+    for i in range(p.n_mixed):
+        mixed[i] = 1.0 / mixed[i]
+
+
+@inline
+def _mixing(p: Any, ints: Array, floats: Array) -> tuple[Array, Array, Array]:
+    first = view(ints, p.mixed_first, p.n_mixed + 1)
+    return first, view(ints, p.mixed_source, first[-1]), view(floats, p.mixed_value, first[-1])
 
 
 @inner
@@ -137,11 +162,20 @@ def _weigh_backward(
 ) -> None:
     weights, d_weights = view(work, p.weights, p.n_weights), view(back, p.weights, p.n_weights)
     n, levels = p.n_sigmas + p.n_shifts, view(ints, p.levels, p.n_weights)
-    at, shares, d_mean = (
-        view(ints, p.averaged, n),
-        view(floats, p.shares, n),
-        -2 * weights[0] * d_weights[0],
-    )
+    at, shares = view(ints, p.averaged, n), view(floats, p.shares, n)
+    d_mixed = view(back, p.weights + p.n_weights, p.n_mixed)
+    d_variances = view(back, p.variances, 1 + p.n_kinds + p.n_sigmas)
+    for i in range(p.n_mixed):
+        d_mixed[i] *= work[p.weights + p.n_weights + i] ** 2
+    for i in range(len(d_variances)):
+        d_variances[i] = 0.0
+    first, source, value = _mixing(p, ints, floats)
+    add_sparse_rows(first, source, value, d_mixed, -1.0, d_variances)
+    for i in range(p.n_kinds):
+        back[p.table + i] += 2 * work[p.table + i] * d_variances[1 + i]
+    for i in range(p.n_sigmas):
+        d_theta[at[i]] += 2 * theta[at[i]] * d_variances[1 + p.n_kinds + i]
+    d_mean = 2 * (d_variances[0] / weights[0] - weights[0] * d_weights[0])
     for i in range(1, p.n_weights):
         slope = -2 * weights[i] * d_weights[i]
         d_theta[levels[i]] += slope
@@ -167,11 +201,11 @@ def forward(
         below = factors[kinds[i, 2]] * factors[kinds[i, 3]]
         table[i] = factors[kinds[i, 0]] * factors[kinds[i, 1]] / below
     sequences = headers(ints, p.sequences, p.n_sequences, SEQUENCE)
-    weights = view(work, p.weights, p.n_weights)
+    weights = view(work, p.weights, p.n_weights + p.n_mixed)
     weights[0] = 1.0
     for i in range(len(sequences)):
-        if i:
-            _weigh(p, ints, floats, theta, weights)
+        if i == len(sequences) - 1:
+            _weigh(p, ints, floats, theta, work)
         total += sequence_kernel.forward(sequences[i], ints, floats, x, theta, work, table, weights)
         if not i:
             total += _auxiliaries(p, ints, floats, theta, work)
@@ -193,7 +227,7 @@ def backward(
     """Carry the gradient back through `forward`. ``back`` holds the adjoints of ``work``."""
     factors, d_factors = view(work, p.factors, p.n_factors), view(back, p.factors, p.n_factors)
     table, d_table = view(work, p.table, p.n_kinds), view(back, p.table, p.n_kinds)
-    d_weights = view(back, p.weights, p.n_weights)
+    d_weights = view(back, p.weights, p.n_weights + p.n_mixed)
     for own in (d_factors, d_table, d_weights):
         for i in range(len(own)):
             own[i] = 0.0
@@ -205,7 +239,7 @@ def backward(
         sequence_kernel.backward(
             sequences[s], ints, floats, x, work, back, d_theta, grad, table, d_table, d_weights
         )
-        if s:
+        if s == len(sequences) - 1:
             _weigh_backward(p, ints, floats, theta, work, back, d_theta)
     kinds = view(ints, p.kinds, (p.n_kinds, 4))
     for i in range(p.n_kinds):

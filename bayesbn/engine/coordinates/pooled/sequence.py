@@ -7,7 +7,7 @@ Each variable is drawn in turn, given the earlier ones:
 
 ``mean`` and ``precision`` are the prior's, at the current scales. ``information`` and ``data``,
 which is linear in the earlier variables, are what a quadratic likelihood adds, with the later ones
-integrated out at their typical scales. ``w`` follows a residual sd. That is the centred form for a
+integrated out at their typical scales. ``w`` lets that follow the scales roughly. That is the centred form for a
 level with many rows and the non-centred form for one with few.
 
 With few levels, the population's coefficients are as uncertain as the effects' sd, so such effects
@@ -53,7 +53,7 @@ class Sequencing:
         self, sets: Sequence[Set], table: Array, curvature: sparse.csr_array, linear: Array
     ) -> None:
         def rank(own: Set) -> tuple[bool, bool, int, float]:
-            if own.dense and not (own.copies or len(own.links.row)):
+            if own.dense and not own.n_levels:
                 return False, True, 0, 0.0
             # What the data say of a set depends least on the scales of those that they pin down.
             told = (own.output.T.power(2) @ diagonal).mean() * table[own.kind[0]] ** 2
@@ -78,6 +78,31 @@ class Sequencing:
         linked = (self.links.row >= low) & (self.links.row < high)
         return not (linked.any() or (sources >= low - self.n_head + self.n_rotated).any())
 
+    def sources_of_information(self, rows: sparse.csr_array) -> tuple[Array, Array, Array]:
+        """Tell what each of the head's variables owes its information to.
+
+        The variance that it would have without a prior is in proportion to the later variables'
+        prior variances, and to the residual variances of some (row, parameter) whitened rows.
+
+        Returns
+        -------
+        kinds, by_kind, by_row
+            Some entries of the table, and the (entry, variable) and (row, variable) shares.
+        """
+        head = np.linalg.inv(self._root.T) * self._root.diagonal()
+        rotated = self._rotation @ head
+        tail = self._responses @ rotated
+        squares = self._precision[:, None] * (self._innovations @ np.vstack([head, tail])) ** 2
+        np.fill_diagonal(squares, 0)
+        overall = np.concatenate([s.kind if s.overall is None else s.overall for s in self.sets])
+        kinds, which = np.unique(overall, return_inverse=True)
+        by_kind = sparse.csr_array((np.ones(self.n), (which, np.arange(self.n)))) @ squares
+        by_row = (rows @ self.output @ np.vstack([rotated, tail])) ** 2
+        total = np.maximum(
+            self.information[: self.n_head], by_kind.sum(axis=0) + by_row.sum(axis=0)
+        )
+        return kinds, by_kind / (total + 1e-300), by_row / (total + 1e-300)
+
     def _prior(self, part: slice) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Give a part's prior precision matrix, and what that adds to a factor's lower triangle."""
         own = self._innovations[part, part]
@@ -89,6 +114,7 @@ class Sequencing:
         top, top_linear = curvature[:m, :m].toarray(), linear[:m]
         self.sparse_coupling = sparse.csr_array((0, m))
         self.dense_coupling, self.sources = np.zeros(0), np.zeros(0, np.int64)
+        self._responses = np.zeros((0, m))
         if self.n == self.n_head:
             self._fit_head(top, top_linear, rng)
             return
@@ -96,7 +122,7 @@ class Sequencing:
         factor = Factor(sparse.csr_array(curvature[m:, m:] + prior), self._precision[tail])
         cross = curvature[m:, :m].toarray()
         solved = factor.solve(np.column_stack([cross, linear[m:]]))
-        explained = cross.T @ solved
+        explained, self._responses = cross.T @ solved, -solved[:, :-1]
         draws = self._fit_head(top - explained[:, :-1], top_linear - explained[:, -1], rng)
         noise = rng.standard_normal((len(cross), _DRAWS + 1)) * (np.arange(_DRAWS + 1) > 0)
         draws = np.vstack([draws, solved[:, -1:] - solved[:, :-1] @ draws + factor.spread(noise)])
@@ -141,6 +167,7 @@ class Sequencing:
         self.information[head] = np.maximum(pivots**2 - self._precision[head], 0)
         self.linear[head] = pivots * solve_triangular(root, linear)
         self.coupling = np.tril(pivots[:, None] * root.T, -1) - prior_lower
+        self._rotation, self._root = rotation, root
         mean = cho_solve((root[::-1, ::-1], True), linear[::-1])[::-1, None]
         spread = solve_triangular(root, rng.standard_normal((n, _DRAWS)), trans="T")
         felt = (self.coupling / pivots[:, None]) ** 2 * (spread**2).mean(axis=1) > 1e-8

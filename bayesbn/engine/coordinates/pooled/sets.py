@@ -21,6 +21,8 @@ from bayesbn.terms.structures import Field
 # The most effects that share an sd, and the most in all, that get a dense map. A structure's sparse
 # map costs more, so it has twice the first.
 _MOST_IN_SET, _MOST_DENSE = 64, 256
+# With fewer rows, a residual sd of their own is uncertain enough to make a funnel.
+FEW_ROWS = 20
 
 
 class Table:
@@ -115,6 +117,8 @@ class Set:
         For each one, the place of its level's effect on the residual sd, or -1.
     n_levels
         Those of the column whose effects it holds or, at the top level, of the coarsest.
+    overall
+        The entry of the table that says how far all of them can move together, if not ``kind``.
     """
 
     output: sparse.csc_array
@@ -126,17 +130,21 @@ class Set:
     copies: int = 0
     sigmas: Array | int = -1
     n_levels: int = 0
+    overall: Array | None = None
 
     def __len__(self) -> int:
         return len(self.sd)
 
 
 class Sets:
-    """The sets of one node, whose parameters have the places ``at`` in a vector of some size."""
+    """The sets of one node, whose parameters have the places ``at`` in a vector of some size.
 
-    def __init__(self, unit: Unit, at: Parameters, size: int, curved: bool) -> None:
+    If they are ``turned``, the coefficients with fixed priors are rotated too.
+    """
+
+    def __init__(self, unit: Unit, at: Parameters, size: int, curved: bool, turned: bool) -> None:
         self._unit, self._at, self._size, self.table = unit, at, size, Table(unit)
-        self._room = _MOST_DENSE * curved
+        self._room, self._turned = _MOST_DENSE * curved, turned
 
     def _placing(self, places: Array) -> sparse.csc_array:
         n = places.size
@@ -175,7 +183,11 @@ class Sets:
                 n_levels=coarsest,
             )
         kind = np.tile(self.table.kind(1 + fixed), len(top))
-        yield Set(self._placing(top[:, fixed]), np.ones(len(kind)), kind)
+        last = Set(self._placing(top[:, fixed]), np.ones(len(kind)), kind)
+        if self._turned:
+            root = np.diag(self.table.typical[kind])
+            last = replace(last, kind=0 * kind, rotation=root, copies=1)
+        yield last
         for h, own, _ in self._hierarchies():
             if h.n_between:
                 spread = sparse.kron(sparse.eye_array(len(top)), h.levels)
@@ -211,7 +223,10 @@ class Sets:
             kind = self.table.kind(
                 first + index, np.where(part.sd_factor, shaped + part.sd_factor, 0)
             )
-            small, fixed = self._has_room(h, places.size), not part.mean_factor.any()
+            sigmas, fixed = self._sigmas(h, own), not part.mean_factor.any()
+            # Only the tail can follow each level's own residual sd.
+            unsteady = sigmas.max() >= 0 and min(h.grouping.sizes) < FEW_ROWS
+            small = not unsteady and self._has_room(h, places.size)
             if fixed and (small or isinstance(part.basis, np.ndarray)):
                 root = None if h.structure.independent else _root(part)
                 for some in [places] if small else places[:, None]:
@@ -233,11 +248,19 @@ class Sets:
             links = Links(
                 entries.row, entries.col, np.zeros(entries.nnz, bool), entries.data, kinds
             )
-            sigmas = self._sigmas(h, own) if h.structure.independent and not small else -1
+            overall = None if fixed else np.full(len(kind), self.table.kind(first + index))
+            own_sigmas = sigmas if h.structure.independent and not small else -1
             for column in places:
                 output = sparse.csc_array(self._placing(column) @ part.basis)
                 yield Set(
-                    output, part.sd, kind, links, dense=small, sigmas=sigmas, n_levels=h.n_levels
+                    output,
+                    part.sd,
+                    kind,
+                    links,
+                    dense=small,
+                    sigmas=own_sigmas,
+                    n_levels=h.n_levels,
+                    overall=overall,
                 )
 
     def _correlated(self, h: Hierarchy, own: Variation, first: int) -> Set:
