@@ -47,7 +47,7 @@ class PooledBlock(Unit):
             quadratic.centre[at.aux],
         )
         self._weights, curved = Weights(node, quadratic, rows), quadratic.curvature is not None
-        sets = Sets(self, at, len(self._offset), curved, turned=bool(len(self._weights.strata)))
+        sets = Sets(self, at, len(self._offset), curved, self._weights.designs)
         coefficients, aux = list(sets.coefficients()), list(sets.auxiliaries())
         self._table, (curvature, linear) = sets.table, self._with_aux_priors()
         self._sequences = [
@@ -221,9 +221,7 @@ def _sequence(
     # Neighbours that add to the same place would have to wait for each other.
     entries = np.argsort(output.col - output.row, kind="stable")
     stages = [
-        (low, high, own.is_parallel(low, high))
-        for low, high in pairwise(own.edges)
-        if low >= n_head
+        (low, high, own.stage(low, high)) for low, high in pairwise(own.edges) if low >= n_head
     ]
     return {
         **{"x": x, "n": n, "n_head": n_head, "n_rotated": own.n_rotated},

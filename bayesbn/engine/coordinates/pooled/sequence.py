@@ -7,8 +7,9 @@ Each variable is drawn in turn, given the earlier ones:
 
 ``mean`` and ``precision`` are the prior's, at the current scales. ``information`` and ``data``,
 which is linear in the earlier variables, are what a quadratic likelihood adds, with the later ones
-integrated out at their typical scales. ``w`` lets that follow the scales roughly. That is the centred form for a
-level with many rows and the non-centred form for one with few.
+integrated out at their typical scales. ``w`` lets that follow the scales roughly. That is the
+centred form for a level with many rows and the non-centred form for one with few. Along an
+autoregression, the later ones are integrated out at the current scales, by a Kalman filter.
 
 With few levels, the population's coefficients are as uncertain as the effects' sd, so such effects
 come first, in the dense *head*, each set rotated to the axes of its curvature. The top-level
@@ -17,6 +18,7 @@ parameters end the head. The effects of many levels follow in the sparse *tail*.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +27,7 @@ from scipy.linalg import LinAlgError, block_diag, cho_solve, cholesky, solve_tri
 from bayesbn.arrays import Array, starts
 from bayesbn.engine.coordinates.curvature import clip
 from bayesbn.engine.coordinates.pooled.incomplete import Factor
+from bayesbn.engine.coordinates.pooled.sequence_kernel import FILTERED, IN_TURN, TOGETHER
 from bayesbn.engine.coordinates.pooled.sets import Links, Set
 
 # Couplings are dropped that together move a variable by less than this share of its variance.
@@ -70,13 +73,20 @@ class Sequencing:
         self._precision = (self.sd * table[self.kind]) ** -2.0
         self._innovations = self.links.innovations(self.n, table)
         self.information, self.linear = np.zeros((2, self.n))
+        self._filtered: list[int] = []
         self._fit(sparse.csr_array(self.output.T @ curvature @ self.output), self.output.T @ linear)
 
-    def is_parallel(self, low: int, high: int) -> bool:
-        """Tell whether a range of the tail has no regression in its prior, and none on itself."""
+    def stage(self, low: int, high: int) -> int:
+        """Tell how a set of the tail is drawn."""
+        if low in self._filtered:
+            return FILTERED
         sources = self.sparse_coupling[low - self.n_head : high - self.n_head].indices
         linked = (self.links.row >= low) & (self.links.row < high)
-        return not (linked.any() or (sources >= low - self.n_head + self.n_rotated).any())
+        return (
+            IN_TURN
+            if linked.any() or (sources >= low - self.n_head + self.n_rotated).any()
+            else TOGETHER
+        )
 
     def sources_of_information(self, rows: sparse.csr_array) -> tuple[Array, Array, Array]:
         """Tell what each of the head's variables owes its information to.
@@ -136,6 +146,24 @@ class Sequencing:
             [sparse.csr_array(rows[:, :-1]), factor.lower - prior_lower], "csr"
         )
         self._prune(coupling, factor.diagonal, draws)
+        for own, (low, high) in zip(self.sets, pairwise(self.edges), strict=True):
+            if own.overall is not None:
+                self._unfilter(low, high, factor.diagonal[low - self.n_head : high - self.n_head])
+
+    def _unfilter(self, low: int, high: int, pivots: Array) -> None:
+        """Leave each variable of an autoregression its own data alone, if the kernel can filter."""
+        rows = slice(low - self.n_head, high - self.n_head)
+        if self.sparse_coupling[rows].nnz:
+            return
+        slope, precision = (
+            -self._innovations.diagonal(-1)[low : high - 1],
+            self._precision[low + 1 : high],
+        )
+        gain, information = slope * precision / pivots[1:], self.information[low:high]
+        information[:-1] = np.maximum(information[:-1] - gain * slope * information[1:], 0)
+        for data in (self.linear[low:high], *self.dense_coupling[:, rows]):
+            data[:-1] -= gain * data[1:]
+        self._filtered.append(low)
 
     def _prune(self, coupling: sparse.csr_array, pivots: Array, draws: Array) -> None:
         """Keep the tail's couplings that matter, given the values' mean and then some draws."""
@@ -145,7 +173,10 @@ class Sequencing:
         peers = np.diff(coupling.indptr)[own.row] * np.bincount(own.col)[own.col]
         kept = own.data**2 * variance[own.col] * peers > _NEGLIGIBLE * pivots[own.row]
         counts = np.bincount(own.col[kept], minlength=len(mean))
-        self.sources = np.flatnonzero(counts[: self.n_rotated] > _DENSE * len(pivots))
+        self.sources = np.flatnonzero(
+            counts[: self.n_rotated]
+            > _DENSE * len(pivots) * all(s.overall is None for s in self.sets)
+        )
         self.dense_coupling = coupling[:, self.sources].toarray().T
         dense = np.isin(own.col, self.sources)
         dropped, kept = ~kept & ~dense, kept & ~dense

@@ -18,11 +18,12 @@ SEQUENCE = record(
     *("sources", "n_sources", "dense"),
     *("sparse_first", "sparse_source", "sparse_value"),
     *("link_first", "link_source", "link_value", "link_kind"),
-    *("stages", "n_stages"),  # (stage, 3): a range of the tail, and whether it is drawn together
+    *("stages", "n_stages"),  # (stage, 3): a range of the tail, and how it is drawn
     *("n_outputs", "at", "offset", "n_entries", "output_target", "output_source", "output_value"),
     "state",  # scratch: the head's variables, the values, and each variable's residual
     *("steps", "picked"),  # scratch: each variable's precision, weight, spread and data
 )
+IN_TURN, TOGETHER, FILTERED = range(3)
 
 
 @inline
@@ -148,6 +149,51 @@ def _draw_together(
 
 
 @inner
+def _filter(
+    s: Any, ints: Array, floats: Array, work: Array, table: Array, low: int, high: int
+) -> float:
+    """Tell each variable of an autoregression of the later ones, and give the change in volume."""
+    (precision, _, spread, data), total = _steps(s, work, 0, s.n), 0.0
+    first, _, kind, _ = _links(s, ints, floats)
+    for i in range(high - 1, low, -1):
+        slope, kept = table[kind[first[i]]], precision[i] * spread[i] ** 2
+        growth = 1.0 + slope * slope * precision[i] * (1.0 - kept) * spread[i - 1] ** 2
+        data[i - 1] += slope * kept * data[i]
+        spread[i - 1] /= sqrt(growth)
+        total -= 0.5 * log(growth)
+    return total
+
+
+@inner
+def _filter_backward(
+    s: Any,
+    ints: Array,
+    floats: Array,
+    work: Array,
+    back: Array,
+    table: Array,
+    d_table: Array,
+    low: int,
+    high: int,
+) -> None:
+    precision, _, spread, data = _steps(s, work, 0, s.n)
+    (d_log_precision, d_weight, d_total, d_data), first = (
+        _steps(s, back, 0, s.n),
+        ints[s.link_first + low + 1],
+    )
+    for i in range(low + 1, high):
+        kind = ints[s.link_kind + first + i - low - 1]
+        slope, kept = table[kind], precision[i] * spread[i] ** 2
+        d_gain, d_message = d_data[i - 1] * data[i], d_total[i - 1] * slope * precision[i]
+        d_data[i] += d_data[i - 1] * slope * kept
+        d_table[kind] += d_gain * kept + 2 * d_message * (1.0 - kept)
+        d_log_kept = (d_gain - d_message) * slope * kept
+        d_total[i] -= d_log_kept * spread[i] ** 2
+        d_log_precision[i] += (d_log_kept + d_message * slope) * (1.0 - kept)
+        d_weight[i] -= d_log_kept * spread[i] ** 2 * floats[s.information + i]
+
+
+@inner
 def forward(
     s: Any,
     ints: Array,
@@ -177,7 +223,9 @@ def forward(
     add_rows(view(floats, s.dense, s.n_sources * n_tail), n_tail, picked, data, False)
     stages = view(ints, s.stages, (s.n_stages, 3))
     for k in range(s.n_stages):
-        if stages[k, 2]:
+        if stages[k, 2] == FILTERED:
+            total += _filter(s, ints, floats, work, table, stages[k, 0], stages[k, 1])
+        if stages[k, 2] == TOGETHER:
             total += _draw_together(s, ints, floats, x, work, stages[k, 0], stages[k, 1])
         else:
             total += _draw(s, ints, floats, x, work, table, stages[k, 0], stages[k, 1])
@@ -301,10 +349,14 @@ def backward(
 
     stages = view(ints, s.stages, (s.n_stages, 3))
     for k in range(s.n_stages - 1, -1, -1):
-        if stages[k, 2]:
-            _draw_together_backward(s, ints, floats, work, back, stages[k, 0], stages[k, 1])
+        low, high = stages[k, 0], stages[k, 1]
+        if stages[k, 2] == TOGETHER:
+            _draw_together_backward(s, ints, floats, work, back, low, high)
         else:
-            _draw_backward(s, ints, floats, work, back, table, d_table, stages[k, 0], stages[k, 1])
+            _draw_backward(s, ints, floats, work, back, table, d_table, low, high)
+        _spreads_backward(s, floats, x, work, back, grad, low, high)
+        if stages[k, 2] == FILTERED:
+            _filter_backward(s, ints, floats, work, back, table, d_table, low, high)
     (d_precision, d_weight, _, d_data), n_tail = _steps(s, back, 0, s.n), s.n - s.n_head
     d_picked = view(back, s.picked, s.n_sources)
     for i in range(s.n_sources):
@@ -324,7 +376,6 @@ def backward(
     _draw_backward(s, ints, floats, work, back, table, d_table, 0, s.n_head)
 
     _spreads_backward(s, floats, x, work, back, grad, 0, s.n_head)
-    _spreads_backward(s, floats, x, work, back, grad, s.n_head, s.n)
     runs, low = view(ints, s.runs, (s.n_runs, 4)), 0
     for r in range(s.n_runs):
         n, in_precision, in_weight = runs[r, 0] - low, 0.0, 0.0

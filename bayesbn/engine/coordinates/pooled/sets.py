@@ -139,12 +139,14 @@ class Set:
 class Sets:
     """The sets of one node, whose parameters have the places ``at`` in a vector of some size.
 
-    If they are ``turned``, the coefficients with fixed priors are rotated too.
+    What each design in ``apart`` reads of the coefficients gets variables of its own.
     """
 
-    def __init__(self, unit: Unit, at: Parameters, size: int, curved: bool, turned: bool) -> None:
+    def __init__(
+        self, unit: Unit, at: Parameters, size: int, curved: bool, apart: list[Array]
+    ) -> None:
         self._unit, self._at, self._size, self.table = unit, at, size, Table(unit)
-        self._room, self._turned = _MOST_DENSE * curved, turned
+        self._room, self._apart = _MOST_DENSE * curved, apart
 
     def _placing(self, places: Array) -> sparse.csc_array:
         n = places.size
@@ -184,9 +186,10 @@ class Sets:
             )
         kind = np.tile(self.table.kind(1 + fixed), len(top))
         last = Set(self._placing(top[:, fixed]), np.ones(len(kind)), kind)
-        if self._turned:
-            root = np.diag(self.table.typical[kind])
-            last = replace(last, kind=0 * kind, rotation=root, copies=1)
+        if self._apart:
+            sd = self.table.typical[kind]
+            axes = _axes_in_turn([matrix[:, fixed] * sd for matrix in self._apart])
+            last = replace(last, kind=0 * kind, rotation=sd[:, None] * axes)
         yield last
         for h, own, _ in self._hierarchies():
             if h.n_between:
@@ -210,9 +213,9 @@ class Sets:
             self._room -= n
         return fits
 
-    def _sigmas(self, h: Hierarchy, own: Variation | None) -> Array:
+    def _sigmas(self, h: Hierarchy, own: Variation | None) -> Array | int:
         follows = h.n_aux and h.structure.independent and self._unit.node.response.scaled
-        return own.aux[:, 0] if own and follows else np.full(h.n_levels, -1)
+        return own.aux[:, 0] if own and follows else -1
 
     def _effects(
         self, h: Hierarchy, places: Array, first: int, index: int, own: Variation | None = None
@@ -224,8 +227,8 @@ class Sets:
                 first + index, np.where(part.sd_factor, shaped + part.sd_factor, 0)
             )
             sigmas, fixed = self._sigmas(h, own), not part.mean_factor.any()
-            # Only the tail can follow each level's own residual sd.
-            unsteady = sigmas.max() >= 0 and min(h.grouping.sizes) < FEW_ROWS
+            # Only the tail can follow each level's own residual sd, or filter through time.
+            unsteady = (np.max(sigmas) >= 0 or not fixed) and min(h.grouping.sizes) < FEW_ROWS
             small = not unsteady and self._has_room(h, places.size)
             if fixed and (small or isinstance(part.basis, np.ndarray)):
                 root = None if h.structure.independent else _root(part)
@@ -249,7 +252,6 @@ class Sets:
                 entries.row, entries.col, np.zeros(entries.nnz, bool), entries.data, kinds
             )
             overall = None if fixed else np.full(len(kind), self.table.kind(first + index))
-            own_sigmas = sigmas if h.structure.independent and not small else -1
             for column in places:
                 output = sparse.csc_array(self._placing(column) @ part.basis)
                 yield Set(
@@ -258,7 +260,7 @@ class Sets:
                     kind,
                     links,
                     dense=small,
-                    sigmas=own_sigmas,
+                    sigmas=-1 if small else sigmas,
                     n_levels=h.n_levels,
                     overall=overall,
                 )
@@ -283,6 +285,16 @@ class Sets:
             h.width * small,
             n_levels=h.n_levels,
         )
+
+
+def _axes_in_turn(matrices: list[Array]) -> Array:
+    """Give orthonormal axes that span each matrix's rows in turn, and then all that is left."""
+    axes, left = [], np.eye(matrices[0].shape[1])
+    for matrix in matrices:
+        _, values, vectors = np.linalg.svd(matrix @ left)
+        taken, left = np.hsplit(left @ vectors.T, [int((values > 1e-8).sum())])
+        axes.append(taken)
+    return np.hstack([*axes, left])
 
 
 def _root(part: Field) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesbn.arrays import Array
+from bayesbn.arrays import Array, members_of
 from bayesbn.data.schema import Table
 from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic
 from bayesbn.engine.coordinates.pooled.sequence import Sequencing
@@ -27,19 +27,21 @@ class Weights:
 
     Attributes
     ----------
-    strata
-        For each complete row of a combination of parents with few, that combination.
+    designs
+        Those of the complete rows in each combination of parents that has few.
     """
 
     def __init__(self, node: Regression, quadratic: SparseQuadratic, rows: Table) -> None:
         self._node, self._quadratic = node, quadratic
         self._follows = node.response.scaled and quadratic.curvature is not None
         self._rows = rows = rows.take(~np.isnan(rows.values[:, node.node]))
-        self.strata, self._design = np.zeros(0, int), sparse.csr_array((0, len(quadratic.centre)))
+        self._strata, self._design = np.zeros(0, int), sparse.csr_array((0, len(quadratic.centre)))
+        self.designs: list[Array] = []
         if self._follows and node.n_strata > 1:
             complete, matrix, strata = node.complete_rows(node.schema.standardise(rows.values))
             few = np.bincount(strata)[strata] < FEW_ROWS
-            self.strata, sds = strata[few], quadratic.typical.aux[0, strata[few], :1]
+            self._strata, sds = strata[few], quadratic.typical.aux[0, strata[few], :1]
+            self.designs = [matrix[few][own] for own in members_of(self._strata)]
             self._design = self._with_effects(matrix[few] / sds, rows.group[complete[few]])
 
     def _with_effects(self, matrix: Array, group: Array) -> sparse.csr_array:
@@ -81,7 +83,7 @@ class Weights:
         )
         shares = np.zeros((len(typical), sequence.n_head))
         shares[kinds] = by_kind
-        np.add.at(shares, len(table) + self.strata, by_row)
+        np.add.at(shares, len(table) + self._strata, by_row)
         shares[shares < _LEAST_SHARE] = 0
         rest = np.maximum(1 - shares.sum(axis=0), 1e-6)
         # An entry that is zero is a correlation's, and no variable's sd.
