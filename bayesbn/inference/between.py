@@ -24,8 +24,9 @@ from bayesbn.terms.hierarchy import Hierarchy
 # Means are exact for a node with no parents and for linear ones. Others' noise is that of a level
 # with hundreds of rows, since each row of the sample gives its own mean and not a value.
 SAMPLE = 16
-# In a node's scales: the least distance at which values count as alike, and the farthest mean.
-_NEAR, _FARTHEST = 0.1, 1e6
+# In a node's scales: the least distance at which values count as alike, how far a skewed node's
+# mean may lie past the fitted levels', and the farthest value in a sample.
+_NEAR, _BEYOND, _FARTHEST = 0.1, 3.0, 20.0
 
 
 def _kept[F: Callable[..., Any]](method: F) -> F:
@@ -135,8 +136,14 @@ class Between:
             if has_mean
             else drawn
         )
-        mean = np.nan_to_num(mean.mean(axis=0, keepdims=True)).clip(-_FARTHEST, _FARTHEST)
-        return mean, drawn - drawn.mean(axis=0) + mean if read else mean
+        mean = mean.mean(axis=0, keepdims=True)
+        if not response.located:
+            # Under a log link a rare level has a vast mean, of which fitted ones say nothing.
+            mean = np.fmin(mean, self._means(column, node)[0].max(initial=0) + _BEYOND)
+        if not read:
+            return mean, mean
+        drawn = _held(variable, drawn)
+        return mean, _held(variable, drawn - drawn.mean(axis=0) + mean)
 
     @_kept
     def _others(self, column: str, node: int, hierarchy: Hierarchy) -> tuple[Array, Array]:
@@ -235,7 +242,15 @@ class Between:
             return _coded(variable, own), own
         if variable.discrete:
             return _coded(variable, own), self._states(node, own[:, None])
-        return own, own + within * self._normal(node)
+        return own, _held(variable, own + within * self._normal(node))
+
+
+def _held(variable: Variable, values: Array) -> Array:
+    """Keep a sample of a bounded node to standardised values that its children can read."""
+    if variable.family.located:
+        return values
+    low = (variable.support.low - variable.centre) / variable.scale
+    return np.fmin(values, _FARTHEST).clip(min=low)
 
 
 def _coded(variable: Variable, means: Array) -> Array:

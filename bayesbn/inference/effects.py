@@ -15,6 +15,9 @@ from bayesbn.model.regression import Regression
 from bayesbn.priors import HALF_LOG_2PI
 from bayesbn.terms.hierarchy import Hierarchy
 
+# The grid of standard scores over which a Gaussian's sd is integrated.
+_REACH, _LEAST_STEPS = 6.0, 11
+
 
 def stream(seed: int, *names: object) -> np.random.Generator:
     """Give random numbers that depend on what they are for, and on no order or other question."""
@@ -175,27 +178,38 @@ class Effects:
         log_prob
             That of the value under each draw, with the effects integrated out.
         """
-        response, draws = self.regression.response, np.arange(self.z.shape[1])
-        rng = stream(seed, self.regression.name, "observed")
-        varies = self.n_aux and held is None if response.linear else len(self.z)
-        scores, effects, log_aux = self.candidates(count if varies else 1)
+        rng, draws = stream(seed, self.regression.name, "observed"), np.arange(self.z.shape[1])
+        if self.regression.response.linear:
+            return self._observe_normal(point, value, count, rng, held)
+        scores, effects, log_aux = self.candidates(count if len(self.z) else 1)
+        eta = point.eta[:, None] + np.einsum("mkcd,cd->kmd", effects, point.x[self.columns])
         aux = np.repeat(point.aux[:, None], len(scores), axis=1)
         aux[: self.n_aux] *= np.exp(log_aux.swapaxes(0, 1))
-        if response.linear:
-            every = self.loadings(point.x[None])
-            free = every if held is None else self.free(every, held)
-            miss = value - point.eta[0] - ((every - free)[0] * self.z[: len(free[0])]).sum(axis=0)
-            log_prob = _log_normal(miss, aux[0] ** 2 + (free[0] ** 2).sum(axis=0))
-        else:
-            eta = point.eta[:, None] + np.einsum("mkcd,cd->kmd", effects, point.x[self.columns])
-            aux = self.base.inputs.with_sides(aux, point.values)
-            log_prob = response.log_observed(eta, aux, value)
-        chosen = _choose(log_prob, rng)
-        z = scores[chosen, :, draws].T
-        if response.linear:
-            z[: len(free[0])] = _moved(
-                self.z[: len(free[0])], free[0], miss, aux[0, chosen, draws], rng
-            )
+        aux = self.base.inputs.with_sides(aux, point.values)
+        log_prob = self.regression.response.log_observed(eta, aux, value)
+        return scores[_choose(log_prob, rng), :, draws].T, log_mean(log_prob, axis=0)
+
+    def _observe_normal(
+        self, point: "Point", value: Array, count: int, rng: np.random.Generator, held: Array | None
+    ) -> tuple[Array, Array]:
+        every, z = self.loadings(point.x[None]), self.z.copy()
+        free, (of_terms, of_sd) = every[0], np.split(z, [every.shape[1]])
+        free = free if held is None else self.free(every, held)[0]
+        miss = value - point.eta[0] - ((every[0] - free) * of_terms).sum(axis=0)
+        sds = np.vstack([of_sd[:0], *(h.aux_sd(own.sd) for h, own in self.new)])
+        spread = np.maximum(np.linalg.norm(sds, axis=0), 1e-300)
+        score = (sds * of_sd).sum(axis=0) / spread
+        grid, log_weights = score[None], np.zeros(1)
+        if len(sds) and held is None:
+            # A far value is likeliest in a level with a far sd, so the grid is even and wide.
+            steps = np.linspace(0, 2 * _REACH, max(count, _LEAST_STEPS), endpoint=False)
+            grid = (score + _REACH + steps[:, None]) % (2 * _REACH) - _REACH
+            log_weights = np.log(2 * _REACH) + _log_normal(grid, np.ones(1))
+        sigma = point.aux[0] * np.exp(spread * grid)
+        log_prob = log_weights + _log_normal(miss, sigma**2 + (free**2).sum(axis=0))
+        chosen = _choose(log_prob, rng), np.arange(len(score))
+        of_sd += sds / spread * (grid[chosen] - score)
+        of_terms[:] = _moved(of_terms, free, miss, sigma[chosen], rng)
         return z, log_mean(log_prob, axis=0)
 
     def approach(self, points: "Point", value: Array, seed: int) -> tuple[Array, Array]:

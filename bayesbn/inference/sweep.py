@@ -68,8 +68,7 @@ class Sweep:
         self._start(nodes)
         visited = [node for node in self._schema.order if node in nodes]
         for node in sorted(visited, key=lambda node: node not in settled):
-            if node not in self._between.borrowed or node in observed:
-                self._visit(node, node in traced, node in observed)
+            self._visit(node, node in traced, node in observed)
             if node in settled and node in self.done and node in population.dependent:
                 self._resample(node)
 

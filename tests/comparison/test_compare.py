@@ -172,7 +172,9 @@ def test_target_loo_is_the_regressions_own(clinic):
 def sites():
     rng, group = np.random.default_rng(0), np.repeat([0, 1, 2], 8)
     y = rng.normal(np.array([-1, 0.2, 1.2])[group])
-    network = bbn.Network("[y]", continuous={"y": (0, 1)}, group="g", priors=KNOWN_SD)
+    network = bbn.Network(
+        "[y]", continuous={"y": (0, 1)}, group="g", priors=KNOWN_SD, random="slopes"
+    )
     covariance = 2.5**2 + (group[:, None] == group) + np.eye(24)
     return sound_fit(network, pd.DataFrame({"y": y, "g": group})), y, group, covariance
 

@@ -64,13 +64,15 @@ def test_a_new_group_of_any_family_is_scored_as_by_simulated_groups():
     held = data[data["site"] == "b1"]
     refit = quick_fit(fit.schema.resolved, data[data["site"] != "b1"], draws=1000)
     own = {name: v.to_numpy().reshape(2000, -1) for name, v in refit.idata["posterior"].items()}
-    eta = {
-        name: own[f"{name}.coefficient"] + own[f"{name}.group_sd"] * rng.normal(size=(20, 2000, 1))
-        for name in nodes
+    effects = {
+        name: np.moveaxis(rng.normal(0, sd, (20, *sd.shape)), -1, 0)[..., None]
+        for name, sd in ((name, own[f"{name}.group_sd"]) for name in nodes)
     }
-    shape = own["cost.shape"]
+    eta = {name: own[f"{name}.coefficient"] + effects[name][0] for name in nodes}
+    sigma, nu = np.exp(effects["heavy"][1:]) * [[own["heavy.sigma"]], [own["heavy.nu"]]]
+    shape = own["cost.shape"] * np.exp(effects["cost"][1])
     densities = [
-        stats.t.pdf(held["heavy"].to_numpy(), own["heavy.nu"], eta["heavy"], own["heavy.sigma"]),
+        stats.t.pdf(held["heavy"].to_numpy(), nu, eta["heavy"], sigma),
         stats.poisson.pmf(held["visits"].to_numpy(), np.exp(eta["visits"])),
         stats.gamma.pdf(held["cost"].to_numpy(), shape, scale=np.exp(eta["cost"]) / shape),
     ]

@@ -17,9 +17,11 @@ from bayesbn.inference.new_group import Population
 QUIET = {"random_seed": 0, "progressbar": False}
 
 
-def fit_columns(values, group, **settings):
+def fit_columns(values, group):
     data = pd.DataFrame(values).add_prefix("n")
-    network = bbn.Network(list(data), continuous=dict.fromkeys(data, (0, 3)), group="g", **settings)
+    network = bbn.Network(
+        list(data), continuous=dict.fromkeys(data, (0, 3)), group="g", random="slopes"
+    )
     return sound_fit(network, data.assign(g=group))
 
 
