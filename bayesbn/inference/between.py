@@ -249,8 +249,8 @@ def _held(variable: Variable, values: Array) -> Array:
     """Keep a sample of a bounded node to standardised values that its children can read."""
     if variable.family.located:
         return values
-    low = (variable.support.low - variable.centre) / variable.scale
-    return np.fmin(values, _FARTHEST).clip(min=low)
+    low = (0 if variable.support.whole else variable.support.low) - variable.centre
+    return np.fmin(values, _FARTHEST).clip(min=low / variable.scale)
 
 
 def _coded(variable: Variable, means: Array) -> Array:
