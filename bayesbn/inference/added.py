@@ -13,6 +13,7 @@ from bayesbn.errors import ModelError, listing
 from bayesbn.inference.cases import Structure
 from bayesbn.inference.effects import stream
 from bayesbn.inference.joint import Joint, Regressed
+from bayesbn.inference.mix import choose_levels, even_points
 from bayesbn.inference.new_group import Population
 from bayesbn.model.parameters import Parameters
 from bayesbn.spec.labels import Label
@@ -77,6 +78,10 @@ def with_withheld(
         level = np.tile(np.flatnonzero(left > 0), -(-count // (left > 0).sum()))
         sizes = n_rows * left[level] / left[level].sum()
         outer = {above.column: level} | {c: own[level] for c, own in above.outer.items()}
+        if crossed := grouping.outer.keys() - outer.keys():
+            points = (even_points(len(level), 1 + k) for k in range(len(crossed)))
+            found = choose_levels(schema, crossed, outer, points)
+            outer |= {other: schema.levels(found, other) for other in crossed}
     codes = schema.combine([outer.get(c, 0) for c in schema.network.groups]) + np.zeros(
         len(sizes), int
     )

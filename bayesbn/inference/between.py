@@ -34,7 +34,7 @@ def _kept[F: Callable[..., Any]](method: F) -> F:
 
     @wraps(method)
     def once(self: "Between", *arguments: Any) -> Any:
-        if (key := (method, *arguments)) not in self._kept:
+        if (key := (method.__name__, *arguments)) not in self._kept:
             self._kept[key] = method(self, *arguments)
         return self._kept[key]
 

@@ -11,7 +11,7 @@ from bayesbn.data.schema import Table
 from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.covariates import FEW, Covariates, Pairs, lacking_cells, pair_up, require
 from bayesbn.inference.new_group import warn_if_unusual
-from bayesbn.inference.pinned import settled
+from bayesbn.inference.pinned import with_sure_values
 from bayesbn.inference.question import Question, Scope
 from bayesbn.inference.rows import CHUNK, log_standard
 from bayesbn.progress import once_slow
@@ -191,4 +191,4 @@ class Inquiry:
         scope.refuse_barred(cases.active.any(axis=0))
         if scope.population is not None:
             return scope.population.log_standard(cases)
-        return log_standard(joint, settled(joint, cases))[0]
+        return log_standard(joint, with_sure_values(joint, cases))[0]

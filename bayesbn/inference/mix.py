@@ -84,7 +84,7 @@ def even_points(count: int, dimension: int) -> Array:
 def choose_levels(
     schema: Schema,
     columns: Collection[str],
-    levels: Mapping[str, int],
+    levels: Mapping[str, int | Array],
     points: Iterator[Array],
     ranks: Mapping[str, Array] | None = None,
 ) -> Array:

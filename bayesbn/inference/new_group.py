@@ -1,7 +1,7 @@
 """Levels that were not fitted: a draw from the population, which evidence updates."""
 
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,14 +16,13 @@ from bayesbn.errors import AccuracyWarning
 from bayesbn.inference.between import Between
 from bayesbn.inference.cases import Cases, require_possible
 from bayesbn.inference.effects import Effects, relative, resample_draws
-from bayesbn.inference.joint import Conditional, Deviations, Joint, Regressed
+from bayesbn.inference.joint import Joint, Regressed
 from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.marginal import Marginal
-from bayesbn.inference.pinned import Pinned, pin_fitted, settled, with_pinned
-from bayesbn.inference.population import Averaged, Widened
+from bayesbn.inference.pinned import Pinned, pin_fitted
 from bayesbn.inference.rows import CHUNK, log_cases, log_standard, stack
 from bayesbn.inference.simulation import complete_cases
-from bayesbn.inference.sweep import Sweep
+from bayesbn.inference.swept import Swept
 from bayesbn.model.parameters import Parameters
 
 # Any number of candidates is unbiased. More only lessen the noise, so costly rows get fewer.
@@ -127,7 +126,7 @@ class Population:
 
     def parts(self, cases: Cases) -> tuple[Cases, Array]:
         """Give what `Cases.parts` does, for `log_parts` to score."""
-        return self._joined(cases := self._scored(cases), ~self._settled(cases))
+        return self._joined(cases := self._scored(cases), ~self.settled(cases))
 
     def _scored(self, cases: Cases) -> Cases:
         """Leave out the factors of given nodes, and of levels' nodes, that hold no gap."""
@@ -152,7 +151,7 @@ class Population:
         np.logical_or.at(active, which, parts.active)
         return replace(parts.take(first), active=active), owner[first]
 
-    def _settled(self, cases: Cases) -> Array:
+    def settled(self, cases: Cases) -> Array:
         """Mark the nodes that a case has with their parents, as it has all that they depend on."""
         found, seen = np.zeros_like(cases.active), ~np.isnan(cases.values)
         for node in self.between.schema.order:
@@ -174,7 +173,7 @@ class Population:
         for some in chunks(len(rows), CHUNK / self.joint.n_draws / max(self.breadth, 1)):
             members = np.flatnonzero((owner >= some.start) & (owner < some.stop))
             own, active = owner[members] - some.start, parts.active[members]
-            swept = _Swept(self, self._scored(cases.take(rows[some])), CANDIDATES, resampled=True)
+            swept = Swept(self, self._scored(cases.take(rows[some])), CANDIDATES, resampled=True)
             joint, rest = swept.integrated()
             rest = replace(rest.take(own), active=rest.active[own] & active)
             units = schema.log_units(rest.values) * (active & swept.done[own])
@@ -184,7 +183,7 @@ class Population:
 
     def log_standard(self, cases: Cases) -> Array:
         """Give the (case, draw) log-probabilities as `rows.log_standard` does."""
-        swept = _Swept(self, cases, _count(cases))
+        swept = Swept(self, cases, _count(cases))
         return log_standard(*swept.integrated())[0] + swept.log_weights()
 
     def donors(self, values: Array, group: int) -> dict[str, Array]:
@@ -203,7 +202,7 @@ class Population:
             np.ones(len(structure.names), bool),
         )
         case = Cases.of(structure, Table(values, np.array([group]), pd.RangeIndex(1)))
-        (sweep,), found = _Swept(self, case, 1, every).sweeps, {}
+        (sweep,), found = Swept(self, case, 1, every).sweeps, {}
         for node in (node for node in self.varying if self.effects[node].new):
             found[node] = self.effects[node].deviations(sweep.z[node][None])
             found[node][0][0, :, 0] += sweep.shifts.get(node, 0)
@@ -223,7 +222,7 @@ class Population:
         picks
             Shape (case, kept draw): which of the joint's draws stands for each, if not itself.
         """
-        swept = _Swept(self, evidence, _count(evidence), wanted)
+        swept = Swept(self, evidence, _count(evidence), wanted)
         if not evidence.active.any():
             return *swept.drawn(), None
         (joint, rest), log_weights = swept.integrated(), swept.log_weights()
@@ -239,138 +238,6 @@ class Population:
             for node in (node for node in nodes if rest.active[row, node]):
                 sweep.finish(node, values[:, row].T, rest.unknown[row])
         return *swept.drawn(), picks
-
-
-class _Swept:
-    """Some cases' sweeps, and the joint distributions that follow from them.
-
-    If some nodes are ``wanted`` afterwards, every observed node's effects are drawn. Otherwise
-    the sweeps leave to the joint all that it can integrate.
-    """
-
-    def __init__(
-        self,
-        population: Population,
-        cases: Cases,
-        count: int,
-        wanted: Array | None = None,
-        resampled: bool = False,
-    ) -> None:
-        self._population, self._cases, self._count = population, cases, count
-        between, effects, active = population.between, population.effects, cases.active.any(axis=0)
-        self._nodes = [
-            n for n in population.varying if active[n] or (wanted is not None and wanted[n])
-        ]
-        behind = set[int]().union(*(between.behind[node] for node in self._nodes))
-        self._traced = behind - between.borrowed
-        # A Gaussian with a drawn sd is a mixture, which the joint could only hold at one member.
-        mixtures = (n for n in self._nodes if effects[n].base.response.linear and effects[n].n_aux)
-        special = population.dependent.union(population.pinned, mixtures)
-        observed = {n for n in self._nodes if active[n] and (wanted is not None or n in special)}
-        self.averaged = [
-            n for n in self._nodes if effects[n].new and n not in self._traced | population.pinned
-        ]
-
-        self.first, self._which = distinct(self._keys(behind, observed), len(cases))
-        settled_ = population._settled(cases.take(self.first)) & resampled
-        visited = behind.union(self._nodes)
-        self.sweeps = [
-            Sweep(
-                population,
-                cases.take(slice(row, row + 1)),
-                visited,
-                self._traced,
-                observed,
-                count,
-                set(np.flatnonzero(own)),
-            )
-            for row, own in zip(self.first, settled_, strict=True)
-        ]
-        done = [np.isin(np.arange(len(active)), sweep.done) for sweep in self.sweeps]
-        self.done = np.array(done)[self._which]
-
-    def _keys(self, behind: set[int], observed: set[int]) -> list[Array]:
-        """Give the columns in which cases must agree to share a sweep."""
-        cases, between, columns = self._cases, self._population.between, self._population.columns
-        schema = between.schema
-        if observed:
-            ends = (column for own in cases.bounds.values() for column in own.T)
-            return [cases.group, *cases.values.T, *cases.active.T, *ends]
-        read = [
-            n for n, v in enumerate(schema.variables) if v.level or n in between.borrowed & behind
-        ]
-        shared = set[str]().union(*map(between.holds, columns))
-        return [schema.restrict(cases.group, shared), *cases.values[:, read].T]
-
-    def log_weights(self, rows: Array | slice = slice(None), factors: Array | None = None) -> Array:
-        """Give the (row, draw) sums of the sweeps' log-weights, over all or some ``factors``."""
-        which = self._which[rows]
-        found = np.zeros((len(which), self._population.joint.n_draws))
-        for row, sweep in enumerate(which):
-            for node, own in self.sweeps[sweep].log_weights.items():
-                if factors is None or factors[row, node]:
-                    found[row] += own
-        return found
-
-    def integrated(self) -> tuple[Joint, Cases]:
-        """Give the factors that the sweeps left, and a joint that integrates their effects."""
-        rest = replace(self._cases, active=self._cases.active & ~self.done)
-        nodes = [node for node in self._nodes if rest.active[:, node].any()]
-        joint, group = self._joint(nodes, rest.unknown)
-        return joint, settled(joint, replace(rest, group=group))
-
-    def drawn(self) -> tuple[Joint, Array]:
-        """Give the distribution in the levels that were drawn, and each case's group code."""
-        return self._joint(self._nodes)
-
-    def _joint(self, nodes: list[int], unknown: Array | None = None) -> tuple[Joint, Array]:
-        population, cases = self._population, self._cases
-        n_draws, sweeps = population.joint.n_draws, self.sweeps
-        gaps = () if unknown is None else np.packbits(unknown, axis=1).T
-        first, group = distinct([cases.group, self._which, *gaps], len(cases))
-        codes, which = cases.group[first], self._which[first]
-        conditionals = [_regrouped(own, codes) for own in population.joint.conditionals]
-        pinned = {}
-        for node in nodes:
-            effects, base = (
-                population.effects[node],
-                _regrouped(population.effects[node].base, codes),
-            )
-            if node in population.pinned:
-                values = np.stack(
-                    [np.broadcast_to(sweep.values[node], n_draws) for sweep in sweeps]
-                )
-                pinned[node] = Pinned(values, effects.regression.n_states, which.__getitem__)
-                continue
-            if node in population.between.terms:
-                shifts = np.stack([sweep.shifts[node] for sweep in sweeps])[:, :, None]
-                added = Deviations(np.zeros(1, int), shifts, shifts[:, :0, 0], which.__getitem__)
-                base = replace(base, deviations=(*base.deviations, added))
-            effects = replace(effects, base=base)
-            if unknown is None or node not in self.averaged:
-                conditionals[node] = effects.conditional(
-                    np.stack([s.z[node] for s in sweeps]), which
-                )
-            elif base.response.linear:
-                conditionals[node] = Widened(effects, effects.on_unknown(unknown[first]))
-            else:
-                conditionals[node] = Averaged(effects, self._count)
-        structure = replace(population.joint.structure, restricted={})
-        return with_pinned(Joint(structure, tuple(conditionals), n_draws), pinned), group
-
-
-def _regrouped[C: Conditional](own: C, codes: Array) -> C:
-    """Make a conditional read positions among some group codes."""
-
-    def through(level_of: Callable[[Array], Array]) -> Callable[[Array], Array]:
-        return level_of(codes).__getitem__
-
-    if isinstance(own, Pinned):
-        return replace(own, level_of=through(own.level_of))
-    if not isinstance(own, Regressed):
-        return own
-    deviations = tuple(replace(d, level_of=through(d.level_of)) for d in own.deviations)
-    return replace(own, deviations=deviations, unit_of=through(own.unit_of or own.regression.unit))
 
 
 def _count(cases: Cases) -> int:

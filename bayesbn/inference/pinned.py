@@ -83,7 +83,7 @@ def with_pinned(joint: Joint, pinned: Mapping[int, Pinned]) -> Joint:
     return replace(joint, structure=structure, conditionals=conditionals)
 
 
-def settled(joint: Joint, cases: Cases) -> Cases:
+def with_sure_values(joint: Joint, cases: Cases) -> Cases:
     """Take out the factors of pinned numbers that a case sets, or that all draws agree on.
 
     Their ranges go too: whoever pins a node has kept only the values that lie in its range.

@@ -18,7 +18,7 @@ from bayesbn.inference.marginal import Marginal
 from bayesbn.inference.mix import Mix
 from bayesbn.inference.new_group import Population
 from bayesbn.inference.particles import split_costly
-from bayesbn.inference.pinned import Pinned, settled
+from bayesbn.inference.pinned import Pinned, with_sure_values
 
 # With more terms than this under each draw, an exact answer would take many seconds.
 _MOST_TERMS = 8000
@@ -139,7 +139,7 @@ class Question:
             self._shape = (*self._shape[:3], joint.n_draws)
         row, member, state = np.indices(self._shape[:3]).reshape(3, -1)
         cases = cases.take(row)
-        cases = settled(
+        cases = with_sure_values(
             joint, replace(cases, group=cases.group + mix.codes[member]) if mix else cases
         )
         own, self._log_within = joint.conditionals[targets[0]], np.zeros((1, 1))

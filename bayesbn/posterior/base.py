@@ -123,7 +123,8 @@ class Base:
     ) -> tuple[dict[str, Array], Unfitted]:
         """Find rows' levels in those of some columns that they have."""
         related = [column for column in columns if self.network.groups[column].structured]
-        found = find_levels(self.schema, sheet, columns, unfitted=related, empty_rows_exempt=False)
+        unfitted = [*related, *idle_columns(self.schema)]
+        found = find_levels(self.schema, sheet, columns, unfitted=unfitted)
         levels = {column: own.level for column, own in found.items()}
         return levels, {column: own.new for column, own in found.items() if own.new}
 
@@ -146,7 +147,7 @@ class Base:
         """The grouping columns whose levels make a difference."""
         pairs = zip(self.schema.variables, self.joint.structure.grouped, strict=True)
         used = {c for v, own in pairs if own for c in self.schema.resolved.settings(v.name).groups}
-        return used | {v.level for v in self.schema.variables if v.level is not None}
+        return used | {str(self.schema.variables[node].level) for node in self._pinned}
 
     def _scope(
         self,

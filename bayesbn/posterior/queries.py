@@ -150,7 +150,7 @@ class Queries(Base):
         outer = {c for own in self._used for c in schema.grouping(own).outer}
         wanted = [column for column in mixed if column in self._used | outer]
         ignored = [*targets, *(schema.events[node] for node in targets if node in schema.events)]
-        sheet = open_new_rows(schema, data, bool(wanted) and group is None, ignore=ignored)
+        sheet = open_new_rows(schema, data, bool(wanted), ignore=ignored)
         own, others = self._own_levels(sheet, wanted)
         model = self._with_levels({**unfitted, **others}, [c for c in mixed if c not in own])
         codes = model.schema.combine(

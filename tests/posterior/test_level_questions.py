@@ -100,6 +100,9 @@ def test_a_value_that_a_level_lacks_is_what_its_rows_say():
         "[beds][y|beds]", continuous=["beds", "y"], group="site", pooling="complete"
     )
     fit = quick_fit(network, data.drop(columns="kind"))
+    elsewhere = fit.predict(pd.DataFrame({"site": [9, 9], "beds": [3, np.nan]}), "y")
+    assert elsewhere["mean"][0] == pytest.approx(6, abs=0.3)
+    assert elsewhere["sd"][1] > 3
     # Its nine rows give the value an sd of 0.05, and the line as much again.
     assert flat(fit.query("beds", group=3)).mean() == pytest.approx(7, abs=0.3)
     assert flat(fit.query("y", group=3)).mean() == pytest.approx(
