@@ -149,7 +149,7 @@ class Conditional:
             cutpoints = pt.atleast_2d(self._by_row("cutpoint")).T
             eta, spacings = eta - cutpoints.mean(axis=0, keepdims=True), pt.diff(cutpoints, axis=0)
             if effects := self._aux_effects():
-                spacings = spacings * pt.exp(pt.clip(sum(effects).T, -_FARTHEST, _FARTHEST))
+                spacings = spacings * pt.exp(pt.clip(pt.add(*effects).T, -_FARTHEST, _FARTHEST))
         else:
             eta = np.linalg.inv(response.readout) @ eta
         return response.log_prob(eta, spacings, None, PYTENSOR)

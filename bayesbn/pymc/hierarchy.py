@@ -34,8 +34,8 @@ def add_hierarchy(node: Regression, hierarchy: Hierarchy) -> dict[str, Tensor]:
             given = (found[name] for name in inputs if name in found)
             found[kind] = law(node, hierarchy, part).add(part.name, *given, dims=tuple(part.coords))
 
-    if len(priors := set(hierarchy.sd_priors)) == 1:
-        found["group_sd"] = add_positive(layout["group_sd"], *priors, sd_units(node, hierarchy))
+    if (prior := hierarchy.sd_priors[0]) == hierarchy.sd_priors[-1]:
+        found["group_sd"] = add_positive(layout["group_sd"], prior, sd_units(node, hierarchy))
     else:
         mapped("group_sd", Sds)
     mapped("correlation", Correlations)
@@ -158,6 +158,8 @@ class _ByLevel(_Normal):
     A structure may confine them to fewer dimensions than they have. Their density is then the one
     within those, and there are only as many scores.
     """
+
+    shape: tuple[int, ...]
 
     def __init__(
         self, node: Regression, hierarchy: Hierarchy, part: Part, matrices: Sequence[Any], sds: Any

@@ -122,7 +122,7 @@ def _set_positives(theta: Any, layout: Layout) -> Any:
 
 def _set_coefficients(theta: Any, layout: Layout) -> Any:
     """Add the coefficients, and put them in place times any learned scales."""
-    means, sds, scales = [], [], []
+    means, sds, scales = list[Array](), list[Array](), list[Array]()
     for node, at in zip(layout.nodes, layout.positions, strict=True):
         scale = np.column_stack([at.scales, np.full(node.n_units, layout.size)])[:, node.scale_of]
         found = (*node.coefficient_prior, scale[:, None])
@@ -170,7 +170,7 @@ def _set_effects(theta: Any, hierarchies: Hierarchies, one: int) -> Any:
     widths = {column: [_n_series(at) for _, at in own] for column, own in by_column.items()}
     size = sum(own.structure.rank * _n_series(at) for own, at in hierarchies)
     z, used, filled = pm.Normal("group_z", shape=pytensor.shared(np.int64(size))), 0, 0
-    scores, products = [], []
+    scores, products = [], list[Any]()
     for column, members in by_column.items():
         structure, width = members[0][0].structure, sum(widths[column])
         own = z[_shared(used + np.arange(structure.rank * width))]

@@ -12,7 +12,9 @@ from scipy.special import logsumexp
 
 import bayesbn as bbn
 from bayesbn.fitting import refitting
+from bayesbn.fitting.loo import repair
 from bayesbn.fitting.loo.levels import LevelIntegral
+from bayesbn.fitting.loo.matching import Matcher
 
 N = 24
 LEVELS = list(range(1, N + 1))
@@ -99,7 +101,11 @@ def test_the_weights_keep_their_mean_with_gaps_and_everything_varying(target):
     assert np.exp(-log_prob).std(axis=1).sum() < plain.std(axis=1).sum()
 
 
-def test_effects_that_cannot_move_alone_are_named_and_not_guessed():
+def test_effects_that_cannot_move_alone_are_left_to_a_budget_that_many_effects_shrink(monkeypatch):
+    matched = []
+    monkeypatch.setattr(Matcher, "match", lambda *arguments: matched.append(arguments))
+    monkeypatch.setattr(refitting, "MOST_MATCHES", N)
+    monkeypatch.setattr(repair, "_MANY_EFFECTS", 3)
     pairs = [(a, a + 1) for a in LEVELS[:-1] if a != 12]
     group = {"g": bbn.Group(neighbours=pairs, independent=False)}
     network = bbn.Network("[y]", continuous={"y": (0, 1)}, group=group, priors=PRIORS)
@@ -108,3 +114,15 @@ def test_effects_that_cannot_move_alone_are_named_and_not_guessed():
     with pytest.warns(bbn.AccuracyWarning, match="Pareto k is still above"):
         loo = fit.loo(progressbar=False)
     assert loo.elpd == pytest.approx(fit.loo(repair=False).elpd)
+    assert len(matched) == 3
+
+
+def test_a_lone_row_gets_no_score_for_what_it_lacks():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.r_[[0] * 10, [1] * 10, 2:6], "y": rng.normal(size=24)})
+    data["a"] = [*rng.choice(["no", "yes"], 20), *[None] * 4]
+    data.loc[23, "y"] = np.nan
+    fit = quick_fit(bbn.Network("[y][a]", group="g", random="intercept"), data, draws=500)
+    whole, of_y = (fit.loo(target, progressbar=False).elpd_i[20:] for target in (None, "y"))
+    np.testing.assert_allclose(whole, of_y, atol=1e-9)
+    assert whole[-1] == 0

@@ -55,10 +55,10 @@ class LevelIntegral:
         ``count`` is a prime. Rows are passed over if their level's effects cannot move alone.
         """
         fit, level = self._fit, self._level
-        wanted = np.unique(level[rows])
-        if not len(wanted):
+        wanted = np.unique(level[rows[self._cases.active[rows].any(axis=1)]])
+        if not (len(wanted) and self._nodes):
             return
-        size = np.isin(level, wanted).sum()
+        size = int(np.isin(level, wanted).sum())
         picks = evenly(fit.joint.n_draws, max(_LEAST_DRAWS, _CELLS // size))
         draws = [own.draws(picks) for own in fit.parameters]
         priors = [_Prior(node, self._column, draws[node.node]) for node in self._nodes]
@@ -226,7 +226,7 @@ class _Prior:
         slope[:, self._intercepts] += weight * step * z
         # Only the intercept's prior is allowed for, so the other effects are then held.
         others = np.setdiff1d(np.arange(self.width), self._intercepts)
-        precision[np.ix_(np.abs(common) > _ROUNDING, others)] = np.inf
+        precision[np.flatnonzero(np.abs(common) > _ROUNDING)[:, None], others] = np.inf
         return precision, slope
 
 

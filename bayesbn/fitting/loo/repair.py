@@ -204,7 +204,6 @@ def _log_tied(fit: "Fit", joint: Joint, rows: Array, linked: Array, target: int 
 
 def _split_alone(fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None) -> list[_Part]:
     assert raw.pareto_k is not None
-    assert raw.pareto_k is not None
     table = fit.rows.take(rows)
     if target is not None:
         factors = target_factors(fit.schema, table, target)
