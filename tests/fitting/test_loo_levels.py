@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 import bayesbn as bbn
 from bayesbn.fitting import refitting
 from bayesbn.fitting.loo import repair
+from bayesbn.fitting.loo.elpd import smoothed_weights
 from bayesbn.fitting.loo.levels import LevelIntegral
 from bayesbn.fitting.loo.matching import Matcher
 
@@ -59,6 +60,7 @@ def exact_scores(node, y, level):
     return logsumexp(wholes) - logsumexp(rests, axis=0) + stats.norm.logpdf(0)
 
 
+@pytest.mark.filterwarnings("ignore::bayesbn.AccuracyWarning")
 @pytest.mark.parametrize("kind", GROUPS)
 def test_rows_that_hold_their_own_effects_get_their_exact_scores(kind):
     level, rng = np.repeat(np.arange(N), 1 + (kind == "pairs")), np.random.default_rng(1)
@@ -72,12 +74,15 @@ def test_rows_that_hold_their_own_effects_get_their_exact_scores(kind):
 
     ((_, log_prob),) = LevelIntegral(fit, "g", None, None).log_prob(np.arange(len(data)), 17)
     ratios = np.exp(exact[:, None] - log_prob).reshape(len(data), 40, -1).mean(axis=-1)
-    # The weights' mean is the inverse of the score. Batches of draws give its error.
+    # The weights' mean is the inverse of the score. Batches give its error, if that is finite.
     error = ratios.std(axis=1, ddof=1) / 40**0.5
-    assert (abs(ratios.mean(axis=1) - 1) < 6 * error + 0.005).all()
+    assert (light := smoothed_weights(log_prob, 1.0)[1] < 0.5).mean() > 0.5
+    assert (abs(ratios.mean(axis=1) - 1) < 6 * error + 0.005)[light].all()
     if kind != "pairs":
         loo = fit.loo(progressbar=False)
-        np.testing.assert_array_less(abs(loo.elpd_i - exact), 6 * error + 0.02)
+        # As few as 50 effective draws, which leave an error of 0.14, serve the other rows.
+        allowed = np.where(light, 6 * error + 0.02, 4 * 0.14)
+        np.testing.assert_array_less(abs(loo.elpd_i - exact), allowed)
         assert (loo.influence_pareto_k > 0.5).sum() > 3
 
 
