@@ -10,7 +10,7 @@ MESSAGES = {
     "circuit": "row 17, which lacks 'p0', 'p1'",
     "cells": "which lacks 'p0', 'p1'",
     "states": "'id' has 9,999 states",
-    "groups": "'id' has 9,999 labels",
+    "groups": "'id' has 200,001 labels",
     "node": "'y' would have more than",
     "parameters": "of them for 'y'",
     "auto": "replace its interactions='auto'",

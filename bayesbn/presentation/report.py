@@ -34,7 +34,7 @@ from bayesbn.presentation.ranking_plots import (
     require_ranking,
 )
 
-_MOST_PANELS, _MOST_GROUPS = 12, 50
+_MOST_PANELS, _MOST_GROUPS = 12, 300
 # Text stays text, for the reader's fonts to draw, and the same input gives the same file.
 _SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "bayesbn", "savefig.bbox": None}
 

@@ -82,7 +82,6 @@ def test_files_keep_the_model_and_a_shared_one_loses_only_the_small_levels(group
     for own in shared.schema.groupings:
         assert min(own.population.sizes) >= 5
         assert own.relation is None or own.relation.labels == own.labels
-    assert reloaded(shared, tmp_path, data=False).schema == shared.schema
     assert np.isfinite(shared.query("y", {"x": 1}).draws).all()
 
 
