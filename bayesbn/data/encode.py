@@ -14,8 +14,7 @@ from bayesbn.arrays import Array
 from bayesbn.data.codes import refuse_codes
 from bayesbn.data.column import Column
 from bayesbn.data.descriptions import refuse_descriptions
-from bayesbn.data.group_columns import declared_groupings, learn_groupings
-from bayesbn.data.group_columns import group_codes as group_codes
+from bayesbn.data.group_columns import declared_groupings, group_codes, learn_groupings
 from bayesbn.data.grouping import Grouping, combine
 from bayesbn.data.level_nodes import (
     fill_level_nodes,

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import Array
-from bayesbn.data.encode import encode, encode_present, group_codes, open_new_rows
+from bayesbn.data.encode import encode, encode_present, open_new_rows
+from bayesbn.data.group_columns import group_codes
 from bayesbn.data.schema import Schema, Table
 from bayesbn.data.source import Data
 from bayesbn.errors import ModelError, listing, require_count

@@ -10,7 +10,8 @@ import pandas as pd
 
 from bayesbn import limits
 from bayesbn.arrays import Array, distinct
-from bayesbn.data.encode import encode_present, group_codes, open_new_rows
+from bayesbn.data.encode import encode_present, open_new_rows
+from bayesbn.data.group_columns import group_codes
 from bayesbn.data.level_nodes import fill_level_nodes
 from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
