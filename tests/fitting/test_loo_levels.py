@@ -76,7 +76,8 @@ def test_rows_that_hold_their_own_effects_get_their_exact_scores(kind):
     ratios = np.exp(exact[:, None] - log_prob).reshape(len(data), 40, -1).mean(axis=-1)
     # The weights' mean is the inverse of the score. Batches give its error, if that is finite.
     error = ratios.std(axis=1, ddof=1) / 40**0.5
-    assert (light := smoothed_weights(log_prob, 1.0)[1] < 0.5).mean() > 0.5
+    light = smoothed_weights(log_prob, 1.0)[1] < 0.5
+    assert light.mean() > 0.5
     assert (abs(ratios.mean(axis=1) - 1) < 6 * error + 0.005)[light].all()
     if kind != "pairs":
         loo = fit.loo(progressbar=False)
