@@ -8,6 +8,7 @@ Exits with 1 if a model fails or a fault passes.
 import warnings
 
 import numpy as np
+import pandas as pd
 from common import run_cells, study_parser
 from matplotlib.figure import Figure
 from scipy import stats
@@ -123,6 +124,34 @@ NETWORKS = {
         ordinal={"y": THREE},
     ),
 }
+ROOTS = np.random.default_rng(0).normal(size=(8, 5))
+# A between term reads its parent's values, so these are drawn on rows that have their parents.
+ON_ROWS = {
+    "crossed": ["site", "rater"],
+    "structured": {
+        "time": bbn.Group(time="ar1"),
+        "area": bbn.Group(neighbours=[(0, 1), (1, 2), (2, 3), (3, 0), (3, 4), (5, 6)]),
+        "line": bbn.Group(covariance=pd.DataFrame(ROOTS @ ROOTS.T, [*"abcdefgh"], [*"abcdefgh"])),
+    },
+}
+NETWORKS |= {
+    name: bbn.Network(
+        "[x][d|x][u|x][y|x]",
+        given=["x"],
+        continuous={"x": (10, 3), "u": (0, 2)},
+        count={"d": (3, 3)},
+        ordinal={"y": [*THREE, "d"]},
+        group=group,
+        nodes={
+            "d": bbn.Node(
+                priors={k: MODERATE[k] for k in ("intercept", "slopes", "group_sd")}
+                | {"between": "Normal(0, 0.3)"}
+            )
+        },
+        defaults={"levels": "declared"},
+    )
+    for name, group in ON_ROWS.items()
+}
 WITH_GAPS = (
     "missing at random",
     "counts and heavy tails",
@@ -141,6 +170,19 @@ def with_gaps(data, rng):
     return data.assign(**{name: data[name].mask(rng.random(ROWS) < chance) for name in "xdu"})
 
 
+def on_rows(network, rng):
+    """Draw parameters for rows with given groups and parents, and then those rows' other cells."""
+    row = np.arange(ROWS)
+    levels = {"site": row % 6, "rater": rng.permutation(row % 5), "time": row + row // 7}
+    levels |= {
+        "area": rng.permutation(row % 8),
+        "line": rng.permutation(np.resize([*"abcdefgh"], ROWS)),
+    }
+    rows = pd.DataFrame(levels).assign(x=rng.normal(8 + row % 6, 2), d=np.nan, u=np.nan, y=None)
+    truth = bbn.prior(network, rows, draws=1, random_seed=rng)
+    return truth, truth.impute(rows, 1, random_seed=rng)[0]
+
+
 def quantities(model, data):
     """Give each ranked quantity's draws."""
     tree, latent = model.idata, bool(model.network.latent)
@@ -157,7 +199,10 @@ def quantities(model, data):
         found |= {f"{name} {i}": column for i, column in enumerate(values.T)}
     given = {"y": data["y"].iloc[0]} if "y" not in model.network.continuous else {"y": 0.0}
     given |= {"u": 1.0} if "u" in model.network.continuous else {}
-    found["query"] = model.query("x", given).draws.to_numpy().reshape(model.joint.n_draws, -1)[:, 0]
+    answer = (
+        model.query("y", {"x": 12.0}) if "x" in model.network.given else model.query("x", given)
+    )
+    found["query"] = answer.draws.to_numpy().reshape(model.joint.n_draws, -1)[:, 0]
     found["log-likelihood"] = model.log_likelihood(data).sum("row").to_numpy().ravel()
     return found
 
@@ -166,8 +211,11 @@ def replicate(name, seed):
     kind = FAULTS.get(name, name)
     network, rng = NETWORKS[kind], np.random.default_rng([list(NETWORKS).index(kind), seed])
     groups = list("pqrst") if network.group else None
-    truth = bbn.prior(network, groups=groups, draws=1, random_seed=rng)
-    data = truth.simulate(ROWS, random_seed=rng)
+    if kind in ON_ROWS:
+        truth, data = on_rows(network, rng)
+    else:
+        truth = bbn.prior(network, groups=groups, draws=1, random_seed=rng)
+        data = truth.simulate(ROWS, random_seed=rng)
     if "seen" in data:
         limit = rng.uniform(0.5, 6, ROWS)
         data = data.assign(u=np.minimum(data["u"], limit), seen=data["u"] < limit)
@@ -202,9 +250,9 @@ def p_value(ranks):
 
 
 def plot(results, path):
-    figure = Figure(figsize=(9, 10), layout="constrained")
+    figure = Figure(figsize=(9, 12), layout="constrained")
     grid = np.linspace(0, 1, 101)
-    for axes, (name, ranks) in zip(figure.subplots(4, 3).flat, results.items(), strict=False):
+    for axes, (name, ranks) in zip(figure.subplots(5, 3).flat, results.items(), strict=False):
         for key in ranks:
             colour = {"query": "C0", "log-likelihood": "C3"}.get(key)
             curve = (ranks[key].to_numpy()[:, None] <= grid).mean(axis=0) - grid
