@@ -87,7 +87,7 @@ def test_files_keep_the_model_and_a_shared_one_loses_only_the_small_levels(group
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_a_file_with_no_level_left_answers_for_a_new_one(group, tmp_path):
-    fit = unsampled(GROUPS[group], herds().groupby("herd").head(4), random="intercept")
+    fit = unsampled(GROUPS[group], herds().groupby("herd").head(2), random="intercept")
     shared = reloaded(fit, tmp_path, data=False)
     assert not shared.schema.groupings[0].labels
     answers = (f.query("y", {"x": 1}, group=bbn.NEW_GROUP).draws for f in (shared, fit))
