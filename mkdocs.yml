@@ -27,6 +27,7 @@ nav:
   - Getting started: index.md
   - Manual:
       - The model: model.md
+      - Groups: groups.md
       - Families: families.md
       - Data: data.md
       - Fitting: fitting.md
