@@ -31,7 +31,7 @@ def usual_priors(family: Family) -> Priors:
         interaction_sd=Exponential(rate),
         group_sd=HalfNormal(1),
         # Near zero, so that groups that are alike cost little, with a tail for those that are not.
-        deviation_sd=HalfStudentT(3, 0.25),
+        deviation_sd=HalfStudentT(2, 0.1),
         between=Normal(0, 1),
         autocorrelation=Beta(1, 1),
         spatial_share=Beta(1, 1),

@@ -184,6 +184,12 @@ class Sets:
                 copies=1,
                 n_levels=coarsest,
             )
+        for h, own, _ in self._hierarchies():
+            if h.n_between:
+                spread = sparse.kron(sparse.eye_array(len(top)), h.levels)
+                output = self._placing(own.between) + self._placing(own.effects[:, :, 0].T) @ spread
+                sd = np.tile(h.between_sd, len(top))
+                yield Set(sparse.csc_array(output), sd, np.zeros(len(sd), np.int64))
         kind = np.tile(self.table.kind(1 + fixed), len(top))
         last = Set(self._placing(top[:, fixed]), np.ones(len(kind)), kind)
         if self._apart:
@@ -191,12 +197,6 @@ class Sets:
             axes = _axes_in_turn([matrix[:, fixed] * sd for matrix in self._apart])
             last = replace(last, kind=0 * kind, rotation=sd[:, None] * axes)
         yield last
-        for h, own, _ in self._hierarchies():
-            if h.n_between:
-                spread = sparse.kron(sparse.eye_array(len(top)), h.levels)
-                output = self._placing(own.between) + self._placing(own.effects[:, :, 0].T) @ spread
-                sd = np.tile(h.between_sd, len(top))
-                yield Set(sparse.csc_array(output), sd, np.zeros(len(sd), np.int64))
 
     def auxiliaries(self) -> Iterator[Set]:
         """Yield the sets of the auxiliaries' effects, and of the raw auxiliaries, with sd 1."""
