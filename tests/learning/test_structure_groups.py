@@ -194,7 +194,10 @@ def test_marginal_score_matches_monte_carlo_over_every_sites_sd():
         (size - 2) * np.log(2 * np.pi * noise) + left / noise + np.log(size * squares)
     ).sum(axis=1)
     expected, error = log_mean(heights)
-    found = score_of_y(pd.DataFrame({"site": site, "x": x, "y": y}), ["x"], group="site")
+    frame = pd.DataFrame({"site": site, "x": x, "y": y})
+    found = score_of_y(
+        frame, ["x"], group="site", priors={"deviation_sd": bbn.HalfStudentT(3, 0.25)}
+    )
     # Laplace's method errs by about 1 / sites in each of three scales, and 1 / (6 size) in each sd.
     assert found == pytest.approx(expected, abs=4 * error + 3 / n_sites + n_sites / size / 6)
 
