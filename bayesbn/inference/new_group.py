@@ -160,7 +160,7 @@ class Population:
             found[:, node] &= found[:, behind].all(axis=1)
         return found
 
-    def log_parts(self, cases: Cases, parts: Cases, owner: Array) -> Array:
+    def log_parts(self, cases: Cases, parts: Cases, owner: Array, count: int = CANDIDATES) -> Array:
         """Give the (part, draw) log-probabilities of some cases' `parts`, in the data's units.
 
         Each case is the only row of its new levels. The mean of a part's probabilities is its
@@ -173,7 +173,7 @@ class Population:
         for some in chunks(len(rows), CHUNK / self.joint.n_draws / max(self.breadth, 1)):
             members = np.flatnonzero((owner >= some.start) & (owner < some.stop))
             own, active = owner[members] - some.start, parts.active[members]
-            swept = Swept(self, self._scored(cases.take(rows[some])), CANDIDATES, resampled=True)
+            swept = Swept(self, self._scored(cases.take(rows[some])), count, resampled=True)
             joint, rest = swept.integrated()
             rest = replace(rest.take(own), active=rest.active[own] & active)
             units = schema.log_units(rest.values) * (active & swept.done[own])

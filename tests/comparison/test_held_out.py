@@ -118,7 +118,7 @@ def test_integrated_effects_equal_the_average_over_groups(seed):
     model, data = bbn.prior(network, groups=["a"], draws=3000, random_seed=seed), data.assign(g="a")
     population = Population.of(model.schema, model.joint, model.parameters, seed, ["g"])
     cases = cases_of(model.schema, encode(model.schema, data, True))
-    ours = population.log_parts(cases, cases, np.arange(len(cases)))
+    ours = population.log_parts(cases, cases, np.arange(len(cases)), 5)
     plain = model.log_likelihood(data).to_numpy()[0].T
     gaps = np.subtract(*np.exp([ours, plain] - logsumexp(ours, axis=1, b=1 / 3000)[:, None]))
     np.testing.assert_array_less(abs(gaps.mean(axis=1)), 4.5 * gaps.std(axis=1) / 3000**0.5 + 3e-3)
