@@ -113,7 +113,8 @@ def test_integrated_effects_equal_the_average_over_groups(seed):
     """Under a prior a named group is a new one too, so both average to the same density."""
     model, data = random_problem(seed, most_continuous=2, n_rows=5)
     nodes = {n: node.to_dict() | {"pooling": "partial"} for n, node in model.network.nodes.items()}
-    priors = model.network.priors.to_dict() | {"group_sd": "HalfNormal(1)"}
+    priors = model.network.priors.to_dict()
+    priors |= {"group_sd": "HalfNormal(1)", "deviation_sd": "HalfNormal(0.2)"}
     network = model.network.replace(nodes=nodes, group="g", priors=priors)
     model, data = bbn.prior(network, groups=["a"], draws=3000, random_seed=seed), data.assign(g="a")
     population = Population.of(model.schema, model.joint, model.parameters, seed, ["g"])
