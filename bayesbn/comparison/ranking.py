@@ -110,7 +110,10 @@ class Ranking:
         if self.criterion == "logo":
             fold = self._grouping()[0]
         elif self.criterion == "kfold":
-            each = (refitting.strata(fit)[self._positions[n]] for n, fit in self.fits.items())
+            each = (
+                refitting.strata(fit.schema, fit.rows.group)[self._positions[n]]
+                for n, fit in self.fits.items()
+            )
             fold = refitting.assign_folds(max(each, key=np.max), folds, rng)
         for name, fit in self.fits.items():
             target, positions = fit.target_node(self.target), self._positions[name]

@@ -45,13 +45,13 @@ def _leave_out(
     values = table.values.copy()
     values[rows] = np.nan
     kept = replace(table, values=values)
-    fit = refit(_without(schema, kept, rows), kept, **settings)
+    fit = refit(without_rows(schema, kept, rows), kept, **settings)
     with one_blas_thread():
         levels = level_values.held_out(fit, table, rows) if target is None else np.zeros((1, 0))
         return score_held_out(fit, table.take(rows), target), levels, fit.verdict.problems
 
 
-def _without(schema: Schema, table: Table, rows: Array) -> Schema:
+def without_rows(schema: Schema, table: Table, rows: Array) -> Schema:
     """Take some blanked rows out of the levels' sizes and means, which between terms read."""
     counts, groupings = np.ones(len(table), np.int64), []
     counts[rows] = 0
@@ -64,9 +64,8 @@ def _without(schema: Schema, table: Table, rows: Array) -> Schema:
     return replace(schema, groupings=tuple(groupings))
 
 
-def strata(fit: Fit) -> Array:
+def strata(schema: Schema, group: Array) -> Array:
     """Number the rows' levels in the column that has most, outer level by outer level."""
-    schema, group = fit.schema, fit.rows.group
     if not schema.groupings:
         return group
     finest = max(schema.groupings, key=lambda own: (len(own), own.column))
@@ -201,7 +200,7 @@ def kfold(
         Pointwise by row. ``mcse`` is the Monte Carlo error of ``elpd``.
     """
     rng, node = make_rng(random_seed), fit.target_node(target)
-    fold = assign_folds(strata(fit), folds, rng)
+    fold = assign_folds(strata(fit.schema, fit.rows.group), folds, rng)
     found = cross_validate(fit, fold, node, Refits(executor, rng, progressbar))
     warn_of(found.failed, found.unreached)
     result = elpd.to_arviz("kfold", found.rows, fit.counted(node), fit.joint.n_draws)

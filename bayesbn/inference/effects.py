@@ -1,5 +1,6 @@
 """One node's effects in new levels of some grouping columns, and what one value says of them."""
 
+import math
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -245,7 +246,7 @@ class Point:
         node, code = base.regression, np.array([group])
         design, coefficients = node.design, base.coefficients_at(code)[0]
         shape = np.broadcast_shapes((1,), *(values[p].shape for p in design.discrete))
-        codes = np.zeros((np.prod(shape), len(design.discrete)), np.int64)
+        codes = np.zeros((math.prod(shape), len(design.discrete)), np.int64)
         for column, parent in zip(codes.T, design.discrete, strict=True):
             column[:] = np.broadcast_to(values[parent], shape).ravel()
         features, rows = list(design.inputs.features(values)), design.rows(codes).T

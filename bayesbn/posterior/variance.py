@@ -59,4 +59,4 @@ def _residual(node: Regression, draws: Parameters, between: Array) -> Array:
     if "exposure" in response.sides:
         eta = eta + np.log(response.sides["exposure"][0])
     by_stratum = [variance(**response.parameters(eta, aux)) for aux in draws.aux[0]]
-    return np.mean(by_stratum, axis=0) + np.zeros(len(between))
+    return sum(by_stratum) / len(by_stratum) + np.zeros(len(between))

@@ -52,7 +52,7 @@ def test_many_nodes_that_read_their_parents_levels():
     network = bbn.Network(arcs, continuous=dict.fromkeys(parents, (0, 3)), group="site")
     (schema, table), rows = learn(network, data), np.flatnonzero(site == 0)
     kept = replace(table, values=np.where(site[:, None] == 0, np.nan, table.values))
-    fit = refit(refits._without(schema, kept, rows), kept, **QUIET)
+    fit = refit(refits.without_rows(schema, kept, rows), kept, **QUIET)
     posterior = fit.idata["posterior"].to_dataset().stack(sample=["chain", "draw"])
     centres = data[site > 0].mean()
     exact = [filtered(posterior, parents, centres, data.iloc[row], rng) for row in rows]
@@ -111,5 +111,5 @@ def test_fits_with_other_columns_are_compared_on_the_one_that_is_named():
         bbn.compare(fits, "logo", group="k")
     with pytest.raises(bbn.ModelError, match="needs the criterion 'logo'"):
         bbn.compare(fits, group="i")
-    folds = refits.assign_folds(refits.strata(fits["both"]), 3, rng)
+    folds = refits.assign_folds(refits.strata(fits["both"].schema, fits["both"].rows.group), 3, rng)
     assert (pd.crosstab(data.s, folds) == 2).all(axis=None)
