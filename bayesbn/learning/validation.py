@@ -4,13 +4,14 @@ import warnings
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.comparison.held_out import score_held_out
-from bayesbn.comparison.refits import assign_folds
+from bayesbn.comparison.refits import assign_folds, strata
 from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.engine.preparation import count_iterations
@@ -48,7 +49,8 @@ def cross_validate_structure(
     """Score each row by a network that was both learned and fitted without its fold.
 
     LOO on the rows that chose a graph flatters it; this scores the whole procedure. With the same
-    rows, group, ``folds`` and ``random_seed``, the folds are those of `kfold`.
+    rows, group, ``folds`` and ``random_seed``, the folds are those of `kfold`. Rows are scored
+    given the nodes that describe their groups.
 
     Parameters
     ----------
@@ -82,7 +84,8 @@ def cross_validate_structure(
     if problem.left_out:
         warnings.warn(problem.left_out, DataWarning, stacklevel=2)
     table, node = problem.table, scored_node(problem.schema, problem.table, target)
-    fold = assign_folds(table.group, folds, rng)
+    unfitted: Any = SimpleNamespace(schema=problem.schema, rows=table)
+    fold = assign_folds(strata(unfitted), folds, rng)
     sampler: dict[str, Any] = {"draws": draws, "chains": chains, "tune": tune}
     cores = 1 if cores is None and executor is not None else cores
     sampler |= {"target_accept": target_accept, "cores": cores}
@@ -91,7 +94,7 @@ def cross_validate_structure(
     run = partial(_run, Climber(problem.constraints, tabu, restarts), imputations, sampler, node)
     seeds = rng.integers(2**63, size=folds + 1).tolist()
     tasks = [
-        partial(run, replace(problem, table=training), held_out, seed)
+        partial(run, _on(problem, training), held_out, seed)
         for (training, held_out), seed in zip([*splits, (table, table)], seeds, strict=True)
     ]
     results = run_all(tasks, executor, progressbar, "Searching and fitting")
@@ -102,6 +105,16 @@ def cross_validate_structure(
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     rows = elpd.Pointwise(scores, results[-1][0] - scores)
     return elpd.to_arviz("kfold", rows, scored_rows(problem.schema, table, node), draws * chains)
+
+
+def _on(problem: Problem, table: Table) -> Problem:
+    """Give a problem other rows, so that between-group terms read no held-out one."""
+    schema, ones, groupings = problem.schema, np.ones(len(table), np.int64), []
+    for old in schema.groupings:
+        level = schema.levels(table.group, old.column)
+        new = old.describing(level, schema.variables, table.values, ones)
+        groupings.append(replace(new, constant=old.constant))
+    return replace(problem, schema=replace(schema, groupings=tuple(groupings)), table=table)
 
 
 def _run(
