@@ -4,14 +4,13 @@ import warnings
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.comparison.held_out import score_held_out
-from bayesbn.comparison.refits import assign_folds, strata
+from bayesbn.comparison.refits import assign_folds, strata, without_rows
 from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.engine.preparation import count_iterations
@@ -84,18 +83,17 @@ def cross_validate_structure(
     if problem.left_out:
         warnings.warn(problem.left_out, DataWarning, stacklevel=2)
     table, node = problem.table, scored_node(problem.schema, problem.table, target)
-    unfitted: Any = SimpleNamespace(schema=problem.schema, rows=table)
-    fold = assign_folds(strata(unfitted), folds, rng)
+    fold = assign_folds(strata(problem.schema, table.group), folds, rng)
     sampler: dict[str, Any] = {"draws": draws, "chains": chains, "tune": tune}
     cores = 1 if cores is None and executor is not None else cores
     sampler |= {"target_accept": target_accept, "cores": cores}
     # The schema stays whole, so a state that a fold lacks can still be scored.
-    splits = [(table.take(fold != f), table.take(fold == f)) for f in range(folds)]
+    splits = [(_without(problem, fold == f), table.take(fold == f)) for f in range(folds)]
     run = partial(_run, Climber(problem.constraints, tabu, restarts), imputations, sampler, node)
     seeds = rng.integers(2**63, size=folds + 1).tolist()
     tasks = [
-        partial(run, _on(problem, training), held_out, seed)
-        for (training, held_out), seed in zip([*splits, (table, table)], seeds, strict=True)
+        partial(run, training, held_out, seed)
+        for (training, held_out), seed in zip([*splits, (problem, table)], seeds, strict=True)
     ]
     results = run_all(tasks, executor, progressbar, "Searching and fitting")
     scores = np.empty(len(table))
@@ -107,14 +105,9 @@ def cross_validate_structure(
     return elpd.to_arviz("kfold", rows, scored_rows(problem.schema, table, node), draws * chains)
 
 
-def _on(problem: Problem, table: Table) -> Problem:
-    """Give a problem other rows, so that between-group terms read no held-out one."""
-    schema, ones, groupings = problem.schema, np.ones(len(table), np.int64), []
-    for old in schema.groupings:
-        level = schema.levels(table.group, old.column)
-        new = old.describing(level, schema.variables, table.values, ones)
-        groupings.append(replace(new, constant=old.constant))
-    return replace(problem, schema=replace(schema, groupings=tuple(groupings)), table=table)
+def _without(problem: Problem, held_out: Array) -> Problem:
+    schema = without_rows(problem.schema, problem.table, np.flatnonzero(held_out))
+    return replace(problem, schema=schema, table=problem.table.take(~held_out))
 
 
 def _run(

@@ -214,7 +214,7 @@ def test_particles_score_and_complete_as_sums_do():
     values = np.tile([np.nan, np.nan, np.nan, 3], (size, 1))
     table = Table(values, np.zeros(size, int), pd.RangeIndex(size))
     # Each row has over 1,000 effective particles to be scored from, and 40 to be drawn from.
-    found = particles.log_likelihood(model.joint, table, rng) / size
+    found = particles.log_likelihood(model.schema, model.joint, table, rng) / size
     assert found == pytest.approx(np.log(mass.sum()), abs=4 / np.sqrt(1000 * size) + 1 / 2000)
     drawn = particles.complete(model.joint, table, 5, rng)
     for node, grid in enumerate([d, n, g]):
