@@ -36,7 +36,7 @@ def packed(model, data, rng):
     bounded = np.array([v.family.support != "real" for v in model.schema.variables])[columns]
     theta[likelihood.layout.first_unknown :][bounded] = rng.uniform(-1, 1, bounded.sum())
     for at, draws in zip(likelihood.layout.positions, model.parameters, strict=True):
-        theta[at.coefficients], theta[at.aux] = draws.coefficients[..., 0], draws.aux[..., 0]
+        at.put(draws.draws(0), theta)
     return likelihood, theta
 
 
