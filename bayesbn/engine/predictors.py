@@ -169,6 +169,8 @@ class Predictors:
 
         for index, (positions, columns) in enumerate(self._multiples[1:], 1):
             for k, j in np.ndindex(positions.shape[1:]) if index != blocked else ():
-                yield record(index, positions[:, k, j], k, None if plain and not j else columns[j])
+                yield record(
+                    index, positions[:, k, j], k, None if plain and not j else int(columns[j])
+                )
             for j, own in enumerate(self._at.groups[index - 1].aux.T):
                 yield record(index, own, node.n_predictors + j, None)

@@ -129,10 +129,10 @@ class Regressed:
             self.regression.design,
             self.coefficients.shape,
         )
-        rows, sets = design.rows(codes), group if self.deviations else self._units(group)
+        rows = design.rows(codes)
         slopes = np.empty((len(self.inputs), n_predictors, len(rows), n_draws))
         by_feature = [np.flatnonzero(design.feature_of == index) for index in range(len(slopes))]
-        sets = members_of(sets * (n_units > 1 or bool(self.deviations)))
+        sets = members_of(group if self.deviations else self._units(group) * (n_units > 1))
         # With few rows for each group, a product for each would be all overhead.
         gathered = n_units == 1 and not design.steps and len(rows) < _ROWS_A_PRODUCT * len(sets)
         for members in [np.arange(len(rows))] if gathered else sets:
