@@ -73,7 +73,7 @@ def verdicts(network, data, monkeypatch):
         (partial(covariates, 2000, 25, random="intercept"), None),
         (partial(covariates, 2000, 25, pooled=False, random="intercept"), None),
         (partial(covariates, 2000, 25), None),
-        (partial(covariates, 2000, 25, pooled=False), None),
+        (partial(covariates, 2000, 25, pooled=False, random="slopes"), None),
         (partial(covariates, 4000, 40), "random='intercept'"),
         (partial(coins, 10, interactions="auto"), None),
         (partial(coins, 10, interactions="saturated"), None),
