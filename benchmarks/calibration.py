@@ -148,6 +148,7 @@ NETWORKS |= {
                 | {"between": "Normal(0, 0.3)"}
             )
         },
+        missing={"d": []},
         defaults={"levels": "declared"},
     )
     for name, group in ON_ROWS.items()
