@@ -70,6 +70,13 @@ def require_choice(setting: str, value: object, choices: tuple[object, ...]) -> 
         raise ModelError(f"{setting} cannot be {value!r}. The choices are {valid}.")
 
 
+def require_keys(given: Iterable[object], known: Iterable[str], complaint: str) -> None:
+    """Refuse a key that is not known, in a message that begins with a complaint."""
+    known = list(known)
+    for key in (key for key in given if key not in known):
+        raise ModelError(f"{complaint} {key!r}. {suggestion(key, known)}")
+
+
 def require_count(setting: str, value: object, least: int = 1) -> None:
     """Refuse a value that is not a whole number of at least ``least``."""
     index = getattr(value, "__index__", None)

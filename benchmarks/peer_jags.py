@@ -43,14 +43,15 @@ def _coefficients(node, data):
     data[f"precision{v}"] = node.coefficient_prior[1] ** -2
     loop = f"for (k in 1:{node.n_predictors}) {{ for (j in 1:{width}) {{"
     lines = [f"{loop} beta{v}[k, j] ~ dnorm(0, precision{v}[j]) }} }}"]
-    if not node.n_random:
+    if not node.hierarchies:
         return [*lines, f"{loop} b{v}[1, k, j] <- beta{v}[k, j] }} }}"], [f"beta{v}"]
-    assert node.n_random == width, "Only main effects are written for groups."
+    (hierarchy,) = node.hierarchies
+    assert (hierarchy.random, hierarchy.width) == ("slopes", width), "Only slopes are written."
     data[f"term{v}"] = node.design.term_of + 1
     return [
         *lines,
-        f"for (t in 1:{len(node.hierarchy.terms)}) {{ tau{v}[t] ~ dnorm(0, 1) T(0,) }}",
-        f"for (g in 1:{node.n_groups}) {{ {loop}",
+        f"for (t in 1:{len(hierarchy.terms)}) {{ tau{v}[t] ~ dnorm(0, 1) T(0,) }}",
+        f"for (g in 1:{hierarchy.n_levels}) {{ {loop}",
         f"b{v}[g, k, j] ~ dnorm(beta{v}[k, j], pow(tau{v}[term{v}[j]], -2)) }} }} }}",
     ], [f"beta{v}", f"tau{v}", f"b{v}"]
 
@@ -81,7 +82,7 @@ def _regression(node, data):
     v, design, (loops, cell, row, ends) = node.node, node.design, _indices(node)
     lines, monitors = _coefficients(node, data)
     data[f"X{v}"] = design.rows(all_codes(design.sizes)).reshape(1, *design.sizes, -1)
-    group = "site[i]" if node.n_groups > 1 else "1"
+    group, n_groups = ("site[i]", node.hierarchies[0].n_levels) if node.groups else ("1", 1)
     if design.continuous or not node.response.discrete:
         at, own, loops, ends = "i, ", "i, ", "for (i in 1:N) {", "}"
         eta = " + ".join(
@@ -92,7 +93,7 @@ def _regression(node, data):
         )
     else:
         at, own, eta = f"g, {cell}", f"{group}, {row}", f"inprod(X{v}[1, {cell}], b{v}[g, k, ])"
-        loops, ends = f"for (g in 1:{node.n_groups}) {{ {loops}", f"{ends} }}"
+        loops, ends = f"for (g in 1:{n_groups}) {{ {loops}", f"{ends} }}"
     predictors = f"for (k in 1:{node.n_predictors}) {{ eta{v}[{at}k] <- {eta} }}"
     if node.response.discrete:
         (outer, inner), observed = _link(node, data, at), f"dcat(p{v}[{own}])"

@@ -22,7 +22,8 @@ def alarm(form="saturated", rows=500, missing=0.2, groups=5, copies=1):
         interactions="saturated",
     )
     if form == "pooled":
-        return as_ordinal(network).replace(group="site"), data.assign(site=np.arange(rows) % groups)
+        network = as_ordinal(network).replace(group="site", random="slopes")
+        return network, data.assign(site=np.arange(rows) % groups)
     return network if form == "saturated" else as_ordinal(network), data
 
 
@@ -41,7 +42,8 @@ def gaussian(nodes=50, groups=20, rows=1000):
         mean = rng.normal(0, 0.5, groups)[site] + (slopes[site] * values[:, parents]).sum(axis=1)
         values[:, node] = rng.normal(mean)
         arcs += [(names[parent], names[node]) for parent in parents]
-    return bbn.Network(arcs, group="site"), pd.DataFrame(values, columns=names).assign(site=site)
+    network = bbn.Network(arcs, group="site", random="slopes")
+    return network, pd.DataFrame(values, columns=names).assign(site=site)
 
 
 def opt():
@@ -54,6 +56,7 @@ def opt():
         ordinal={"education": ["under 8 years", "8 to 12 years", "over 12 years"]},
         interactions=1,
         group="clinic",
+        random="slopes",
     )
     return network, bbn.load_opt()
 

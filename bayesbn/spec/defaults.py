@@ -6,7 +6,7 @@ from functools import cache
 from numbers import Real
 from typing import Any
 
-from bayesbn.errors import ModelError, require_choice, require_count, suggestion
+from bayesbn.errors import ModelError, require_choice, require_count, require_keys
 from bayesbn.families.family import BUILT_IN, SLOPE, Family, find_family
 from bayesbn.families.zeros import with_zeros
 from bayesbn.priors import LKJ, Beta, Exponential, Gamma, HalfNormal, HalfStudentT, Normal
@@ -104,9 +104,7 @@ class Defaults:
         """Accept a mapping with these keys, or None."""
         if not isinstance(value, Mapping | None):
             raise ModelError(f"defaults must be a dictionary, not {value!r}.")
-        known = [item.name for item in fields(cls)]
-        for key in (value or {}).keys() - known:
-            raise ModelError(f"There is no default called {key!r}. {suggestion(key, known)}")
+        require_keys(value or (), (item.name for item in fields(cls)), "There is no default called")
         return cls(**(value or {}))
 
     def priors_of(self, family: Family, n_states: int = 0, auto: bool = False) -> Priors:

@@ -6,7 +6,7 @@ from typing import Any
 
 import networkx as nx
 
-from bayesbn.errors import ModelError, listing, require_choice, suggestion
+from bayesbn.errors import ModelError, listing, require_choice, require_keys, suggestion
 from bayesbn.spec.relations import Covariance, Neighbours, Relation
 
 RANDOM = ("all", "intercept", "slopes", "correlated")
@@ -104,9 +104,7 @@ class Group:
             return value
         if not isinstance(value, Mapping):
             raise ModelError(f"A grouping column's settings must be a Group, not {value!r}.")
-        known = [item.name for item in fields(cls)]
-        for key in value.keys() - known:
-            raise ModelError(f"A group has no setting {key!r}. {suggestion(key, known)}")
+        require_keys(value, (item.name for item in fields(cls)), "A group has no setting")
         return cls(**value)
 
     def to_dict(self) -> dict[str, Any]:

@@ -12,7 +12,14 @@ import networkx as nx
 import pandas as pd
 
 from bayesbn.display import html_table
-from bayesbn.errors import BayesBNError, ModelError, listing, require_choice, suggestion
+from bayesbn.errors import (
+    BayesBNError,
+    ModelError,
+    listing,
+    require_choice,
+    require_keys,
+    suggestion,
+)
 from bayesbn.families.family import BUILT_IN, Family, find_family
 from bayesbn.families.zeros import with_zeros
 from bayesbn.files import PathLike
@@ -467,10 +474,7 @@ class Network:
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "Network":
         """Build a network from the constructor's arguments, naming any that is unknown."""
-        known = list(inspect.signature(cls).parameters)
-        for key in settings:
-            if key not in known:
-                raise ModelError(f"A network has no setting {key!r}. {suggestion(key, known)}")
+        require_keys(settings, inspect.signature(cls).parameters, "A network has no setting")
         if "graph" not in settings:
             raise ModelError('The network has no graph. Add a line like graph = "[a][b|a]".')
         return cls(**settings)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesbn.errors import ModelError, require_choice, require_count, suggestion
+from bayesbn.errors import ModelError, require_choice, require_count, require_keys
 from bayesbn.families.family import BUILT_IN, Family, find_family
 from bayesbn.spec.group import RANDOM
 from bayesbn.spec.labels import Label, to_label
@@ -236,10 +236,7 @@ class Node:
             return value
         if not isinstance(value, Mapping):
             raise ModelError(f"A node's settings must be a Node, not {value!r}.")
-        known = [item.name for item in fields(cls)]
-        for key in value:
-            if key not in known:
-                raise ModelError(f"A node has no setting {key!r}. {suggestion(key, known)}")
+        require_keys(value, (item.name for item in fields(cls)), "A node has no setting")
         return cls(**value)
 
     def to_dict(self) -> dict[str, Any]:

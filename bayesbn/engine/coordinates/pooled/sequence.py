@@ -147,7 +147,7 @@ class Sequencing:
         )
         self._prune(coupling, factor.diagonal, draws)
         for own, (low, high) in zip(self.sets, pairwise(self.edges), strict=True):
-            if own.overall is not None:
+            if own.overall is not None and not own.dense:
                 self._unfilter(low, high, factor.diagonal[low - self.n_head : high - self.n_head])
 
     def _unfilter(self, low: int, high: int, pivots: Array) -> None:
