@@ -35,7 +35,13 @@ def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int)
     layout, latent = density.layout, bool(latent_nodes(density.likelihood))
     for _ in range(2):
         density = refit(density, x[None], 1)
-        x = climb(density, density.start, density.climbable)[1]
+        x, free = density.start, density.climbable
+        # Far from its typical scales a pooled node's map misjudges volumes. Holding its scores at
+        # zero while they move keeps a climb from making use of that.
+        if (free & ~density.is_pooled).any():
+            x = climb(density, x, free & ~density.is_pooled)[1]
+        if density.is_pooled.any():
+            x = climb(density, x, free & ~density.is_scale)[1]
     draws = x[None]
     # Warps find their own way from the mode, so a network of tables needs no pilot.
     if latent or not all(map(is_table, layout.nodes)):

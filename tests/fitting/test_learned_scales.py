@@ -112,7 +112,7 @@ def test_prior_draws_and_density_of_many_effects():
     network = star(COINS, nominal=COINS | {"y": list("pqr")})
     node = bbn.prior(network, draws=2, random_seed=0).regressions[network.names.index("y")]
     draws = prior.draw(node, 4000, np.random.default_rng(0))
-    scores = draws.top[0, 0, 1] / draws.scales[0, node.scale_slots["effect_sd"]][0]
+    scores = draws.coefficients[0, 0, 1] / draws.scales[0, node.scale_slots["effect_sd"]][0]
     assert stats.kstest(scores, stats.t(2).cdf).pvalue > 1e-4
 
     draws, layout = draws.draws(slice(5)), Layout([node])

@@ -49,6 +49,8 @@ class Density:
     is_correlation, is_precision
         Which of the first are correlations or shapes, and the precisions of Student-t terms.
         The latter are not parameters of the model, and integrate out to its prior.
+    is_pooled
+        Which are the scores of partially pooled nodes' coefficients, auxiliaries and effects.
     climbable
         Which coordinates a search for a mode may move. At the joint mode, unknown values would
         leave no residuals, and so would very many effects.
@@ -70,6 +72,7 @@ class Density:
         self._correlations: list[int] = []
         self._precisions: list[int] = []
         self._runaway: list[int] = []
+        self._pooled_scores: list[int] = []
         self._blocks: list[tuple[Block | PooledBlock, int]] = []
         self._unknown, self.log_volume = unknown, float(np.log(unknown[1]).sum())
         self.size, scales, statics, leading, pooled = 0, [], [], [], []
@@ -97,6 +100,7 @@ class Density:
         self.is_correlation = np.isin(np.arange(self.size), self._correlations)
         self.is_precision = np.isin(np.arange(self.size), self._precisions)
         self.climbable = ~self.is_unknown & ~np.isin(np.arange(self.size), self._runaway)
+        self.is_pooled = np.isin(np.arange(self.size), self._pooled_scores)
         self.ints, self.floats = pools.finish(
             scales=pools.records(SCALES, scales),
             n_scales=len(scales),
@@ -294,6 +298,7 @@ class Density:
         self.log_volume += block.node.n_predictors * float(np.log(block.fixed_widening).sum())
         self._runaway += (x + np.flatnonzero(block.runaway())).tolist()
         self.size += block.size
+        self._pooled_scores += range(x + block.n_hyper, self.size)
         start = self.layout.positions[block.node.node].coefficients.flat[0]
         return block.record(self._pools, x, start, sds)
 

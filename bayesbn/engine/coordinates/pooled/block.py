@@ -54,8 +54,9 @@ class PooledBlock(Unit):
             Sequencing(own, sets.table.typical, curvature, linear)
             for own in ([aux, coefficients] if node.response.scaled else [coefficients + aux])
         ]
+        # One point, such as a mode, does not tell how far an sd's posterior reaches.
         self._stretches = [
-            _stretch(node, h, own.sd * curved)
+            _stretch(node, h, own.sd * (len(quadratic.curved) > 1))
             for h, own in zip(node.hierarchies, self.typical.groups, strict=True)
         ]
         self.n_hyper = sum(hierarchy.n_hyper for hierarchy in node.hierarchies)
