@@ -133,7 +133,7 @@ def test_the_samplers_likelihood_integrates_to_that_of_the_rows(kind):
             variable = model.schema.variables[node]
             high = min((variable.support.high - variable.centre) / variable.scale, 40)
             total = integrate.quad(
-                density, max(likelihood.floors[0], -40), high, points=[0.5], limit=200
+                density, max(likelihood.floors[0], -40), high, points=[0.5], limit=200, epsabs=0
             )[0]
         units = model.schema.log_units(likelihood.cases.values).sum()
         expected = oracle.probability(

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 DOUBTFUL_K = 0.5
 # A group's effects are integrated on ever finer lattices, if it has no more than so many rows.
 CANDIDATES, SMALL_GROUP = (17, 67, 257), 30
-# Many rows get fewer draws, though never under so many.
-_CELLS, _LEAST_DRAWS = 1_000_000, 1000
+# Many rows, or many candidates, get fewer draws, though never under so many.
+_CELLS, _TRIALS, _LEAST_DRAWS = 1_000_000, 68_000, 1000
 _ROUNDING = 1e-6
 
 
@@ -59,7 +59,7 @@ class LevelIntegral:
         if not (len(wanted) and self._nodes):
             return
         size = int(np.isin(level, wanted).sum())
-        picks = evenly(fit.joint.n_draws, max(_LEAST_DRAWS, _CELLS // size))
+        picks = evenly(fit.joint.n_draws, max(_LEAST_DRAWS, min(_CELLS // size, _TRIALS // count)))
         draws = [own.draws(picks) for own in fit.parameters]
         priors = [_Prior(node, self._column, draws[node.node]) for node in self._nodes]
         joint, width = joint_of(fit.regressions, draws), sum(prior.width for prior in priors)
