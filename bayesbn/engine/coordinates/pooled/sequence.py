@@ -165,13 +165,25 @@ class Sequencing:
             data[:-1] -= gain * data[1:]
         self._filtered.append(low)
 
+    def _slack(self, pivots: Array) -> Array:
+        """Give what each variable of the tail tells of its set's log sd, on average, up to 1.
+
+        Each dropped coupling adds noise to the gradient in that sd, which must not drown this.
+        """
+        sets = np.searchsorted(self.edges, np.arange(self.n_head, self.n), "right")
+        told = 2 * (self.information[self.n_head :] / pivots) ** 2
+        return np.minimum((1 + np.bincount(sets, told)[sets]) / np.bincount(sets)[sets], 1)
+
     def _prune(self, coupling: sparse.csr_array, pivots: Array, draws: Array) -> None:
         """Keep the tail's couplings that matter, given the values' mean and then some draws."""
         mean, own = draws[:, 0], coupling.tocoo()
         variance = ((draws[:, 1:] - draws[:, :1]) ** 2).mean(axis=1)
         # Small entries of one sign add up along both their row and their column.
         peers = np.diff(coupling.indptr)[own.row] * np.bincount(own.col)[own.col]
-        kept = own.data**2 * variance[own.col] * peers > _NEGLIGIBLE * pivots[own.row]
+        slack = self._slack(pivots)
+        by_value = np.append(np.ones(self.n_rotated), slack)
+        allowed = _NEGLIGIBLE * np.minimum(slack[own.row], by_value[own.col])
+        kept = own.data**2 * variance[own.col] * peers > allowed * pivots[own.row]
         counts = np.bincount(own.col[kept], minlength=len(mean))
         self.sources = np.flatnonzero(
             counts[: self.n_rotated]
