@@ -8,9 +8,16 @@ from scipy.sparse.linalg import splu, spsolve
 from bayesbn.arrays import Array
 from bayesbn.jit import kernel
 
+# So few vertices are halved without a border.
+_SMALL_PART = 8
 
-def sequential_form(precision: sparse.sparray) -> tuple[Array, sparse.csr_array, Array]:
+
+def sequential_form(
+    precision: sparse.sparray, ordered: bool = False
+) -> tuple[Array, sparse.csr_array, Array]:
     """Write a normal vector as a sequence of sparse regressions, each on the entries before it.
+
+    Unless they are ``ordered`` already, the entries are put in an order that keeps those sparse.
 
     Returns
     -------
@@ -19,10 +26,10 @@ def sequential_form(precision: sparse.sparray) -> tuple[Array, sparse.csr_array,
     regression, sd
         In that order, the strictly lower triangle of coefficients, and each residual's sd.
     """
-    options = {"SymmetricMode": True}
-    factors = splu(sparse.csc_array(precision), "MMD_AT_PLUS_A", 0, options=options)
+    rule, options = "NATURAL" if ordered else "MMD_AT_PLUS_A", {"SymmetricMode": True}
+    factors = splu(sparse.csc_array(precision)[::-1, ::-1], rule, 0, options=options)
     regression = -sparse.tril(sparse.csr_array(factors.L.T)[::-1, ::-1], -1, "csr")
-    return np.argsort(factors.perm_c)[::-1], regression, factors.U.diagonal()[::-1] ** -0.5
+    return np.argsort(factors.perm_c[::-1])[::-1], regression, factors.U.diagonal()[::-1] ** -0.5
 
 
 @kernel
@@ -58,22 +65,37 @@ def centred_variances(laplacian: sparse.csr_array) -> Array:
     return variances - 2 * with_mean + with_mean.mean()
 
 
+def _dissect(adjacency: sparse.csr_array, members: Array, places: Array) -> list[Array]:
+    """Halve some vertices along the best of some axes, and set the border between them apart."""
+    orders = np.argsort(places[:, members], axis=1, kind="stable")
+    if len(members) <= _SMALL_PART:
+        return np.array_split(members[orders[np.ptp(places[:, members], axis=1).argmax()]], 2)
+    upper = np.argsort(orders, axis=1) >= len(members) // 2
+    sides = np.vstack([upper, ~upper])
+    borders = sides & (~sides @ adjacency[members][:, members] > 0)
+    best = borders.sum(axis=1).argmin()
+    side, border = sides[best], borders[best]
+    return [members[own] for own in (~side, side & ~border, border) if own.any()]
+
+
 def zero_sum_basis(adjacency: sparse.csr_array) -> sparse.csr_array:
-    """Give Haar wavelets on a connected graph: sparse, orthonormal columns that sum to zero."""
+    """Give Haar wavelets on a connected graph: sparse, orthonormal columns that sum to zero.
+
+    They follow a nested dissection, so that in their order a `sequential_form` stays sparse.
+    """
     n, distances = adjacency.shape[0], [dijkstra(adjacency, indices=0, unweighted=True)]
     for _ in range(4):
         farthest = np.min(distances[1:] or distances, axis=0).argmax()
         distances.append(dijkstra(adjacency, indices=farthest, unweighted=True))
     # Distances from far-apart vertices serve as a map, so that each half lies close together.
-    places = np.array([distances[1] - distances[2], distances[3] - distances[4]])
+    places = np.array([distances[1] - distances[2], distances[3] - distances[4], *distances[1:]])
     rows, values, pending = [], [], [np.arange(n)]
     while pending:
-        members = pending.pop()
-        along = places[:, members]
-        members = members[np.argsort(along[np.ptp(along, axis=1).argmax()], kind="stable")]
-        a, b = len(members) // 2, len(members) - len(members) // 2
-        rows.append(members)
-        values.append(np.repeat([b, -a], [a, b]) / np.sqrt(a * b * (a + b)))
-        pending += [half for half in (members[:a], members[a:]) if len(half) > 1]
+        parts = _dissect(adjacency, pending.pop(), places)
+        for k in range(1, len(parts)):
+            rows.append(np.concatenate(parts[k - 1 :]))
+            a, b = len(parts[k - 1]), len(rows[-1]) - len(parts[k - 1])
+            values.append(np.repeat([b, -a], [a, b]) / np.sqrt(a * b * (a + b)))
+        pending += [own for own in parts if len(own) > 1]
     columns = np.repeat(np.arange(n - 1), list(map(len, rows)))
     return sparse.csr_array((np.concatenate(values), (np.concatenate(rows), columns)), (n, n - 1))

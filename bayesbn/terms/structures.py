@@ -18,7 +18,7 @@ from bayesbn.spec.group import Group
 from bayesbn.terms.graphs import centred_variances, sequential_form, zero_sum_basis
 
 # An eigenvalue below this share of the mean variance is rounding.
-_NO_VARIANCE = 1e-8
+_NO_VARIANCE, _CRUMBS = 1e-8, 1e-13
 
 
 class Field(NamedTuple):
@@ -172,8 +172,11 @@ class Intrinsic(Structure):
             island = len(members) == 1
             bases.append(sparse.eye_array(1) if island else zero_sum_basis(graph))
             precision = bases[-1] if island else bases[-1].T @ laplacian(graph) @ bases[-1]
-            precisions.append(variance * precision)
-        order, regression, sd = sequential_form(sparse.block_diag(precisions))
+            # Rounding leaves crumbs between wavelets that do not meet, which would fill in.
+            sds = precision.diagonal() ** 0.5
+            kept = abs(precision / sds / sds[:, None]) > _CRUMBS
+            precisions.append(variance * precision * kept)
+        order, regression, sd = sequential_form(sparse.block_diag(precisions), ordered=True)
         levels = np.argsort(np.concatenate([members for members, *_ in self._parts]))
         basis = sparse.csr_array(sparse.block_diag(bases))[levels][:, order]
         return [Field.fixed(basis, sd, regression)]

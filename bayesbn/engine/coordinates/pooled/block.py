@@ -207,8 +207,7 @@ def _sequence(
 ) -> dict[str, Any]:
     """Store a sequence, whose variables have some places among the weights."""
     n, n_head, links = own.n, own.n_head, own.links
-    n_values, order = own.output.shape[1], np.argsort(links.row, kind="stable")
-    stride = weight > 0
+    n_values, stride = own.output.shape[1], weight > 0
     cuts = (np.diff(own.kind) != 0) | (np.diff(weight) != stride[1:]) | np.diff(stride)
     edges = run_edges(np.append(0, cuts.cumsum()))
     turns = [
@@ -217,6 +216,14 @@ def _sequence(
         if s.dense
     ]
     direct = links.source + own.n_rotated * (links.source >= n_head)
+    read = np.where(links.residual, n_head + n_values + links.source, direct)
+    order = np.argsort(links.row, kind="stable")
+    by_name = {"fixed": order[links.kind[order] == 0], "link": order[links.kind[order] > 0]}
+    stored = {"link_kind": pools.ints(links.kind[by_name["link"]])}
+    for name, chosen in by_name.items():
+        stored[f"{name}_first"] = pools.ints(starts(np.bincount(links.row[chosen], minlength=n)))
+        stored[f"{name}_source"] = pools.ints(read[chosen])
+        stored[f"{name}_value"] = pools.floats(links.value[chosen])
     written = np.flatnonzero(np.diff(own.output.indptr))
     output, coupling = own.output.tocoo(), own.sparse_coupling
     # Neighbours that add to the same place would have to wait for each other.
@@ -237,14 +244,7 @@ def _sequence(
         "sparse_first": pools.ints(np.append(np.zeros(n_head), coupling.indptr)),
         "sparse_source": pools.ints(n_head + coupling.indices),
         "sparse_value": pools.floats(coupling.data),
-        "link_first": pools.ints(starts(np.bincount(links.row, minlength=n))),
-        "link_source": pools.ints(
-            np.where(links.residual, n_head + n_values + links.source, direct)[order]
-        ),
-        **{
-            "link_value": pools.floats(links.value[order]),
-            "link_kind": pools.ints(links.kind[order]),
-        },
+        **stored,
         **{"n_outputs": len(written), "at": pools.ints(start + written)},
         **{"offset": pools.floats(offset[written]), "n_entries": output.nnz},
         "output_target": pools.ints(start + output.row[entries]),

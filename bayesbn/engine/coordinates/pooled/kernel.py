@@ -24,7 +24,7 @@ POOLED = record(
     *("aux", "n_aux", "forms", "logged", "aux_centre"),
     *("n_sigmas", "n_shifts", "averaged", "shares"),  # the mean log residual sd: sds, then effects
     *("n_weights", "levels", "usual"),  # each later weight's effect, and every weight's log at 0
-    *("n_mixed", "mixed_first", "mixed_source", "mixed_value"),  # the head's, from the variances
+    *("n_mixed", "mixed_first", "mixed_source", "mixed_value"),  # the last, from the variances
     *("factors", "table", "weights", "variances", "aux_slopes"),  # scratch
 )
 HIERARCHY = record(

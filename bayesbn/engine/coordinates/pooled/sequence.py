@@ -33,7 +33,7 @@ from bayesbn.engine.coordinates.pooled.sets import Links, Set
 # Couplings are dropped that together move a variable by less than this share of its variance.
 _NEGLIGIBLE = 0.1
 # A source of more than this share of the tail is multiplied densely.
-_DENSE, _DRAWS = 0.2, 12
+_DENSE, _DRAWS, _NUDGE = 0.2, 12, 0.01
 
 
 class Sequencing:
@@ -46,6 +46,8 @@ class Sequencing:
     ----------
     sets
         In their order, with their final rotations.
+    mixed
+        The variables whose ``w`` follows the later ones' scales: the head's, and any fixed field's.
     coupling
         Shape (head, head): how ``data`` falls with the head's variables.
     sparse_coupling, dense_coupling, sources
@@ -74,6 +76,8 @@ class Sequencing:
         self._innovations = self.links.innovations(self.n, table)
         self.information, self.linear = np.zeros((2, self.n))
         self._filtered: list[int] = []
+        self.mixed, self._by_kind = np.arange(self.n_head), dict[int, Array]()
+        self._overall = np.concatenate([s.kind if s.overall is None else s.overall for s in sets])
         self._fit(sparse.csr_array(self.output.T @ curvature @ self.output), self.output.T @ linear)
 
     def stage(self, low: int, high: int) -> int:
@@ -89,7 +93,7 @@ class Sequencing:
         )
 
     def sources_of_information(self, rows: sparse.csr_array) -> tuple[Array, Array, Array]:
-        """Tell what each of the head's variables owes its information to.
+        """Tell what each of the ``mixed`` variables owes its information to.
 
         The variance that it would have without a prior is in proportion to the later variables'
         prior variances, and to the residual variances of some (row, parameter) whitened rows.
@@ -104,14 +108,17 @@ class Sequencing:
         tail = self._responses @ rotated
         squares = self._precision[:, None] * (self._innovations @ np.vstack([head, tail])) ** 2
         np.fill_diagonal(squares, 0)
-        overall = np.concatenate([s.kind if s.overall is None else s.overall for s in self.sets])
-        kinds, which = np.unique(overall, return_inverse=True)
+        kinds, which = np.unique(self._overall, return_inverse=True)
         by_kind = sparse.csr_array((np.ones(self.n), (which, np.arange(self.n)))) @ squares
         by_row = (rows @ self.output @ np.vstack([rotated, tail])) ** 2
         total = np.maximum(
             self.information[: self.n_head], by_kind.sum(axis=0) + by_row.sum(axis=0)
         )
-        return kinds, by_kind / (total + 1e-300), by_row / (total + 1e-300)
+        more = ((0, 0), (0, len(self.mixed) - self.n_head))
+        by_kind, by_row = (np.pad(own / (total + 1e-300), more) for own in (by_kind, by_row))
+        for kind, shares in self._by_kind.items():
+            by_kind[kinds == kind, self.n_head :] = shares
+        return kinds, by_kind, by_row
 
     def _prior(self, part: slice) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Give a part's prior precision matrix, and what that adds to a factor's lower triangle."""
@@ -146,9 +153,25 @@ class Sequencing:
             [sparse.csr_array(rows[:, :-1]), factor.lower - prior_lower], "csr"
         )
         self._prune(coupling, factor.diagonal, draws)
+        self._follow_fields(curvature[m:, m:])
         for own, (low, high) in zip(self.sets, pairwise(self.edges), strict=True):
             if own.overall is not None and not own.dense:
                 self._unfilter(low, high, factor.diagonal[low - self.n_head : high - self.n_head])
+
+    def _follow_fields(self, curvature: sparse.csr_array) -> None:
+        """Find how a field's information falls with each variance of the tail, by refactoring."""
+        tail = slice(self.n_head, self.n)
+        fields = [own.links.across_levels and own.overall is None for own in self.sets]
+        chosen = np.flatnonzero(np.repeat(fields, np.diff(self.edges))[tail])
+        self.mixed = np.append(self.mixed, self.n_head + chosen)
+        if not len(chosen):
+            return
+        own, before = self._innovations[tail, tail], self.information[tail][chosen]
+        for kind in np.unique(self._overall[tail]):
+            precision = self._precision[tail] * (1 + _NUDGE * (self._overall[tail] == kind))
+            prior = own.T @ sparse.csr_array(own * precision[:, None])
+            after = Factor(sparse.csr_array(curvature + prior), precision).diagonal - precision
+            self._by_kind[kind] = ((after[chosen] - before) / (_NUDGE * before + 1e-300)).clip(0, 1)
 
     def _unfilter(self, low: int, high: int, pivots: Array) -> None:
         """Leave each variable of an autoregression its own data alone, if the kernel can filter."""

@@ -17,6 +17,7 @@ SEQUENCE = record(
     *("turns", "n_turns"),  # (set, 3): its variables, its values, and its rotation or -1
     *("sources", "n_sources", "dense"),
     *("sparse_first", "sparse_source", "sparse_value"),
+    *("fixed_first", "fixed_source", "fixed_value"),  # the links that no scale bears on
     *("link_first", "link_source", "link_value", "link_kind"),
     *("stages", "n_stages"),  # (stage, 3): a range of the tail, and how it is drawn
     *("n_outputs", "at", "offset", "n_entries", "output_target", "output_source", "output_value"),
@@ -90,6 +91,12 @@ def _sparse(s: Any, ints: Array, floats: Array) -> tuple[Array, Array, Array]:
 
 
 @inline
+def _fixed(s: Any, ints: Array, floats: Array) -> tuple[Array, Array, Array]:
+    first = view(ints, s.fixed_first, s.n + 1)
+    return first, view(ints, s.fixed_source, first[s.n]), view(floats, s.fixed_value, first[s.n])
+
+
+@inline
 def _links(s: Any, ints: Array, floats: Array) -> tuple[Array, Array, Array, Array]:
     n = ints[s.link_first + s.n]
     first, source = view(ints, s.link_first, s.n + 1), view(ints, s.link_source, n)
@@ -108,6 +115,7 @@ def _draw(
     t, z, total = view(state, s.n_rotated if low else 0, s.n), view(x, s.x, s.n), 0.0
     first, source, value = _sparse(s, ints, floats)
     link_first, link_source, link_kind, link_value = _links(s, ints, floats)
+    fixed_first, fixed_source, fixed_value = _fixed(s, ints, floats)
     for i in range(np.uint32(low), np.uint32(high)):
         told, mean = data[i], 0.0
         if not low:
@@ -116,6 +124,8 @@ def _draw(
                 told -= coupling[j] * t[j]
         for a in range(np.uint32(first[i]), np.uint32(first[i + 1])):
             told -= value[a] * state[np.uint32(source[a])]
+        for a in range(np.uint32(fixed_first[i]), np.uint32(fixed_first[i + 1])):
+            mean += fixed_value[a] * state[np.uint32(fixed_source[a])]
         for a in range(np.uint32(link_first[i]), np.uint32(link_first[i + 1])):
             mean += (
                 link_value[a] * table[np.uint32(link_kind[a])] * state[np.uint32(link_source[a])]
@@ -283,6 +293,7 @@ def _draw_backward(
     d_t = view(d_state, s.n_rotated if low else 0, s.n)
     first, source, value = _sparse(s, ints, floats)
     link_first, link_source, link_kind, link_value = _links(s, ints, floats)
+    fixed_first, fixed_source, fixed_value = _fixed(s, ints, floats)
     for step in range(high - low):
         i = np.uint32(high - 1 - step)
         d_own = d_residual[i] - precision[i] * residual[i]
@@ -296,11 +307,12 @@ def _draw_backward(
         for a in range(np.uint32(first[i]), np.uint32(first[i + 1])):
             d_state[np.uint32(source[a])] -= value[a] * d_told
         d_mean = slope * precision[i] - d_own
+        for a in range(np.uint32(fixed_first[i]), np.uint32(fixed_first[i + 1])):
+            d_state[np.uint32(fixed_source[a])] += fixed_value[a] * d_mean
         for a in range(np.uint32(link_first[i]), np.uint32(link_first[i + 1])):
             kind, other = np.uint32(link_kind[a]), np.uint32(link_source[a])
             d_state[other] += link_value[a] * table[kind] * d_mean
-            if kind:
-                d_table[kind] += link_value[a] * state[other] * d_mean
+            d_table[kind] += link_value[a] * state[other] * d_mean
 
 
 @inner

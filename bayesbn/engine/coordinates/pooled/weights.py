@@ -1,8 +1,8 @@
 """How the data's weight in a `Sequencing` follows the scales, from 1 at their typical values.
 
 The first weight is common, and follows the rows' mean log residual sd. Then come those of levels
-with a residual sd of their own. The last are for the head's variables, whose variance is in part
-that of the effects which were integrated out, or of a combination of parents with few rows.
+with a residual sd of their own. The last are for the head's variables and a field's, whose variance
+is in part that of the effects which were integrated out, or of a cell of parents with few rows.
 """
 
 from typing import Any
@@ -59,29 +59,29 @@ class Weights:
     ) -> tuple[dict[str, Any], Array]:
         """Store them for a node whose parameters begin at ``start``; give each variable's too."""
         sigmas = np.concatenate([np.broadcast_to(own.sigmas, len(own)) for own in sequence.sets])
-        levels, n_head = np.unique(np.append(sigmas, -1)), sequence.n_head
+        levels, n_mixed = np.unique(np.append(sigmas, -1)), len(sequence.mixed)
         used, mixing = np.searchsorted(levels, sigmas), self._mixing(sequence, table)
-        used[:n_head] = len(levels) + np.arange(n_head)
+        used[sequence.mixed] = len(levels) + np.arange(n_mixed)
         return {
             **self._residual_sds(pools, start, levels),
-            **{"n_mixed": n_head, "mixed_first": pools.ints(mixing.indptr)},
+            **{"n_mixed": n_mixed, "mixed_first": pools.ints(mixing.indptr)},
             **{
                 "mixed_source": pools.ints(mixing.indices),
                 "mixed_value": pools.floats(mixing.data),
             },
             **{
-                "weights": pools.work(len(levels) + n_head),
+                "weights": pools.work(len(levels) + n_mixed),
                 "variances": pools.work(mixing.shape[1]),
             },
         }, used
 
     def _mixing(self, sequence: Sequencing, table: Array) -> sparse.csr_array:
-        """Give the head's variances in terms of the common one, the table's and the strata's."""
+        """Give the last ones' variances in terms of the common one, the table's and the strata's."""
         kinds, by_kind, by_row = sequence.sources_of_information(self._design)
         typical = np.append(
             table, self._quadratic.typical.aux[0, :, :1][: self._node.n_strata * self._follows]
         )
-        shares = np.zeros((len(typical), sequence.n_head))
+        shares = np.zeros((len(typical), len(sequence.mixed)))
         shares[kinds] = by_kind
         np.add.at(shares, len(table) + self._strata, by_row)
         shares[shares < _LEAST_SHARE] = 0
