@@ -252,6 +252,7 @@ class Likelihood:
             "n_configs": len(rows),
             "n_points": n_points,
             "n_blocks": len(blocks),
+            "lone": predictors.lone(config),
             "n_open": len(opened),
             "n_numeric": len(design.continuous),
             "cells": self.n_cells,
@@ -270,9 +271,8 @@ class Likelihood:
             "kept": pools.work(node.response.n_kept * n_points),
         }
         if len(node.hierarchies) > 1:
-            lone = not design.continuous and n_points == len(rows) and n_states > 1
             features = header["filled" if len(opened) else "features"]
-            places = features, bool(len(opened)), header["d_slopes" if lone else "eta"]
+            places = features, bool(len(opened)), header["d_slopes" if header["lone"] else "eta"]
             self.readouts.setdefault(node.node, []).append(Readout(group, config, rows, *places))
         self._weights.append(segment.weights.ravel())
         self.n_cells += segment.weights.size

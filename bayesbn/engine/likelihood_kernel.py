@@ -31,6 +31,7 @@ SEGMENT = record(
     *("n_blocks", "n_open", "n_numeric", "n_aux", "aux", "cells"),
     *("constants", "n_constants", "n_kept", "n_values", "curves", "n_curves"),
     *("gathers", "n_gathers", "n_varying"),
+    "lone",  # whether the slopes on the constant feature are the predictors themselves
     "blocks",  # (block, 6): one level's configurations, by neighbouring columns of one feature
     "design",  # (column, configuration)
     "first",  # (configuration + 1,): where each one's points begin
@@ -122,7 +123,7 @@ def _block(blocks: Array, b: int) -> tuple[int, int, int, int, int, int]:
 @inline
 def _predictors(s: Any, work: Array, slopes: int) -> Array:
     """Give the predictors, or their gradient, which may be some slopes themselves."""
-    at = slopes if _one_point_each(s) else s.eta
+    at = slopes if s.lone else s.eta
     return view(work, at, (s.n_predictors + s.n_varying, s.n_points))
 
 
@@ -172,12 +173,6 @@ def _d_feature(
 
 
 @inner
-def _one_point_each(s: Any) -> bool:
-    """Tell whether the slopes on the constant feature are the predictors themselves."""
-    return s.n_numeric == 0 and s.n_points == s.n_configs and s.n_states > 1
-
-
-@inner
 def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cells: Array) -> None:
     n_slopes = s.n_features * s.n_predictors * s.n_configs
     flat = view(work, s.slopes, n_slopes)
@@ -196,7 +191,7 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
         _fill(s, theta, ints, floats, work)
     features = _features(s, floats, work)
     eta = _predictors(s, work, s.slopes)
-    if not _one_point_each(s):
+    if not s.lone:
         slopes = view(flat, 0, (s.n_features, s.n_predictors, s.n_configs))
         first = view(ints, s.first, s.n_configs + 1)
         for k in range(s.n_predictors):
@@ -269,7 +264,7 @@ def _backward(
     gathers = headers(ints, s.gathers, s.n_gathers, GATHER)
     for g in range(len(gathers)):
         _scatter(gathers[g], ints, floats, grad, features, d_eta[gathers[g].row])
-    if not _one_point_each(s):
+    if not s.lone:
         d_slopes = view(work, s.d_slopes, (s.n_features, s.n_predictors, s.n_configs))
         first = view(ints, s.first, s.n_configs + 1)
         for k in range(s.n_predictors):

@@ -113,15 +113,23 @@ class Predictors:
         node = self._node
         return [node.unit(group), *(node.schema.levels(group, h.column) for h in node.hierarchies)]
 
+    def lone(self, config: Array) -> bool:
+        """Tell whether each configuration has one point, whose predictors are then its slopes."""
+        node = self._node
+        return (
+            config.max() + 1 == len(config)
+            and node.response.discrete
+            and not node.design.continuous
+        )
+
     def _cost(self, blocked: int, config: Array) -> float:
         design, n_configs, own = self._node.design, config.max() + 1, self._multiples[blocked]
         widths = [len(columns) for _, columns in self._multiples]
-        lone = n_configs == len(config) and not design.continuous and self._node.response.discrete
         return (
             _GATHER * len(config) * (sum(widths[1:]) - widths[blocked] * bool(blocked))
             + _BLOCK * len(own.positions) * runs(design.feature_of[own.columns]).shape[1]
             + _ENTRY * n_configs * (widths[0] + widths[blocked] * bool(blocked))
-            + _RUN * n_configs * len(design.inputs) * (not lone)
+            + _RUN * n_configs * len(design.inputs) * (not self.lone(config))
         )
 
     def blocks(self, group: Array, blocked: int) -> Array:

@@ -19,7 +19,7 @@ def lattice(width):
 
 def triangles(n):
     corners = Delaunay(np.random.default_rng(0).random((n, 2))).simplices
-    return np.vstack([corners[:, :2], corners[:, 1:], corners[:, ::2]])
+    return np.unique(np.sort(np.vstack([corners[:, :2], corners[:, 1:], corners[:, ::2]])), axis=0)
 
 
 GRAPHS = {

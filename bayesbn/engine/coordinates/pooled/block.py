@@ -13,7 +13,7 @@ from bayesbn.arrays import Array, run_edges, starts
 from bayesbn.data.schema import Table
 from bayesbn.engine import positive
 from bayesbn.engine.coordinates.block import Unit
-from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic, raw_aux
+from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic, logged_aux, raw_aux
 from bayesbn.engine.coordinates.pooled.kernel import HIERARCHY
 from bayesbn.engine.coordinates.pooled.sequence import Sequencing
 from bayesbn.engine.coordinates.pooled.sequence_kernel import SEQUENCE
@@ -40,7 +40,7 @@ class PooledBlock(Unit):
     def __init__(self, node: Regression, quadratic: SparseQuadratic, rows: Table) -> None:
         super().__init__(node, 0, quadratic.typical)
         self._quadratic, self._rows, at = quadratic, rows, quadratic.at
-        self._logged = np.tile(np.arange(node.n_aux) < node.n_varying, node.n_strata)
+        self._logged = logged_aux(node)
         self._offset = np.zeros(len(quadratic.centre))
         self._offset[at.coefficients], self._offset[at.aux] = (
             node.coefficient_prior[0],

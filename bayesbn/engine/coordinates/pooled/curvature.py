@@ -48,14 +48,16 @@ class SparseQuadratic:
         return None if self.curvature is None else self.at.take(self.curvature.diagonal())
 
 
-def raw_aux(node: Regression, aux: Array) -> tuple[Array, Array]:
-    """Give raw (..., stratum and aux) auxiliaries, and d value / d raw.
+def logged_aux(node: Regression) -> Array:
+    """Mark the auxiliaries that vary. They are logged, so as to trade off with their effects."""
+    return np.tile(np.arange(node.n_aux) < node.n_varying, node.n_strata)
 
-    Those that vary are logged whatever their prior, so that they trade off with their effects.
-    """
+
+def raw_aux(node: Regression, aux: Array) -> tuple[Array, Array]:
+    """Give raw (..., stratum and aux) auxiliaries, and d value / d raw."""
     raw, slope = positive.unconstrain(aux, node.aux_priors * node.n_strata)
-    varying = np.tile(np.arange(node.n_aux) < node.n_varying, node.n_strata)
-    return np.where(varying, np.log(aux), raw), np.where(varying, aux, slope)
+    logged = logged_aux(node)
+    return np.where(logged, np.log(aux), raw), np.where(logged, aux, slope)
 
 
 class _Combinations:

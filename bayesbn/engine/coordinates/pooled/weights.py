@@ -47,12 +47,13 @@ class Weights:
     def _with_effects(self, matrix: Array, group: Array) -> sparse.csr_array:
         """Widen some rows of the design to all the node's parameters."""
         node, at = self._node, self._quadratic.at
-        found = np.zeros((len(matrix), len(self._quadratic.centre)))
-        found[:, at.coefficients[0, 0]] = matrix
+        values, places = [matrix], [np.broadcast_to(at.coefficients[0, 0], matrix.shape)]
         for h, own in zip(node.hierarchies, at.groups, strict=True):
-            places = own.effects[node.schema.levels(group, h.column), 0]
-            np.put_along_axis(found, places, matrix[:, h.columns], axis=1)
-        return sparse.csr_array(found)
+            values.append(matrix[:, h.columns])
+            places.append(own.effects[node.schema.levels(group, h.column), 0])
+        entries, shape = np.hstack(values), (len(matrix), len(self._quadratic.centre))
+        first = np.arange(len(matrix) + 1) * entries.shape[1]
+        return sparse.csr_array((entries.ravel(), np.hstack(places).ravel(), first), shape)
 
     def record(
         self, pools: Pools, start: int, sequence: Sequencing, table: Array
@@ -76,7 +77,7 @@ class Weights:
         }, used
 
     def _mixing(self, sequence: Sequencing, table: Array) -> sparse.csr_array:
-        """Give the last ones' variances in terms of the common one, the table's and the strata's."""
+        """Give the last variances in terms of the common one, the table's and the strata's."""
         kinds, by_kind, by_row = sequence.sources_of_information(self._design)
         typical = np.append(
             table, self._quadratic.typical.aux[0, :, :1][: self._node.n_strata * self._follows]
