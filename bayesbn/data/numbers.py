@@ -1,4 +1,4 @@
-"""Numbers written with decimal commas or with thousands separators."""
+"""Numbers written with decimal commas, thousands separators or an accountant's minus."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,6 +16,7 @@ def _style(decimal: str, thousands: str) -> re.Pattern[str]:
 _STYLES = {".": _style(".", ","), ",": _style(",", ".")}
 _ANY_STYLE = re.compile("|".join(style.pattern for style in _STYLES.values()))
 _SEPARATORS = re.compile(r"[, '\u2019]")
+_DEBIT = re.compile(r"\((\d[\d., '\u2019]*)\)|(\d[\d., '\u2019]*)-")
 _CODE_LIST = re.compile(r"\d\d?(,\d\d?)+")
 # A column with more whole numbers than this is a measurement.
 MOST_CODES = 20
@@ -52,8 +53,19 @@ def _doubtful_mark(example: str, name: str, sheet: Sheet) -> str:
     )
 
 
+def _with_minus(labels: Sequence[Label]) -> Sequence[Label]:
+    """Spell ``(1.5)`` and ``1.5-`` as ``-1.5``, unless they could be codes, grades or notes."""
+    texts = [label for label in labels if isinstance(label, str)]
+    debits = {text: f"-{m[1] or m[2]}" for text in texts if (m := _DEBIT.fullmatch(text))}
+    if not debits or any(str(label).startswith(("-", "\u2212")) for label in labels):
+        return labels
+    measured = len(labels) > MOST_CODES or not all(own[1:].isdecimal() for own in debits.values())
+    return [debits.get(str(label), label) for label in labels] if measured else labels
+
+
 def read_numbers(labels: Sequence[Label], name: str, sheet: Sheet) -> list[int | float | None]:
     """Give the number that each of a column's labels spells, or None for other text."""
+    labels = _with_minus(labels)
     written = "".join(label for label in labels if isinstance(label, str))
     if sheet.delimiter not in (";", "\t") and not _SEPARATORS.search(written):
         return [to_number(label) for label in labels]

@@ -49,7 +49,7 @@ def _contents(relation: Relation, sheet: Sheet, known: Sequence[Label]) -> objec
             return _pairs(headers[-2:], frame.iloc[:, -2:], known)
     first = int(frame.shape[1] == len(frame) + 1)
     down = [to_label(cell) for cell in frame.iloc[:, :1].to_numpy().ravel()]
-    if not first and len(headers) > 2 and set(headers[1:]) < set(down):
+    if not first and len(headers) > 2 and set(headers[1:]) < set(down) - {""}:
         raise ModelError(f"The matrix has no column for {listing(set(down) - set(headers), 3)}.")
     codes, cells = pd.factorize(frame.iloc[:, first:].to_numpy().ravel(), use_na_sentinel=False)
     labels = [_truth(to_label(cell)) for cell in cells]

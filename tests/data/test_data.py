@@ -271,6 +271,15 @@ def test_another_column_does_not_turn_decimals_into_thousands(tmp_path):
         learn(bbn.Network("[x]"), tmp_path / "d.tsv")
 
 
+@pytest.mark.parametrize("cells", ["(1.5);(2.25)", "1.5-;2.25-", "(1,5);(2,25)"])
+def test_an_accountants_negative_is_a_number_but_a_grade_is_not(cells, tmp_path):
+    first, second = cells.split(";")
+    (tmp_path / "d.csv").write_text(f"x;grade\n{first};1-\n{second};2-\n4;3-\n7;1\n")
+    schema, table = learn(bbn.Network("[x][grade]"), tmp_path / "d.csv")
+    assert table.values[:, 0].tolist() == [-1.5, -2.25, 4, 7]
+    assert set(schema.variables[1].states) >= {"1-", "2-", "3-"}
+
+
 def test_joining_data_sets_keeps_each_columns_kind(tmp_path):
     def ordered(*levels):
         return pd.Categorical(levels[:2], levels, ordered=True)
