@@ -4,11 +4,12 @@ Graphs are learned by hill climbing on BIC. The Gaussian scenarios follow the pa
 go past it, with discrete and mixed networks in which a tenth of the cells are missing.
 """
 
+from functools import partial
 from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
-from common import markdown, run_cells, study_parser
+from common import markdown, run_cells, short_fit, study_parser
 from matplotlib.figure import Figure
 
 import bayesbn as bbn
@@ -78,7 +79,7 @@ def mixed_parameters(network, n_groups, rng):
     return groups
 
 
-def run(scenario, nodes, parents, groups, rows, repeat):
+def run(scenario, nodes, parents, groups, rows, repeat, sample):
     scenario, _, one_sd = scenario.partition(", ")
     rng = np.random.default_rng([len(scenario), nodes, parents, groups, rows, repeat])
     kinds = {"discrete": ["nominal", "ordinal"], "mixed": ["continuous", "nominal", "ordinal"]}
@@ -103,7 +104,8 @@ def run(scenario, nodes, parents, groups, rows, repeat):
     for pooling in POOLINGS:
         settings = {"score": "bic", "restarts": 0, "random_seed": 0, "progressbar": False}
         learned = bbn.learn_structure(data, **declared, pooling=pooling, **settings)
-        kl, se = bbn.kl_divergence(truth, learned, n=2000, random_seed=0)
+        model = short_fit(learned.network, data, 0, draws=100) if sample else learned
+        kl, se = bbn.kl_divergence(truth, model, n=2000, random_seed=0)
         shd = int(bbn.shd(network, learned.network))
         records.append(
             {"pooling": pooling, "SHD": shd, "KL": kl, "se": se, "arcs": len(learned.network.arcs)}
@@ -137,12 +139,15 @@ def main():
     parser = study_parser(__doc__)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--most-nodes", type=int, default=50, help="Leave out larger networks.")
+    parser.add_argument("--only", nargs="+", metavar="SCENARIO")
+    parser.add_argument("--sample", action="store_true", help="Score the posterior, not its mode.")
     options = parser.parse_args()
     grids = dict.fromkeys(
         ["balanced", "unbalanced", "balanced, one sd", "unbalanced, one sd", "homogeneous"],
         GAUSSIAN,
     )
     grids |= dict.fromkeys(["discrete", "mixed"], OTHER)
+    grids = {scenario: grids[scenario] for scenario in options.only or grids}
     if options.quick:
         grids = dict.fromkeys(grids, ((4, 1, 3, 20),))
     keys = ["scenario", "nodes", "parents", "groups", "rows", "repeat"]
@@ -153,8 +158,9 @@ def main():
         for point in grid
         if point[0] <= options.most_nodes
     ]
+    name = "scutari-sampled" if options.sample else "scutari"
     wide = (
-        run_cells("scutari", run, cells, options)
+        run_cells(name, partial(run, sample=options.sample), cells, options)
         .pivot(index=keys, columns="pooling")
         .loc[list(grids)]
     )
