@@ -12,8 +12,13 @@ from bayesbn.data.identifiers import FEW_ROWS, MANY_STATES, one_row_each
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.errors import DataError, ModelError, listing
 from bayesbn.io.fit_file import Contents
-from bayesbn.io.withholding import exposed_rows, small_groups, sums_to_zero, without_levels
-from bayesbn.model.coding import centred_parents
+from bayesbn.io.withholding import (
+    exposed_rows,
+    fixed_centres,
+    small_groups,
+    sums_to_zero,
+    without_levels,
+)
 from bayesbn.model.labelled import from_dataset, parts, to_dataset
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression, regressions
@@ -88,7 +93,7 @@ def for_sharing(contents: Contents) -> Contents:
     }
     return replace(
         contents,
-        schema=replace(shared, variables=_rescaled(nodes, rows, small)),
+        schema=replace(shared, variables=_rescaled(schema, rows, small)),
         posterior=posterior,
         diagnostics=diagnostics.assign_attrs(texts),
         rows=None,
@@ -137,18 +142,13 @@ def _move(node: Regression, draws: Parameters, index: int, new: Hierarchy, small
     return True
 
 
-def _rescaled(
-    nodes: tuple[Regression, ...], table: Table, small: Mapping[str, Array]
-) -> tuple[Variable, ...]:
+def _rescaled(schema: Schema, table: Table, small: Mapping[str, Array]) -> tuple[Variable, ...]:
     """Take centres and scales from other rows, where a few values could be found by subtraction.
 
-    The draws are in the user's units, so this changes no answer. A centre stays if some
-    parameter is defined at it.
+    The draws are in the user's units, so this changes no answer about a kept level. A new level's
+    slopes then turn about a slightly different centre.
     """
-    schema, anchors = nodes[0].schema, set[int]()
-    for own in nodes:
-        anchors.update(centred_parents(own), own.design.inputs.sides)
-        anchors.update(p for h in own.hierarchies for term in h.terms for p in term.parents)
+    anchors = fixed_centres(schema)
     variables, exposed = list(schema.variables), exposed_rows(schema, table, small)
     for node, variable in enumerate(schema.variables):
         values, hidden = table.values[:, node], exposed

@@ -11,6 +11,8 @@ from bayesbn.arrays import Array
 from bayesbn.data.grouping import Grouping
 from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.data.schema import Schema, Table
+from bayesbn.model.coding import centred_parents
+from bayesbn.model.regression import regressions
 from bayesbn.terms.structures import structure_of
 
 # The small levels are halved so often at most, to give the pools that stand for them.
@@ -38,18 +40,37 @@ def _counted(schema: Schema, table: Table) -> Array:
 
 def small_groups(schema: Schema, table: Table) -> dict[str, Array]:
     """Mark, in each column, the levels whose label or parameters could point to a person."""
+    small = _small_groups(schema, table, False)
+    exposed = exposed_rows(schema, table, small) & _counted(schema, table)
+    if 0 < exposed.sum() < FEW_ROWS and fixed_centres(schema):
+        return _small_groups(schema, table, True)
+    return small
+
+
+def fixed_centres(schema: Schema) -> set[int]:
+    """List the columns whose mean over all rows defines a parameter, or shows in the knots."""
+    found = {node for node, variable in enumerate(schema.variables) if variable.knots}
+    for own in regressions(schema):
+        found.update(centred_parents(own))
+        found.update(map(schema.node, schema.resolved.settings(own.name).spread or ()))
+    variables, declared = schema.variables, schema.network.centre_and_scale
+    return {n for n in found if not (variables[n].discrete or declared(variables[n].name))}
+
+
+def _small_groups(schema: Schema, table: Table, mean_is_known: bool) -> dict[str, Array]:
     counted, small = _counted(schema, table), {}
     for own in sorted(schema.groupings, key=lambda own: len(own.outer)):
         sizes = np.bincount(schema.levels(table.group, own.column), counted, len(own))
         small[own.column] = hidden = sizes < FEW_ROWS
         for column, level in own.outer.items():
             hidden |= small[column][level]
-        # Where the others add up to a few rows' effect or kinship, the smallest of them goes too.
-        part = _summed_parts(schema, own)
-        rows = np.bincount(part, sizes * hidden)
-        for label in np.flatnonzero((rows[1:] > 0) & (rows[1:] < FEW_ROWS)) + 1:
-            others = np.flatnonzero((part == label) & ~hidden)
-            hidden[others[np.argsort(sizes[others], kind="stable")[:1]]] = True
+        # Where the others add up to a few rows' mean, effect or kinship, the smallest goes too.
+        sums = [*(level + 1 for level in own.outer.values()), np.ones(len(own), np.int64)]
+        for part in [_summed_parts(schema, own), *sums * mean_is_known]:
+            rows = np.bincount(part, sizes * hidden)
+            for label in np.flatnonzero((rows[1:] > 0) & (rows[1:] < FEW_ROWS)) + 1:
+                others = np.flatnonzero((part == label) & ~hidden)
+                hidden[others[np.argsort(sizes[others], kind="stable")[:1]]] = True
     return small
 
 

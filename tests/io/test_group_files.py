@@ -35,7 +35,7 @@ def herds():
 
 def unsampled(group, data, **settings):
     """Make a fit whose draws are the prior's, which files cannot tell from a posterior's."""
-    network = bbn.Network("[x][y|x]", continuous=["x", "y"], group=group, **settings)
+    network = bbn.Network("[x][y|x]", group=group, **{"continuous": ["x", "y"]} | settings)
     program = Program.read(network, data)
     draws = bbn.prior(network, data, draws=20, random_seed=0).idata["prior"].to_dataset()
     diagnostics = xr.ones_like(draws.isel(chain=0, draw=[0, 1, 2], drop=True)).rename(draw="check")
@@ -99,7 +99,9 @@ def test_a_file_with_no_level_left_answers_for_a_new_one(group, tmp_path):
 def test_a_later_time_is_predicted_as_before(group, tmp_path):
     # Without the small first gap, the median gap would be 5 and not 2.
     years = {1901: 1974, 1990: 1975, 1991: 1980, 1992: 1985, 1994: 1990, 1995: 1992, 1996: 1993}
-    fit = unsampled(GROUPS[group], herds().replace({"year": years}))
+    # Slopes turn about the centre of x, which would move unless it were declared.
+    declared = {"x": (1.5, 1.2), "y": None}
+    fit = unsampled(GROUPS[group], herds().replace({"year": years}), continuous=declared)
     shared = reloaded(fit, tmp_path, data=False)
     answers = (f.query("y", {"x": 1}, group=2001).draws for f in (shared, fit))
     np.testing.assert_allclose(*answers, rtol=1e-6)

@@ -52,7 +52,8 @@ def test_the_other_groups_and_a_new_one_answer_as_before(tmp_path):
     data = clinic_data(90, missing=0.1)
     data.loc[:3, "site"] = "tiny"
     nodes = {"stay": bbn.Node(terms=["age:pain"], random="intercept"), "ward": {"pooling": "none"}}
-    fit = quick_fit(clinic_network(random="correlated", nodes=nodes), data)
+    declared = {"age": (54, 10), "stay": None}
+    fit = quick_fit(clinic_network(random="correlated", nodes=nodes, continuous=declared), data)
     shared, rest = shared_copy(fit, tmp_path), data[4:]
     np.testing.assert_allclose(shared.log_likelihood(rest), fit.log_likelihood(rest), atol=5e-3)
     answers = (
@@ -62,6 +63,42 @@ def test_the_other_groups_and_a_new_one_answer_as_before(tmp_path):
     assert "tiny" not in shared.summary(group_effects=True).to_string()
     assert set(shared.simulate(200, random_seed=0).site) == set("abc")
     assert shared_copy(shared, tmp_path).schema.groupings[0].withheld == (1, 4)
+
+
+def with_a_lone_patient():
+    rng, site = np.random.default_rng(0), np.repeat([*SITES, LONE], [20, 22, 24, 26, 1])
+    beds = pd.Series(site).map(dict(zip([*SITES, LONE], rng.uniform(100, 900, 5), strict=True)))
+    age, years = np.append(rng.normal(50, 10, 92), 97), rng.uniform(1, 3, 93)
+    columns = {"site": site, "beds": beds, "age": age, "years": years}
+    return pd.DataFrame(columns).assign(y=rng.normal(age / 10), visits=rng.poisson(3 * years))
+
+
+def test_the_centres_of_parents_do_not_give_a_lone_row(tmp_path):
+    data = with_a_lone_patient().assign(doctor=np.resize(list("abc"), 93))
+    network = bbn.Network(
+        "[beds][age][y|age:beds][visits|age]",
+        continuous=["beds"],
+        nodes={"visits": bbn.Node(family="poisson", exposure="years")},
+        group=["site", "doctor"],
+    )
+    fit, rest = quick_fit(network, data), data[:-1]
+    shared = shared_copy(fit, tmp_path)
+    expected = rest.mean(numeric_only=True).to_dict() | {"beds": rest.beds.unique().mean()}
+    assert {v.name: v.centre for v in shared.schema.variables} == pytest.approx(expected)
+    for node in ("y", "visits"):
+        np.testing.assert_allclose(*(f.predict(rest, node)["mean"] for f in (shared, fit)))
+
+
+@pytest.mark.parametrize(
+    "node", [{"smooth": ["age"]}, {"spread": ["age"]}, {"terms": ["years", "age:years"]}]
+)
+def test_a_centre_that_cannot_move_costs_the_smallest_other_site(node, tmp_path):
+    data = with_a_lone_patient()
+    network = bbn.Network("[age][years][y|age:years]", group="site", nodes={"y": node})
+    fit, rest = quick_fit(network, data), data[20:-1]
+    shared = shared_copy(fit, tmp_path)
+    assert sorted(shared.groups) == sorted(SITES[1:])
+    np.testing.assert_allclose(*(f.predict(rest, "y")["mean"] for f in (shared, fit)))
 
 
 def test_with_only_small_groups_the_population_answers(tmp_path):
