@@ -78,9 +78,13 @@ class Structure:
         return len(self.fields[0].sd)
 
     def factors(self, shape: Array) -> Array:
-        """Give 1, each power ``p`` of (0 or 1, draw) shapes, and then each ``sqrt(1 - p²)``."""
+        """Give 1, each power ``p`` of (0 or 1, draw) shapes, and then each ``sqrt(1 - p²)``.
+
+        Last, if there is a shape, comes the sd of the mean of an evenly spaced AR(1) with it.
+        """
         powers = shape[:1] ** self.powers[:, None] if len(self.powers) else shape[:0]
-        return np.vstack([np.ones(shape.shape[1]), powers, np.sqrt(1 - powers**2)])
+        of_mean = (1 + max(self.n_levels - 1, 0) * (1 - shape) / (1 + shape)) ** -0.5
+        return np.vstack([np.ones(shape.shape[1]), powers, np.sqrt(1 - powers**2), of_mean])
 
     def effects(self, z: Array, shape: Array) -> Array:
         """Turn scores into effects."""

@@ -196,6 +196,20 @@ def test_gaussian_effects_are_standard_normal_at_the_typical_scales(
     np.testing.assert_allclose(function(density.start)[1][scores], 0, atol=2e-3)
 
 
+@pytest.mark.parametrize("raw_correlation", [-4.0, 4.0])
+def test_a_few_times_leave_no_funnel_at_an_extreme_autocorrelation(raw_correlation):
+    rng, time = np.random.default_rng(0), np.arange(4).repeat(200)
+    data = pd.DataFrame({"time": time, "y": rng.normal(np.array([0, 1, 0.5, 0.7])[time])})
+    network = bbn.Network("[y]", group={"time": bbn.Group(time="ar1")})
+    plain = plain_density(Likelihood(prepare(network, data)))
+    density = refit(plain, plain.start[None], 1)
+    x = np.where(density.is_correlation, raw_correlation, density.start)
+    function, scores = density.function(), np.flatnonzero(~density.is_scale)[1:]  # After sigma.
+    hessian = finite_differences(lambda x: function(x)[1], x)[np.ix_(scores, scores)]
+    # Leapfrog's steps of 0.6 diverge where a curvature is past 4 / 0.6².
+    assert np.linalg.eigvalsh(-hessian).max() < 4 / 0.6**2
+
+
 @pytest.mark.parametrize("raw_scale", [-6.0, 0.0, 3.0])
 def test_a_gaussian_curve_is_standard_normal_at_any_smoothness(raw_scale):
     rng = np.random.default_rng(0)

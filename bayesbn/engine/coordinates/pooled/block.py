@@ -186,7 +186,7 @@ class PooledBlock(Unit):
                 **{"n_powers": len(structure.powers), "powers": pools.floats(structure.powers)},
                 **{"has_shape": len(at.shape), "shape": start + at.shape.sum()},
                 "numbers": pools.floats(
-                    [structure.shape_low, prior.alpha, prior.beta] if prior else []
+                    [structure.shape_low, prior.alpha, prior.beta, h.n_levels - 1] if prior else []
                 ),
                 "slopes": pools.work(h.n_hyper),
                 "scratch": pools.work(3 * at.factor.size),

@@ -33,9 +33,14 @@ HIERARCHY = record(
     "stretches",  # (sd, 2): what `stretch` takes, or 0 for `constrain`
     *("n_pairs", "n_random", "factor", "first", "shapes"),
     *("n_powers", "powers", "has_shape", "shape"),
-    "numbers",  # the shape's lower end, and its beta prior
+    "numbers",  # the shape's lower end, its beta prior, and the steps between the levels
     *("slopes", "scratch"),  # scratch: the sds' slopes, then the partial correlations
 )
+
+
+@inline
+def _n_factors(h: Any) -> int:
+    return h.n_sds + 1 + 2 * h.n_powers + h.has_shape
 
 
 @inner
@@ -43,7 +48,7 @@ def _hierarchy(
     h: Any, ints: Array, floats: Array, x: Array, theta: Array, work: Array, grad: Array
 ) -> float:
     """Set a hierarchy's own parameters and factors; start the gradient with their prior's."""
-    factors, total, r = view(work, h.factors, h.n_sds + 1 + 2 * h.n_powers), 0.0, h.n_random
+    factors, total, r = view(work, h.factors, _n_factors(h)), 0.0, h.n_random
     for i in range(h.n_sds):
         form, own = view(floats, h.forms + FORM_SIZE * i, FORM_SIZE), h.stretches + 2 * i
         if floats[own]:
@@ -71,6 +76,7 @@ def _hierarchy(
         for i in range(h.n_powers):
             factors[h.n_sds + 1 + i] = power = shape ** floats[h.powers + i]
             factors[h.n_sds + 1 + h.n_powers + i] = sqrt(1.0 - power * power)
+        factors[-1] = 1.0 / sqrt(1.0 + floats[h.numbers + 3] * (1.0 - shape) / (1.0 + shape))
     return total
 
 
@@ -78,7 +84,7 @@ def _hierarchy(
 def _hierarchy_backward(
     h: Any, ints: Array, floats: Array, theta: Array, work: Array, back: Array, grad: Array
 ) -> None:
-    n, r = h.n_sds + 1 + 2 * h.n_powers, h.n_random
+    n, r = _n_factors(h), h.n_random
     factors, d_factors = view(work, h.factors, n), view(back, h.factors, n)
     for i in range(h.n_sds):
         grad[h.x + i] += d_factors[i] * work[h.slopes + i]
@@ -92,7 +98,8 @@ def _hierarchy_backward(
         for i in range(h.n_pairs):
             d_raw[i] = d_raw[i] * (1.0 - partial[i] ** 2) - 2 * floats[h.shapes + i] * partial[i]
     if h.has_shape:
-        shape, low, slope = theta[h.shape], floats[h.numbers], 0.0
+        shape, low = theta[h.shape], floats[h.numbers]
+        slope = d_factors[-1] * factors[-1] ** 3 * floats[h.numbers + 3] / (1.0 + shape) ** 2
         for i in range(h.n_powers):
             at, rest, exponent = h.n_sds + 1 + i, h.n_sds + 1 + h.n_powers + i, floats[h.powers + i]
             d_power = d_factors[at] - d_factors[rest] * factors[at] / factors[rest]

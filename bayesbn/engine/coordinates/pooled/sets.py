@@ -23,6 +23,8 @@ from bayesbn.terms.structures import Field
 _MOST_IN_SET, _MOST_DENSE = 64, 256
 # With fewer rows, a residual sd of their own is uncertain enough to make a funnel.
 FEW_ROWS = 20
+# So few times trade off with the intercept more than with each other.
+_FEW_TIMES = 12
 
 
 class Table:
@@ -228,7 +230,8 @@ class Sets:
             )
             sigmas, fixed = self._sigmas(h, own), not part.mean_factor.any()
             # Only the tail can follow each level's own residual sd, or filter through time.
-            unsteady = (np.max(sigmas) >= 0 or not fixed) and min(h.grouping.sizes) < FEW_ROWS
+            long = not fixed and h.n_levels > _FEW_TIMES
+            unsteady = (np.max(sigmas) >= 0 or long) and min(h.grouping.sizes) < FEW_ROWS
             small = not unsteady and self._has_room(h, places.size)
             if fixed and (small or isinstance(part.basis, np.ndarray)):
                 root = None if h.structure.independent else _root(part)
@@ -251,7 +254,9 @@ class Sets:
             links = Links(
                 entries.row, entries.col, np.zeros(entries.nnz, bool), entries.data, kinds
             )
-            overall = None if fixed else np.full(len(kind), self.table.kind(first + index))
+            # The intercept comes after a few times, and so their mean is all but left to the prior.
+            of_mean = (shaped + 1 + 2 * len(h.structure.powers)) * (small and not long)
+            overall = None if fixed else np.full(len(kind), self.table.kind(first + index, of_mean))
             for column in places:
                 output = sparse.csc_array(self._placing(column) @ part.basis)
                 yield Set(
