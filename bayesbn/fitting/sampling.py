@@ -189,15 +189,17 @@ def fit_rows(
             if any(rival.better for rival in rivals):
                 guide = labellings.guide(rivals, result.joint)
                 sample = get_ready([guide, *labellings.first_guess()])
-            elif verdict.divergences and len(targets) > 1:
-                targets.pop(0)
-            elif (
+                continue
+            smaller = bool(verdict.divergences) and len(targets) > 1
+            longer = (
                 _longer_may_help(result, retries - attempt)
                 and values * settings["thin"] * _THINNING <= limits.DRAW_VALUES
-            ):
-                settings["thin"] *= _THINNING
-            else:
+                # Smaller steps may mend the mixing too, so they get one run alone.
+                and not (smaller and attempt == 0)
+            )
+            if not (smaller or longer):
                 break
+            targets, settings["thin"] = targets[smaller:], settings["thin"] * _THINNING**longer
     return result
 
 
