@@ -210,7 +210,8 @@ class Column:
                     f"Column {self.name!r} holds {listing(forms)}, which differ only in "
                     f"{'letter case' if isinstance(key, str) else 'spelling'}. Make them the same "
                     "or clearly different. For a node, you can instead declare its states: one "
-                    "spelling to merge them, or all to keep them apart."
+                    "spelling to merge them, or all to keep them apart. A grouping column keeps "
+                    "them apart if it is a pandas Categorical."
                 )
         return tuple(
             max(in_order(forms), key=lambda form: count.get(form, 0))

@@ -82,7 +82,7 @@ def _description(
         if Lookup(declared).find(cell) is not None:
             return []
         # A small group's rows may share labels that no other row has.
-        own = name in network.groups and series.iloc[rows].eq(series.iloc[rows[0]]).sum() > 1
+        own = name in network.groups and series.iloc[rows].duplicated(keep=False).iloc[0]
         if own and cell != name and not any(form.fullmatch(cell) for form in forms):
             return []
         rest = Counter(str(label).casefold() for label in _labels(series.iloc[sample]))

@@ -94,7 +94,8 @@ def _learn_labels(column: Column, keys: Sequence[Label]) -> tuple[tuple[Label, .
     _require_few(column.name, len(column.labels))
     if not (keys or column.categorical):
         refuse_odd_groups(column)
-    labels = in_order(keys) or column.states(ordered=False)
+    # Categories that differ only in spelling, as IDs may, were told apart on purpose.
+    labels = in_order(keys or column.labels * column.categorical) or column.states(ordered=False)
     codes = column.match(labels, "")
     used = np.unique(codes[codes >= 0])
     return tuple(labels[code] for code in used), np.where(
@@ -238,7 +239,7 @@ def _require_labels(column: Column, nodes: Iterable[Column] | None) -> None:
                 if marks
                 else ""
             )
-            + ". Give every row its data set, or remove those rows."
+            + ". Give every row its group, or remove those rows."
         )
 
 

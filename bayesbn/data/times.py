@@ -26,6 +26,13 @@ _PERIODS = [
         rf"{_YEAR}-(?P<month>\d\d)-(?P<day>\d\d)/\d{{4}}-\d\d-\d\d",
     )
 ]
+_SEASON = re.compile(r"(\d{4})[-/\u2013](\d\d)?(\d\d)")
+# As numbers, these would jump at each new year.
+_RUN_TOGETHER = {
+    re.compile(r"((?:19|20)\d\d)(0[1-9]|[1-4]\d|5[0-3])"): "weeks, write them as 2024-W05",
+    re.compile(r"((?:19|20)\d\d)\.?[1-4]"): "quarters, write them as 2024Q1",
+    re.compile(r"((?:19|20)\d\d)\.(0?[1-9]|1[0-2])"): "months, write them as 2024-01",
+}
 _EITHER_WAY = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})(.*)")
 _SURE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d{4}-\d\d-\d\dT.*|(?=.*[^\W\d]{3}).*\b\d{4}\b.*"
@@ -56,7 +63,11 @@ class Clock:
         """Find the unit and the step of a column's labels."""
         clock = cls()
         compact = all(_COMPACT.fullmatch(str(label)) for label in labels)
-        if compact or any(to_number(label) is None for label in labels):
+        if not compact:
+            _refuse_run_together(column, labels)
+        # 2001-02 alone could be a month.
+        seasons = len(labels) > 1 and None not in map(_season, labels)
+        if not seasons and (compact or any(to_number(label) is None for label in labels)):
             dates = _dates(column, labels)
             day = max(date.day for date in dates)
             if any(date != date.normalize() for date in dates):
@@ -75,10 +86,10 @@ class Clock:
         """Give the time of each label, fitted or not."""
         if self.unit != "number":
             found = [self._count(date) for date in _dates(column, labels)]
-        elif odd := [label for label in labels if to_number(label) is None]:
+        elif odd := [x for x in labels if to_number(x) is None and _season(x) is None]:
             raise DataError(f"The times of {column!r} are numbers, unlike {odd[0]!r}.")
         else:
-            found = [float(to_number(label) or 0) for label in labels]
+            found = [float(to_number(label) or _season(label) or 0) for label in labels]
         if not np.isfinite(found).all():
             raise DataError(f"The times of {column!r} must be finite.")
         # Rounded, so that steps of 0.1 are as even as steps of 1.
@@ -107,6 +118,23 @@ class Clock:
         if self.unit == "number":
             return f"{self.step:.6g}"
         return f"{self.step:.6g} {self.unit}{'s' * (self.step != 1)}"
+
+
+def _season(label: Label) -> int | None:
+    """Give the year in which a season or a school year such as 2023/24 starts."""
+    match = _SEASON.fullmatch(str(label))
+    return int(match[1]) if match and int(match[3]) == (int(match[1]) + 1) % 100 else None
+
+
+def _refuse_run_together(column: str, labels: Sequence[Label]) -> None:
+    for form, advice in _RUN_TOGETHER.items():
+        years = [match[1] for label in labels if (match := form.fullmatch(str(label)))]
+        if len(years) == len(labels) > len(set(years)) > 1:
+            raise DataError(
+                f"Time column {column!r} holds numbers such as {labels[0]!r}, which look like a "
+                f"year and a part of it. If they are {advice}. If they are plain numbers, count "
+                "them from another origin."
+            )
 
 
 def _period(text: str) -> pd.Timestamp | None:

@@ -1,5 +1,6 @@
 """Labels of states and groups: their types, their order, and when two mean the same."""
 
+import datetime
 import math
 import re
 import unicodedata
@@ -12,6 +13,7 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 
+_DAY = datetime.timedelta(1)
 type Label = str | int | float | bool
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -45,9 +47,14 @@ def safe_name(name: str) -> str:
 
 
 def to_label(value: object) -> Label:
-    """Turn a value into a plain label. Whole floats become integers, since a gap made them."""
+    """Turn a value into a plain label. Whole floats become integers, since a gap made them.
+
+    A duration becomes its number of days.
+    """
     if isinstance(value, str):
         return tidy(str(value))
+    if isinstance(value, np.timedelta64 | datetime.timedelta):
+        value = value / (np.timedelta64(1, "D") if isinstance(value, np.generic) else _DAY)
     if isinstance(value, np.float32 | np.float16):
         value = float(str(value))
     if isinstance(value, float):

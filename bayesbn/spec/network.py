@@ -212,7 +212,9 @@ class Network:
                 raise ModelError(f"{setting} must be the name of a column, not {column!r}.")
             if column in self.parents:
                 raise ModelError(
-                    f"{column!r} is both the {setting} column and a node. Take it out of the graph."
+                    f"{column!r} is both the {setting} column and a node. Take it out of the graph"
+                    + ", or group by a copy of it under another name" * (setting == "group")
+                    + "."
                 )
         if self.frequency in self.groups:
             raise ModelError(

@@ -175,11 +175,48 @@ def test_a_later_time_is_counted_on():
         (["spring", "summer", "autumn"], "must all be numbers, or all be dates"),
         (["01/02/2024", "01/03/2024"], "either the day or the month"),
         ([3, 3], "only one time"),
+        ([202151, 202152, 202201], "write them as 2024-W05"),
+        ([20213, 20214, 20221], "write them as 2024Q1"),
+        ([2021.11, 2021.12, 2022.01], "write them as 2024-01"),
     ],
 )
 def test_times_are_not_guessed(labels, message):
     with pytest.raises(bbn.DataError, match=message):
         grouping(labels, time="ar1")
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_durations_count_days(unit):
+    own = grouping(pd.to_timedelta([0, 12, 24, 48], "h").as_unit(unit), time="ar1")
+    assert own.labels == (0, 0.5, 1, 2)
+    np.testing.assert_array_equal(own.relations_of([pd.Timedelta(days=3)]), [6])
+
+
+@pytest.mark.parametrize("form", ["{}-{:02}", "{}/{:02}", "{}/20{:02}"])
+def test_school_years_are_not_months(form):
+    years = [form.format(year, year - 1999) for year in (2001, 2002, 2003, 2005, 2014)]
+    own = grouping(years[:-1], time="ar1")
+    assert str(own.clock) == "1"
+    np.testing.assert_array_equal([*own.times, *own.relations_of(years[-1:])], [0, 1, 2, 4, 13])
+
+
+@pytest.mark.parametrize("labels", [["1.1", "1.10", "1.2"], ["AA", "Aa", "aa"]])
+def test_categories_that_differ_only_in_spelling_are_different_groups(labels):
+    with pytest.raises(bbn.DataError, match="pandas Categorical"):
+        grouping(labels * 3)
+    schema, table = read("g", data := rows(g=pd.Categorical(labels * 3)))
+    assert schema.grouping("g").sizes == (3, 3, 3)
+    np.testing.assert_array_equal(encode(schema, data, True).group, table.group)
+
+
+def test_labels_may_be_tuples():
+    assert grouping([(1, 2), (1, 3)] * 6).sizes == (6, 6)
+
+
+def test_a_node_that_would_be_a_nested_column_too_is_named():
+    data = rows(block=list("aabb"), variety=list("xyxy"))
+    with pytest.raises(bbn.DataError, match=r"'variety' is a node.*copy"):
+        learn(bbn.Network("[variety][y|variety]", group="block/variety"), data)
 
 
 def pupils():
