@@ -263,6 +263,8 @@ def plot(results, path):
         band = stats.kstwo.isf(LEVEL / ranks.shape[1] / 2, len(ranks))
         axes.axhspan(-band, band, color="0.95", zorder=0)
         axes.set(title="fault: " * (name in FAULTS) + name, xlim=(0, 1), ylim=(-0.3, 0.3))
+    for unused in figure.axes[len(results) :]:
+        unused.remove()
     figure.axes[0].legend(frameon=False, fontsize="small")
     figure.supxlabel("Rank of the truth among the draws (grey lines: parameters)")
     figure.supylabel("Cumulative share minus uniform")

@@ -100,21 +100,25 @@ def peers(options):
 
 
 def many_levels(kind, n_levels):
-    """Give ``[x][y|x]`` with 10 rows in each level of an independent, timed or spatial column."""
+    """Give ``[x][y|x]`` with 10 rows in each level of a column, or of two crossed ones."""
     rng, level = np.random.default_rng(1), np.arange(n_levels).repeat(10)
     width = int(n_levels**0.5)
     pairs = [(i, i + step) for step in (1, width) for i in range(n_levels - step)]
     column = {"time": bbn.Group(time="ar1"), "map": bbn.Group(neighbours=pairs)}.get(kind, {})
-    smooth = np.sin(level / width / 2) * (kind != "independent")
+    smooth = np.sin(level / width / 2) * (kind in ("time", "map"))
     x = rng.normal(rng.normal(0, 0.5, n_levels)[level] + smooth)
     y = rng.normal(rng.normal(0, 0.7, n_levels)[level] - smooth + 0.5 * x)
     rows = pd.DataFrame({"level": level, "x": x, "y": y})
-    return bbn.Network("[x][y|x]", group={"level": column}), rows
+    if kind != "crossed":
+        return bbn.Network("[x][y|x]", group={"level": column}), rows
+    other = rng.permutation(level)
+    rows = rows.assign(other=other, y=y + rng.normal(0, 0.5, n_levels)[other])
+    return bbn.Network("[x][y|x]", given=["x"], group=["level", "other"]), rows
 
 
 def growth(options):
     found = {}
-    for kind in ("independent", "time", "map"):
+    for kind in ("independent", "crossed", "time", "map"):
         short_fit(*many_levels(kind, 200), 0, draws=10, tune=10)
         for n_levels in (300, 3000):
             problem = many_levels(kind, n_levels)
