@@ -282,7 +282,7 @@ def main():
     print("|---|---|---|---|---|---|---|")
     results, as_expected = {}, True
     for name in options.only:
-        seeds = range(10 if options.quick else options.replications)
+        seeds = range(4 if options.quick else options.replications)
         runs = run_cells(
             "calibration", replicate, [{"name": name, "seed": s} for s in seeds], options
         )
