@@ -164,15 +164,18 @@ class Column:
             "identifies rows, leave it out."
         )
 
-    def states(self, ordered: bool) -> tuple[Label, ...]:
-        """Work out the states of a column that has none declared."""
+    def states(self, ordered: bool, apart: bool = False) -> tuple[Label, ...]:
+        """Work out the states of a column that has none declared.
+
+        With ``apart``, categories that may or may not be one state stay apart, and are no error.
+        """
         if pd.api.types.is_bool_dtype(self.series.dtype) and not self.categorical:
             return (False, True)
         numeric = None not in self.numbers
         if self.categorical:
             categories = [to_label(c) for c in np.asarray(self.series.cat.categories)]
             markers = self._markers_among(categories)
-            states = self._merge([label for label in categories if label not in markers])
+            states = self._merge([label for label in categories if label not in markers], apart)
             if not ordered or self.series.cat.ordered or self.name in self.sheet.coded:
                 return states
         elif self.value_codes and numeric:
@@ -192,12 +195,13 @@ class Column:
             )
         return in_order(states)
 
-    def _merge(self, labels: Sequence[Label]) -> tuple[Label, ...]:
+    def _merge(self, labels: Sequence[Label], apart: bool = False) -> tuple[Label, ...]:
         """Keep one spelling of each state, the commonest."""
         count = dict(zip(self.labels, self.counts(), strict=True))
         spellings: dict[object, list[Label]] = defaultdict(list)
         for label in dict.fromkeys(labels):
             spellings[(label,) if _PADDED.fullmatch(str(label)) else loose(label)].append(label)
+        states: list[Label] = []
         for key, forms in spellings.items():
             # "No" and "NO" are one answer, but "Aa" and "AA" may be two genotypes, and "1.1" and
             # "1.10" two sites.
@@ -205,7 +209,11 @@ class Column:
             if isinstance(key, str):
                 cases = {key, key.upper(), key.title(), key.capitalize()}
                 usual = cases if len(key) > 2 or key == "no" else set()
-            if len(forms) > 1 and not usual.issuperset(narrow(str(form)) for form in forms):
+            if len(forms) == 1 or usual.issuperset(narrow(str(form)) for form in forms):
+                states.append(max(in_order(forms), key=lambda form: count.get(form, 0)))
+            elif apart:
+                states += forms
+            else:
                 raise DataError(
                     f"Column {self.name!r} holds {listing(forms)}, which differ only in "
                     f"{'letter case' if isinstance(key, str) else 'spelling'}. Make them the same "
@@ -213,10 +221,7 @@ class Column:
                     "spelling to merge them, or all to keep them apart. A grouping column keeps "
                     "them apart if it is a pandas Categorical."
                 )
-        return tuple(
-            max(in_order(forms), key=lambda form: count.get(form, 0))
-            for forms in spellings.values()
-        )
+        return tuple(states)
 
     def match(self, states: Sequence[Label], advice: str, what: str = "states") -> Array:
         """Give each row's position among the states, or -1 where it is missing."""

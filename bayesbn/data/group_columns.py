@@ -94,8 +94,7 @@ def _learn_labels(column: Column, keys: Sequence[Label]) -> tuple[tuple[Label, .
     _require_few(column.name, len(column.labels))
     if not (keys or column.categorical):
         refuse_odd_groups(column)
-    # Categories that differ only in spelling, as IDs may, were told apart on purpose.
-    labels = in_order(keys or column.labels * column.categorical) or column.states(ordered=False)
+    labels = in_order(keys) or column.states(ordered=False, apart=True)
     codes = column.match(labels, "")
     used = np.unique(codes[codes >= 0])
     return tuple(labels[code] for code in used), np.where(

@@ -90,7 +90,7 @@ def _rename(
     strangers = [str(header) for header in headers if header not in names]
     for name in (name for name in wanted if name not in headers):
         if name in required:
-            if "/" in name and (both := [part for part in name.split("/") if part in nodes]):
+            if name not in nodes and (both := [part for part in name.split("/") if part in nodes]):
                 raise DataError(
                     f"The data have no column {name!r}, and {both[0]!r} is a node, so it cannot be "
                     "a grouping column too. Group by a copy of it under another name."

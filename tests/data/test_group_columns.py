@@ -209,6 +209,17 @@ def test_categories_that_differ_only_in_spelling_are_different_groups(labels):
     np.testing.assert_array_equal(encode(schema, data, True).group, table.group)
 
 
+def test_categories_keep_their_order_and_usual_spellings_merge():
+    labels = pd.Categorical(["west", "west", "West", "east"] * 3, ["west", "West", "east"])
+    own = grouping(labels)
+    assert (own.labels, own.sizes) == (("west", "east"), (9, 3))
+
+
+def test_an_absent_node_with_a_slash_is_not_taken_for_a_nested_column():
+    with pytest.raises(bbn.DataError, match="declared latent"):
+        learn(bbn.Network([("y", "y/height")]), rows(g=list("aabb")))
+
+
 def test_labels_may_be_tuples():
     assert grouping([(1, 2), (1, 3)] * 6).sizes == (6, 6)
 
