@@ -13,7 +13,6 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 
-_DAY = datetime.timedelta(1)
 type Label = str | int | float | bool
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -54,7 +53,7 @@ def to_label(value: object) -> Label:
     if isinstance(value, str):
         return tidy(str(value))
     if isinstance(value, np.timedelta64 | datetime.timedelta):
-        value = value / (np.timedelta64(1, "D") if isinstance(value, np.generic) else _DAY)
+        value = value / np.timedelta64(1, "D")
     if isinstance(value, np.float32 | np.float16):
         value = float(str(value))
     if isinstance(value, float):

@@ -18,7 +18,9 @@ from bayesbn.spec.group import Group
 from bayesbn.terms.graphs import centred_variances, sequential_form, zero_sum_basis
 
 # An eigenvalue below this share of the mean variance is rounding.
-_NO_VARIANCE, _CRUMBS = 1e-8, 1e-13
+_NO_VARIANCE = 1e-8
+# So is an entry of a precision matrix below this share of its diagonal.
+_CRUMBS = 1e-13
 
 
 class Field(NamedTuple):

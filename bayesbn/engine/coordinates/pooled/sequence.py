@@ -33,7 +33,9 @@ from bayesbn.engine.coordinates.pooled.sets import Links, Set
 # Couplings are dropped that together move a variable by less than this share of its variance.
 _NEGLIGIBLE = 0.1
 # A source of more than this share of the tail is multiplied densely.
-_DENSE, _DRAWS, _NUDGE = 0.2, 12, 0.01
+_DENSE, _DRAWS = 0.2, 12
+# The relative step of a finite difference in a precision.
+_NUDGE = 0.01
 
 
 class Sequencing:
@@ -120,10 +122,10 @@ class Sequencing:
             by_kind[kinds == kind, self.n_head :] = shares
         return kinds, by_kind, by_row
 
-    def _prior(self, part: slice) -> tuple[sparse.csr_array, sparse.csr_array]:
+    def _prior(self, part: slice, precision: Array) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Give a part's prior precision matrix, and what that adds to a factor's lower triangle."""
         own = self._innovations[part, part]
-        scaled = sparse.csr_array(own * self._precision[part, None])
+        scaled = sparse.csr_array(own * precision[:, None])
         return own.T @ scaled, sparse.tril(scaled, -1, "csr")
 
     def _fit(self, curvature: sparse.csr_array, linear: Array) -> None:
@@ -135,8 +137,9 @@ class Sequencing:
         if self.n == self.n_head:
             self._fit_head(top, top_linear, rng)
             return
-        prior, prior_lower = self._prior(tail)
-        factor = Factor(sparse.csr_array(curvature[m:, m:] + prior), self._precision[tail])
+        prior, prior_lower = self._prior(tail, self._precision[tail])
+        within = curvature[m:, m:]
+        factor = Factor(sparse.csr_array(within + prior), self._precision[tail])
         cross = curvature[m:, :m].toarray()
         solved = factor.solve(np.column_stack([cross, linear[m:]]))
         explained, self._responses = cross.T @ solved, -solved[:, :-1]
@@ -153,7 +156,7 @@ class Sequencing:
             [sparse.csr_array(rows[:, :-1]), factor.lower - prior_lower], "csr"
         )
         self._prune(coupling, factor.diagonal, draws)
-        self._follow_fields(curvature[m:, m:])
+        self._follow_fields(within)
         for own, (low, high) in zip(self.sets, pairwise(self.edges), strict=True):
             if own.overall is not None and not own.dense:
                 self._unfilter(low, high, factor.diagonal[low - self.n_head : high - self.n_head])
@@ -166,10 +169,10 @@ class Sequencing:
         self.mixed = np.append(self.mixed, self.n_head + chosen)
         if not len(chosen):
             return
-        own, before = self._innovations[tail, tail], self.information[tail][chosen]
+        before = self.information[tail][chosen]
         for kind in np.unique(self._overall[tail]):
             precision = self._precision[tail] * (1 + _NUDGE * (self._overall[tail] == kind))
-            prior = own.T @ sparse.csr_array(own * precision[:, None])
+            prior = self._prior(tail, precision)[0]
             after = Factor(sparse.csr_array(curvature + prior), precision).diagonal - precision
             self._by_kind[kind] = ((after[chosen] - before) / (_NUDGE * before + 1e-300)).clip(0, 1)
 
@@ -223,7 +226,7 @@ class Sequencing:
     def _fit_head(self, curvature: Array, linear: Array, rng: np.random.Generator) -> Array:
         """Fit the head to a quadratic in its values; give their mean, and then some draws."""
         head, n = slice(self.n_head), self.n_head
-        prior, prior_lower = (own.toarray() for own in self._prior(head))
+        prior, prior_lower = (own.toarray() for own in self._prior(head, self._precision[head]))
         curvature = (curvature + curvature.T) / 2
         try:
             rotation, root = self._rotate(curvature, prior)
