@@ -9,12 +9,18 @@ from bayesbn.errors import ModelError
 from bayesbn.families.family import BUILT_IN, Family
 from bayesbn.families.numeric import Numeric
 from bayesbn.families.response import FiniteFamily, Response
+from bayesbn.families.standard import Standard
 
 _COUNTS, _POINTS, _LEEWAY = 100_000, 20_001, 0.02
 
 
-def response_of(family: Family, n_states: int, *column: Any) -> Response:
-    """Give a family's distribution for a column with some states, or else what `Numeric` takes."""
+def response_of(family: Family | None, n_states: int, *column: Any) -> Response:
+    """Give a family's distribution for a column with some states, or else what `Numeric` takes.
+
+    With no family, it is that of a continuous latent node.
+    """
+    if family is None:
+        return Standard()
     if isinstance(family, FiniteFamily):
         return family.response(family, n_states)
     if family.base.name not in BUILT_IN:

@@ -89,6 +89,8 @@ class Response:
     linear
         Whether, besides, the noise is normal. Complete rows then have sufficient statistics, and
         unknown values integrate out in closed form.
+    standard
+        Whether, besides, the noise has an sd of 1 and the intercept is 0, as for a latent node.
     n_varying
         The leading auxiliaries to whose logs the kernel adds further rows of its predictors.
     log_linear
@@ -104,7 +106,7 @@ class Response:
     offset, unit, n_values = 0.0, 1.0, 1
     constants: tuple[float, ...] = ()
     discrete, symmetric, located, scaled, linear = True, False, False, False, False
-    log_linear, n_varying = False, 0
+    standard, log_linear, n_varying = False, False, 0
 
     @property
     def n_aux(self) -> int:

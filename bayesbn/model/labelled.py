@@ -84,6 +84,11 @@ def absorbs_intercept(node: Regression) -> bool:
     return bool(node.response.aux_labels(node.variable.states))
 
 
+def hides_intercept(node: Regression) -> bool:
+    """Tell whether the coefficients that a user reads lack the intercept, for that or any cause."""
+    return absorbs_intercept(node) or node.response.standard
+
+
 def _scale_axis(node: Regression, slot: str) -> dict[str, Any]:
     labels = [scale.label for scale in node.scales if scale.slot == slot]
     return {"curve" if slot == "smooth_sd" else "order": None if labels == [None] else labels}
@@ -99,7 +104,7 @@ def parts(node: Regression) -> dict[str, Part]:
     strata = product(*([f"{v.name}[{s}]" for s in v.states] for v in parents))
     given = list(map(":".join, strata)) if node.n_strata > 1 else None
     layouts: dict[str, dict[str, Any]] = {
-        "coefficient": {**unit, **state, "term": design.labels[absorbs_intercept(node) :]},
+        "coefficient": {**unit, **state, "term": design.labels[hides_intercept(node) :]},
         **{
             kind: {**unit, "given": given, "cut": node.response.aux_labels(states) or None}
             for kind in node.response.aux_kinds
@@ -160,7 +165,7 @@ def _recoded(change: Any, node: Regression, values: Array, of: Hierarchy | None 
 
 def _show(node: Regression, draws: Parameters) -> Iterator[tuple[str, Array]]:
     shown = _recoded(to_user, node, draws.coefficients)
-    yield "coefficient", shown[:, :, absorbs_intercept(node) :]
+    yield "coefficient", shown[:, :, hides_intercept(node) :]
     aux = np.moveaxis(node.response.show_aux(np.moveaxis(draws.aux, 2, 0), shown[:, :1, 0]), 0, 2)
     yield from ((kind, aux[:, :, own]) for kind, own in node.response.aux_kinds.items())
     yield from ((slot, draws.scales[:, own]) for slot, own in node.scale_slots.items())
@@ -218,13 +223,15 @@ def from_shown(node: Regression, shown: dict[str, Array], n_draws: int) -> Param
         return draws
 
     coefficients = draws.coefficients
-    coefficients[:, :, absorbs_intercept(node) :] = shown.get("coefficient", 0)
+    coefficients[:, :, hides_intercept(node) :] = shown.get("coefficient", 0)
     if node.response.aux_kinds:
         aux = np.concatenate([shown[kind] for kind in node.response.aux_kinds], axis=2)
         if absorbs_intercept(node):
             coefficients[:, :, 0] = -aux.mean(axis=2)
         draws.aux[:] = np.moveaxis(node.response.read_aux(np.moveaxis(aux, 2, 0)), 0, 2)
     coefficients[:] = _recoded(from_user, node, coefficients)
+    if node.response.standard:
+        coefficients[:, :, 0] = 0
     for slot, own in node.scale_slots.items():
         draws.scales[:, own] = shown.get(slot, 0)
     for hierarchy, variation in zip(node.hierarchies, draws.groups, strict=True):

@@ -13,12 +13,16 @@ from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.families.binding import response_of
 from bayesbn.families.family import BUILT_IN
 from bayesbn.families.response import Response, Unmodelled
-from bayesbn.priors import Positive, StudentT
+from bayesbn.priors import Normal, Positive, StudentT
 from bayesbn.spec.scales import BEFORE_SCALE, learned_slots
 from bayesbn.spec.terms import parse_term
 from bayesbn.terms.curve import Curve
 from bayesbn.terms.design import Design
 from bayesbn.terms.hierarchy import Hierarchy
+
+# A continuous latent's intercept keeps its column, for the sake of group effects. This holds it
+# while sampling, and draws then have exactly 0.
+_HELD_AT_ZERO = Normal(0, 1e-5)
 
 
 class HeavyTail(NamedTuple):
@@ -42,6 +46,8 @@ class Scale(NamedTuple):
 
 def response_arguments(schema: Schema, variable: Variable) -> tuple[Any, ...]:
     """Give what `response_of` takes for a node."""
+    if variable.latent and not variable.discrete:
+        return None, 0
     settings, n_states = schema.resolved.settings(variable.name), len(variable.states)
     columns = {role: schema.variables[schema.node(name)] for role, name in settings.sides.items()}
     sides = {role: (column.centre, column.scale) for role, column in columns.items()}
@@ -178,7 +184,7 @@ class Regression:
                 f"{self.name!r} has a prior for {listing(unused)} but no such term. "
                 f"Its terms are {listing(t.name for t in terms) or 'the intercept alone'}."
             )
-        found = [self.priors.intercept]
+        found = [_HELD_AT_ZERO if self.response.standard else self.priors.intercept]
         for term, scale in zip(terms, self.scale_of[self.design.offsets[1:-1]], strict=True):
             usual = term.prior(self.priors) if scale < 0 else BEFORE_SCALE[self.scales[scale].slot]
             found.append(chosen.get(term.name, usual))
