@@ -1,6 +1,7 @@
 """Sizes past which work is refused before it starts. ``docs/limits.md`` explains each."""
 
 STATES = 200
+LAG = 1_000
 GROUPS = 200_000
 RELATED = 10_000
 TABLE_CELLS = 100_000_000

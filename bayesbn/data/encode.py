@@ -54,6 +54,7 @@ def learn(network: Network, data: Data) -> tuple[Schema, Table]:
 
 def open_network(network: Network, data: Data) -> tuple[Network, Sheet]:
     """Open a network's columns, and settle whether a group "a/b" is two of them or one."""
+    network = network.sliced
     readings = [network]
     if whole := _as_one_column(network):
         # The keys of a dictionary would fill a column of any name.
@@ -159,6 +160,7 @@ def _scopes(groupings: Sequence[Grouping], found: Mapping[str, str]) -> dict[str
 def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
     """Make a schema without data, from what a network declares and the groups' labels or sizes."""
     _require_network(network)
+    network = network.sliced
     variables = declared_variables(network)
     if (whole := _as_one_column(network)) and not _is_by_column(network, groups):
         network = whole

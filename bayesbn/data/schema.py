@@ -166,13 +166,17 @@ class Table:
 class Schema:
     """A network's variables, in its order, and its grouping columns.
 
-    Its ``derivations`` are None unless rows were searched for them.
+    The network is the sliced one, whose written nodes come first. Its ``derivations`` are None
+    unless rows were searched for them.
     """
 
     network: Network
     variables: tuple[Variable, ...]
     groupings: tuple[Grouping, ...] = ()
     derivations: tuple[Derivation, ...] | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "network", self.network.sliced)
 
     def grouping(self, column: object) -> Grouping:
         """Give a grouping column by its name."""
@@ -211,16 +215,17 @@ class Schema:
     @cached_property
     def declared(self) -> Network:
         """The network with every kind, family, state, centre, scale and level declared."""
-        seen = [v for v in self.variables if not v.latent]
+        written = self.variables[: len(self.network.written.names)]
+        seen = [v for v in written if not v.latent]
         ordered = {
             v.name for v in seen if v.family.name == "ordinal" or v.name in self.network.ordinal
         }
         numeric = [v for v in seen if not v.discrete]
-        nodes, usual = dict(self.network.nodes), self.network.defaults.continuous
+        nodes, usual = dict(self.network.written.nodes), self.network.defaults.continuous
         for v in numeric:
             if self.network.family_of(v.name) is None and v.family.name != usual:
                 nodes[v.name] = replace(nodes.get(v.name, Node()), family=v.family)
-        for v in self.variables:
+        for v in written:
             if v.level is not None:
                 own, above = nodes.get(v.name, Node()), self.groups_above(v.level)
                 groups = [name for name in above if own.groups is None or name in own.groups]
@@ -241,7 +246,8 @@ class Schema:
         if not imputed:
             return network
         pooling = "complete" if network.pooling == "complete" else "partial"
-        nodes, graph = dict(network.nodes), [*network.names, *network.arcs]
+        written = network.written
+        nodes, graph = dict(written.nodes), [*written.names, *written.arcs]
         for v in imputed:
             own = nodes.get(v.name, Node())
             nodes[v.name] = replace(
@@ -251,7 +257,7 @@ class Schema:
                 random=own.random or "intercept",
             )
             graph += [(parent, v.name) for parent in v.imputed_from or ()]
-        given = [v.name for v in self.variables if not v.modelled]
+        given = [v.name for v in self.variables if not v.modelled and v.name in written.parents]
         return network.replace(graph=graph, nodes=nodes, given=given)
 
     @cached_property

@@ -51,7 +51,7 @@ class Base:
     @property
     def network(self) -> Network:
         """The network."""
-        return self.schema.network
+        return self.schema.network.written
 
     @property
     def groups(self) -> Any:

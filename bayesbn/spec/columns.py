@@ -11,6 +11,9 @@ from bayesbn.spec.labels import Label, declared_states
 type States = dict[str, tuple[Label, ...] | None]
 type Scales = dict[str, tuple[float, float] | None]
 
+KINDS = ("nominal", "ordinal", "continuous", "count", "latent")
+CONTINUOUS = "continuous"
+
 
 def _by_name(setting: str, value: object) -> dict[str, object]:
     if value is None:
@@ -46,9 +49,17 @@ def discrete_columns(setting: str, value: object) -> States:
 
 
 def latent_columns(value: object) -> States:
-    """Read the ``latent`` setting."""
+    """Read the ``latent`` setting. A continuous latent has no states."""
     columns: States = {}
     for name, states in _by_name("latent", value).items():
+        if isinstance(states, str):
+            if states != CONTINUOUS:
+                raise ModelError(
+                    f"Latent node {name!r} takes a number of states, a list of states or "
+                    f"'continuous', not {states!r}."
+                )
+            columns[name] = ()
+            continue
         if states is None or isinstance(states, Integral | float):
             require_count(f"The number of states of latent node {name!r}", states)
             check_state_count(name, int(str(states)))

@@ -10,6 +10,13 @@ if TYPE_CHECKING:
     from bayesbn.spec.network import Network
 
 
+def described(network: "Network") -> list[str]:
+    """List the nodes, each followed by its start regressions."""
+    sliced = network.sliced
+    timings = {name: sliced.timing(name) for name in sliced.names if not sliced.timing(name).lag}
+    return sorted(timings, key=lambda name: sliced.names.index(timings[name].source))
+
+
 def describe(network: "Network", name: str) -> dict[str, str]:
     """Put one node's settings into words."""
     node = network.settings(name)
@@ -27,6 +34,7 @@ def describe(network: "Network", name: str) -> dict[str, str]:
             "pooling": "",
             "priors": "",
         }
+    family += f", the same as {node.same_as}" * bool(node.same_as)
     family += " (one sd for each combination)" * (node.variance == "by_parents")
     for setting in ("exposure", "trials", "event", "bounds"):
         if (value := getattr(node, setting)) is not None:
@@ -70,7 +78,13 @@ def heading(network: "Network") -> str:
     """Sum a network up in one line."""
     columns = (f"{c!r}{f' ({own.kind})' * bool(own.kind)}" for c, own in network.groups.items())
     grouped = f", grouped by {', '.join(columns)}" * bool(network.groups)
-    return f"Network of {len(network.names)} nodes and {len(network.arcs)} arcs{grouped}"
+    written, n_lags = network.written, len(network.lags)
+    arcs = f" and {len(written.arcs)} arcs"
+    if n_lags:
+        arcs = f", {len(written.arcs)} arcs and {n_lags} lagged arc{'s' * (n_lags > 1)}"
+    steps = f", in sequences by {network.sequence!r}" * bool(network.sequence)
+    steps += f", in order of {network.time!r}" * bool(network.time)
+    return f"Network of {len(written.names)} nodes{arcs}{steps}{grouped}"
 
 
 def outline(network: "Network") -> str:
@@ -78,9 +92,9 @@ def outline(network: "Network") -> str:
     lines = [heading(network)]
     if network.missing:
         lines.append(f"Codes for missing: {missing_to_plain(network.missing)}")
-    for name in network.names:
+    for name in described(network):
         lines.append(name)
-        for key, text in describe(network, name).items():
+        for key, text in describe(network.sliced, name).items():
             for part in text.split("; ") if key == "priors" else [text]:
                 lines += wrap(part, 100, initial_indent=f"  {key:9}", subsequent_indent=" " * 11)
                 key = ""

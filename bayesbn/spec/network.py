@@ -24,20 +24,23 @@ from bayesbn.families.family import BUILT_IN, Family, find_family
 from bayesbn.families.zeros import with_zeros
 from bayesbn.files import PathLike
 from bayesbn.spec import columns
+from bayesbn.spec.checks import check_columns, check_kinds, check_node, require_nodes
+from bayesbn.spec.columns import CONTINUOUS, KINDS
 from bayesbn.spec.defaults import NEVER_NEGATIVE, Defaults
-from bayesbn.spec.description import describe, heading, outline
+from bayesbn.spec.description import describe, described, heading, outline
 from bayesbn.spec.graph import GraphLike, parse_graph, to_digraph, to_plain
 from bayesbn.spec.group import RANDOM, Group, groups_to_plain, read_groups
 from bayesbn.spec.labels import Label
+from bayesbn.spec.lags import Lag, Timing, read_lags, with_copies, with_starts
 from bayesbn.spec.missing import Codes, MissingCodes, MissingLike, missing_to_plain, read_missing
 from bayesbn.spec.model_file import read_settings, write_settings
 from bayesbn.spec.node import POOLINGS, Node, check_interactions
 from bayesbn.spec.priors import Priors
 from bayesbn.spec.scales import learned_slots
-from bayesbn.spec.sides import IMPLIED, OF_SIDE, check_settings, check_shape, with_sides
+from bayesbn.spec.sides import IMPLIED, OF_SIDE, with_sides
 from bayesbn.spec.terms import Term, discrete_terms, parse_term, terms_up_to
+from bayesbn.spec.ties import check_ties, find_ties, with_tied_settings
 
-KINDS = ("nominal", "ordinal", "continuous", "count", "latent")
 INTERACTIONS = "discrete"
 _PLAIN = Node()
 
@@ -63,7 +66,8 @@ class Network:
         Nominal nodes, or a dictionary of their states. Needed only for number codes and for
         states that the data lack.
     latent
-        The number of states, or the states, of each discrete node that is never observed.
+        For each node that is never observed: its number of states, its states, or
+        ``"continuous"``.
     given
         Nodes without parents that are conditioned on and not modelled, as a regression's
         covariates are. A column that is only an exposure, trials or event is always given.
@@ -90,9 +94,24 @@ class Network:
         Numbers or text that mean a missing value: a list such as ``[-99]`` for all columns, or
         a dictionary such as ``{"age": [999]}``. An empty list for a column, ``{"age": []}``, says
         that its values are all real, however much one looks like a code.
+    sequence
+        The column that names each row's sequence, such as a person. Without it, a network with
+        ``lags`` or a ``time`` takes all rows as one sequence.
+    time
+        The column with each row's time: numbers, dates or periods. Without it, the rows of a
+        sequence are taken in order.
+    lags
+        Arcs from the step before, as ``(parent, child)``, or from ``k`` steps before, as
+        ``(parent, child, k)``. The earlier value is called ``"parent[t-k]"``.
     defaults
         What holds where neither the network nor a node says otherwise, as a saved model file
         spells it out. By default, this version's.
+
+    Attributes
+    ----------
+    sliced, written
+        The network with what lags and ties imply spelt out, and as it was written. In the first,
+        each earlier value and each start regression is a node, and tied nodes have their settings.
 
     Examples
     --------
@@ -117,8 +136,14 @@ class Network:
     nodes: Mapping[str, Node]
     frequency: str | None
     missing: MissingCodes
+    sequence: str | None
+    time: str | None
+    lags: tuple[Lag, ...]
     defaults: Defaults
-    _written: Mapping[str, tuple[str, ...]]
+    sliced: "Network"
+    written: "Network"
+    _timings: dict[str, Timing]
+    _graph: Mapping[str, tuple[str, ...]]
     _given: tuple[str, ...]
     _roles: dict[str, str]
     _pooling: str
@@ -142,6 +167,9 @@ class Network:
         nodes: Mapping[str, Node | Mapping[str, Any]] | None = None,
         frequency: str | None = None,
         missing: MissingLike = None,
+        sequence: str | None = None,
+        time: str | None = None,
+        lags: Iterable[Iterable[str | int]] | None = None,
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
         require_choice("pooling", pooling, (None, *POOLINGS))
@@ -170,100 +198,72 @@ class Network:
             nodes=MappingProxyType(chosen),
             frequency=frequency,
             missing=read_missing(missing),
+            sequence=sequence,
+            time=time,
+            lags=read_lags(lags, parents),
             defaults=Defaults.of(defaults),
+            sliced=self,
+            written=self,
+            _timings={},
             # Kept so that adding a group to an ungrouped network pools it as was asked.
             _pooling=pooling or "partial",
             _settings={},
-            _written=written,
+            _graph=written,
             _given=declared,
             _roles=roles,
         )
-        self._check_names()
-        for name in self.nodes:
-            self._check_node(name)
+        check_kinds(self)
+        check_columns(self)
+        require_nodes("given", declared, parents)
+        vars(self).update(sliced=self._slice())
+        require_nodes("nodes", chosen, self.sliced.parents)
+        for name in self.sliced.nodes:
+            check_node(self.sliced, name)
+        check_ties(self.sliced)
 
-    def _check_names(self) -> None:
-        for setting in (*KINDS, "nodes", "given"):
-            for name in self._given if setting == "given" else getattr(self, setting):
-                if name not in self.parents:
-                    raise ModelError(
-                        f"{setting} names {name!r}, which is not a node of the graph. "
-                        f"{suggestion(name, self.parents)}"
-                    )
-        for name in self.parents:
-            kinds = [kind for kind in KINDS if name in getattr(self, kind)]
-            if len(kinds) > 1:
-                raise ModelError(f"Node {name!r} is declared {' and '.join(kinds)}. Choose one.")
-        for name in self.given:
-            if self.parents[name] or name in self.latent:
-                cause = "is latent" if name in self.latent else "has parents"
-                raise ModelError(
-                    f"{name!r} {cause}, so it cannot be given. A given column is observed and has "
-                    "no parents, though it may depend on the other given columns in any way."
-                )
-        for name, role in self._roles.items():
-            if not self.is_numeric(name):
-                raise ModelError(f"{name!r} is named as {role}, so it holds numbers, not states.")
-        for setting, column in (
-            *(("group", c) for c in self.groups),
-            ("frequency", self.frequency),
-        ):
-            if not isinstance(column, str | None):
-                raise ModelError(f"{setting} must be the name of a column, not {column!r}.")
-            if column in self.parents:
-                raise ModelError(
-                    f"{column!r} is both the {setting} column and a node. Take it out of the graph"
-                    + ", or group by a copy of it under another name" * (setting == "group")
-                    + "."
-                )
-        if self.frequency in self.groups:
-            raise ModelError(
-                f"{self.frequency!r} cannot be both the group and the frequency column."
-            )
-        for name in self.missing if isinstance(self.missing, Mapping) else ():
-            if name not in self.parents:
-                raise ModelError(
-                    f"missing names {name!r}, which is not a node of the graph. "
-                    f"{suggestion(name, self.parents)}"
-                )
-        if self.priors.terms:
-            raise ModelError("A prior for a single term belongs to a node: Node(priors=...).")
+    def _slice(self) -> "Network":
+        """Spell out what lags and ties imply."""
+        ties = find_ties(self.parents, self.nodes)
+        if not (self.lags or ties):
+            return self
+        parents, copies = with_copies(self.parents, self.lags)
+        if named := copies.keys() & self.nodes.keys():
+            raise ModelError(f"{min(named)!r} is an earlier value, so it has no settings.")
+        nodes = with_tied_settings(parents, self.nodes, ties)
+        parents, nodes, timings = with_starts(parents, nodes, copies)
+        kinds = {kind: dict(getattr(self, kind)) for kind in KINDS}
+        for name, source in ties.items():
+            if (kind := self.kind(source)) not in (None, "latent") and not self.kind(name):
+                kinds[str(kind)][name] = kinds[str(kind)][source]
+        for name, timing in timings.items():
+            for declared in (own for own in kinds.values() if timing.source in own):
+                declared[name] = declared[timing.source]
+        sliced = object.__new__(Network)
+        vars(sliced).update(
+            vars(self) | {kind: MappingProxyType(own) for kind, own in kinds.items()},
+            parents=MappingProxyType(parents),
+            nodes=MappingProxyType(nodes),
+            given=(*self.given, *copies),
+            sliced=sliced,
+            _timings=timings,
+            _settings={},
+        )
+        return sliced
 
-    def _check_node(self, name: str) -> None:
-        node = self.nodes[name]
-        family, kind = self.family_of(name), self.kind(name)
-        # Without groups these mean nothing, so that replace(group=None) gives the pooled model.
-        for column in filter(None, [*(node.groups or ()), node.level] if self.groups else ()):
-            if column not in self.groups:
-                raise ModelError(
-                    f"Node {name!r} names {column!r}, which is not a grouping column. "
-                    f"{suggestion(column, self.groups)}"
-                )
-        usual = self._usual_family(kind) if kind else family
-        if family and usual and (family.finite != usual.finite or usual.counts > family.counts):
-            raise ModelError(f"Node {name!r} is {kind}, so it cannot be {family.name!r}.")
-        if family:
-            check_settings(name, node, family)
-        if node.variance and family and (family.finite or not family.auxiliaries):
-            raise ModelError(
-                f"variance applies to nodes with a residual scale, such as Gaussian ones, and "
-                f"{name!r} is {family.name}."
-            )
-        for slot in Priors.of(node.priors).parameters:
-            if family is None or slot not in family.auxiliaries:
-                raise ModelError(f"Node {name!r} has a prior for {slot!r}, but no such parameter.")
-        for term in (*(node.terms or ()), *(node.add_terms or ()), *Priors.of(node.priors).terms):
-            parents = parse_term(term, name, self.parents[name])
-            if len(parents) > 1 and (ordered := set(parents).intersection(node.monotonic or ())):
-                raise ModelError(
-                    f"The effect of {listing(ordered)} on {name!r} is monotonic, so it cannot be "
-                    f"in the interaction {':'.join(parents)!r}."
-                )
-        for setting in ("smooth", "monotonic", "spread"):
-            for parent in getattr(node, setting) or ():
-                parse_term((parent,), name, self.parents[name])
-                if own := self.family_of(parent):
-                    check_shape(setting, parent, self.kind(parent), own)
+    @property
+    def dynamic(self) -> bool:
+        """Whether its rows are the steps of sequences."""
+        return bool(self.lags or self.sequence or self.time)
+
+    @property
+    def ties(self) -> dict[str, str]:
+        """For each node that shares another's regression, the one that owns it."""
+        nodes = self.sliced.nodes
+        return {n: own.same_as for n, own in nodes.items() if own.same_as and n in self.parents}
+
+    def timing(self, name: str) -> Timing:
+        """Tell whose value a node of the `sliced` network is, and at which steps it is in use."""
+        return self._timings.get(name) or Timing(name)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -286,19 +286,27 @@ class Network:
 
     def family_of(self, name: str) -> Family | None:
         """Give a node's family, or None where the data will decide it."""
+        if self.sliced is not self:
+            return self.sliced.family_of(name)
+        if (source := self.timing(name).source) != name:
+            return self.family_of(source)
         node, kind = self.nodes.get(name, _PLAIN), self.kind(name)
         implied = (family for key, family in IMPLIED.items() if getattr(node, key) is not None)
         family = node.family or next(implied, None)
         if family is None and name in self._roles and kind in (None, "continuous", "count"):
             family = OF_SIDE["trials" if kind == "count" else self._roles[name]]
-        if family is None and kind is None:
-            return None
-        family = self._usual_family(str(kind)) if family is None else find_family(family)
-        return with_zeros(family) if node.zeros else family
+        family = self.usual_family(name) if family is None else find_family(family)
+        return with_zeros(family) if family and node.zeros else family
 
     def role(self, name: str) -> str | None:
         """Tell whether a column is some node's ``"exposure"``, ``"trials"`` or ``"event"``."""
         return self._roles.get(name)
+
+    def usual_family(self, name: str) -> Family | None:
+        """Give the family that a node's kind implies, if it has a kind."""
+        if self.latent.get(name) == ():
+            return BUILT_IN["gaussian"]
+        return None if (kind := self.kind(name)) is None else self._usual_family(kind)
 
     def _usual_family(self, kind: str) -> Family:
         usual = {"continuous": self.defaults.continuous, "count": self.defaults.count}
@@ -320,7 +328,8 @@ class Network:
 
     def states(self, name: str) -> tuple[Label, ...] | None:
         """Give a node's declared states, if it has any."""
-        return self.ordinal.get(name) or self.nominal.get(name) or self.latent.get(name)
+        own = self.sliced
+        return own.ordinal.get(name) or own.nominal.get(name) or own.latent.get(name) or None
 
     def missing_codes(self, name: str) -> Codes | None:
         """Give the codes that mean missing in a column, or None if nothing was said of it."""
@@ -329,7 +338,7 @@ class Network:
     def settings(self, name: str) -> Node:
         """Give a node's settings, with the network's and the defaults filled in."""
         if name not in self._settings:
-            self._settings[name] = self._resolve(name)
+            self._settings[name] = self.sliced._resolve(name)
         return self._settings[name]
 
     def _resolve(self, name: str) -> Node:
@@ -341,6 +350,9 @@ class Network:
         variance = node.variance or ("by_parents" if interactions == "saturated" else "shared")
         pooling = node.pooling or ("complete" if name in self.given else self.pooling)
         groups = {} if pooling == "complete" else self._groups_of(name, node, pooling)
+        if self.timing(name).end == self.timing(name).first + 1 and node.groups is None:
+            # Each sequence has one such row, whose residual would take in the sequence's effect.
+            groups.pop(str(self.sequence), None)
         defaults = self.defaults.priors_of(
             family or BUILT_IN["nominal"], len(self.states(name) or ()) or 1, interactions == "auto"
         )
@@ -393,9 +405,10 @@ class Network:
         A node with its own design matrix has terms only for its continuous parents. A curve and a
         monotonic effect are listed as their parent's main effect.
         """
-        node, usual = self.nodes.get(name, _PLAIN), self._usual_terms(name)
+        own = self.sliced
+        node, usual = own.nodes.get(name, _PLAIN), own._usual_terms(name)
         shaped = (
-            p for p in self.parents[name] if p in (*(node.smooth or ()), *(node.monotonic or ()))
+            p for p in own.parents[name] if p in (*(node.smooth or ()), *(node.monotonic or ()))
         )
         added = sorted([*((parent,) for parent in shaped), *self.added_terms(name)], key=len)
         seen = set[Term]()
@@ -406,8 +419,8 @@ class Network:
 
     def added_terms(self, name: str) -> list[Term]:
         """List the terms that a node has by ``add_terms``."""
-        added = self.nodes.get(name, _PLAIN).add_terms or ()
-        return [parse_term(term, name, self.parents[name]) for term in added]
+        added = self.sliced.nodes.get(name, _PLAIN).add_terms or ()
+        return [parse_term(term, name, self.sliced.parents[name]) for term in added]
 
     def _usual_terms(self, name: str) -> Iterable[Term]:
         node = self.nodes.get(name, _PLAIN)
@@ -425,6 +438,8 @@ class Network:
 
     def replace(self, **changes: Any) -> "Network":
         """Return a copy with some of the constructor's arguments changed."""
+        if self.written is not self:
+            return self.written.replace(**changes).sliced
         plain = self._arguments()
         if "graph" in changes and (self._given or isinstance(self.missing, Mapping)):
             # What was said of a node's role and codes leaves the graph with it.
@@ -436,12 +451,15 @@ class Network:
         return self.from_dict({**plain, **changes})
 
     def _arguments(self) -> dict[str, Any]:
-        return self.to_dict() | {"nodes": {n: v for n, v in self.nodes.items() if v != Node()}}
+        nodes = {name: node for name, node in self.written.nodes.items() if node != _PLAIN}
+        return self.to_dict() | {"nodes": nodes}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the constructor's arguments as plain data, leaving out defaults."""
+        if self.written is not self:
+            return self.written.to_dict()
         plain: dict[str, Any] = {
-            "graph": to_plain(self._written),
+            "graph": to_plain(self._graph),
             "given": list(self._given),
             "interactions": None if self.interactions == INTERACTIONS else self.interactions,
             "group": groups_to_plain(self.groups),
@@ -449,14 +467,18 @@ class Network:
             "random": None if self.random == "all" else self.random,
             "frequency": self.frequency,
             "missing": missing_to_plain(self.missing),
+            "sequence": self.sequence,
+            "time": self.time,
+            "lags": [list(lag[: 2 + (lag.steps > 1)]) for lag in self.lags],
             "priors": self.priors.to_dict(),
             "nodes": {name: node.to_dict() for name, node in self.nodes.items() if node != Node()},
             "defaults": self.defaults.changed(),
         }
         for kind in KINDS:
             details = getattr(self, kind)
-            named = {name: list(details[name] or ()) or True for name in sorted(details)}
-            plain[kind] = named if any(details.values()) else list(named)
+            bare = CONTINUOUS if kind == "latent" else True
+            named = {name: list(details[name] or ()) or bare for name in sorted(details)}
+            plain[kind] = named if any(details.values()) or kind == "latent" else list(named)
         return {key: value for key, value in plain.items() if value}
 
     def spelt_out(self) -> dict[str, Any]:
@@ -500,13 +522,15 @@ class Network:
 
     def describe(self) -> pd.DataFrame:
         """Tabulate each node's family, states, terms, pooling and priors."""
-        rows = {name: describe(self, name) for name in self.names}
+        rows = {name: describe(self.sliced, name) for name in described(self)}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("node")
 
     def priors_used(self, name: str) -> dict[str, Any]:
         """Give those of a node's priors that apply to one of its parameters."""
+        if self.sliced is not self:
+            return self.sliced.priors_used(name)
         node, terms = self.settings(name), list(islice(self.terms(name), 1000))
-        if name in self.given:
+        if name in self.given or node.same_as:
             return {}
         learned = learned_slots(self, name, terms)
         fixed = [term for term in terms if term not in learned]
@@ -551,4 +575,6 @@ class Network:
         raise FrozenInstanceError(f"A Network is immutable. Use .replace({name}=...).")
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.written is not self:
+            return getattr, (self.written, "sliced")
         return self.from_dict, (self._arguments(),)

@@ -1,7 +1,7 @@
 """The settings of one node."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,11 +13,13 @@ from bayesbn.families.family import BUILT_IN, Family, find_family
 from bayesbn.spec.group import RANDOM
 from bayesbn.spec.labels import Label, to_label
 from bayesbn.spec.priors import Priors
+from bayesbn.spec.terms import Term, parse_term
 
 POOLINGS = ("partial", "complete", "none")
 VARIANCES = ("shared", "by_parents")
 # The settings that name a column which a node's distribution reads, but which has no coefficient.
 SIDES = ("exposure", "trials", "event")
+_SHAPES = ("interactions", "terms", "design")
 
 
 def check_interactions(value: object) -> int | str:
@@ -149,6 +151,9 @@ class Node:
         without one, each auxiliary parameter has.
     priors
         A `Priors`, or a dictionary with its keys.
+    same_as
+        Another node, whose settings and parameters this one shares. Their parents are matched in
+        the order written.
     """
 
     family: str | Family | None = None
@@ -170,6 +175,7 @@ class Node:
     variance: str | None = None
     spread: Any = None
     priors: Any = None
+    same_as: str | None = None
 
     def __post_init__(self) -> None:
         if self.family is not None:
@@ -191,8 +197,10 @@ class Node:
             object.__setattr__(self, "groups", _check_groups(self.groups))
         if self.level is not False and not isinstance(self.level, str | None):
             raise ModelError(f"level must be a grouping column, or False, not {self.level!r}.")
+        if not isinstance(self.same_as, str | None):
+            raise ModelError(f"same_as must be the name of a node, not {self.same_as!r}.")
         require_choice("variance", self.variance, (None, *VARIANCES))
-        shapes = [k for k in ("interactions", "terms", "design") if getattr(self, k) is not None]
+        shapes = [k for k in _SHAPES if getattr(self, k) is not None]
         if len(shapes) > 1:
             raise ModelError(f"A node takes only one of {' and '.join(shapes)}.")
         if self.interactions is not None:
@@ -228,6 +236,43 @@ class Node:
     def sides(self) -> dict[str, str]:
         """The columns of its exposure, trials or event, by setting."""
         return {s: getattr(self, s) for s in SIDES if isinstance(getattr(self, s), str)}
+
+    def reading(self, parents: Term, names: Mapping[str, str]) -> "Node":
+        """Give the settings for ``parents`` under other ``names``, less those that have none."""
+
+        def renamed(term: str | Term) -> Term:
+            members = parse_term(term, "a node", parents)
+            return tuple(names[p] for p in members) if names.keys() >= set(members) else ()
+
+        def kept(terms: Iterable[str | Term]) -> list[Term]:
+            return list(filter(None, map(renamed, terms)))
+
+        changes: dict[str, Any] = {role: names[column] for role, column in self.sides.items()}
+        for setting in ("smooth", "monotonic", "spread"):
+            changes[setting] = [term[0] for term in kept(getattr(self, setting) or ())]
+        for setting in ("terms", "add_terms"):
+            if (terms := getattr(self, setting)) is not None:
+                changes[setting] = [":".join(term) for term in kept(terms)]
+        priors, whole = Priors.of(self.priors), len(names) == len(parents)
+        columns = self.design.columns if self.design else ()
+        single = {
+            key if key in columns else ":".join(renamed(key)): prior
+            for key, prior in priors.terms.items()
+            if whole or key not in columns
+        }
+        changes["priors"] = Priors(**priors.given(), terms={k: v for k, v in single.items() if k})
+        if self.design is not None:
+            above = tuple(names.get(parent, parent) for parent in self.design.parents)
+            changes["design"] = replace(self.design, parents=above) if whole else None
+        return replace(self, **changes)
+
+    def over(self, base: "Node") -> "Node":
+        """Fill what is not set here from ``base``."""
+        own = {name: value for name, value in vars(self).items() if value is not None}
+        if own.keys() & _SHAPES:
+            own = dict.fromkeys(_SHAPES) | own
+        own["priors"] = Priors.of(self.priors).over(Priors.of(base.priors))
+        return replace(base, **own)
 
     @classmethod
     def of(cls, value: object) -> "Node":
