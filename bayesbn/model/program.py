@@ -1,7 +1,9 @@
 """A network and its data, resolved."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from bayesbn.data.derived import with_derivations
 from bayesbn.data.encode import learn
@@ -9,6 +11,18 @@ from bayesbn.data.schema import Schema, Table
 from bayesbn.data.source import Data
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.spec.network import Network
+
+
+class Grid(NamedTuple):
+    """The multiples of a step, out to some reach on both sides of zero."""
+
+    reach: float
+    step: float
+
+    @property
+    def size(self) -> int:
+        """The number of points."""
+        return 2 * math.ceil(self.reach / self.step - 1e-9) + 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +39,15 @@ class Program:
         The coded rows.
     cuts
         By node, where the sum over a missing count stops, if not where the rows suggest.
+    grids
+        The continuous latent nodes to sum over some points. The likelihood then lacks a constant,
+        the log of the step for each row.
     """
 
     nodes: Sequence[Regression]
     table: Table
     cuts: Mapping[int, int] = field(default_factory=dict)
+    grids: Mapping[int, Grid] = field(default_factory=dict)
 
     @classmethod
     def of(cls, schema: Schema, table: Table) -> "Program":
