@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 type Array = NDArray[Any]
 
@@ -57,6 +58,11 @@ def runs(labels: Array) -> Array:
 def starts(lengths: Array) -> Array:
     """Give the offsets of consecutive runs, with the total at the end."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def summing(owner: Array, n_owners: int) -> csr_array:
+    """Give the matrix that adds each row of an array to its owner's."""
+    return csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))), (n_owners, len(owner)))
 
 
 def complete(codes: Array, sizes: Array) -> tuple[Array, Array, Array]:

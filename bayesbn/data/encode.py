@@ -2,8 +2,9 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,20 @@ from bayesbn.data.level_nodes import (
 )
 from bayesbn.data.outside import refuse_outside
 from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.sequences import (
+    Steps,
+    find_steps,
+    gaps_in_steps,
+    in_sequences,
+    key_columns,
+    steady_columns,
+    with_copies,
+    with_first_values,
+)
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.sides import check_sides, read_events
 from bayesbn.data.source import Data, open_sheet, skip_blank_rows
+from bayesbn.data.times import Clock
 from bayesbn.data.totals import refuse_totals
 from bayesbn.data.variables import declared_variables, learn_variables, require_declared
 from bayesbn.errors import DataError, DataWarning, LimitError, ModelError, listing
@@ -61,13 +73,28 @@ def open_network(network: Network, data: Data) -> tuple[Network, Sheet]:
         readings.insert(isinstance(data, Mapping), whole)
     refusals = []
     for own in readings:
-        names = [name for name in own.names if name not in own.latent]
-        names += [name for name in (*own.groups, own.frequency) if name is not None]
+        names = [name for name in own.written.names if name not in own.latent]
+        names += [n for n in (*own.groups, own.frequency, *key_columns(own)) if n is not None]
         try:
-            return own, open_sheet(data, names, group=own.groups, nodes=own.names)
+            return own, _open(own, data, names, (), keep_blank=False)
         except DataError as error:
             refusals.append(error)
     raise refusals[readings.index(network)]
+
+
+def _open(
+    network: Network, data: Data, required: Sequence[str], optional: Sequence[str], keep_blank: bool
+) -> Sheet:
+    keyed = dict.fromkeys(filter(None, [*network.groups, network.sequence]))
+    keep_blank = _is_one_series(network) if network.lags else keep_blank
+    return open_sheet(
+        data, required, optional, group=keyed, nodes=network.names, keep_blank=keep_blank
+    )
+
+
+def _is_one_series(network: Network) -> bool:
+    """Tell whether rows have no labels at all, so that a blank one is a step with nothing seen."""
+    return bool(network.lags) and not (network.sequence or network.time or network.groups)
 
 
 def _as_one_column(network: Network) -> Network | None:
@@ -87,7 +114,7 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
         sheet, repeats = replace(sheet, frame=sheet.frame[repeats > 0]), repeats[repeats > 0]
     columns = {
         name: Column(sheet, name, network.states(name) or (), network.missing_codes(name))
-        for name in network.names
+        for name in network.written.names
         if name not in network.latent
     }
     if not columns:
@@ -101,8 +128,14 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     network = _with_relations(network, groupings)
     group = combine(groupings, list(levels.values())) + 0 * repeats
 
+    steps = _steps(network, sheet, levels.get, None) if network.dynamic else None
+    fixed = steady_columns(network, columns, steps) if steps else []
+    gaps = gaps_in_steps(network, columns, steps, fixed) if steps else {}
+
     def read(weights: Mapping[str, Array], found: Mapping[str, str]) -> tuple[Schema, Table]:
-        variables = learn_variables(network, columns, repeats, weights, _scopes(groupings, found))
+        scopes = _scopes(groupings, found)
+        written = learn_variables(network, columns, repeats, weights, scopes)
+        variables = with_copies(network, written)
         schema = Schema(network, with_levels(variables, found), groupings)
         return schema, _table(network, variables, sheet, columns, group)
 
@@ -125,18 +158,47 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
         )
         table = fill_level_nodes(schema, table)
     table, variables = replace(table, notes=(*table.notes, *notes)), schema.variables
-    groupings = tuple(
-        own.describing(levels[own.column], variables, table.values, repeats) for own in groupings
-    )
     numbers = {
         v.name: table.values[:, i]
-        for i, v in enumerate(variables)
+        for i, v in enumerate(variables[: len(schema.written)])
         if not v.discrete and network.role(v.name) != "event"
     }
     if network.frequency is not None:
         numbers[network.frequency] = repeats
     refuse_totals(sheet, numbers, levels.get(str(sheet.keyed), 0 * repeats))
+    if steps and network.lags:
+        schema = replace(schema, clock=steps.clock, steady=tuple(fixed))
+        table = fill_level_nodes(schema, in_sequences(schema, table, steps))
+        return replace(schema, groupings=with_first_values(schema, table)), table
+    groupings = tuple(
+        own.describing(levels[own.column], variables, table.values, repeats) for own in groupings
+    )
     return Schema(network, variables, groupings), _repeat(table, repeats)
+
+
+def _steps(
+    network: Network, sheet: Sheet, level_of: Callable[[str], Array | None], clock: Clock | None
+) -> Steps:
+    """Place the rows in sequences, whose labels may repeat between data sets and outer levels."""
+    nested = network.sequence in network.groups and network.groups[network.sequence].outer
+    within = [level_of(c) for c in (sheet.keyed, nested) if c and c in network.groups]
+    return find_steps(network, sheet, [own for own in within if own is not None], clock)
+
+
+def as_sequences(
+    schema: Schema, sheet: Sheet, table: Table, one: bool = False, ahead: int = 0
+) -> Table:
+    """Put new rows into sequences, if the network has lags. For just ``one``, labels are optional."""
+    if not (network := schema.network).lags:
+        return table
+    needed = [] if one else [network.time or network.sequence]
+    for column in (c for c in needed if c is not None and c not in sheet.frame):
+        raise DataError(f"The network has lags, so the data need the column {column!r}.")
+    steps = _steps(network, sheet, partial(schema.levels, table.group), schema.clock)
+    if one and steps.sequence.max():
+        labels = steps.keys.get(str(network.sequence), pd.Series(["data sets"])).unique()
+        raise DataError(f"The history must be of one sequence, but it has {listing(labels)}.")
+    return in_sequences(schema, table, steps, ahead)
 
 
 def _with_relations(network: Network, groupings: Sequence[Grouping]) -> Network:
@@ -161,7 +223,7 @@ def declared_schema(network: Network, groups: Iterable[Any] | None) -> Schema:
     """Make a schema without data, from what a network declares and the groups' labels or sizes."""
     _require_network(network)
     network = network.sliced
-    variables = declared_variables(network)
+    variables = with_copies(network, declared_variables(network))
     if (whole := _as_one_column(network)) and not _is_by_column(network, groups):
         network = whole
     groupings = declared_groupings(network, groups)
@@ -186,15 +248,19 @@ def _is_by_column(network: Network, groups: object) -> bool:
 def encode(schema: Schema, data: Data, grouped: bool) -> Table:
     """Code new rows that have all the fitted columns, the group's too if it matters."""
     network = schema.network
-    required = [variable.name for variable in schema.variables if not variable.latent]
+    required = [name for name in network.written.names if name not in network.latent]
     optional = [*network.groups] * grouped + ([network.frequency] if network.frequency else [])
-    sheet = open_sheet(
-        data, required, optional, group=network.groups, nodes=network.names, keep_blank=True
+    sheet = _open(
+        network, data, required, [*dict.fromkeys([*optional, *_keys(network)])], keep_blank=True
     )
     codes = group_codes(schema, sheet, empty_rows_exempt=True) if grouped else 0
-    table = encode_present(schema, sheet, codes)
+    table = as_sequences(schema, sheet, encode_present(schema, sheet, codes))
     table = fill_level_nodes(schema, table) if grouped else table
     return _repeat(table, _frequencies(sheet, network))
+
+
+def _keys(network: Network) -> list[str]:
+    return [c for c in (network.sequence, network.time) if c is not None and network.lags]
 
 
 def open_new_rows(
@@ -206,12 +272,12 @@ def open_new_rows(
     ``expand`` repeats them by their frequencies.
     """
     network = schema.network
-    names = [v.name for node, v in enumerate(schema.variables) if not (v.latent or node in ignore)]
+    written = enumerate(schema.variables[: len(schema.written)])
+    names = [v.name for node, v in written if not (v.latent or node in ignore)]
     optional = names + [name for name in (*network.groups, network.frequency) if name is not None]
-    sheet = open_sheet(
-        data, [], optional, group=network.groups, nodes=network.names, keep_blank=True
-    )
-    named = any(name in sheet.frame for name in network.groups)
+    optional += [name for name in _keys(network) if name not in optional]
+    sheet = _open(network, data, [], optional, keep_blank=True)
+    named = any(name in sheet.frame for name in network.groups) and not network.lags
     if by_group and named and not isinstance(data, pd.DataFrame):
         skip_blank_rows(sheet)
     if names and not set(optional).intersection(sheet.frame.columns):
@@ -239,7 +305,7 @@ def encode_present(
         raise DataError("The data have no rows.")
     columns = {
         v.name: _fitted_column(schema, sheet, v.name, v.states)
-        for node, v in enumerate(schema.variables)
+        for node, v in enumerate(schema.variables[: len(schema.written)])
         if v.name in sheet.frame and not (v.latent or node in ignore)
     }
     table = _table(

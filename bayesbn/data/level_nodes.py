@@ -32,6 +32,7 @@ class _Search:
         self._schema, self._table, self._repeats = schema, table, repeats
         self._levels = {c: schema.levels(table.group, c) for c in schema.network.groups}
         self._settings = {name: node.level for name, node in schema.network.nodes.items()}
+        self._settings |= dict.fromkeys((n for lag in schema.network.lags for n in lag[:2]), False)
         self._found: dict[str, str] = {}
         self.notes: dict[str, str] = {}
 
@@ -97,7 +98,7 @@ class _Search:
                 # The rows of a finer level are known to agree, so they are one case.
                 one = one_value(self._levels[finer.column], values, len(finer))
                 cases = (finer.outer[own.column], one, np.ones(len(finer)))
-            if _surprise(variable, *cases) > _ENOUGH:
+            if _surprise(*cases, not (variable.discrete or variable.family.counts)) > _ENOUGH:
                 found.append(own)
         return [own.column for own in reversed(found)]
 
@@ -142,7 +143,12 @@ def is_constant(level: Array, values: Array) -> bool:
     return bool(((one == values) | np.isnan(values)).all())
 
 
-def _surprise(variable: Variable, level: Array, values: Array, weights: Array) -> float:
+def never_varies(level: Array, codes: Array) -> bool:
+    """Tell whether they never do, and chance could not explain it."""
+    return is_constant(level, codes) and _surprise(level, codes, np.ones(len(codes))) > _ENOUGH
+
+
+def _surprise(level: Array, values: Array, weights: Array, measured: bool = False) -> float:
     """Give minus the log of the chance that cases which are drawn independently agree so."""
     seen = ~np.isnan(values)
     level, values, weights = level[seen], values[seen], weights[seen]
@@ -152,7 +158,7 @@ def _surprise(variable: Variable, level: Array, values: Array, weights: Array) -
     if len(np.unique(one[sizes > 1])) < 2:
         return 0.0
     repeated, counts = np.unique(sizes[sizes > 1], return_counts=True)
-    if not (variable.discrete or variable.family.counts) and counts @ (repeated - 1) > SPARE_ROWS:
+    if measured and counts @ (repeated - 1) > SPARE_ROWS:
         return np.inf
     shares = np.log(np.bincount(np.unique(values, return_inverse=True)[1], weights) / weights.sum())
     return -sum(n * logsumexp(size * shares) for size, n in zip(repeated, counts, strict=True))

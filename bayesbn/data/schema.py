@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.data.grouping import Grouping, combine
+from bayesbn.data.times import Clock
 from bayesbn.errors import ModelError, listing, suggestion
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.support import CLOSEST, SUPPORTS, Support
@@ -145,6 +146,12 @@ class Table:
         What was skipped or assumed in reading.
     weights
         The power of each row's likelihood in a fit, if not 1.
+    step
+        With lags, each row's position in its sequence. Sequences are whole and in order of time.
+    source
+        Then also each row's position in the data as they were passed, or -1 for a skipped time.
+    keys
+        Then also the sequence and time columns, as Categoricals.
     """
 
     values: Array
@@ -152,14 +159,32 @@ class Table:
     names: pd.Index
     notes: tuple[str, ...] = ()
     weights: Array | None = None
+    step: Array | None = None
+    source: Array | None = None
+    keys: pd.DataFrame | None = None
 
     def __len__(self) -> int:
         return len(self.group)
 
     def take(self, rows: Array | slice) -> "Table":
         """Select rows."""
-        weights = None if self.weights is None else self.weights[rows]
-        return Table(self.values[rows], self.group[rows], self.names[rows], self.notes, weights)
+        arrays = {
+            n: getattr(self, n) for n in ("values", "group", "names", "weights", "step", "source")
+        }
+        taken: dict[str, Any] = {n: own[rows] for n, own in arrays.items() if own is not None}
+        return replace(self, keys=None if self.keys is None else self.keys.iloc[rows], **taken)
+
+    @property
+    def passed(self) -> Array:
+        """The rows that the data had, in the order in which they had them."""
+        if self.source is None:
+            return np.arange(len(self))
+        return np.argsort(self.source, kind="stable")[np.count_nonzero(self.source < 0) :]
+
+    @property
+    def sequence(self) -> Array:
+        """The number of each row's sequence, where rows without lags are sequences of one."""
+        return np.arange(len(self)) if self.step is None else np.cumsum(self.step == 0) - 1
 
 
 @dataclass(frozen=True)
@@ -167,13 +192,16 @@ class Schema:
     """A network's variables, in its order, and its grouping columns.
 
     The network is the sliced one, whose written nodes come first. Its ``derivations`` are None
-    unless rows were searched for them.
+    unless rows were searched for them. With lags, the ``clock`` counts a time in steps, and the
+    ``steady`` given columns never varied within a fitted sequence.
     """
 
     network: Network
     variables: tuple[Variable, ...]
     groupings: tuple[Grouping, ...] = ()
     derivations: tuple[Derivation, ...] | None = field(default=None, compare=False)
+    clock: Clock | None = None
+    steady: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "network", self.network.sliced)
@@ -212,10 +240,15 @@ class Schema:
         kept = [self.levels(group, c) if c in columns else 0 for c in self.network.groups]
         return self.combine(kept) + 0 * group
 
+    @property
+    def written(self) -> range:
+        """The positions of the nodes that the user wrote, which leaves out what lags add."""
+        return range(len(self.network.written.names))
+
     @cached_property
     def declared(self) -> Network:
         """The network with every kind, family, state, centre, scale and level declared."""
-        written = self.variables[: len(self.network.written.names)]
+        written = self.variables[: len(self.written)]
         seen = [v for v in written if not v.latent]
         ordered = {
             v.name for v in seen if v.family.name == "ordinal" or v.name in self.network.ordinal
@@ -283,6 +316,9 @@ class Schema:
         """The nodes with parents before children."""
         graph = self.network.graph
         graph.add_edges_from((p, v.name) for v in self.variables for p in v.imputed_from or ())
+        timings = {name: self.network.timing(name) for name in graph}
+        # A node's children read the value that its start regression gives.
+        graph.add_edges_from((n, own.source) for n, own in timings.items() if own.end < math.inf)
         return tuple(map(self.node, nx.lexicographical_topological_sort(graph)))
 
     @cached_property
@@ -369,9 +405,10 @@ class Schema:
 
     def to_frame(self, table: Table, nodes: Iterable[int] | None = None) -> pd.DataFrame:
         """Turn coded rows back into the user's labels. Latent nodes are left out by default."""
-        if nodes is None:
-            nodes = [node for node, variable in enumerate(self.variables) if not variable.latent]
         columns: dict[str, Any] = {}
+        table = table if table.source is None else table.take(table.passed)
+        if nodes is None:
+            nodes = [node for node in self.written if not self.variables[node].latent]
         for node in nodes:
             variable, values = self.variables[node], table.values[:, node]
             ordered = variable.name in self.resolved.ordinal
@@ -386,7 +423,8 @@ class Schema:
                     level.clip(max=len(own))
                 ]
             columns[own.column] = _categorical(level, labels, False)
-        return pd.DataFrame(columns)
+        keys = {} if table.keys is None else {name: own.array for name, own in table.keys.items()}
+        return pd.DataFrame(keys | columns)
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain data, arrays and relations for a file."""
@@ -395,6 +433,8 @@ class Schema:
             "variables": [vars(v) | {"family": v.family.name} for v in self.variables],
             "groupings": [grouping.to_dict() for grouping in self.groupings],
         }
+        if self.network.lags:
+            plain |= {"clock": self.clock and vars(self.clock), "steady": list(self.steady)}
         if self.derivations is not None:
             plain["derivations"] = [asdict(derivation) for derivation in self.derivations]
         return plain
@@ -415,6 +455,8 @@ class Schema:
                 for own in plain["groupings"]
             ),
             tuple(derivations) if "derivations" in plain else None,
+            Clock(**plain["clock"]) if plain.get("clock") else None,
+            tuple(plain.get("steady", ())),
         )
 
 

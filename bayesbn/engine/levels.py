@@ -68,7 +68,10 @@ class Terms:
 
 def find_terms(schema: Schema, cases: Cases, repeats: Array) -> Terms:
     """Find the terms of rows that occur so many times. A level counts once if any row does."""
-    if not of_levels(schema).any():
+    if cases.step is not None:
+        # The steps of a sequence weigh alike, and its cases have each level's factors once.
+        repeats = repeats[cases.step == 0]
+    if cases.step is not None or not of_levels(schema).any():
         cells = find_cells(cases.for_sampling())
         return Terms(cells, cases.active, cases.unknown, _weights(cells, repeats))
     counted, unknown, slots = _once(schema, cases)

@@ -17,6 +17,7 @@ from bayesbn.errors import LimitError
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.cells import Points
 from bayesbn.inference.counts import cuts_from_rows, with_cuts
+from bayesbn.inference.grids import with_grids
 from bayesbn.inference.levels.values import with_shared
 from bayesbn.model.parameters import Layout
 from bayesbn.model.program import Program
@@ -67,8 +68,10 @@ class Likelihood:
         self.program, nodes, table = program, program.nodes, program.table
         cases = cases_of(program.schema, with_shared(program.schema, table))
         cases = with_cuts(cases, cuts_from_rows(cases) | dict(program.cuts))
-        # Equal rows share their terms, unless they have unknown values of their own.
-        own = np.where(cases.unknown.any(axis=1), np.arange(len(cases)), -1)
+        cases = with_grids(cases, program.grids)
+        # Equal rows share their terms, unless they have unknown values or a place in a sequence.
+        alone = cases.unknown.any(axis=1) | (cases.step is not None)
+        own = np.where(alone, np.arange(len(cases)), -1)
         first, which = distinct([own, cases.group, *cases.values.T], len(cases))
         self.cases, self.repeats = cases.take(first), np.bincount(which, table.weights) * 1.0
         terms = find_terms(program.schema, self.cases, self.repeats)
@@ -96,9 +99,11 @@ class Likelihood:
             "weights": pools.floats(np.concatenate([*self._weights, root_weights])),
             "leaves": pools.ints(moved[circuit.leaves]),
             "ties": terms.store_ties(pools, np.append(moved, np.arange(self.n_cells, n_logs))),
-            **{k: pools.ints(getattr(circuit, k)) for k in ("leaf_start", "left", "right", "out")},
+            **{k: pools.ints(getattr(circuit, k)) for k in ("leaf_start", "left", "right")},
             **{k: pools.work(n_logs) for k in ("cells", "counts")},
-            **{k: pools.work(circuit.n_values) for k in ("value", "adjoint")},
+            "value": pools.work(2 * circuit.n_values),
+            "adjoint": pools.work(circuit.n_values),
+            "longest": circuit.longest,
             "steps": pools.records(STEPS, self._steps),
             "n_steps": len(self._steps),
             "effective": pools.work(2 * self._n_effective * bool(self._steps)),

@@ -22,7 +22,7 @@ from bayesbn.jit import headers, inline, inner, kernel, view
 
 ROOT = record(
     *("segments", "n_segments", "n_work", "n_cells", "cells", "counts", "weights"),
-    *("leaves", "n_leaves", "leaf_start", "n_factors", "left", "right", "out", "n_terms"),
+    *("leaves", "n_leaves", "leaf_start", "n_factors", "left", "right", "longest", "n_terms"),
     *("runs", "n_runs", "steps", "n_steps", "effective", "n_effective"),
     *("roots", "n_roots", "value", "adjoint", "n_values", "ties"),
 )
@@ -84,11 +84,12 @@ def _sum_out(
     """Return the log-likelihood, given the cells, and write their expected counts."""
     leaves, roots = view(ints, root.leaves, root.n_leaves), view(ints, root.roots, root.n_roots)
     left, right = view(ints, root.left, root.n_terms), view(ints, root.right, root.n_terms)
-    out, runs = view(ints, root.out, root.n_terms), view(ints, root.runs, (root.n_runs, 2))
-    value, adjoint = view(work, root.value, root.n_values), view(work, root.adjoint, root.n_values)
+    runs, longest = view(ints, root.runs, (root.n_runs, 2)), root.longest
+    value = view(work, root.value, 2 * root.n_values)
+    adjoint = view(work, root.adjoint, root.n_values)
     starts = view(ints, root.leaf_start, root.n_factors + 1)
     logs = view(cells, root.n_cells, root.n_roots)
-    linear = sweep_forward(cells, leaves, starts, left, right, out, runs, roots, value, logs)
+    linear = sweep_forward(cells, leaves, starts, left, right, runs, roots, longest, value, logs)
     total, weights = 0.0, view(floats, root.weights, len(cells))
     for i in range(len(cells)):
         counts[i] = weights[i]
@@ -96,7 +97,7 @@ def _sum_out(
     if root.ties:
         total += add_ties(headers(ints, root.ties, 1, TIES)[0], ints, floats, work, cells, counts)
     weights = view(counts, root.n_cells, root.n_roots)
-    sweep_backward(linear, leaves, left, right, out, runs, roots, weights, value, adjoint, counts)
+    sweep_backward(linear, leaves, left, right, runs, roots, weights, value, adjoint, counts)
     return total
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ImpossibleEvidenceError, ModelError, listing
 from bayesbn.families.support import OR_MORE
+from bayesbn.inference.timeline import Timeline
 
 # By node, (case, 2) standardised ends: a missing value is above the first and at most the second.
 type Bounds = Mapping[int, Array]
@@ -59,6 +60,10 @@ class Structure:
         sampler needs that, since it cannot visit a single point.
     restricted
         For a node that depends on only some grouping columns, what drops the others from codes.
+    timeline
+        In a network with lags, whose value each node is, and when.
+    ties
+        For each node that shares another's parameters, that one.
     """
 
     names: tuple[str, ...]
@@ -73,6 +78,8 @@ class Structure:
     zeros: Mapping[int, float] = field(default_factory=dict)
     switched: tuple[int, ...] = ()
     restricted: Mapping[int, Callable[[Array], Array]] = field(default_factory=dict)
+    timeline: Timeline | None = None
+    ties: Mapping[int, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, schema: Schema) -> "Structure":
@@ -80,22 +87,26 @@ class Structure:
         network = schema.resolved if schema.given.any() else schema.network
         nodes = [(n, v) for n, v in enumerate(schema.variables) if v.modelled]
         grouped = {n: tuple(own) for n, v in nodes if (own := network.settings(v.name).groups)}
+        timeline = Timeline.of(schema)
+        counts = {n: Counts(v.centre, v.scale) for n, v in nodes if v.family.counts}
         return cls(
             network.names,
             schema.sizes,
             schema.parents,
             schema.order,
             tuple(node in grouped for node in range(len(schema.variables))),
-            {n: Counts(v.centre, v.scale) for n, v in nodes if v.family.counts},
+            timeline.spread(counts) if timeline else counts,
             tuple(np.flatnonzero(schema.given).tolist()),
             tuple(np.flatnonzero(~schema.modelled).tolist()),
             schema.events,
-            schema.zeros,
+            timeline.spread(schema.zeros) if timeline else schema.zeros,
             restricted={
                 node: partial(schema.restrict, columns=columns)
                 for node, columns in grouped.items()
                 if len(columns) < len(schema.groupings)
             },
+            timeline=timeline,
+            ties={schema.node(tied): schema.node(own) for tied, own in network.ties.items()},
         )
 
     def group_of(self, node: int, group: Array) -> Array:
@@ -161,6 +172,9 @@ class Cases:
         What is known of missing numbers, from a range or from censoring.
     kept, asked
         The nodes whose own values are wanted, and all those that a question is about.
+    step
+        If the cases are the steps of whole sequences, each one's position in its own. A value can
+        then stand in several cases and nodes, and the masks mark only its `owner`.
     """
 
     structure: Structure
@@ -172,6 +186,7 @@ class Cases:
     bounds: Bounds = field(default_factory=dict)
     kept: tuple[int, ...] = ()
     asked: tuple[int, ...] = ()
+    step: Array | None = None
 
     @classmethod
     def of(
@@ -189,6 +204,9 @@ class Cases:
         in ``keep``. Nodes in ``cut`` were set by intervention, and lose their own factors.
         A censored time that a child reads, or with ``uncensor`` any, becomes a gap with a bound.
         """
+        if structure.timeline and table.step is not None:
+            marks = (np.isin(np.arange(len(structure.names)), list(own)) for own in (cut, keep))
+            return cls.of_steps(structure, table, *marks, bounds, uncensor)
         wanted, keep, bounds = ~np.isnan(table.values), tuple(keep), dict(bounds or {})
         wanted[:, list(keep)] = True
         for node, ends in bounds.items():
@@ -207,14 +225,80 @@ class Cases:
                 bounds[node][opened, 0], values[opened, node] = values[opened, node], np.nan
         unmodelled = list(structure.unmodelled)
         if (lacking := (active & np.isnan(values))[:, unmodelled].any(axis=0)).any():
-            names = listing(structure.names[node] for node in np.compress(lacking, unmodelled))
-            raise ModelError(f"This needs values of {names}, which the network takes as given.")
+            raise _lacks_given(structure, np.compress(lacking, unmodelled))
         active[:, unmodelled] = False
         origin = np.arange(len(table))
         return cls(structure, values, table.group, active, origin, table.names, bounds, keep, keep)
 
+    @classmethod
+    def of_steps(
+        cls,
+        structure: Structure,
+        table: Table,
+        cut: Array,
+        keep: Array,
+        bounds: Bounds | None = None,
+        uncensor: bool = False,
+        apart: bool = False,
+    ) -> "Cases":
+        """Do the same for whole sequences, with (row or 1, node) marks for ``cut`` and ``keep``.
+
+        Only the written nodes' values, marks and bounds are read. Sequences that are ``apart``
+        share no level's values.
+        """
+        timeline, step, origin = structure.timeline, table.step, np.arange(len(table))
+        assert timeline is not None and step is not None
+        owner, shape = timeline.owners(step, table.group), table.values.shape
+        written = timeline.lag.size - np.count_nonzero(timeline.source != np.arange(shape[1]))
+
+        def at_owners(cells: Array, blank: Any) -> Array:
+            result, cells = np.full(shape, blank), np.broadcast_to(cells, shape)[:, :written]
+            # Of a level's rows, any that has the value will do.
+            own = ~np.isnan(cells) if cells.dtype == float else cells
+            result.flat[owner[:, :written][own]] = cells[own]
+            return result
+
+        values = at_owners(np.where(structure.sizes == 1, 0.0, table.values), np.nan)
+        wanted, kept, ends = at_owners(~np.isnan(table.values), False), at_owners(keep, False), {}
+        for node, own in (bounds or {}).items():
+            for other in timeline.regressions_of(node):
+                mine = owner[:, other] == origin * shape[1] + other
+                ends[other] = np.where(mine[:, None], own, [-np.inf, np.inf])
+                wanted[:, other] |= np.isfinite(ends[other]).any(axis=1)
+        active, read = timeline.needed(structure, owner, wanted | kept, at_owners(cut, False))
+        for event in set(structure.events.values()):
+            ended, values[:, event] = values[:, event] == 0, 1
+            for node in (node for node, own in structure.events.items() if own == event):
+                censored = ended & ~np.isnan(values[:, node]) & active[:, node]
+                opened = censored & (read[:, node] | uncensor)
+                values[censored & ~opened, event] = 0
+                if opened.any():
+                    own = ends.setdefault(node, np.tile([-np.inf, np.inf], (len(table), 1)))
+                    own[opened, 0], values[opened, node] = values[opened, node], np.nan
+        if not apart:
+            gaps = active & np.isnan(values)
+            timeline.refuse_shared_gaps(structure.names, step, table.group, gaps)
+            timeline.count_levels_once(active, table.group)
+        unmodelled = list(structure.unmodelled)
+        if (lacking := (active & np.isnan(values))[:, unmodelled].any(axis=0)).any():
+            raise _lacks_given(structure, np.compress(lacking, unmodelled))
+        active[:, unmodelled], asked = False, tuple(np.flatnonzero(kept.any(axis=0)).tolist())
+        found = values.ravel()[owner], table.group, active, origin, table.names
+        return cls(structure, *found, ends, asked, asked, step)
+
     def __len__(self) -> int:
         return len(self.values)
+
+    @cached_property
+    def owner(self) -> Array | None:
+        """Shape (case, node): in sequences, the flat position whose factor gives each value."""
+        if self.step is None or self.structure.timeline is None:
+            return None
+        return self.structure.timeline.owners(self.step, self.group)
+
+    def everywhere(self, of_owners: Array) -> Array:
+        """Copy (case, node) entries from each value's owner to wherever the value stands."""
+        return of_owners if self.owner is None else of_owners.ravel()[self.owner]
 
     @cached_property
     def _missing(self) -> Array:
@@ -233,10 +317,13 @@ class Cases:
         """Shape (case, node): the missing numbers whose values matter, beyond their own factors."""
         read = np.zeros(self.values.shape, bool)
         read[:, list(self.kept)] = self.ranged[:, list(self.kept)]
-        gaps = self._missing.any(axis=0)
+        gaps = self.everywhere(self._missing).any(axis=0)
         for child, parents in enumerate(self.structure.continuous):
             for parent in (parent for parent in parents if gaps[parent]):
-                read[:, parent] |= self.active[:, child]
+                if self.owner is None:
+                    read[:, parent] |= self.active[:, child]
+                else:
+                    read.flat[self.owner[self.active[:, child], parent]] = True
         return read & self._missing
 
     @cached_property
@@ -276,7 +363,7 @@ class Cases:
         """Give the state codes of some nodes, with -1 for missing and 0 for a known count."""
         values = self.values[:, nodes][rows] * (self.structure.sizes[nodes] > 0)
         codes = np.where(np.isnan(values), -1, values).astype(np.int16)
-        return codes * ~self.ranged[:, nodes][rows] if self.bounds else codes
+        return codes * ~self.everywhere(self.ranged)[:, nodes][rows] if self.bounds else codes
 
     def take(self, rows: Array | slice) -> "Cases":
         """Select cases."""
@@ -286,8 +373,16 @@ class Cases:
             group=self.group[rows],
             active=self.active[rows],
             origin=self.origin[rows],
+            step=None if self.step is None else self.step[rows],
             bounds={node: ends[rows] for node, ends in self.bounds.items()},
         )
+
+    def around(self, marked: Array) -> "Cases":
+        """Select the marked cases, with the rest of their sequences."""
+        if self.step is not None:
+            sequence = np.cumsum(self.step == 0) - 1
+            marked = np.isin(sequence, sequence[marked])
+        return self.take(marked)
 
     def describe(self, row: int, nodes: Array) -> str:
         """Say which case lacks which nodes, for a message."""
@@ -300,11 +395,13 @@ class Cases:
         """Label each (row, factor), alike where missing values tie factors together."""
         active, missing = self.active[rows], np.isnan(self.values[rows])
         vertex = np.arange(active.size).reshape(active.shape)
-        ends = [np.zeros((2, 0), np.int64)]
+        ends, above = [np.zeros((2, 0), np.int64)], vertex
+        if self.step is not None and (owner := self.take(rows).owner) is not None:
+            above = owner
         for child, parents in enumerate(self.structure.parents):
             for parent in parents:
                 tied = active[:, child] & missing[:, parent]
-                ends.append(np.array([vertex[tied, child], vertex[tied, parent]]))
+                ends.append(np.array([vertex[tied, child], above[tied, parent]]))
         tails, heads = np.concatenate(ends, axis=1)
         graph = coo_array((np.ones(len(tails), bool), (tails, heads)), (active.size, active.size))
         return connected_components(graph, directed=False)[1].reshape(active.shape)
@@ -328,10 +425,27 @@ class Cases:
         active[owner[part], node] = False
         return replace(self, active=active)
 
+    def holdings(self) -> Array:
+        """Give, for sequences, flat factors and below them the owners of their missing values."""
+        assert self.owner is not None
+        found, missing = [np.zeros((2, 0), np.int64)], self.hidden | self.unknown
+        for factor, above in enumerate(self.structure.parents):
+            cells = self.owner[self.active[:, factor]][:, [factor, *above]]
+            row, k = np.nonzero(missing.flat[cells])
+            found.append(np.array([cells[row, 0], cells[row, k]]))
+        return np.concatenate(found, axis=1)
+
     def links(self) -> Array:
-        """Mark the (factor, factor) pairs that hold the same missing value in some case."""
+        """Mark the (factor, factor) pairs that share parameters, or a missing value somewhere."""
         parents, missing = self.structure.parents, self.hidden | self.unknown
         linked = np.eye(len(parents), dtype=bool)
+        for pair in self.structure.ties.items():
+            linked[np.ix_(pair, pair)] = True
+        if self.owner is not None:
+            factors, cells = self.holdings()
+            ends = cells, factors % len(parents)
+            matrix = coo_array((np.ones(len(cells)), ends), (missing.size, len(parents)))
+            return linked | ((matrix.T @ matrix).toarray() > 0)
         for node in np.flatnonzero(missing.any(axis=0)).tolist():
             holders = [node, *(child for child, above in enumerate(parents) if node in above)]
             present = self.active[:, holders][missing[:, node]].astype(np.float32)
@@ -367,6 +481,11 @@ class Cases:
         rest[rows] &= ~np.isin(label, labels)
         parts = replace(self.take(rows[within]), active=label[within] == labels[:, None])
         return replace(self, active=rest), parts, rows[within]
+
+
+def _lacks_given(structure: Structure, nodes: Array) -> ModelError:
+    names = listing(structure.names[node] for node in nodes)
+    return ModelError(f"This needs values of {names}, which the network takes as given.")
 
 
 def require_possible(log_prob: Array, names: pd.Index) -> None:

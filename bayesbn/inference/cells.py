@@ -5,7 +5,8 @@ is the log-probability of one state at one point, or the log-density there. Only
 the cases can reach are listed, so a node with 40 parents needs no table.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from bayesbn.arrays import Array, complete, distinct, starts
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.circuit.build import Circuit, build
-from bayesbn.inference.circuit.plan import Plan, plan
+from bayesbn.inference.circuit.plan import Plan, Sharing, plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,20 +61,44 @@ def plan_cases(cases: Cases) -> Plan:
     """Plan the sums over hidden values, and refuse any that are too large."""
     structure = cases.structure
     scopes = [structure.summed(node) for node in range(len(structure.names))]
-    result = plan(scopes, structure.ranges, cases.hidden, cases.active)
-    if result.terms.max(initial=0) > limits.ROW_TERMS:
-        raise _too_large(cases, result.terms, result.terms.max(), limits.ROW_TERMS, "products")
+    return plan_sums(cases, scopes, structure.ranges, cases.hidden, cases.active, cases.owner)
+
+
+def plan_sums(
+    cases: Cases,
+    scopes: Sequence[Sequence[int]],
+    sizes: Array,
+    hidden: Array,
+    active: Array,
+    owner: Array | None,
+) -> Plan:
+    """Do the same for any factors of the cases, as `plan` takes them."""
+    sharing, most = None, np.inf
+    if owner is not None and cases.step is not None:
+        sharing = Sharing(np.append(np.flatnonzero(cases.step == 0), len(cases)), owner)
+        most = limits.ROW_TERMS
+    result = plan(scopes, sizes, hidden, active, most, sharing)
+    lengths = np.diff(result.unit_start)
+    costs = np.repeat(result.terms / lengths, lengths)
+    if sharing:
+        costs = np.where(cases.hidden.any(axis=1), costs, 0)
+    if costs.max(initial=0) > limits.ROW_TERMS:
+        raise _too_large(cases, costs, costs.max(), limits.ROW_TERMS, "products")
     if result.terms.sum() > limits.CIRCUIT_TERMS:
-        raise _too_large(cases, result.terms, result.terms.sum(), limits.CIRCUIT_TERMS, "products")
+        raise _too_large(cases, costs, result.terms.sum(), limits.CIRCUIT_TERMS, "products")
     return result
 
 
 def _too_large(cases: Cases, costs: Array, total: float, limit: int, unit: str) -> LimitError:
-    worst = int(costs.argmax())
+    worst, size = int(costs.argmax()), f"{total:.2g}" if total < np.inf else "too many"
+    lacking = np.isnan(cases.values[worst]) & cases.active[worst] & (cases.structure.ranges > 0)
     return LimitError(
-        f"Summing out the missing values exactly would take {total:.2g} {unit}; the limit is "
-        f"{limit:.2g}. The costliest is {cases.describe(worst, cases.hidden[worst])}. Supply "
-        "some of those values, or give their children fewer parents."
+        f"Summing out the missing values exactly would take {size} {unit}; the limit is "
+        f"{limit:.2g}. The costliest is "
+        f"{cases.describe(worst, cases.hidden[worst] if cases.step is None else lacking)}. Supply "
+        "some of those values, or give their children fewer parents"
+        + " or shorter lags" * (cases.step is not None)
+        + "."
     )
 
 
@@ -84,10 +109,20 @@ def find_cells(cases: Cases, slots: Array | None = None, switches: Array | None 
     cases share some. Then ``slots`` has the (case, node) numbers, and ``switches`` says where such
     a value of a hurdle is held at zero (0) or away from it (1). Both are -1 elsewhere.
     """
-    elimination, sizes = plan_cases(cases), cases.structure.sizes
+    elimination = plan_cases(cases)
+    points, start, entries, counts = find_tables(cases, slots, switches)
+    return Cells(points, starts(counts), build(elimination, start, entries, counts.tolist()))
+
+
+def find_tables(
+    cases: Cases, slots: Array | None = None, switches: Array | None = None
+) -> tuple[dict[int, Points], Array, Array, Array]:
+    """Give the points, and the ``start``, ``entries`` and cell counts that `build` takes."""
+    sizes = cases.structure.sizes
     if slots is None:
         slots = np.full(cases.values.shape, -1, np.int32)
         slots[cases.unknown] = np.arange(cases.unknown.sum())
+        slots = cases.everywhere(slots)
     start, counts = np.full(cases.active.shape, -1), np.zeros(len(sizes), np.int64)
     points, entries, n_entries = {}, [np.zeros(0, np.int64)], 0
     for node in map(int, np.flatnonzero(cases.active.any(axis=0))):
@@ -102,8 +137,7 @@ def find_cells(cases: Cases, slots: Array | None = None, switches: Array | None 
         entries.append(tables + so_far)
         n_entries += len(tables)
         counts[node] = len(points[node]) * max(1, sizes[node])
-    circuit = build(elimination, start, np.concatenate(entries), counts.tolist())
-    return Cells(points, starts(counts), circuit)
+    return points, start, np.concatenate(entries), counts
 
 
 def _points(
@@ -121,7 +155,9 @@ def _points(
     lengths = np.where(codes[first] < 0, structure.ranges[scope], 1.0).prod(axis=1)
     total = max(cells_so_far + lengths.sum(), lengths.sum() * len(scope) / 10)
     if total > limits.CELLS:
-        raise _too_large(cases.take(rows[first]), lengths, total, limits.CELLS, "cells")
+        raise _too_large(
+            replace(cases, step=None).take(rows[first]), lengths, total, limits.CELLS, "cells"
+        )
     filled, source, offsets = complete(codes[first], structure.ranges[scope])
     source, above = first[source], filled[:, : len(scope) - own]
     chosen, point = distinct([context[source], *above.T], len(source))

@@ -29,6 +29,8 @@ def with_cuts(cases: Cases, cuts: dict[int, int]) -> Cases:
             f"many values to sum over in {cases.describe(row, lacking)}. Supply it or "
             "its parents, or model it as continuous."
         )
+    if timeline := cases.structure.timeline:
+        cuts = timeline.largest(cuts)
     counts = {
         n: own._replace(cut=cuts.get(n, own.cut)) for n, own in cases.structure.counts.items()
     }
@@ -66,8 +68,11 @@ def cut_counts(
         if node in cases.bounds:
             ends = counts[node].centre + counts[node].scale * cases.bounds[node]
             cuts[node] = max(cuts[node], int(ends[np.isfinite(ends)].max(initial=0)) + 3)
+    if (timeline := cases.structure.timeline) and cases.step is not None:
+        # All of a value's places must agree on what its last count stands for.
+        counts |= timeline.largest({node: counts[node] for node in cuts})
     cases = replace(cases, structure=replace(cases.structure, counts=counts))
-    some = cases.take(cases.read[:, list(cuts)].any(axis=1))
+    some = cases.around(cases.read[:, list(cuts)].any(axis=1))
     before = results(with_cuts(some, cuts))
     while True:
         longer = {node: 5 + cut + cut // 2 for node, cut in cuts.items()}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 from math import inf
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bayesbn import limits
 from bayesbn.errors import LimitError, ModelError, suggestion
@@ -53,13 +53,13 @@ def read_lags(lags: object, parents: Parents) -> tuple[Lag, ...]:
 
 def _read_lag(lag: object, parents: Parents) -> Lag:
     listed = isinstance(lag, Iterable) and not isinstance(lag, str | Set | Mapping)
-    parts = list(lag) if listed and isinstance(lag, Iterable) else []
+    parts: list[Any] = list(lag) if listed and isinstance(lag, Iterable) else []
     if len(parts) not in (2, 3):
         raise ModelError(
             "Each of lags must be (parent, child) or (parent, child, steps), as in "
             f"lags=[('state', 'state')], not {lag!r}."
         )
-    parent, child, steps = [*parts, 1][:3]
+    parent, child, steps = (*parts, 1)[:3]
     for name in (parent, child):
         if not isinstance(name, str) or name not in parents:
             raise ModelError(
@@ -73,7 +73,7 @@ def _read_lag(lag: object, parents: Parents) -> Lag:
         )
     if int(steps) > limits.LAG:
         raise LimitError(f"A lag of {int(steps):,} steps is past the limit of {limits.LAG:,}.")
-    return Lag(parent, child, int(steps))
+    return Lag(str(parent), str(child), int(steps))
 
 
 def with_copies(parents: Parents, lags: Iterable[Lag]) -> tuple[Parents, dict[str, Timing]]:

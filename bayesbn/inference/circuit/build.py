@@ -33,7 +33,9 @@ class Circuit:
     roots
         The values that are factors of some row's probability.
     row_cells, row_roots
-        Sparse (row, cell) and (row, root) indicators of those factors.
+        Sparse (row, cell) and (row, root) counts of those factors. A row here is a plan's unit.
+    longest
+        The most cells of one factor in any product.
     """
 
     leaves: Array
@@ -46,6 +48,7 @@ class Circuit:
     roots: Array
     row_cells: csr_array
     row_roots: csr_array
+    longest: int
 
 
 def build(plan: Plan, start: Array, entries: Array, cell_counts: Sequence[int]) -> Circuit:
@@ -64,13 +67,13 @@ def build(plan: Plan, start: Array, entries: Array, cell_counts: Sequence[int]) 
         How many cells each factor owns. They are numbered factor by factor.
     """
     cell_start = starts(np.array(cell_counts, np.int64))
-    n_rows, n_cells, bound = len(start), int(cell_start[-1]), int(plan.terms.sum()) + 1
+    n_rows, n_cells, bound = len(plan.terms), int(cell_start[-1]), int(plan.terms.sum()) + 1
     # These are upper bounds; memory that is never written to is never taken.
     left, right = np.empty(bound, np.int32), np.empty(bound, np.int32)
     term_start = np.zeros(bound + 1, np.int32)
     used, used_start = np.empty(int((start >= 0).sum()), np.int32), np.zeros(n_rows + 1, np.int64)
     n_sums = _eliminate(
-        *(plan.scope, plan.scope_start, plan.sizes, plan.hidden, plan.order, plan.order_start),
+        *plan.layout,
         np.array(start, np.int64, order="C"),
         np.array(entries, np.int32),
         np.empty(2 * int(plan.terms.max(initial=0)) + 1, np.int32),
@@ -105,6 +108,7 @@ def build(plan: Plan, start: Array, entries: Array, cell_counts: Sequence[int]) 
         roots=roots,
         row_cells=_indicator(used[~is_root], used_start - roots_before, n_cells),
         row_roots=_indicator(root_number, roots_before, len(roots)),
+        longest=plan.longest,
     )
 
 
@@ -128,6 +132,8 @@ def _depths(left: Array, right: Array, term_start: Array, first: int) -> Array:
 def _eliminate(
     scope: Array,
     scope_start: Array,
+    unit_start: Array,
+    local: Array,
     sizes: Array,
     hidden: Array,
     order: Array,
@@ -144,45 +150,47 @@ def _eliminate(
 ) -> int:
     """Do bucket elimination on tables of value numbers, and return the number of sums."""
     n_variables, n_factors = len(sizes), start.shape[1]
-    n_tables = 2 * (n_variables + n_factors) + 1
-    variables = np.empty((n_tables, _MOST_VARIABLES), np.int64)
+    n_tables = 2 * (n_variables + n_factors * (n_variables // max(hidden.shape[1], 1))) + 2
+    variables = np.empty((n_tables, _MOST_VARIABLES), np.int32)
     width, place = np.zeros(n_tables, np.int64), np.zeros(n_tables, np.int64)
     following, head = np.empty(n_tables, np.int64), np.empty(n_variables, np.int64)
     rank, steps = np.empty(n_variables, np.int64), np.empty((3, _MOST_VARIABLES), np.int64)
     known = np.zeros(1024, np.int32)
     n_sums = n_used = np.int64(0)
-    for row in range(len(start)):
-        n_hidden = order_start[row + 1] - order_start[row]
+    for unit in range(len(unit_start) - 1):
+        n_hidden = order_start[unit + 1] - order_start[unit]
         for step in range(n_hidden):
-            rank[order[order_start[row] + step]], head[step] = step, -1
+            rank[order[order_start[unit] + step]], head[step] = step, -1
         # Table 0 is the constant one, the partner of a table that is alone in its bucket.
         table, filled = np.int64(1), np.int64(1)
         if n_hidden:
             pool[0] = one
-        for factor in range(n_factors):
-            if start[row, factor] < 0:
-                continue
-            width[table], place[table], size = 0, filled, 1
-            for at in range(scope_start[factor], scope_start[factor + 1]):
-                if hidden[row, scope[at]]:
-                    variables[table, width[table]] = scope[at]
-                    width[table] += 1
-                    size *= sizes[scope[at]]
-            if width[table] == 0:
-                used[n_used] = entries[start[row, factor]]
-                n_used += 1
-                continue
-            for i in range(size):
-                pool[filled + i] = entries[start[row, factor] + i]
-            _file(table, variables, width, rank, head, following)
-            table, filled = table + 1, filled + size
+        for row in range(unit_start[unit], unit_start[unit + 1]):
+            own = local[min(row, len(local) - 1)]
+            for factor in range(n_factors):
+                if start[row, factor] < 0:
+                    continue
+                width[table], place[table], size = 0, filled, 1
+                for at in range(scope_start[factor], scope_start[factor + 1]):
+                    if hidden[row, scope[at]]:
+                        variables[table, width[table]] = own[scope[at]]
+                        width[table] += 1
+                        size *= sizes[scope[at]]
+                if width[table] == 0:
+                    used[n_used] = entries[start[row, factor]]
+                    n_used += 1
+                    continue
+                for i in range(size):
+                    pool[filled + i] = entries[start[row, factor] + i]
+                _file(table, variables, width, rank, head, following)
+                table, filled = table + 1, filled + size
 
         for step in range(n_hidden):
             a = head[step]
             b = following[a]
             while True:
                 last = b < 0 or following[b] < 0
-                summed = order[order_start[row] + step] if last else -1
+                summed = order[order_start[unit] + step] if last else -1
                 size = _align(a, max(b, 0), table, summed, variables, width, sizes, steps)
                 if 2 * (n_sums + size) > len(known):
                     known = np.zeros(4 * (n_sums + size), np.int32)
@@ -216,7 +224,7 @@ def _eliminate(
             else:
                 used[n_used] = pool[place[a]]
                 n_used += 1
-        used_start[row + 1] = n_used
+        used_start[unit + 1] = n_used
     return int(n_sums)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.inference.circuit.build import Circuit
-from bayesbn.inference.circuit.gradient import FLOOR, forward_logs
+from bayesbn.inference.circuit.gradient import FLOOR, LONG, forward_logs
+from bayesbn.inference.circuit.wide import backward_wide, forward_wide, log_of
 from bayesbn.jit import kernel
 from bayesbn.vector_math import add_logs
 
@@ -22,17 +23,42 @@ def log_rows(circuit: Circuit, cells: Array) -> Array:
 def _log_roots(circuit: Circuit, leaves: Array) -> Array:
     terms = circuit.left, circuit.right, circuit.out
     roots, headroom = np.empty((len(circuit.roots), leaves.shape[1])), np.zeros(1)
+    if circuit.longest > LONG:
+        return _wide_logs(circuit, leaves, circuit.roots)
     if leaves.max() > 0:
         firsts = np.unique(circuit.leaf_start[circuit.leaf_start < len(leaves)])
-        headroom = np.maximum(np.maximum.reduceat(leaves, firsts), 0).sum(axis=0)
+        headroom = np.maximum(np.maximum.reduceat(leaves, firsts), 0).sum(axis=0) * circuit.longest
     at_once = min(_DRAWS_AT_ONCE, leaves.shape[1], max(1, 2**24 // circuit.n_values))
     with np.errstate(all="ignore"):
         _linear(np.exp(leaves), *terms, circuit.roots, np.empty((circuit.n_values, at_once)), roots)
         np.log(roots, out=roots)
     unsafe = np.flatnonzero(~(roots.min(axis=0) > FLOOR + headroom) | (headroom > -FLOOR))
     if len(unsafe):
-        _logs(leaves, *terms, circuit.roots, unsafe, np.empty(circuit.n_values), roots)
+        roots[:, unsafe] = _wide_logs(circuit, leaves[:, unsafe], circuit.roots)
     return roots
+
+
+def _wide_logs(circuit: Circuit, leaves: Array, wanted: Array) -> Array:
+    """Give the (value, draw) logs of some values."""
+    return _sweep(circuit, leaves, wanted, np.zeros(0, np.int64))[0]
+
+
+def leaf_shares(circuit: Circuit, cells: Array, wanted: Array) -> tuple[Array, Array]:
+    """Give the rows' log-probabilities, and the share of some cells in those of their rows.
+
+    Each ``wanted`` cell must be a leaf of just one row, and occur at most once in each product.
+    """
+    positions = np.searchsorted(circuit.leaves, wanted)
+    roots, shares = _sweep(circuit, cells[circuit.leaves], circuit.roots, positions)
+    return circuit.row_cells @ cells + circuit.row_roots @ roots, shares
+
+
+def _sweep(circuit: Circuit, leaves: Array, wanted: Array, shared: Array) -> tuple[Array, Array]:
+    logs, shares = (np.empty((leaves.shape[1], len(own))) for own in (wanted, shared))
+    terms = circuit.left, circuit.right, circuit.runs
+    work = np.empty(2 * circuit.n_values), np.empty(circuit.n_values)
+    _wide(np.ascontiguousarray(leaves.T), *terms, wanted.astype(int), shared, *work, logs, shares)
+    return logs.T, shares.T
 
 
 @kernel
@@ -61,22 +87,32 @@ def _linear(
 
 
 @kernel
-def _logs(
+def _wide(
     leaves: Array,
     left: Array,
     right: Array,
-    out: Array,
-    roots: Array,
-    draws: Array,
+    runs: Array,
+    wanted: Array,
+    shared: Array,
     value: Array,
-    result: Array,
+    flow: Array,
+    logs: Array,
+    shares: Array,
 ) -> None:
-    for d in draws:
-        for i in range(len(leaves)):
-            value[i] = leaves[i, d]
-        forward_logs(left, right, out, len(leaves), value)
-        for r in range(len(roots)):
-            result[r, d] = value[roots[r]]
+    for d in range(len(leaves)):
+        for i in range(leaves.shape[1]):
+            value[i] = leaves[d, i]
+        forward_wide(left, right, runs, leaves.shape[1], value)
+        for r in range(len(wanted)):
+            logs[d, r] = log_of(value, wanted[r])
+        if len(shared):
+            for i in range(len(flow)):
+                flow[i] = 0.0
+            for r in range(len(wanted)):
+                flow[wanted[r]] = 1.0
+            backward_wide(left, right, runs, value, flow)
+            for i in range(len(shared)):
+                shares[d, i] = flow[shared[i]]
 
 
 def log_shares(circuit: Circuit, leaves: Array, row_of: Array) -> tuple[Array, Array]:
@@ -131,13 +167,7 @@ def sample_cells(
         Triples of a draw, a row, and a cell that is a factor of the term drawn for them.
     """
     n_leaves, n_draws, n_terms = len(circuit.leaves), cells.shape[1], len(circuit.out)
-    value = np.empty((circuit.n_values, n_draws))
-    _logs(
-        cells[circuit.leaves],
-        *(circuit.left, circuit.right, circuit.out),
-        np.arange(circuit.n_values, dtype=circuit.roots.dtype),
-        *(np.arange(n_draws), np.empty(circuit.n_values), value),
-    )
+    value = _wide_logs(circuit, cells[circuit.leaves], np.arange(circuit.n_values))
     with np.errstate(invalid="ignore"):
         share = np.exp(value[circuit.left] + value[circuit.right] - value[circuit.out])
     # The draws' terms lie end to end, so that one search serves them all.

@@ -8,13 +8,16 @@ from math import inf
 import numpy as np
 
 from bayesbn.arrays import Array
+from bayesbn.inference.circuit.wide import backward_wide, forward_wide, log_of
 from bayesbn.jit import inline, inner, kernel, view
 from bayesbn.vector_math import add_logs, exp, log
 
-# Products are taken in linear space, which is several times faster than log space. What
-# underflows there is below exp(-708), and at most exp(headroom) times that in a root, so it is
-# negligible in a root above exp(FLOOR + headroom). Otherwise the sweep is redone with logs.
+# Products are taken in plain floats, which is fastest. What underflows there is below exp(-708),
+# and at most exp(headroom) times that in a root, so it is negligible in a root above
+# exp(FLOOR + headroom). Otherwise the sweep is redone with wide numbers.
 FLOOR = -650.0
+# A sequence of more steps than this is all but sure to need those.
+LONG = 1000
 
 
 @inner
@@ -83,20 +86,50 @@ def sweep_forward(
     leaf_start: Array,
     left: Array,
     right: Array,
-    out: Array,
     runs: Array,
     roots: Array,
+    longest: int,
     value: Array,
     logs: Array,
 ) -> bool:
-    """Write the roots' ``logs``, and tell whether ``value`` could stay in linear space."""
+    """Write the roots' ``logs``, and tell whether plain floats would do.
+
+    ``value`` has room for two numbers for each of the circuit's.
+    """
+    if longest <= LONG and _forward_plain(
+        cells, leaves, leaf_start, left, right, runs, roots, longest, value, logs
+    ):
+        return True
+    for i in range(len(leaves)):
+        value[i] = cells[np.uint32(leaves[i])]
+    forward_wide(left, right, runs, len(leaves), value)
+    for r in range(len(roots)):
+        logs[r] = log_of(value, roots[r])
+    return False
+
+
+@inner
+def _forward_plain(
+    cells: Array,
+    leaves: Array,
+    leaf_start: Array,
+    left: Array,
+    right: Array,
+    runs: Array,
+    roots: Array,
+    longest: int,
+    value: Array,
+    logs: Array,
+) -> bool:
     n_leaves, headroom = len(leaves), 0.0
     for factor in range(len(leaf_start) - 1):
         top = 0.0
         for i in range(np.uint32(leaf_start[factor]), np.uint32(leaf_start[factor + 1])):
             value[i] = cells[np.uint32(leaves[i])]
             top = max(top, value[i])
-        headroom += top
+        headroom += top * longest
+    if headroom > -FLOOR:
+        return False
     for i in range(n_leaves):
         value[i] = exp(value[i])
     value[n_leaves], at, term = 1.0, n_leaves + 1, 0
@@ -105,19 +138,13 @@ def sweep_forward(
         _sweep_run(left, right, term, length, value, value, at, n, True)
         at, term = at + n, term + n * length
 
-    floor, linear = exp(FLOOR + headroom), headroom < -FLOOR
+    floor, linear = exp(FLOOR + headroom), True
     # Gathered first, so that the logarithms vectorise.
     for r in range(len(roots)):
         logs[r] = value[np.uint32(roots[r])]
     for r in range(len(roots)):
         linear &= logs[r] > floor
         logs[r] = log(logs[r])
-    if not linear:
-        for i in range(n_leaves):
-            value[i] = cells[leaves[i]]
-        forward_logs(left, right, out, n_leaves, value)
-        for r in range(len(roots)):
-            logs[r] = value[roots[r]]
     return linear
 
 
@@ -127,7 +154,6 @@ def sweep_backward(
     leaves: Array,
     left: Array,
     right: Array,
-    out: Array,
     runs: Array,
     roots: Array,
     weights: Array,
@@ -141,13 +167,13 @@ def sweep_backward(
     if not linear:
         for r in range(len(roots)):
             adjoint[roots[r]] = weights[r]
-        backward_logs(left, right, out, value, adjoint)
+        backward_wide(left, right, runs, value, adjoint)
         for i in range(len(leaves)):
             counts[leaves[i]] += adjoint[i]
         return
     for r in range(len(roots)):
         adjoint[np.uint32(roots[r])] = weights[r] / value[np.uint32(roots[r])]
-    at, term = len(value), len(out)
+    at, term = len(adjoint), len(left)
     for run in range(len(runs) - 1, -1, -1):
         n, length = runs[run, 0], runs[run, 1]
         at, term = at - n, term - n * length

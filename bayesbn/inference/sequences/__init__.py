@@ -1,0 +1,1 @@
+"""The probability of whole sequences, and what it says of their missing values."""

@@ -1,0 +1,94 @@
+"""The log-likelihood of each sequence, and its missing values, under each draw."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayesbn.arrays import Array, distinct, run_edges
+from bayesbn.data.schema import Schema, Table
+from bayesbn.inference.cases import Cases, cases_of
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.rows import warn_of_error, without
+from bayesbn.inference.sequences.forwards import fill_steps
+from bayesbn.inference.sequences.marginal import SequenceMarginal
+from bayesbn.progress import once_slow
+
+_ROWS_AT_ONCE = 5000
+
+
+def in_pieces(sequence: Array, size: float = _ROWS_AT_ONCE) -> Iterator[tuple[slice, slice]]:
+    """Yield some whole sequences at a time, and their rows, of which there are about ``size``."""
+    edges = run_edges(sequence)
+    cuts = run_edges(edges[:-1] // max(int(size), 1))
+    for first, end in zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True):
+        yield slice(first, end), slice(edges[first], edges[end])
+
+
+def distinct_sequences(table: Table) -> tuple[Table, Array]:
+    """Give a table's distinct sequences, and each one's position among them."""
+    rows = distinct([table.group, *table.values.T], len(table))[1]
+    spelt = [own.tobytes() for own in np.split(rows, run_edges(table.sequence)[1:-1])]
+    which = pd.factorize(np.array(spelt, dtype=object))[0]
+    return table.take(np.isin(table.sequence, np.unique(which, return_index=True)[1])), which
+
+
+def conditioned_on(schema: Schema, joint: Joint, table: Table) -> Array:
+    """Mark the nodes that are not scored: the given ones, and those of levels with many sequences."""
+    assert joint.structure.timeline is not None and table.step is not None
+    return schema.given | joint.structure.timeline.spanning(table.step, table.group)
+
+
+def log_likelihood(
+    schema: Schema,
+    joint: Joint,
+    table: Table,
+    target: int | None = None,
+    given: Array | None = None,
+) -> Array:
+    """Give the (sequence, draw) log-probabilities of the observed cells, in the user's units.
+
+    With a ``target``, they are those of its cells given all the others.
+    """
+    given = conditioned_on(schema, joint, table) if given is None else given
+    if target is not None:
+        whole, rest = (table, without(table, target))
+        return np.subtract(*(log_likelihood(schema, joint, t, None, given) for t in (whole, rest)))
+    table, which = distinct_sequences(table)
+    cases = cases_of(schema, table)
+    structure = replace(cases.structure, given=tuple(np.flatnonzero(given).tolist()))
+    cases, worst = replace(cases, structure=structure).conditioned(), 0.0
+    result = np.empty((which.max() + 1, joint.n_draws))
+    pieces = in_pieces(table.sequence)
+    for some, rows in once_slow(pieces, "Scoring", lambda piece: piece[1].stop / len(table)):
+        part = cases.take(rows)
+        marginal = SequenceMarginal(joint, part)
+        result[some], worst = marginal.infer().log_prob, max(worst, marginal.error)
+        if (active := part.active & given).any():
+            result[some] -= SequenceMarginal(joint, replace(part, active=active)).infer().log_prob
+        units = ((part.active & ~given) * schema.log_units(part.values)).sum(axis=1)
+        result[some] -= np.add.reduceat(units, np.flatnonzero(part.step == 0))[:, None]
+    warn_of_error(worst)
+    return result[which]
+
+
+def scored_sequences(schema: Schema, table: Table, target: int | None = None) -> Array:
+    """Tell which have anything to score: any cell that is not given, or else the target's."""
+    seen = ~np.isnan(table.values[:, ~schema.given if target is None else [target]]).all(axis=1)
+    return np.bincount(table.sequence, seen) > 0
+
+
+def complete(joint: Joint, table: Table, rng: np.random.Generator) -> Array:
+    """Draw the gaps of standardised sequences jointly, as (draw, row, node) values.
+
+    A censored time is replaced by a draw of the true one. A given column that has no model keeps
+    its gaps, and so does what depends on them.
+    """
+    cases = Cases.of(joint.structure, table, uncensor=True)
+    parts = (cases.take(rows) for _, rows in in_pieces(table.sequence))
+    drawn = [SequenceMarginal(joint, part, drawing=True).sample(rng) for part in parts]
+    completed = np.concatenate(drawn, axis=1)
+    for draw, values in enumerate(completed):
+        fill_steps(joint.take(slice(draw, draw + 1)), cases, values, rng)
+    return completed
