@@ -27,7 +27,13 @@ _RANK_BITS = (2 * _SCREENED_ROWS).bit_length()
 def with_derivations(schema: Schema, table: Table) -> Schema:
     """Add to a schema the nodes that are exact functions of others in these rows."""
     with np.errstate(all="ignore"):
-        found = _Search(schema, table).run()
+        # Copies and start regressions repeat the written nodes' values.
+        values = np.where(
+            np.arange(len(schema.variables)) < len(schema.written), table.values, np.nan
+        )
+        found = _Search(
+            schema, replace(table, values=values) if schema.network.lags else table
+        ).run()
     # Where all are followed for equally long, the event column follows from the time.
     events = {schema.variables[event].name for event in schema.events.values()}
     return replace(schema, derivations=tuple(d for d in found if events.isdisjoint(d.members)))

@@ -180,15 +180,15 @@ def _steps(
     network: Network, sheet: Sheet, level_of: Callable[[str], Array | None], clock: Clock | None
 ) -> Steps:
     """Place the rows in sequences, whose labels may repeat between data sets and outer levels."""
-    nested = network.sequence in network.groups and network.groups[network.sequence].outer
+    nested = (own := network.groups.get(str(network.sequence))) and own.outer
     within = [level_of(c) for c in (sheet.keyed, nested) if c and c in network.groups]
-    return find_steps(network, sheet, [own for own in within if own is not None], clock)
+    return find_steps(network, sheet, [level for level in within if level is not None], clock)
 
 
 def as_sequences(
     schema: Schema, sheet: Sheet, table: Table, one: bool = False, ahead: int = 0
 ) -> Table:
-    """Put new rows into sequences, if the network has lags. For just ``one``, labels are optional."""
+    """Put new rows into sequences, if there are lags. For just ``one``, labels are optional."""
     if not (network := schema.network).lags:
         return table
     needed = [] if one else [network.time or network.sequence]

@@ -16,7 +16,7 @@ from bayesbn.data.level_nodes import never_varies
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.times import Clock
-from bayesbn.errors import DataError, LimitError, listing
+from bayesbn.errors import DataError, LimitError
 from bayesbn.spec.network import Network
 
 # More skipped steps than this for each row mean uneven times, or a slip, rather than gaps.
@@ -76,7 +76,6 @@ def find_steps(
         keys[column.name] = pd.Categorical.from_codes(sequence, pd.Index(labels))
     for outer in within:
         sequence = outer * (sequence.max() + 1) + sequence
-        sequence = np.unique(sequence, return_inverse=True)[1]
     sequence = np.unique(sequence, return_inverse=True)[1]
     if network.time not in sheet.frame:
         step = pd.Series(sequence).groupby(sequence).cumcount().to_numpy()
@@ -84,10 +83,9 @@ def find_steps(
     column, learning = _key(network, sheet, str(network.time), "time"), clock is None
     times, clock = _times(column, clock)
     by_time = np.argsort(times, kind="stable")
-    labels = np.array(_time_labels(column), dtype=object)[by_time]
-    labels, codes = pd.factorize(labels)[::-1]
+    codes, shown = pd.factorize(np.array(_time_labels(column), dtype=object)[by_time])
     keys[column.name] = pd.Categorical.from_codes(
-        codes[np.argsort(by_time)][column.codes], pd.Index(list(labels)), ordered=True
+        codes[np.argsort(by_time)][column.codes], pd.Index(list(shown)), ordered=True
     )
     frame, times = pd.DataFrame(keys), times[column.codes]
     _refuse_repeats(network, sheet, frame, sequence, times)
@@ -187,7 +185,8 @@ def _refuse_uneven(column: Column, clock: Clock | None, gaps: Array, *ends: Arra
     if skipped > max(_MOST_SKIPPED * len(column.codes), _ALWAYS_ALLOWED):
         raise DataError(
             f"In steps of {clock or 1}, {column.name!r} skips {skipped:,.0f} times for "
-            f"{len(column.codes):,} rows. The longest gap is {between(int(gaps.argmax()))}. {advice}"
+            f"{len(column.codes):,} rows. The longest gap is {between(int(gaps.argmax()))}. "
+            + advice
         )
 
 
@@ -251,7 +250,9 @@ def in_sequences(schema: Schema, table: Table, steps: Steps, ahead: int = 0) -> 
         keys[network.time] = keys[network.time].array.take(like, allow_fill=True)
         if network.time in network.groups:
             levels = {column: schema.levels(group, column) for column in network.groups}
-            levels[network.time] = levels[network.time][np.where(like < 0, position, like)]
+            levels[str(network.time)] = levels[str(network.time)][
+                np.where(like < 0, position, like)
+            ]
             group = schema.combine(list(levels.values()))
         elif network.time in network.parents:
             node = schema.node(network.time)
@@ -274,6 +275,16 @@ def _rows_of_the_same_time(schema: Schema, latest: pd.Categorical, since: Array)
     like = np.full(which.max() + 1, -1)
     like[which[since == 0]] = np.flatnonzero(since == 0)
     return np.where(since == 0, np.arange(len(since)), like[which])
+
+
+def sequence_labels(schema: Schema, table: Table) -> pd.Index:
+    """Give each sequence's label or, where those do not tell them apart, its position."""
+    first, column = np.flatnonzero(table.step == 0), schema.network.sequence
+    if table.keys is not None and column in table.keys:
+        labels = pd.Index(np.asarray(table.keys[column].iloc[first]), name="sequence")
+        if labels.is_unique:
+            return labels
+    return pd.RangeIndex(len(first), name="sequence")
 
 
 def with_earlier(schema: Schema, table: Table) -> Table:
@@ -303,10 +314,10 @@ def with_first_values(schema: Schema, table: Table) -> tuple[Grouping, ...]:
     variables, firsts = [schema.variables[n] for n in kept], table.values[:, kept].copy()
     for column, variable in zip(firsts.T, variables, strict=True):
         if (source := network.timing(variable.name).source) in loops:
-            own = table.values[:, schema.node(source)]
-            seen, column[:] = np.flatnonzero(~np.isnan(own)), np.nan
+            values = table.values[:, schema.node(source)]
+            seen, column[:] = np.flatnonzero(~np.isnan(values)), np.nan
             seen = seen[np.unique(table.sequence[seen], return_index=True)[1]]
-            column[seen] = own[seen]
+            column[seen] = values[seen]
     for own in schema.groupings:
         level, once = schema.levels(table.group, own.column), np.ones(len(table))
         means = own.describing(level, variables, firsts, once).means

@@ -95,6 +95,21 @@ class Clock:
         # Rounded, so that steps of 0.1 are as even as steps of 1.
         return np.round((np.array(found) - self.origin) / self.step, 7) + 0.0
 
+    def labels(self, times: Array) -> list[Label]:
+        """Invert `times`, with dates written in the ISO way."""
+        counts, which = np.unique(np.round(self.origin + self.step * times, 6), return_inverse=True)
+        if self.unit == "number":
+            found: list[Label] = [int(n) if n.is_integer() else n for n in counts.tolist()]
+        elif self.unit == "month":
+            firsts = (pd.Timestamp((n - 1) // 12, (n - 1) % 12 + 1, 1) for n in map(round, counts))
+            found = [str(d.replace(day=min(self.day, d.days_in_month)).date()) for d in firsts]
+        else:
+            dates = pd.to_datetime(
+                np.rint(counts * (3600 if self.unit == "hour" else 86400)), unit="s"
+            )
+            found = [str(date if self.unit == "hour" else date.date()) for date in dates]
+        return [found[code] for code in which]
+
     def _count(self, date: pd.Timestamp) -> float:
         # A day lasts one day, even if the clocks change in it.
         date = date if self.unit == "hour" else date.tz_localize(None)

@@ -32,6 +32,7 @@ from bayesbn.inference.rows import (
     scored_node,
     scored_rows,
 )
+from bayesbn.inference.sequences.scores import level_values
 from bayesbn.io import fit_file as storage
 from bayesbn.io.sharing import for_sharing
 from bayesbn.model.program import Program
@@ -99,7 +100,8 @@ class Fit(Draws):
         if self._rows is None:
             return {}
         rows = replace(self._rows, values=self.schema.standardise(self._rows.values))
-        return draw_missing(self.schema, self.joint, rows, np.random.default_rng(self._seed))
+        draw = draw_missing if rows.step is None else level_values
+        return draw(self.schema, self.joint, rows, np.random.default_rng(self._seed))
 
     @property
     def program(self) -> Program:
@@ -275,14 +277,17 @@ class Fit(Draws):
         return _from_contents, (self._contents(),)
 
     def _heading(self) -> str:
-        rows = "" if self._rows is None else f" to {len(self._rows):,} rows"
+        rows = "" if self._rows is None else f" to {len(self._rows.passed):,} rows"
+        if self._rows is not None and self._rows.step is not None:
+            count = int(self._rows.sequence[-1]) + 1
+            rows += f" of {count:,} sequence{'s' * (count > 1)}"
         several, counts = len(self.schema.groupings) > 1, []
         for own in self.schema.groupings:
             withheld = f" (and {own.withheld[0]:,} too small to share)" * bool(own.withheld[0])
             counts.append(f"{len(own):,} groups{f' of {own.column}' * several}{withheld}")
         groups = f" in {' and '.join(counts)}" * bool(counts)
         draws = f"{self._chains} chains of {self.joint.n_draws // self._chains:,} draws"
-        return f"Fit of {len(self.regressions)} nodes{rows}{groups}, with {draws}"
+        return f"Fit of {len(self.schema.written)} nodes{rows}{groups}, with {draws}"
 
     def __repr__(self) -> str:
         return f"{self._heading()}.\n{self.verdict}"

@@ -205,7 +205,8 @@ class Cases:
         A censored time that a child reads, or with ``uncensor`` any, becomes a gap with a bound.
         """
         if structure.timeline and table.step is not None:
-            marks = (np.isin(np.arange(len(structure.names)), list(own)) for own in (cut, keep))
+            nodes = np.arange(len(structure.names))
+            marks = np.isin(nodes, list(cut)), np.isin(nodes, list(keep))
             return cls.of_steps(structure, table, *marks, bounds, uncensor)
         wanted, keep, bounds = ~np.isnan(table.values), tuple(keep), dict(bounds or {})
         wanted[:, list(keep)] = True
@@ -247,7 +248,8 @@ class Cases:
         share no level's values.
         """
         timeline, step, origin = structure.timeline, table.step, np.arange(len(table))
-        assert timeline is not None and step is not None
+        assert timeline is not None
+        assert step is not None
         owner, shape = timeline.owners(step, table.group), table.values.shape
         written = timeline.lag.size - np.count_nonzero(timeline.source != np.arange(shape[1]))
 
@@ -281,7 +283,8 @@ class Cases:
             timeline.count_levels_once(active, table.group)
         unmodelled = list(structure.unmodelled)
         if (lacking := (active & np.isnan(values))[:, unmodelled].any(axis=0)).any():
-            raise _lacks_given(structure, np.compress(lacking, unmodelled))
+            where = " Supply them for every step: in a forecast, as evidence or by do."
+            raise _lacks_given(structure, np.compress(lacking, unmodelled), where)
         active[:, unmodelled], asked = False, tuple(np.flatnonzero(kept.any(axis=0)).tolist())
         found = values.ravel()[owner], table.group, active, origin, table.names
         return cls(structure, *found, ends, asked, asked, step)
@@ -411,6 +414,11 @@ class Cases:
         label = self._components(np.arange(len(self)))
         return np.isin(label, label[:, nodes])
 
+    def tied_to_cells(self, cells: Array) -> Array:
+        """Mark the active factors that missing values tie to some flat (case, node) positions."""
+        label = self._components(np.arange(len(self)))
+        return np.isin(label, label.flat[cells]) & self.active
+
     def parts(self) -> tuple["Cases", Array]:
         """Give a case for each set of factors that missing values tie together, and its owner."""
         label = self._components(np.arange(len(self)))
@@ -483,9 +491,9 @@ class Cases:
         return replace(self, active=rest), parts, rows[within]
 
 
-def _lacks_given(structure: Structure, nodes: Array) -> ModelError:
+def _lacks_given(structure: Structure, nodes: Array, advice: str = "") -> ModelError:
     names = listing(structure.names[node] for node in nodes)
-    return ModelError(f"This needs values of {names}, which the network takes as given.")
+    return ModelError(f"This needs values of {names}, which the network takes as given.{advice}")
 
 
 def require_possible(log_prob: Array, names: pd.Index) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from bayesbn.arrays import Array, chunks, distinct, evenly, members_of, pick
 from bayesbn.data.schema import Schema, Table
@@ -14,6 +15,7 @@ from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.drawing import complete_levels
 from bayesbn.inference.mix import Mix, even_points
 from bayesbn.inference.new_group import Population
+from bayesbn.inference.sequences.scores import complete
 from bayesbn.inference.simulation import complete_rows
 
 _COMPLETIONS = 5
@@ -37,6 +39,8 @@ class Covariates:
         """Fill some rows' gaps several times over or, without a ``joint``, drop those rows."""
         table = replace(table, values=schema.standardise(table.values))
         given = schema.given & ~np.isin(np.arange(len(schema.given)), list(schema.events.values()))
+        if table.step is not None:
+            table, joint = _later_steps(schema, table, joint, seed), None
         gaps = np.isnan(table.values[:, given]).any(axis=1)
         values, group, weights = table.values[~gaps], table.group[~gaps], np.ones((~gaps).sum())
         if joint is not None and gaps.any():
@@ -103,6 +107,17 @@ class Covariates:
             )
             shares = np.full(most, 1 / most)
         return Covariates(self.values[row], mix.codes[member], shares)
+
+
+def _later_steps(schema: Schema, table: Table, joint: Joint | None, seed: int) -> Table:
+    """Give the steps that have all their earlier values, with those filled, as single rows."""
+    assert table.step is not None
+    later, filled = table.step >= max(lag.steps for lag in schema.network.lags), table.values[None]
+    if joint is not None and np.isnan(table.values[later][:, schema.given]).any():
+        joint = joint.take(evenly(joint.n_draws, _COMPLETIONS))
+        filled = complete(joint, table, np.random.default_rng(seed))
+    values = np.concatenate(filled[:, later])
+    return Table(values, np.tile(table.group[later], len(filled)), pd.RangeIndex(len(values)))
 
 
 def _most(n_cases: int) -> int:

@@ -36,8 +36,8 @@ class Timeline:
         source, lag, first, end = zip(*map(network.timing, network.names), strict=True)
         described = ((n, v.level) for n, v in enumerate(schema.variables) if v.level)
         levels = {node: partial(schema.levels, column=column) for node, column in described}
-        arrays = map(np.array, (list(map(schema.node, source)), lag, first, end))
-        return cls(*arrays, levels=levels)  # type: ignore[misc]
+        sources = np.array(list(map(schema.node, source)))
+        return cls(sources, np.array(lag), np.array(first), np.array(end), levels)
 
     def regressions_of(self, node: int) -> list[int]:
         """Give a written node with its start regressions."""
@@ -61,7 +61,7 @@ class Timeline:
         # Past the longest lag and the last start, all steps are alike.
         steps = np.arange(self.lag.max() + self.first.max() + 1)
         factor = np.tile(nodes, (len(steps), 1))
-        for node in np.flatnonzero(np.isfinite(self.end)):
+        for node in np.flatnonzero(np.isfinite(self.end)).tolist():
             factor[self.first[node] : int(self.end[node]), self.source[node]] = node
         then = steps[:, None] - self.lag
         offsets = np.where(then < 0, nodes, factor[then.clip(0), self.source] - n_nodes * self.lag)
@@ -74,7 +74,7 @@ class Timeline:
     def needed(
         self, structure: Any, owner: Array, wanted: Array, cut: Array
     ) -> tuple[Array, Array]:
-        """Mark the owners that are wanted or lead to one, short of ``cut``; and those with readers."""
+        """Mark the owners that are wanted or lead to one, short of ``cut``, and the read ones."""
         needed, read = wanted.flatten(), np.zeros(wanted.size, bool)
         _trace(*_graph(structure), owner, cut.flatten(), needed, read)
         return needed.reshape(wanted.shape), read.reshape(wanted.shape)
@@ -108,7 +108,7 @@ class Timeline:
         self, names: Sequence[str], step: Array, group: Array, gaps: Array
     ) -> None:
         """Refuse a value that several sequences lack together, which would tie them."""
-        for node in np.flatnonzero(self.spanning(step, group) & gaps.any(axis=0)):
+        for node in np.flatnonzero(self.spanning(step, group) & gaps.any(axis=0)).tolist():
             raise ModelError(
                 f"{names[node]!r} describes levels that hold several sequences, and is missing in "
                 "a whole level. With lags that cannot be summed out. Supply the value, or use "

@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -12,6 +12,7 @@ import xarray as xr
 
 from bayesbn.data.derived import with_derivations
 from bayesbn.data.schema import Schema, Table
+from bayesbn.data.sequences import with_earlier
 from bayesbn.errors import FileError, ModelError
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.numeric import Numeric
@@ -22,6 +23,7 @@ from bayesbn.spec.labels import safe_name
 from bayesbn.spec.model_file import from_format_1
 
 FORMAT = 2
+_KEYS = ("sequence", "time")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
 
@@ -50,13 +52,16 @@ def to_tree(contents: Contents) -> xr.DataTree:
     }
     if contents.rows is not None:
         row, columns, states = {"row": np.arange(len(contents.rows))}, {}, {}
-        for values, variable in zip(contents.rows.values.T, contents.schema.variables, strict=True):
+        written = contents.schema.variables[: len(contents.schema.written)]
+        for values, variable in zip(contents.rows.values.T, written, strict=False):
             if not variable.latent:
                 columns[_column_name(variable.name)] = ("row", values)
             if variable.discrete:
                 states[f"{safe_name(variable.name)}.states"] = coordinate(variable.states)
         groups["observed_data"] = xr.Dataset(columns, row | states)
         groups["constant_data"] = xr.Dataset({"group_code": ("row", contents.rows.group)}, row)
+        if contents.rows.step is not None:
+            groups["constant_data"].update(_steps(contents.schema, contents.rows))
     plain, arrays = pack(contents.schema.to_dict())
     groups |= {"groupings": arrays} if arrays else {}
     description = {
@@ -73,6 +78,17 @@ def to_tree(contents: Contents) -> xr.DataTree:
         "bayesbn": json.dumps(description),
     }
     return tree
+
+
+def _steps(schema: Schema, rows: Table) -> xr.Dataset:
+    """Hold each row's place in its sequence and in the data, and its labels."""
+    found = xr.Dataset({"step": ("row", rows.step), "position": ("row", rows.source)})
+    for role in _KEYS:
+        if rows.keys is not None and (column := getattr(schema.network, role)) in rows.keys:
+            own = rows.keys[column].cat
+            found[f"{role}_code"] = "row", own.codes.to_numpy(np.int64)
+            found.coords[f"{role}_labels"] = coordinate(tuple(own.categories.tolist()))
+    return found
 
 
 def write(path: PathLike, contents: Contents) -> None:
@@ -170,7 +186,21 @@ def _require_families(path: PathLike, signatures: dict[str, Any]) -> None:
 def _rows(schema: Schema, tree: xr.DataTree) -> Table:
     group = tree["constant_data"]["group_code"].to_numpy()
     values = np.full((len(group), len(schema.variables)), np.nan)
-    for node, variable in enumerate(schema.variables):
-        if not variable.latent:
+    for node in schema.written:
+        if not (variable := schema.variables[node]).latent:
             values[:, node] = tree["observed_data"][_column_name(variable.name)]
-    return Table(values, group, pd.RangeIndex(len(group), name="row"))
+    table = Table(values, group, pd.RangeIndex(len(group), name="row"))
+    if not schema.network.lags:
+        return table
+    held = {name: own.to_numpy() for name, own in tree["constant_data"].variables.items()}
+    keys = {
+        getattr(schema.network, role): pd.Categorical.from_codes(
+            held[f"{role}_code"], pd.Index(held[f"{role}_labels"].tolist()), ordered=role == "time"
+        )
+        for role in _KEYS
+        if f"{role}_code" in held
+    }
+    frame = pd.DataFrame(keys, range(len(group)))
+    return with_earlier(
+        schema, replace(table, step=held["step"], source=held["position"], keys=frame)
+    )

@@ -26,6 +26,7 @@ from bayesbn.inference.mix import Mix
 from bayesbn.inference.new_group import Population
 from bayesbn.inference.pinned import Pinned, with_pinned
 from bayesbn.inference.question import Scope
+from bayesbn.model.parameters import Parameters
 from bayesbn.posterior.answer import with_index
 from bayesbn.posterior.groups import Place, Unfitted, read_group
 from bayesbn.progress import once_slow
@@ -220,6 +221,10 @@ class Base:
     def _population(self, place: Place) -> tuple[Population | None, tuple[int, ...]]:
         """Give what a place's new levels are drawn from, and the nodes that have no such thing."""
         return None, tuple(np.flatnonzero(self.joint.structure.grouped))
+
+    def _population_draws(self) -> tuple[Sequence[Parameters], int]:
+        """Give the parameters that new levels are drawn from, and the seed for that."""
+        raise ModelError("This network has no population of groups to draw a new one from.")
 
     def _labelled(self, values: Array, **coords: Any) -> xr.DataArray:
         """Label an array whose last axis runs over draws."""

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesbn import limits
 from bayesbn.arrays import Array, distinct
-from bayesbn.data.encode import encode_present, open_new_rows
+from bayesbn.data.encode import as_sequences, encode_present, open_new_rows
 from bayesbn.data.group_columns import group_codes
 from bayesbn.data.level_nodes import fill_level_nodes
 from bayesbn.data.schema import Table
@@ -23,6 +23,7 @@ from bayesbn.inference.covariates import draw_given
 from bayesbn.inference.levels.values import fitted_values, levels_of, needs_groups, with_known
 from bayesbn.inference.mix import choose_levels
 from bayesbn.inference.pinned import Pinned
+from bayesbn.inference.sequences.scores import complete
 from bayesbn.inference.simulation import fill_forwards
 from bayesbn.posterior.evidence import (
     Evidence,
@@ -33,7 +34,9 @@ from bayesbn.posterior.evidence import (
 from bayesbn.posterior.groups import Place
 from bayesbn.posterior.imputation import fill_column, fill_events
 from bayesbn.posterior.interventions import check_intervention
+from bayesbn.posterior.paths import label_sequences, simulate_sequences
 from bayesbn.posterior.queries import Queries
+from bayesbn.posterior.sequences import require_written
 from bayesbn.seeds import Seed, make_rng
 
 
@@ -41,12 +44,18 @@ class Generation(Queries):
     """Imputation and simulation."""
 
     def impute(
-        self, data: Data | None = None, m: int = 20, *, random_seed: Seed = None
+        self,
+        data: Data | None = None,
+        m: int = 20,
+        *,
+        latent: bool = False,
+        random_seed: Seed = None,
     ) -> list[pd.DataFrame]:
         """Complete a table several times over, for multiple imputation.
 
-        Each row's gaps are drawn jointly given its observed cells, and each table comes from
-        a different posterior draw. Impute the rows that were fitted: then the draws reflect them.
+        Each row's gaps are drawn jointly given its observed cells or, with lags, given its whole
+        sequence. Each table comes from a different posterior draw. Impute the rows that were
+        fitted: then the draws reflect them.
 
         Parameters
         ----------
@@ -54,6 +63,8 @@ class Generation(Queries):
             Rows with gaps. By default, the fitted rows.
         m
             The number of tables.
+        latent
+            Add a column for each latent node, such as a sequence's path of hidden states.
         random_seed
             Makes the result repeat.
 
@@ -82,13 +93,19 @@ class Generation(Queries):
         for node, event in schema.events.items():
             # An imputed time is the true one, whatever its event cell said.
             table.values[np.isnan(table.values[:, node]), event] = np.nan
-        completed = new_rows.complete(schema, joint, table, self._donors(table), rng)
         known = with_known(schema, table).values
+        if self.network.lags:
+            steps = with_known(schema, as_sequences(schema, sheet, table))
+            steps = replace(steps, values=schema.standardise(steps.values))
+            completed = complete(joint, steps, rng)[:, steps.passed]
+        else:
+            completed = new_rows.complete(schema, joint, table, self._donors(table), rng)
+        hidden = [node for node in schema.written if schema.variables[node].latent and latent]
         frames = []
         for values in np.where(np.isnan(known), schema.in_units(completed), known):
             frame = sheet.frame.copy()
             whole = replace(table, values=np.where(np.isnan(table.values), values, table.values))
-            for node, variable in enumerate(schema.variables):
+            for node, variable in enumerate(schema.variables[: len(schema.written)]):
                 if variable.name not in frame or variable.latent:
                     continue
                 if sheet.typed and node in schema.events.values():
@@ -102,13 +119,16 @@ class Generation(Queries):
                     )
                 else:
                     frame[variable.name] = schema.to_frame(whole, [node])[variable.name].array
-            frames.append(sheet.restore(frame))
+            frame, found = sheet.restore(frame), schema.to_frame(whole, hidden)
+            names = (schema.variables[node].name for node in hidden)
+            frames.append(frame.assign(**{name: found[name].array for name in names}))
         return frames
 
     def simulate(
         self,
         n: int,
         *,
+        steps: int | None = None,
         missing: float | Mapping[str, float] = 0.0,
         do: Settings = None,
         group: Any = None,
@@ -122,6 +142,9 @@ class Generation(Queries):
         ----------
         n
             The number of rows.
+        steps
+            With lags, the length of each sequence. By default they are as long as the fitted ones,
+            whose times, groups and given values they also take. The last one may be cut short.
         missing
             The chance that a cell is left empty, completely at random; or that chance by node.
         do
@@ -156,14 +179,23 @@ class Generation(Queries):
         require_count("draw", draw, least=0)
         if draw >= self.joint.n_draws:
             raise ModelError(f"There are {self.joint.n_draws:,} draws, so no draw {draw:,}.")
-        values, codes = model._new_rows(n, known, place, draw, rng)
+        if self.network.lags:
+            require_count("steps", 1 if steps is None else steps)
+            require_written(schema, known.cut)
+            table = simulate_sequences(model, n, steps, known, place, draw, rng)
+        elif steps is not None:
+            raise ModelError("The network has no lags, so its rows form no sequences of steps.")
+        else:
+            table = Table(*model._new_rows(n, known, place, draw, rng), pd.RangeIndex(n))
+        values = table.values
         values[rng.random(values.shape) < rates] = np.nan
         for node, event in schema.events.items():
             values[:, event] = np.where(np.isnan(values[:, node]), np.nan, 1)
-        table = Table(values, codes, pd.RangeIndex(n))
-        frame = model.schema.to_frame(table, range(len(schema.variables)) if latent else None)
+        frame = model.schema.to_frame(table, schema.written if latent else None)
         for column in place.new:
             frame[column] = pd.Categorical([new_label(schema.grouping(column))] * n)
+        if table.step is not None:
+            label_sequences(model.schema, table, frame, place)
         return frame
 
     def _new_rows(

@@ -7,18 +7,21 @@ import numpy as np
 import xarray as xr
 
 from bayesbn import limits
+from bayesbn.arrays import log_mean
 from bayesbn.data.encode import encode
 from bayesbn.data.schema import Table
+from bayesbn.data.sequences import sequence_labels
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError
 from bayesbn.inference import new_rows
 from bayesbn.inference import rows as row_likelihood
-from bayesbn.inference.levels.values import fitted_values, needs_groups
-from bayesbn.posterior.generation import Generation
+from bayesbn.inference.levels.values import fitted_values, needs_groups, with_known
+from bayesbn.inference.sequences import scores as sequences
+from bayesbn.posterior.forecasts import Forecasts
 from bayesbn.posterior.tables import Tables
 
 
-class Model(Generation, Tables):
+class Model(Forecasts, Tables):
     """A network with draws of its parameters. Known parameters are one chain of one draw.
 
     `read_network` and `known` return one; `Fit` and what `prior` returns are kinds of it.
@@ -38,10 +41,17 @@ class Model(Generation, Tables):
         Returns
         -------
         xarray.DataArray
-            Dimensions ``(chain, draw, row)``, with rows in the order given.
+            Dimensions ``(chain, draw, row)``, with rows in the order given. With lags, the last is
+            ``sequence``, in the order of their labels.
         """
         model = self._reaching(data)
         table = self.rows if data is None else model._encode(data)
+        if table.step is not None:
+            values = sequences.log_likelihood(
+                model.schema, model.joint, with_known(model.schema, table)
+            )
+            labels = sequence_labels(model.schema, table)
+            return self._labelled(values, sequence=labels).rename("log_likelihood")
         if len(table) * self.joint.n_draws > limits.DRAW_VALUES:
             raise LimitError(
                 f"The log-likelihood of {len(table):,} rows under {self.joint.n_draws:,} draws is "
@@ -55,7 +65,8 @@ class Model(Generation, Tables):
         """Compute the held-out deviance per row: -2 times the mean log predictive density.
 
         Rows with nothing to score are left out of the mean. A node that describes a level is
-        scored only in levels where the fit had not seen it, and once in each.
+        scored only in levels where the fit had not seen it, and once in each. With lags, whole
+        sequences are predicted, and their total is shared among their rows.
 
         Parameters
         ----------
@@ -67,6 +78,10 @@ class Model(Generation, Tables):
         model = self._reaching(data)
         schema, table, fitted = model.schema, model._encode(data), None
         node = row_likelihood.scored_node(schema, table, target)
+        if table.step is not None:
+            whole = sequences.log_likelihood(schema, model.joint, with_known(schema, table), node)
+            n_rows = row_likelihood.scored_rows(schema, table, node).sum()
+            return -2 * float(log_mean(whole).sum() / n_rows)
         with suppress(ModelError):
             levels = [self.schema.levels(self.rows.group, c) for c in self.network.groups]
             fitted = replace(self.rows, group=schema.combine(levels) + 0 * self.rows.group)

@@ -175,7 +175,7 @@ def _eliminate(
                     if hidden[row, scope[at]]:
                         variables[table, width[table]] = own[scope[at]]
                         width[table] += 1
-                        size *= sizes[scope[at]]
+                        size *= sizes[own[scope[at]]]
                 if width[table] == 0:
                     used[n_used] = entries[start[row, factor]]
                     n_used += 1

@@ -1,6 +1,6 @@
 """Sweeps in which nothing underflows, since each value has an exponent of its own.
 
-A value is ``mantissa * BASE ** exponent``, with the mantissa within a factor of ``sqrt(BASE)`` of 1.
+A value is ``mantissa * BASE ** exponent``, with a mantissa within a factor ``sqrt(BASE)`` of 1.
 The base is so large that exponents seldom differ, and so a term costs little more than a product.
 """
 

@@ -16,7 +16,8 @@ def fill_steps(joint: Joint, cases: Cases, values: Array, rng: np.random.Generat
     stands.
     """
     structure, owner = joint.structure, cases.owner
-    assert structure.timeline is not None and owner is not None
+    assert structure.timeline is not None
+    assert owner is not None
     lacking = np.isnan(values) & (owner.ravel() == np.arange(owner.size)).reshape(owner.shape)
     lacking[:, structure.timeline.lag > 0] = False
     waits = structure.timeline.waits(structure, owner, lacking)

@@ -7,7 +7,7 @@ more factor: a table of its integrals, one for each state of the hidden values t
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -68,7 +68,8 @@ class SequenceMarginal:
         squares: bool = False,
         drawing: bool = False,
     ) -> None:
-        assert cases.owner is not None and cases.step is not None
+        assert cases.owner is not None
+        assert cases.step is not None
         self._open_ended, self._squares, self.error = asked is None and not drawing, squares, 0.0
         if any(not cases.structure.counts[node].cut for node in cases.summed_counts):
             results = partial(_pilot_results, joint, cases, asked)
@@ -184,7 +185,7 @@ class SequenceMarginal:
         return np.vstack([own, tables[:, draws], ones])
 
     def _marginal(
-        self, own: Unrolled, draws: slice, drawing: bool = False, **target: int
+        self, own: Unrolled, draws: slice, drawing: bool = False, **target: Any
     ) -> Marginal:
         cases, whole = own.cases, own.joint
         if target:
@@ -199,9 +200,9 @@ class SequenceMarginal:
             most_terms=np.inf if drawing else _MOST_TERMS,
             **target,
         )
-        if not target and (shared := self._clusters.hidden[own.cluster[0]] >= 0) is not None:
-            # Most states of what is hidden weigh little, and theirs are the hardest integrals.
-            self.error = max(self.error, (np.median if shared.any() else np.max)(found.error))
+        # Most states of what is hidden weigh little, and theirs are the hardest integrals.
+        mixed = (self._clusters.hidden[own.cluster[0]] >= 0).any()
+        self.error = max(self.error, np.median(found.error) if mixed else found.error.max())
         return found
 
     def _means(self, position: Array, draws: slice) -> Iterator[tuple[Array, Array, list[Array]]]:
@@ -212,7 +213,7 @@ class SequenceMarginal:
             for node in np.flatnonzero((wanted >= 0).any(axis=0)).tolist():
                 cases = np.flatnonzero(wanted[:, node] >= 0)
                 some = replace(own, cases=own.cases.take(cases))
-                powers = [{}, {"power": 2}][: 1 + self._squares]
+                powers: list[dict[str, Any]] = [{}, {"power": 2}][: 1 + self._squares]
                 marginals = (self._marginal(some, draws, target=node, **p) for p in powers)
                 moments = [marginal.log_prob_and_mean()[1] for marginal in marginals]
                 yield first + cases, summing(wanted[cases, node], len(self._asked)), moments
@@ -240,7 +241,7 @@ def _with_tables(
 ) -> tuple[Cells, Array]:
     """Build the circuit with further factors, whose cells follow the others.
 
-    Each has a row of flat owners in ``scopes``, padded with -1, and belongs to the case in ``rows``.
+    Each has a row of flat owners in ``scopes``, padded with -1, and its case in ``rows``.
     Returns also where each one's cells begin among the further ones.
     """
     assert cases.owner is not None
@@ -259,7 +260,7 @@ def _with_tables(
     factor, k = np.nonzero(scope >= 0)
     held = scope[factor, k]
     owner[row[factor], columns[place[factor] * width + k]] = held // n_nodes * wide + held % n_nodes
-    points, start, entries, counts = find_tables(cases)
+    points, start, entries, counts = find_tables(cases, np.full(cases.values.shape, -1))
     further = np.full((n_cases, n_places), -1)
     further[row, place] = len(entries) + first[:-1]
     start = np.hstack([start, further])

@@ -90,7 +90,7 @@ class NormalClusters:
         first, config = distinct([group, *codes.T], len(rows))
         effects, aux = conditional.at(group[first], codes[first])
         effects = effects[:, :, config] if len(first) > 1 else effects
-        sd = aux[0, config if aux.shape[1] > 1 else 0] if conditional.response.scaled else 1.0
+        sd = aux[0, config * (aux.shape[1] > 1)] if conditional.response.scaled else 1.0
         values = np.nan_to_num(cases.values[:, numeric][rows])
         known = dict(zip(numeric, values.T[:, :, None], strict=True))
 
@@ -111,7 +111,8 @@ def _add(slots: Array, constant: Array, slopes: Array, first: Array, band: Array
     """Add some residuals to the upper band of the precision, and to the right-hand side."""
     for row in range(len(slots)):
         for j in range(slots.shape[1]):
-            if (i := slots[row, j]) < 0:
+            i = slots[row, j]
+            if i < 0:
                 continue
             for d in range(b.shape[1]):
                 b[i, d] -= slopes[row, j, d] * constant[row, d]

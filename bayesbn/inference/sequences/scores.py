@@ -10,7 +10,8 @@ from bayesbn.arrays import Array, distinct, run_edges
 from bayesbn.data.schema import Schema, Table
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import Joint
-from bayesbn.inference.rows import warn_of_error, without
+from bayesbn.inference.levels.values import levels_of, of_levels
+from bayesbn.inference.rows import CHUNK, warn_of_error, without
 from bayesbn.inference.sequences.forwards import fill_steps
 from bayesbn.inference.sequences.marginal import SequenceMarginal
 from bayesbn.progress import once_slow
@@ -35,8 +36,9 @@ def distinct_sequences(table: Table) -> tuple[Table, Array]:
 
 
 def conditioned_on(schema: Schema, joint: Joint, table: Table) -> Array:
-    """Mark the nodes that are not scored: the given ones, and those of levels with many sequences."""
-    assert joint.structure.timeline is not None and table.step is not None
+    """Mark the nodes that are not scored: given ones, and those of levels with many sequences."""
+    assert joint.structure.timeline is not None
+    assert table.step is not None
     return schema.given | joint.structure.timeline.spanning(table.step, table.group)
 
 
@@ -77,6 +79,23 @@ def scored_sequences(schema: Schema, table: Table, target: int | None = None) ->
     """Tell which have anything to score: any cell that is not given, or else the target's."""
     seen = ~np.isnan(table.values[:, ~schema.given if target is None else [target]]).all(axis=1)
     return np.bincount(table.sequence, seen) > 0
+
+
+def level_values(
+    schema: Schema, joint: Joint, table: Table, rng: np.random.Generator
+) -> dict[int, Array]:
+    """Draw the values that levels lack, given standardised sequences: by node, (level, draw)."""
+    cases, found = Cases.of(joint.structure, table), dict[int, Array]()
+    lacking = cases.active & np.isnan(cases.values) & of_levels(schema)
+    cases = cases.around(lacking.any(axis=1))
+    for _, rows in in_pieces(np.cumsum(cases.step == 0), CHUNK / joint.n_draws / len(lacking.T)):
+        part = cases.take(rows)
+        drawn = SequenceMarginal(joint, part, drawing=True).sample(rng)
+        for node, level in levels_of(schema, part.group).items():
+            if len(own := np.flatnonzero(part.active[:, node] & np.isnan(part.values[:, node]))):
+                shape = len(schema.grouping(schema.variables[node].level)), joint.n_draws
+                found.setdefault(node, np.full(shape, np.nan))[level[own]] = drawn[:, own, node].T
+    return found
 
 
 def complete(joint: Joint, table: Table, rng: np.random.Generator) -> Array:

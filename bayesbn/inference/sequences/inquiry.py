@@ -1,0 +1,176 @@
+"""Inferring a node at some steps from all that is known of their sequences."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.special import logsumexp, ndtr
+
+from bayesbn import limits
+from bayesbn.arrays import Array, chunks, run_edges, starts
+from bayesbn.data.schema import Table
+from bayesbn.errors import AccuracyWarning, LimitError
+from bayesbn.inference.cases import Bounds, Cases, require_possible
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.mix import Mix
+from bayesbn.inference.sequences.marginal import SequenceMarginal
+from bayesbn.progress import once_slow
+
+_ROWS_AT_ONCE, _FEWEST_LEVELS = 2000, 5
+
+
+@dataclass(frozen=True, eq=False)
+class SequenceInquiry:
+    """Targets to infer at some ``rows`` of standardised sequences. It answers as `Inquiry` does.
+
+    Attributes
+    ----------
+    mix
+        The levels that a sequence may have, which its values then weigh.
+    sampled
+        Whether those are a sample of new levels, of which enough must fit.
+    cut
+        Shape (row, node): the values that were set by intervention.
+    bounds
+        The (row, 2) ranges of some nodes.
+    power
+        2 for a number's mean and mean square together.
+    """
+
+    joint: Joint
+    table: Table
+    targets: Sequence[int]
+    rows: Array
+    mix: Mix
+    sampled: bool = False
+    cut: Array | None = None
+    bounds: Bounds = field(default_factory=dict)
+    power: int = 1
+
+    def answer(self, ranges: Array | None = None) -> tuple[Array, float]:
+        """Give (row, state, draw) probabilities or (row, 1, draw) means, and their error.
+
+        With ``ranges``, the probabilities are those of a numeric target's lying in each.
+        """
+        sequence, worst = self.table.sequence[self.rows], 0.0
+        mass = squares = np.full((len(sequence), 1, self.joint.n_draws), -np.inf)
+        total = np.zeros(1)
+        for codes, log_shares in self._levels():
+            log_prob, results, error = self._given(codes, ranges)
+            log_weights = (log_prob + log_shares[:, None, None])[:, sequence, None]
+            now, worst = np.logaddexp(mass, logsumexp(log_weights, axis=0)), max(worst, error)
+            squares, top = np.logaddexp(squares, logsumexp(2 * log_weights, 0)), now.clip(-1e300)
+            weights = np.exp(log_weights - top)
+            added = (weights * np.where(weights > 0, results, 0)).sum(axis=0)
+            total, mass = total * np.exp(mass - top) + added, now
+        require_possible(mass.min(axis=(1, 2)), self.table.names[self.rows])
+        if (
+            self.sampled
+            and (fit := np.median(np.exp(2 * mass - squares), -1).min()) < _FEWEST_LEVELS
+        ):
+            warnings.warn(
+                f"The sequence says so much of its new group that only about {fit:.0f} of "
+                f"{len(self.mix)} sampled groups fit it, so the answer is rough and its interval "
+                "too wide. Fit the network with this sequence among the rows.",
+                AccuracyWarning,
+                stacklevel=5,
+            )
+        return total, worst
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        """Draw a numeric target once for each (row, draw), where each row has its own sequence."""
+        best = np.full((len(self.rows), self.joint.n_draws), -np.inf)
+        drawn = np.zeros(best.shape)
+        for codes, log_shares in self._levels():
+            cases, asked = self._in_levels(codes)
+            marginal = SequenceMarginal(self.joint, cases, drawing=True)
+            values = marginal.sample(rng).reshape(self.joint.n_draws, -1)[:, asked[:, 0]].T
+            scores = marginal.infer().log_prob if len(self.mix) > 1 else np.zeros(values.shape)
+            scores = scores.reshape(len(codes), *best.shape) + log_shares[:, None, None]
+            scores += rng.gumbel(size=scores.shape)
+            picked = np.take_along_axis(values.reshape(scores.shape), scores.argmax(0)[None], 0)[0]
+            drawn, best = (
+                np.where(scores.max(0) > best, picked, drawn),
+                np.fmax(best, scores.max(0)),
+            )
+        return drawn
+
+    def _levels(self) -> Iterator[tuple[Array, Array]]:
+        parts = chunks(len(self.mix), _ROWS_AT_ONCE / len(self.table))
+        for some in once_slow(parts, "Weighing groups", lambda some: some.stop / len(self.mix)):
+            yield self.mix.codes[some], np.log(self.mix.shares[some])
+
+    def _in_levels(self, codes: Array) -> tuple[Cases, Array]:
+        """Copy the whole table into each of some levels."""
+        copy, rows = np.divmod(np.arange(len(codes) * len(self.table)), len(self.table))
+        asked = (len(self.table) * np.arange(len(codes))[:, None] + self.rows).ravel()
+        return self._cases(rows, codes[copy], asked)
+
+    def _cases(
+        self, rows: Array, codes: Array, asked: Array, ends: Array | None = None
+    ) -> tuple[Cases, Array]:
+        """Give the cases of some rows, and the targets' owners at the ``asked`` ones of those."""
+        table, targets = self.table.take(rows), list(self.targets)
+        keep, bounds = (
+            np.zeros(table.values.shape, bool),
+            {n: b[rows] for n, b in self.bounds.items()},
+        )
+        keep[np.ix_(asked, targets)] = True
+        if ends is not None:
+            own = bounds.setdefault(targets[0], np.tile([-np.inf, np.inf], (len(rows), 1)))
+            own[asked] = np.clip(ends, own[asked, :1], own[asked, 1:])
+        cut = np.zeros_like(keep) if self.cut is None else self.cut[rows]
+        table = replace(table, group=table.group + codes)
+        cases = Cases.of_steps(self.joint.structure, table, cut, keep, bounds, apart=True)
+        assert cases.owner is not None
+        cases, owners = cases.conditioned(), cases.owner[np.ix_(asked, targets)]
+        if len(self.mix) == 1:
+            # What no missing value ties to a target cancels.
+            cases = replace(cases, active=cases.tied_to_cells(owners))
+        return (cases if ends is None else replace(cases, kept=())), owners
+
+    def _given(self, codes: Array, ranges: Array | None) -> tuple[Array, Array, float]:
+        """Give (level, sequence, draw) log-probabilities, and (level, row, value, draw) answers."""
+        if ranges is not None and not self.joint.conditionals[self.targets[0]].response.linear:
+            return self._within(codes, ranges)
+        (cases, asked), n_draws = self._in_levels(codes), self.joint.n_draws
+        marginal = SequenceMarginal(self.joint, cases, asked, self.power > 1)
+        if ranges is not None and not marginal.exact.all():
+            return self._within(codes, ranges)
+        log_prob, results = marginal.infer()
+        if ranges is not None:
+            mean, sd = results[:, :1], np.sqrt(results[:, 1:] - results[:, :1] ** 2)
+            results = ndtr((ranges[:, 1:] - mean) / sd) - ndtr((ranges[:, :1] - mean) / sd)
+        elif not self.joint.structure.sizes[self.targets[0]]:
+            results = results[:, : self.power]
+        shape = len(codes), len(self.rows), -1, n_draws
+        return log_prob.reshape(len(codes), -1, n_draws), results.reshape(shape), marginal.error
+
+    def _within(self, codes: Array, ranges: Array) -> tuple[Array, Array, float]:
+        """Compare a copy of the sequence in which the target has each range with one in any."""
+        sequence, edges = self.table.sequence[self.rows], run_edges(self.table.sequence)
+        ranges, shape = np.vstack([ranges, [-np.inf, np.inf]]), (len(codes), len(self.rows))
+        level, row, which = np.indices((*shape, len(ranges))).reshape(3, -1)
+        lengths, worst = np.diff(edges)[sequence[row]], 0.0
+        if lengths.sum() * self.joint.n_draws > 20 * limits.DRAW_VALUES:
+            raise LimitError(
+                f"A chance or a quantile at each of {len(self.rows):,} steps needs too many passes "
+                "through their sequences. Pass fewer rows, or ask for the mean."
+            )
+        found: Array = np.empty((len(row), self.joint.n_draws))
+        for some in chunks(len(row), _ROWS_AT_ONCE / lengths.mean()):
+            first, copy = starts(lengths[some]), np.repeat(np.r_[some], lengths[some])
+            shift = edges[sequence[row[some]]] - first[:-1]
+            rows, asked = (
+                np.arange(first[-1]) + shift[copy - some.start],
+                self.rows[row[some]] - shift,
+            )
+            cases = self._cases(rows, codes[level[copy]], asked, ranges[which[some]])[0]
+            marginal = SequenceMarginal(self.joint, cases)
+            found[some], worst = marginal.infer().log_prob, max(worst, marginal.error)
+        found = found.reshape(*shape, len(ranges), -1)
+        log_prob = np.zeros((len(codes), len(edges) - 1, self.joint.n_draws))
+        log_prob[:, sequence] = found[:, :, -1]
+        with np.errstate(invalid="ignore"):
+            return log_prob, np.exp(found[:, :, :-1] - found[:, :, -1:]).clip(max=1), worst
