@@ -116,7 +116,7 @@ def _log_variation(node, hierarchy, v):
 def scipy_prior(layout, theta):
     """Give the log-prior of the standardised parameters, with effects on their `support`."""
     total = 0.0
-    for node, p in zip(layout.nodes, layout.unpack(theta), strict=True):
+    for node, p in ((node, at.take(theta)) for node, at in layout.own):
         scales = ((getattr(node.priors, s.slot), p.scales[:, i]) for i, s in enumerate(node.scales))
         for prior, values in [*scales, *zip(node.aux_priors, p.aux.T, strict=True)]:
             total += _log_positive(prior, values)

@@ -13,6 +13,7 @@ from bayesbn.data.covariates import imputation_order, with_knots
 from bayesbn.data.odd_states import refuse_odd_states
 from bayesbn.data.outside import refuse_outside
 from bayesbn.data.schema import Variable
+from bayesbn.data.tied import coded_alike, tied_with
 from bayesbn.errors import DataError, ModelError, listing
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.zeros import with_zeros
@@ -34,7 +35,7 @@ def learn_variables(
     gaps = {name: int(weights[name] @ (column.codes < 0)) for name, column in columns.items()}
     imputed = imputation_order(network, gaps, scopes)
     families = _families(network, columns, weights, imputed)
-    return tuple(
+    variables = tuple(
         _variable(
             network,
             name,
@@ -45,6 +46,12 @@ def learn_variables(
         )
         for name in network.names
     )
+    return coded_alike(network, variables, lambda name: _numbers(columns[name], weights[name]))
+
+
+def _numbers(column: Column, repeats: Array) -> Array:
+    values = np.repeat(column.measure(), repeats)
+    return values[~np.isnan(values)]
 
 
 def declared_variables(network: Network) -> tuple[Variable, ...]:
@@ -63,7 +70,7 @@ def declared_variables(network: Network) -> tuple[Variable, ...]:
         own = network.centre_and_scale(name) if network.role(name) != "event" else None
         centre, scale = own or usual
         variables.append(_as_parent(network, replace(variable, centre=centre, scale=scale), None))
-    return tuple(variables)
+    return coded_alike(network, variables, lambda name: np.zeros(0))
 
 
 def require_declared(network: Network, name: str) -> None:
@@ -99,19 +106,24 @@ def _families(
     imputed: Collection[str],
 ) -> dict[str, Family]:
     """Give every node its family, by its values if it is not declared."""
-    families, near_zero = {}, {}
+    families, undeclared = {}, {}
     for name in network.names:
         if (family := network.family_of(name)) is None:
             found = columns[name].family()
             family = find_family(network.defaults.continuous if found == "gaussian" else found)
             modelled = name not in network.given or name in imputed
             free = modelled and network.defaults.undeclared == "by_values" and not family.finite
-            if free and needs_family(values := np.repeat(columns[name].measure(), weights[name])):
-                near_zero[name] = values
+            if free:
+                undeclared[name] = np.repeat(columns[name].measure(), weights[name])
         families[name] = family
-    counts = summable(near_zero)
+    # Tied nodes get one family, from all their values.
+    tied = {name: [n for n in tied_with(network, name) if n in undeclared] for name in undeclared}
+    pooled = {name: np.concatenate([undeclared[n] for n in own]) for name, own in tied.items()}
+    near_zero = {name: values for name, values in pooled.items() if needs_family(values)}
+    counts = summable({name: undeclared[name] for name in near_zero})
     for name, values in near_zero.items():
-        families[name], cause = choose_family(np.sort(values[~np.isnan(values)]), name in counts)
+        count = counts.issuperset(tied[name])
+        families[name], cause = choose_family(np.sort(values[~np.isnan(values)]), count)
         columns[name].sheet.notes.append(
             f"Took {name!r} as {families[name].name}: {cause}. "
             "Declare it continuous for a Gaussian."
@@ -148,8 +160,7 @@ def _variable(
                 refuse_codes(column, network)
                 states = without_codes(states, column, network)
         return _as_parent(network, replace(variable, states=states), None)
-    values = np.repeat(column.measure(), repeats)
-    values = values[~np.isnan(values)]
+    values = _numbers(column, repeats)
     refuse_codes(column, network, weights=repeats > 0)
     refuse_outside(column, variable, network)
     centre, scale = _centre_and_scale(network, column, values)

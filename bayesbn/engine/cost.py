@@ -56,8 +56,10 @@ def _gradients(iterations: int) -> int:
 
 def _node_cost(node: Regression, n_rows: int, iterations: int) -> Cost:
     """Give the cost of a node's draws and of its change of variables."""
+    if node.tied:
+        return Cost(0, 0)
     k, measured = node.n_predictors, is_measured(node)
-    p = 0 if node.hierarchies else leading_columns(node, n_rows / node.n_units)
+    p = 0 if node.hierarchies else leading_columns(node, n_rows * len(node.sharers) / node.n_units)
     # The effects of one level are coupled to each other, and to the population's coefficients.
     coupled = measured * sum(h.n_levels * (k * h.width + h.n_aux) ** 2 for h in node.hierarchies)
     coupled = min(coupled, MOST_ENTRIES) + sum(

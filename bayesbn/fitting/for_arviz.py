@@ -101,7 +101,7 @@ def to_arviz(
     groups["log_prior"] = {
         name: draws._labelled(stated_log_prior(node, parameters))
         for name, node, parameters in zip(names, fit.regressions, draws.parameters, strict=True)
-        if node.n_predictors
+        if node.n_predictors and not node.tied
     }
 
     prior = draw_prior(fit.regressions, draws.joint.n_draws, rng)

@@ -13,19 +13,19 @@ import xarray as xr
 from bayesbn.arrays import Array
 from bayesbn.data.source import Data
 from bayesbn.engine.latent.labelling import Labellings, describe
+from bayesbn.engine.latent.labels import mean_length, summed_labels
 from bayesbn.engine.latent.mixture import Sample
 from bayesbn.engine.latent.ordering import turn_to_rise
 from bayesbn.engine.latent.relabel import relabel
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.mixing import diagnose
-from bayesbn.engine.modes import latent_nodes
 from bayesbn.engine.nuts import PYMC_NAMES, available_cores, thinned
 from bayesbn.errors import ConvergenceWarning, DataError, ModelError, listing
 from bayesbn.families.family import DEFINED
 from bayesbn.fitting.fit import Fit
 from bayesbn.inference.marginal import longer_cuts
 from bayesbn.model.labelled import GROUP_KINDS, Part, from_dataset, parts, to_dataset
-from bayesbn.model.parameters import Parameters, Variation
+from bayesbn.model.parameters import Parameters, Variation, shared
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.model import model_of, read_program
@@ -126,16 +126,16 @@ def sample_in_pymc(
 def _read(likelihood: Likelihood, idata: xr.DataTree, cores: int, thin: int = 1) -> Sample:
     """Give the network's own draws, the sampler's statistics and the diagnostics."""
     nodes, kept = likelihood.program.nodes, slice(thin - 1, None, thin)
-    layout = [part for node in nodes for part in parts(node).values()]
+    layout = [part for node in nodes if not node.tied for part in parts(node).values()]
     posterior = xr.Dataset(
         {part.name: ((*_DRAWS, *part.coords), _draws(part, idata)[:, kept]) for part in layout},
         {dim: labels for part in layout for dim, labels in part.coords.items()},
     )
     posterior = posterior.assign_coords({dim: np.arange(posterior.sizes[dim]) for dim in _DRAWS})
-    parameters, notes = [_parameters(node, posterior) for node in nodes], {}
-    if latents := latent_nodes(likelihood):
-        relabel(nodes, parameters)
-        if loose := [n.name for n in latents if turn_to_rise(nodes, n, parameters) > _DISORDER]:
+    parameters, notes = shared(nodes, lambda node: _parameters(node, posterior)), {}
+    if latents := summed_labels(likelihood):
+        relabel(nodes, parameters, mean_length(likelihood))
+        if loose := [own.names[0] for own in latents if turn_to_rise(own, parameters) > _DISORDER]:
             notes["unsettled"] = (
                 f"The levels of {listing(loose)} are out of order in some of the draws, since "
                 "PyMC does not hold them to it. Use the default engine, or start the chains "
@@ -247,7 +247,8 @@ def _require_no_others(program: Program, idata: xr.DataTree) -> None:
         f"{kind}.{safe_name(c)}" for kind in GROUP_KINDS for c in program.schema.network.groups
     }
     for node in program.nodes:
-        names = (f"{safe_name(node.name)}.{kind}" for kind in sorted(kinds - set(parts(node))))
+        lacking = kinds if node.tied else kinds - set(parts(node))
+        names = (f"{safe_name(node.name)}.{kind}" for kind in sorted(lacking))
         if others := [name for name in names if name in idata["posterior"].data_vars]:
             raise ModelError(
                 f"The draws have {listing(others)}, which {node.name!r} does not have in this "

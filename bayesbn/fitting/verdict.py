@@ -84,7 +84,7 @@ def judge(
 ) -> Verdict:
     """Sum up the diagnostics by node, and put what is wrong into words."""
     rows, displaced, unmixed, count = {}, {}, [], int(diverging.sum())
-    for node in nodes:
+    for node in (node for node in nodes if not node.tied):
         if names := [part.name for part in parts(node).values()]:
             values = np.hstack([diagnostics[name].to_numpy().reshape(3, -1) for name in names])
             rows[node.name] = [values[0].min(), values[1].min(), values[2].max()]
@@ -95,7 +95,7 @@ def judge(
     table = pd.DataFrame.from_dict(rows, orient="index", columns=STATISTICS).rename_axis("node")
 
     notes = diagnostics.attrs
-    problems = [notes[name] for name in ("labelling", "unsettled") if name in notes]
+    problems = [notes[name] for name in ("labelling", "unsettled", "sign") if name in notes]
     if count:
         suspects = sorted(displaced, key=lambda name: -displaced[name])
         suspects = [name for name in suspects[:3] if displaced[name] > 0.8 * displaced[suspects[0]]]

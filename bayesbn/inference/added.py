@@ -48,7 +48,7 @@ def with_predicted(
         for h, variation in zip(own.regression.hierarchies, draws[node].groups, strict=True):
             if h.column != column:
                 continue
-            rngs = [stream(seed, own.regression.name, column, label) for label in labels]
+            rngs = [stream(seed, own.regression.source.name, column, label) for label in labels]
             sds = variation.sd[h.term_of], h.aux_sd(variation.sd)
             for fitted, sd in zip((variation.deviations(h), variation.aux), sds, strict=True):
                 z = np.stack([rng.standard_normal(fitted.shape[1:]) for rng in rngs]) * sd

@@ -52,6 +52,8 @@ class Between:
         The columns that have any, inner ones first.
     traced, borrowed
         The nodes whose means are needed: those that follow from their effects, and the others.
+    tied
+        The nodes that share their new effects with another.
     behind
         By node, those whose means its effects, or its own mean, depend on.
     component
@@ -87,6 +89,8 @@ class Between:
             graph.add_edges_from((p, node) for p in read if p not in schema.events.values())
         joined = graph.to_undirected()
         nx.add_path(joined, self.borrowed)
+        self.tied = {n for n, e in effects.items() if e.new and e.regression.sharers[1:]}
+        joined.add_edges_from((node, effects[node].regression.owner) for node in self.tied)
         self.component = np.zeros(len(schema.variables), np.int64)
         for label, members in enumerate(nx.connected_components(joined)):
             self.component[list(members)] = label
@@ -153,7 +157,7 @@ class Between:
             np.array(hierarchy.grouping.sizes, float),
         )
         own = self._draws[node].groups[regression.hierarchies.index(hierarchy)]
-        rng = stream(self._seed, regression.name, hierarchy.column, "sample")
+        rng = stream(self._seed, regression.source.name, hierarchy.column, "sample")
         if column in hierarchy.grouping.outer or not sizes.any():
             z, z_aux = (
                 rng.standard_normal((SAMPLE // 2, *a.shape[1:])) for a in (own.effects, own.aux)

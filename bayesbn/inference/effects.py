@@ -60,7 +60,7 @@ class Effects:
             if h.column not in columns:
                 kept.append(fitted)
                 continue
-            rng = stream(seed, node.name, *[h.column] * (len(node.schema.groupings) > 1))
+            rng = stream(seed, node.source.name, *[h.column] * (len(node.schema.groupings) > 1))
             scores.append([rng.standard_normal((n, n_draws)) for n in (_size(node, h), h.n_aux)])
             new.append((h, replace(variation, effects=np.zeros((0, n_draws)), aux=fitted.aux[:0])))
         z = np.vstack([np.zeros((0, n_draws)), *(own[i] for i in (0, 1) for own in scores)])

@@ -101,8 +101,8 @@ class Population:
 
     @cached_property
     def dependent(self) -> set[int]:
-        """The nodes whose effects read others' means, or are read."""
-        return self.between.traced.union(self.between.terms)
+        """The nodes whose effects read others' means, are read, or are shared."""
+        return self.between.traced.union(self.between.terms, self.between.tied)
 
     @cached_property
     def varying(self) -> list[int]:
@@ -157,7 +157,7 @@ class Population:
         for node in self.between.schema.order:
             behind = list(self.between.behind[node] - self.between.borrowed)
             found[:, node] = seen[:, [node, *cases.structure.parents[node]]].all(axis=1)
-            found[:, node] &= found[:, behind].all(axis=1)
+            found[:, node] &= found[:, behind].all(axis=1) & (node not in self.between.tied)
         return found
 
     def log_parts(self, cases: Cases, parts: Cases, owner: Array, count: int = CANDIDATES) -> Array:

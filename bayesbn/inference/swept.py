@@ -52,9 +52,10 @@ class Swept:
         mixtures = (n for n in self._nodes if effects[n].base.response.linear and effects[n].n_aux)
         special = population.dependent.union(population.pinned, mixtures)
         observed = {n for n in self._nodes if active[n] and (wanted is not None or n in special)}
-        self.averaged = [
-            n for n in self._nodes if effects[n].new and n not in self._traced | population.pinned
-        ]
+        # Shared effects stay as they were drawn, and the evidence weighs the draws.
+        observed -= between.tied
+        held = self._traced | population.pinned | between.tied
+        self.averaged = [n for n in self._nodes if effects[n].new and n not in held]
 
         self.first, self._which = distinct(self._keys(behind, observed), len(cases))
         settled = population.settled(cases.take(self.first)) & resampled

@@ -10,6 +10,7 @@ import xarray as xr
 from bayesbn.arrays import Array, distinct
 from bayesbn.data.identifiers import FEW_ROWS, MANY_STATES, one_row_each
 from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.tied import matched_columns
 from bayesbn.errors import DataError, ModelError, listing
 from bayesbn.io.fit_file import Contents
 from bayesbn.io.withholding import (
@@ -107,7 +108,7 @@ def _recentred(
 
     Every level's own distribution stays as it was.
     """
-    if not node.hierarchies:
+    if node.tied or not node.hierarchies:
         return posterior
     draws, moved = from_dataset(node, posterior), False
     for index, new in enumerate(after.hierarchies):
@@ -148,19 +149,30 @@ def _rescaled(schema: Schema, table: Table, small: Mapping[str, Array]) -> tuple
     The draws are in the user's units, so this changes no answer about a kept level. A new level's
     slopes then turn about a slightly different centre.
     """
-    anchors = fixed_centres(schema)
+    anchors, declared = fixed_centres(schema), schema.network.centre_and_scale
     variables, exposed = list(schema.variables), exposed_rows(schema, table, small)
+    matched = {name: names for names in matched_columns(schema.network) for name in names}
     for node, variable in enumerate(schema.variables):
-        values, hidden = table.values[:, node], exposed
-        if variable.level is not None:
-            values = schema.grouping(variable.level).means.get(variable.name, np.zeros((0, 1)))[
-                :, 0
-            ]
-            hidden = small[variable.level][: len(values)] & ~np.isnan(values)
-            hidden &= hidden.sum() < FEW_ROWS
-        values, declared = values[~(np.isnan(values) | hidden)], schema.network.centre_and_scale
-        fixed = variable.discrete or declared(variable.name) or node in schema.events.values()
+        names = matched.get(variable.name, [variable.name])
+        nodes = list(map(schema.node, names))
+        each = (_with_hidden(schema, table, other, exposed, small) for other in nodes)
+        values, hidden = map(np.concatenate, zip(*each, strict=True))
+        values = values[~(np.isnan(values) | hidden)]
+        fixed = any(declared(name) or name in schema.network.latent for name in names)
+        fixed |= variable.discrete or node in schema.events.values()
         if hidden.any() and not fixed and len(np.unique(values)) > 1:
-            centre = variable.centre if node in anchors else float(values.mean())
+            centre = variable.centre if anchors.intersection(nodes) else float(values.mean())
             variables[node] = replace(variable, centre=centre, scale=float(values.std(ddof=1)))
     return tuple(variables)
+
+
+def _with_hidden(
+    schema: Schema, table: Table, node: int, exposed: Array, small: Mapping[str, Array]
+) -> tuple[Array, Array]:
+    """Give a node's values, one for each row or level, and mark those that must not show."""
+    variable = schema.variables[node]
+    if variable.level is None:
+        return table.values[:, node], exposed
+    values = schema.grouping(variable.level).means.get(variable.name, np.zeros((0, 1)))[:, 0]
+    hidden = small[variable.level][: len(values)] & ~np.isnan(values)
+    return values, hidden & (hidden.sum() < FEW_ROWS)

@@ -95,7 +95,11 @@ def _scale_axis(node: Regression, slot: str) -> dict[str, Any]:
 
 
 def parts(node: Regression) -> dict[str, Part]:
-    """List a node's posterior variables by `Part.key`: with one grouping column, by kind."""
+    """List a node's posterior variables by `Part.key`: with one grouping column, by kind.
+
+    Those of a tied node are its source's.
+    """
+    node = node.source
     schema, design, states = node.schema, node.design, node.variable.states
     apart = node.groups[0] if node.pooling == "none" else None
     unit = {"group": schema.grouping(apart).labels if apart else None}
@@ -194,7 +198,7 @@ def to_dataset(nodes: Sequence[Regression], draws: Sequence[Parameters], chains:
     """Label draws, which run chain after chain."""
     variables, coords = {}, dict[str, Array]()
     for node, parameters in zip(nodes, draws, strict=True):
-        layout = parts(node)
+        layout = {} if node.tied else parts(node)
         for kind, values in _show(node, parameters) if layout else ():
             if kind in layout:
                 part = layout[kind]

@@ -125,14 +125,18 @@ class Layout:
     Attributes
     ----------
     positions
-        For each node, the positions of its parameters.
+        For each node, the positions of its parameters. A tied node has its source's.
+    own
+        The nodes that are not tied, each with those positions.
     first_unknown
         Where the unknown values begin.
     """
 
     def __init__(self, nodes: Sequence[Regression], n_unknown: int = 0) -> None:
         self.nodes, self.size = nodes, 0
-        self.positions = [Parameters.of(node, self._reserve) for node in nodes]
+        self.own = [(node, Parameters.of(node, self._reserve)) for node in nodes if not node.tied]
+        by_owner = {node.node: positions for node, positions in self.own}
+        self.positions = [by_owner[node.owner] for node in nodes]
         self.first_unknown, self.n_unknown = self.size, n_unknown
         self.size += n_unknown
 
@@ -141,5 +145,11 @@ class Layout:
         return np.arange(self.size - math.prod(shape), self.size).reshape(shape)
 
     def unpack(self, packed: Array) -> list[Parameters]:
-        """Split a packed (position, ...) array by node."""
-        return [positions.take(packed) for positions in self.positions]
+        """Split a packed (position, ...) array by node. Tied nodes get one object."""
+        return shared(self.nodes, lambda node: self.positions[node.node].take(packed))
+
+
+def shared[T](nodes: Sequence[Regression], make: Callable[[Regression], T]) -> list[T]:
+    """Make something for each node, once for all those that have one regression."""
+    made = {node.node: make(node) for node in nodes if not node.tied}
+    return [made[node.owner] for node in nodes]

@@ -9,6 +9,7 @@ import numpy as np
 from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema, Variable
+from bayesbn.data.tied import places, sharers
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.families.binding import response_of
 from bayesbn.families.family import BUILT_IN
@@ -79,11 +80,17 @@ class Regression:
         The sets of auxiliaries in a unit: one, or one for each combination of discrete parents.
     scales, scale_of
         The learned scales, slot by slot, and each column's position among them, or -1.
+    owner, tied
+        The node that holds its parameters, and whether that is another one.
+    sharers
+        All the nodes that have this regression, the owner first.
     """
 
     def __init__(self, schema: Schema, node: int) -> None:
         self.schema, self.node, self.variable = schema, node, schema.variables[node]
         self.name, self.n_states = self.variable.name, len(self.variable.states)
+        self.sharers = sharers(schema, node)
+        self.owner, self.tied = self.sharers[0], self.sharers[0] != node
         settings = schema.resolved.settings(self.name)
         self.response = _response(schema, self.variable)
         self.design, self.priors = Design(schema, node), settings.priors
@@ -106,6 +113,24 @@ class Regression:
                 f"Node {self.name!r} would have {self.n_strata:,} residual standard deviations; "
                 f"the limit is {limits.NODE_PARAMETERS:,}. Use Node(variance='shared')."
             )
+
+    @property
+    def source(self) -> "Regression":
+        """The owner's regression."""
+        return self._source if self.tied else self
+
+    @cached_property
+    def _source(self) -> "Regression":
+        return Regression(self.schema, self.owner)
+
+    def stacked(self, values: Array) -> Array:
+        """Repeat (row, node) values for each sharer, with its columns in the place of these."""
+        if len(self.sharers) == 1:
+            return values
+        found = np.tile(values, (len(self.sharers), 1))
+        for column, others in places(self.schema, self.node).items():
+            found[:, column] = values[:, others].T.ravel()
+        return found
 
     def _learned_scales(self) -> tuple[tuple[Scale, ...], Array]:
         network, terms = self.schema.resolved, self.design.terms
@@ -135,7 +160,9 @@ class Regression:
 
     @property
     def n_parameters(self) -> int:
-        """All parameters, with group effects and learned scales."""
+        """All its own parameters, with group effects and learned scales. A tied node has none."""
+        if self.tied:
+            return 0
         return self.n_units * (self.n_free + len(self.scales)) + sum(
             self.n_predictors * (h.n_levels * h.width + h.n_between)
             + h.n_levels * h.n_aux
@@ -220,8 +247,22 @@ class Regression:
         return self.coefficient_prior[1][:, None] * learned[:, None, self.scale_of]
 
 
+def _check_tie(node: Variable, source: Variable) -> None:
+    """Refuse a tie between a node of the rows and one that describes a level."""
+    levels = [node.level, source.level]
+    if levels[0] != levels[1]:
+        own, other = (f"in each level of {level!r}" if level else "in each row" for level in levels)
+        raise ModelError(
+            f"{node.name!r} is the same as {source.name!r}, but it has one value {own} and "
+            f"{source.name!r} has one {other}. Give {source.name!r} Node(level=False), or remove "
+            "same_as."
+        )
+
+
 def regressions(schema: Schema) -> tuple[Regression, ...]:
     """Resolve every node, and refuse a model that is too large."""
+    for pair in schema.network.ties.items():
+        _check_tie(*(schema.variables[schema.node(name)] for name in pair))
     nodes = tuple(Regression(schema, node) for node in range(len(schema.variables)))
     total = sum(node.n_parameters for node in nodes)
     if total > limits.PARAMETERS:

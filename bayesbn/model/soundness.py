@@ -18,13 +18,14 @@ def check_soundness(program: Program) -> None:
     """Refuse a continuous node with no residuals, and a parent of which nothing is known."""
     table = program.table
     values = program.schema.standardise(table.values)
-    for node in program.nodes:
+    for node in (node for node in program.nodes if not node.tied):
+        rows, group = node.stacked(values), np.tile(table.group, len(node.sharers))
         if node.n_aux and not (node.variable.discrete or node.variable.family.counts):
-            _check_variation(node, values, table.group)
+            _check_variation(node, rows, group)
         if node.response.scaled:
-            _check_residuals(node, values, table.group)
+            _check_residuals(node, rows, group)
         if node.n_predictors:
-            _check_parents(node, values, table.group)
+            _check_parents(node, rows, group)
 
 
 def _in_group(node: Regression, unit: int) -> str:
@@ -37,7 +38,11 @@ def _check_residuals(node: Regression, values: Array, group: Array) -> None:
     rows, matrix, stratum = node.complete_rows(values)
     both, group = np.column_stack([matrix, values[rows, node.node]]), group[rows]
     if node.variable.level is not None:
-        first = distinct([node.schema.levels(group, node.variable.level)], len(group))[0]
+        keys = [
+            node.schema.levels(group, node.variable.level),
+            rows * len(node.sharers) // len(values),
+        ]
+        first = distinct(keys, len(group))[0]
         both, group, stratum = both[first], group[first], stratum[first]
     unit = node.unit(group)
     for members in members_of(unit * node.n_strata + stratum):
@@ -74,7 +79,7 @@ def _check_variation(node: Regression, values: Array, group: Array) -> None:
     """Refuse a measurement that its groups' own effects would give exactly, in any family."""
     schema, name, level = node.schema, node.name, node.variable.level
     for own in map(schema.grouping, node.groups if level is None else ()):
-        if name not in own.constant:
+        if node.sharers[1:] or name not in own.constant:
             continue
         seen = schema.levels(group[~np.isnan(values[:, node.node])], column := own.column)
         if len(seen) - len(np.unique(seen)) > SPARE_ROWS:

@@ -18,6 +18,7 @@ from bayesbn.inference.joint import Joint, joint_of
 from bayesbn.inference.new_group import Population
 from bayesbn.inference.pinned import Pinned, pin_fitted
 from bayesbn.model.labelled import GROUP_EFFECTS, GROUP_SCALES, from_dataset
+from bayesbn.model.parameters import shared
 from bayesbn.model.regression import Regression
 from bayesbn.posterior.groups import Place, Unfitted
 from bayesbn.posterior.model import Model
@@ -44,7 +45,7 @@ class Draws(Model):
             labelled,
         )
         # Always from the labelled form, so that a saved and loaded fit agrees to the last digit.
-        self.parameters = [from_dataset(node, labelled) for node in regressions]
+        self.parameters = shared(regressions, lambda node: from_dataset(node, labelled))
         chains, draws = labelled.sizes["chain"], labelled.sizes["draw"]
         joint = joint_of(regressions, self.parameters)
         firsts = np.concatenate([p.coefficients[..., 0].ravel() for p in self.parameters])
@@ -97,7 +98,7 @@ class Draws(Model):
         Parameters
         ----------
         nodes
-            The nodes to show. By default, all.
+            The nodes to show. By default, all. A tied node's parameters are its source's rows.
         group_effects
             Also show each partially pooled group's deviations.
         exponentiate
@@ -192,7 +193,8 @@ class Draws(Model):
         exponentiate: bool = False,
         column: str | None = None,
     ) -> pd.DataFrame:
-        nodes = [self.regressions[self.schema.node(name)] for name in names]
+        owners = dict.fromkeys(self.regressions[self.schema.node(name)].owner for name in names)
+        nodes = [self.regressions[owner] for owner in owners]
         return summarise(
             nodes, self._labelled_draws, self._diagnostics, wanted, ci_prob, exponentiate, column
         )

@@ -35,7 +35,7 @@ def known(
     network
         The model, with the states of every discrete node declared.
     parameters
-        For each node, a dictionary with some of these keys.
+        For each node but the tied ones, a dictionary with some of these keys.
 
         ``table``
             A discrete node's probabilities: an array with an axis for each parent and last its
@@ -87,7 +87,13 @@ def known(
         schema.node(name)
     pooled = replace(schema, network=network.replace(group=None), groupings=())
     conditionals: list[Conditional] = []
-    for node, name in enumerate(network.names):
+    ties = schema.network.ties
+    for name in ties.keys() & {*parameters, *(name for change in changes for name in change)}:
+        raise ModelError(
+            f"{name!r} is the same as {ties[name]!r}, so it has no parameters of its own. Give "
+            f"them for {ties[name]!r} alone."
+        )
+    for node, name in enumerate(ties.get(own, own) for own in network.names):
         given = [change.get(name, parameters.get(name)) for change in changes]
         if not any(name in change for change in changes):
             conditionals.append(_conditional(pooled, node, parameters.get(name)))
@@ -131,6 +137,11 @@ class _ByGroup:
 
 def _conditional(schema: Schema, node: int, given: Mapping[str, Any] | None) -> Conditional:
     name, parents = schema.variables[node].name, list(schema.parents[node])
+    if source := schema.network.ties.get(name):
+        own = _conditional(schema, schema.node(source), given)
+        if isinstance(own, Regressed):
+            return replace(own, regression=Regression(schema, node))
+        return own
     if schema.given[node]:
         if given:
             raise ModelError(f"{name!r} is given, so it has no parameters.")

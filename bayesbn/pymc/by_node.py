@@ -11,6 +11,7 @@ from bayesbn.errors import ModelError, listing
 from bayesbn.families.response import Tensor
 from bayesbn.inference.levels.shared_gaps import shared_gaps
 from bayesbn.model.labelled import coordinate
+from bayesbn.model.parameters import shared
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.conditional import Conditional, checked
@@ -32,9 +33,7 @@ def add_nodes(program: Program) -> None:
     for grouping, name, codes in zip(schema.network.groups, names[n:], columns[n:], strict=True):
         levels[grouping] = pt.constant(codes, name)
         model.register_data_var(levels[grouping], dims=("row",))
-    parameters = {
-        node.node: _add_parameters(node) for node in program.nodes if node.variable.modelled
-    }
+    parameters = shared(program.nodes, _add_parameters)
     variables, touched = dict[int, Tensor](), []
     for index in schema.order:
         node, name, column = program.nodes[index], names[index], columns[index]
@@ -59,7 +58,7 @@ def add_nodes(program: Program) -> None:
 
 
 def _add_parameters(node: Regression) -> dict[str, Tensor]:
-    found = add_priors(node)
+    found = add_priors(node) if node.variable.modelled else {}
     for hierarchy in node.hierarchies:
         found |= add_hierarchy(node, hierarchy)
     return found

@@ -42,9 +42,7 @@ def add_packed(program: Program) -> None:
     theta = _set_positives(theta, layout)
     theta = _set_coefficients(theta, layout)
     if hierarchies := [
-        pair
-        for node, at in zip(nodes, layout.positions, strict=True)
-        for pair in zip(node.hierarchies, at.groups, strict=True)
+        pair for node, at in layout.own for pair in zip(node.hierarchies, at.groups, strict=True)
     ]:
         theta = _set_hierarchies(theta, hierarchies, layout.size)
     if layout.n_unknown:
@@ -105,7 +103,7 @@ def _add_missing(likelihood: Likelihood) -> Any:
 def _set_positives(theta: Any, layout: Layout) -> Any:
     """Add one vector for each kind of positive parameter and form of prior."""
     entries: dict[tuple[str, str], list[tuple[Array, Prior]]] = defaultdict(list)
-    for node, at in zip(layout.nodes, layout.positions, strict=True):
+    for node, at in layout.own:
         for slot, prior, where in positives(node, at):
             if where.size:
                 entries[slot, type(prior).__name__].append((where, prior))
@@ -123,18 +121,18 @@ def _set_positives(theta: Any, layout: Layout) -> Any:
 def _set_coefficients(theta: Any, layout: Layout) -> Any:
     """Add the coefficients, and put them in place times any learned scales."""
     means, sds, scales = list[Array](), list[Array](), list[Array]()
-    for node, at in zip(layout.nodes, layout.positions, strict=True):
+    for node, at in layout.own:
         scale = np.column_stack([at.scales, np.full(node.n_units, layout.size)])[:, node.scale_of]
         found = (*node.coefficient_prior, scale[:, None])
         for arrays, own in zip((means, sds, scales), found, strict=True):
             arrays.append(np.broadcast_to(own, at.coefficients.shape))
-    mean, (blocks, nu) = _shared(means, float), tail_blocks(layout.nodes)
+    mean, (blocks, nu) = _shared(means, float), tail_blocks([node for node, _ in layout.own])
     if len(nu):
         sd, block = (np.concatenate(arrays, axis=None) for arrays in (sds, blocks))
         coefficient = Blocks(sd, block, nu, pytensor.shared).add("coefficient", mean)
     else:
         coefficient = pm.Normal("coefficient", mean, _shared(sds, float))
-    where = _shared([at.coefficients for at in layout.positions])
+    where = _shared([at.coefficients for _, at in layout.own])
     return theta[where].set(mean + (coefficient - mean) * theta[_shared(scales)])
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from bayesbn import limits
 from bayesbn.arrays import Array, distinct, starts
 from bayesbn.data.schema import Schema
+from bayesbn.data.tied import places
 from bayesbn.errors import LimitError, ModelError
-from bayesbn.spec.node import Node
 from bayesbn.terms.curve import Curve
 from bayesbn.terms.inputs import Inputs
 from bayesbn.terms.monotonic import Monotonic, Steps
@@ -29,6 +29,8 @@ class Design:
     ----------
     discrete, continuous
         The parents with states and with numbers. Side columns are among the latter.
+    matched
+        For each parent, the columns that the nodes with this regression have in its place.
     inputs, feature_of
         What it reads of the numeric parents, and each column's feature.
     steps
@@ -40,9 +42,10 @@ class Design:
         self.discrete = tuple(p for p in schema.parents[node] if schema.sizes[p])
         self.continuous = tuple(p for p in schema.parents[node] if not schema.sizes[p])
         self.sizes = schema.sizes[list(self.discrete)]
+        self.matched = {p: set(own) for p, own in places(schema, node).items() if p != node}
         terms: list[Term] = [Product(schema, ()), *own_columns(schema, name, self.discrete)]
         budget = limits.NODE_PARAMETERS // max(1, schema.sizes[node] - 1)
-        settings = schema.resolved.nodes.get(name, Node())
+        settings = schema.resolved.settings(name)
         for names in schema.resolved.terms(name):
             term: Term = Product(schema, tuple(map(schema.node, names)))
             if names[0] in (settings.monotonic or ()) and term.width > 1:

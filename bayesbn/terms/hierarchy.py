@@ -63,7 +63,8 @@ class Hierarchy:
         self.structure = structure_of(schema.network.groups[column], self.grouping)
         self.n_levels, self._eta, full = len(self.grouping), priors.correlation.eta, random == "all"
         # Within a level, the effect of such a parent could not be told from the intercept's.
-        constant = set(map(schema.node, self.grouping.constant)) if full else set()
+        steady = set(map(schema.node, self.grouping.constant)) if full else set()
+        constant = {parent for parent, own in design.matched.items() if own <= steady}
         chosen = [
             index
             for index, term in enumerate(design.terms)
@@ -90,6 +91,8 @@ class Hierarchy:
         parents = {p for term in design.terms for p in term.parents} if full else set()
         if full and any(term.table is not None for term in design.terms):
             parents.update(design.discrete)
+        # Where tied nodes read different columns, no one mean stands for a level.
+        parents = {parent for parent in parents if len(design.matched[parent]) == 1}
         found = {p: self._centred_means(schema, p) for p in sorted(parents - constant)}
         self.centres = {p: centre for p, (_, centre) in found.items() if len(centre)}
         means = {p: own for p, (own, _) in found.items()}

@@ -9,6 +9,7 @@ from groupings import with_column
 from prior_oracle import scipy_prior
 
 import bayesbn as bbn
+from bayesbn.engine.latent.labels import Labels
 from bayesbn.engine.latent.moves import Moves
 from bayesbn.engine.latent.ordering import turn_to_rise
 from bayesbn.engine.latent.relabel import relabel
@@ -44,9 +45,9 @@ def problem(family, kind):
 def test_relabelling_carries_all_effects_and_between_terms(family, kind):
     likelihood, before = problem(family, kind)
     layout, after = likelihood.layout, before.copy()
-    draws, latent = layout.unpack(before), layout.nodes[2]
+    draws, latent = layout.unpack(before), Labels.of(layout.nodes, 2)
     relabel(layout.nodes, draws)
-    turn_to_rise(layout.nodes, latent, draws)
+    turn_to_rise(latent, draws)
     for at, own in zip(layout.positions, draws, strict=True):
         at.put(own, after)
     assert not np.allclose(*(own[layout.positions[2].groups[0].between] for own in (before, after)))
@@ -61,11 +62,12 @@ def test_states_can_be_exchanged_in_one_level_of_one_column():
     likelihood, thetas = problem("nominal", "crossed")
     layout, moves = likelihood.layout, Moves(likelihood, np.random.default_rng(0))
     swap, before = np.array([1, 0, 2, 3]), thetas[:, 0]
-    after = moves.remap(layout.nodes[2], swap, before, slice(1, 2), "g")
+    labels = Labels.of(layout.nodes, 2)
+    after = moves.remap(labels, swap, before, slice(1, 2), "g")
     for at in layout.positions[2:]:
         changed = np.intersect1d(
             np.flatnonzero(~np.isclose(after, before)), np.concatenate(list(at.arrays()), axis=None)
         )
         index = layout.nodes[2].groups.index("g")
         assert 0 < len(changed) == len(np.intersect1d(changed, at.groups[index].effects[1]))
-    np.testing.assert_allclose(moves.remap(layout.nodes[2], swap, after, slice(1, 2), "g"), before)
+    np.testing.assert_allclose(moves.remap(labels, swap, after, slice(1, 2), "g"), before)

@@ -11,6 +11,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from examples import random_problem
+from named_programs import NAMED
 from oracle import Oracle, finite_differences
 from own_families import EVERY_NUMERIC
 from prior_oracle import scipy_prior, support
@@ -106,7 +107,9 @@ class Problem:
 
     def __init__(self, seed):
         any_groups = seed in ANY_GROUPS
-        if seed >= RICH:
+        if seed in NAMED:
+            (self.network, self.data), seed = NAMED[seed](), 0
+        elif seed >= RICH:
             self.network, self.data = rich_program(seed, any_groups=any_groups)
         else:
             drawn, data = random_problem(
@@ -237,7 +240,7 @@ def test_setting_a_node_gives_the_density_of_brute_force(seed, operation):
 
 
 @pytest.mark.parametrize("curved", [False, True])
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *NAMED])
 def test_engine_has_the_density_and_gradient_of_the_generative_model(seed, curved):
     own, constants = problem(seed), []
     density = own.plain
@@ -279,7 +282,7 @@ def log_integral(function, x, spare):
 
 
 @pytest.mark.parametrize("by_node", [False, True])
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *NAMED])
 def test_what_nuts_sees_in_pymc_is_that_density_in_other_coordinates(seed, by_node):
     own = problem(seed)
     model = own.model if by_node else bbn.to_pymc(own.network, own.data, cuts=own.cuts)

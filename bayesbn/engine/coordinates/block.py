@@ -100,12 +100,13 @@ class Block(Unit):
         self.centre, self._linear = quadratic.centre[unit], quadratic.linear[unit]
         self._curvature = None if quadratic.curvature is None else quadratic.curvature[unit]
 
-        members = np.flatnonzero((node.unit(cases.group) == unit) & cases.active[:, node.node])
+        active = cases.active[:, list(node.sharers)].T & (node.unit(cases.group) == unit)
+        members = np.flatnonzero(active)
         n_rows = len(members) if node.n_strata == 1 else np.inf
         self.n_leading = leading_columns(node, n_rows)
         self.weighted = np.arange(int(node.response.scaled and node.n_strata == 1))
         if node.response.linear and node.n_strata > 1 and node.design.width <= _MOST_COLUMNS:
-            self._follow_sparse_strata(cases, members)
+            self._follow_sparse_strata(node.stacked(cases.values)[members])
 
         mean = node.coefficient_prior[0]
         n_aux = len(self.centre) - mean.size
@@ -118,11 +119,11 @@ class Block(Unit):
         self.static = np.concatenate([later[:, learned], later[:, ~learned], aux], axis=None)
         self.n_shrunk = later[:, learned].size
 
-    def _follow_sparse_strata(self, cases: Cases, members: Array) -> None:
+    def _follow_sparse_strata(self, values: Array) -> None:
         node = self.node
-        rows, self._matrix, self._stratum = node.complete_rows(cases.values[members])
-        rows, counts = members[rows], np.bincount(self._stratum, minlength=node.n_strata)
-        self._y = cases.values[rows, node.node]
+        rows, self._matrix, self._stratum = node.complete_rows(values)
+        counts = np.bincount(self._stratum, minlength=node.n_strata)
+        self._y = values[rows, node.node]
         few = np.flatnonzero((counts > 0) & (counts < _FEW_ROWS * len(node.design.inputs)))
         if len(few) and self._curvature is not None:
             self.n_leading, self.weighted = node.design.width, few
@@ -208,5 +209,6 @@ class Block(Unit):
 def blocks(nodes: Sequence[Regression], quadratics: Sequence[Any], cases: Cases) -> Iterator[Block]:
     """Give the block of every unit of the nodes that have parameters but no hierarchy."""
     for node, quadratic in zip(nodes, quadratics, strict=True):
-        for unit in range(node.n_units if node.n_predictors and not node.hierarchies else 0):
+        own = node.n_predictors and not (node.hierarchies or node.tied)
+        for unit in range(node.n_units if own else 0):
             yield Block(node, unit, quadratic, cases)

@@ -82,6 +82,8 @@ class Probe:
 
 def is_measured(node: Regression) -> bool:
     """Tell whether a node's curvature is worth measuring."""
+    if node.tied:
+        return False
     return 0 < node.n_free <= MOST_PARAMETERS and node.n_units * node.n_free**2 <= MOST_ENTRIES
 
 

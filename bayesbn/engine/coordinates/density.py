@@ -14,13 +14,18 @@ from bayesbn.engine.coordinates.block import Block, Unit, blocks, learned_tails,
 from bayesbn.engine.coordinates.curvature import Probe, Quadratic, fit_quadratic
 from bayesbn.engine.coordinates.leading_kernel import LEADING
 from bayesbn.engine.coordinates.pooled.block import PooledBlock
-from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic, fit_sparse_quadratic
+from bayesbn.engine.coordinates.pooled.curvature import (
+    SparseQuadratic,
+    fit_sparse_quadratic,
+    rows_of,
+)
 from bayesbn.engine.coordinates.pooled.kernel import POOLED
 from bayesbn.engine.coordinates.scales_kernel import SCALES
 from bayesbn.engine.coordinates.warp import Warp, Warps
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.pools import Pools
-from bayesbn.model.parameters import Parameters
+from bayesbn.model.parameters import Parameters, shared
+from bayesbn.model.regression import Regression
 from bayesbn.priors import Gamma, Positive
 
 
@@ -130,8 +135,8 @@ class Density:
         data = self.likelihood
         cases = replace(data.cases, active=data.counted)
         for node, quadratic in zip(self.layout.nodes, quadratics, strict=True):
-            if node.hierarchies:
-                yield PooledBlock(node, quadratic, data.program.table)
+            if node.hierarchies and not node.tied:
+                yield PooledBlock(node, quadratic, rows_of(node, data.program.table))
             yield from blocks([node], [quadratic], cases)
 
     def quadratics(self, points: Array, n_curved: int) -> list[Quadratic | SparseQuadratic]:
@@ -388,12 +393,13 @@ def fit_quadratics(
 ) -> list[Quadratic | SparseQuadratic]:
     """Fit each node's quadratic, given the scratch space in which the probe runs the likelihood."""
     by_point = partial(likelihood.by_point, work=work)
-    return [
-        fit_sparse_quadratic(node, probe, likelihood, by_point)
-        if node.hierarchies
-        else fit_quadratic(node, probe)
-        for node in likelihood.layout.nodes
-    ]
+
+    def fit(node: Regression) -> Quadratic | SparseQuadratic:
+        if node.hierarchies:
+            return fit_sparse_quadratic(node, probe, likelihood, by_point)
+        return fit_quadratic(node, probe)
+
+    return shared(likelihood.layout.nodes, fit)
 
 
 def _plain_scores(block: Block, own: Parameters) -> Array:

@@ -16,7 +16,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from bayesbn.arrays import Array, chunks, evenly, members_of
 from bayesbn.data.schema import Table
-from bayesbn.engine.latent.relabel import children_of, treats_alike, unpooled_by
+from bayesbn.engine.latent.labels import Labels, unpooled_by
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import find_modes, mode_heights, plain_density
 from bayesbn.errors import LimitError, listing
@@ -73,7 +73,10 @@ class Labellings:
         for node in nodes:
             if node.variable.latent or not (node.n_states and hidden[:, node.node].any()):
                 continue
-            apart, unit = unpooled_by([node, *children_of(nodes, node)]), node.unit(table.group)
+            apart, unit = (
+                unpooled_by(Labels.of(nodes, node.node).regressions),
+                node.unit(table.group),
+            )
             for rows in members_of(unit * bool(apart)):
                 observed = rows[~np.isnan(table.values[rows, node.node])]
                 if len(rest := rows[hidden[rows, node.node]]) > len(observed):
@@ -95,7 +98,7 @@ class Labellings:
         """Give each scarce node's strongest rival, if it deserves more draws than it has."""
         found: list[Rival] = []
         for where in self._scarce:
-            if treats_alike(where.node, children_of(self._nodes, where.node)):
+            if Labels.of(self._nodes, where.node.node).untouched:
                 with contextlib.suppress(LimitError):
                     found += self._strongest(where, joint.take(evenly(joint.n_draws, _DRAWS)))
         return found

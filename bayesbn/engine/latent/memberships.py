@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import softmax
 
 from bayesbn.arrays import Array, chunks, evenly
-from bayesbn.engine.latent.relabel import assign, children_of, label_sets
+from bayesbn.engine.latent.labels import summed_labels
+from bayesbn.engine.latent.relabel import assign
 from bayesbn.engine.likelihood import Likelihood
-from bayesbn.engine.modes import latent_nodes
 from bayesbn.inference.cells import find_cells
 from bayesbn.inference.joint import joint_of
 
@@ -25,23 +25,25 @@ class Memberships:
 
     def __init__(self, likelihood: Likelihood) -> None:
         self._layout, self._probes = likelihood.layout, []
-        for latent in latent_nodes(likelihood):
-            rows = np.flatnonzero(likelihood.cases.hidden[:, latent.node])
-            cases = likelihood.cases.take(rows[evenly(len(rows), _ROWS)])
-            copies = cases.take(np.tile(np.arange(len(cases)), latent.n_states))
-            values = copies.values.copy()
-            values[:, latent.node] = np.repeat(np.arange(latent.n_states), len(cases))
-            sets = label_sets(latent, children_of(self._layout.nodes, latent))
-            unit = latent.unit(cases.group)
+        cases, schema = likelihood.cases, likelihood.program.schema
+        for labels in summed_labels(likelihood):
+            nodes = np.array([schema.node(name) for name in labels.names])
+            which, rows = np.nonzero(cases.hidden[:, nodes].T)
+            which, rows = (own[evenly(len(own), _ROWS)] for own in (which, rows))
+            copies = cases.take(np.tile(rows, labels.n_states))
+            values, states = copies.values.copy(), np.arange(labels.n_states)
+            cells = np.arange(len(copies)), np.tile(nodes[which], labels.n_states)
+            values[cells] = np.repeat(states, len(rows))
+            unit, sets = labels.first.unit(cases.group[rows]), labels.sets
             members = [unit == g.start if len(sets) > 1 else slice(None) for g in sets]
-            self._probes.append((latent, find_cells(replace(copies, values=values)), members))
+            self._probes.append((labels, find_cells(replace(copies, values=values)), members))
 
     def of(self, thetas: Array) -> Membership:
         """Give the memberships under (draw, position) parameters."""
         joint, found = joint_of(self._layout.nodes, self._layout.unpack(thetas.T)), []
-        for latent, cells, members in self._probes:
+        for labels, cells, members in self._probes:
             with np.errstate(all="ignore"):
-                log_prob = joint.log_rows(cells).reshape(latent.n_states, -1, len(thetas))
+                log_prob = joint.log_rows(cells).reshape(labels.n_states, -1, len(thetas))
                 chances = np.nan_to_num(softmax(log_prob, axis=0))
             found += [chances[:, rows] for rows in members]
         return found

@@ -9,7 +9,8 @@ import xarray as xr
 from bayesbn.arrays import Array, evenly, members_of
 from bayesbn.data.grouping import Grouping
 from bayesbn.engine.latent.labelling import name_group
-from bayesbn.engine.latent.relabel import Runs, relabel_together, unpooled_by
+from bayesbn.engine.latent.labels import mean_length, unpooled_by
+from bayesbn.engine.latent.relabel import Runs, relabel_together
 from bayesbn.engine.latent.weighing import Modes, Part, Sampler, spread_over
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.mixing import diagnose
@@ -43,7 +44,7 @@ class Mixture:
     ) -> None:
         program, self._rng, self._cores = likelihood.program, rng, cores
         self._advance, budget = advance, max(_FEWEST_CLIMBS, int(_CLIMBS_A_DRAW * n_draws))
-        pieces = [likelihood]
+        pieces, self._length = [likelihood], mean_length(likelihood)
         self._first = latent_nodes(likelihood)[0]
         if list(guides) == [None] and _separable(likelihood):
             units = members_of(self._first.unit(program.table.group))
@@ -60,7 +61,8 @@ class Mixture:
             [
                 Runs(nodes, [part.parameters for part in own], [part.share for part in own])
                 for (nodes, _), own in zip(self._pieces, parts, strict=True)
-            ]
+            ],
+            self._length,
         )
         samples = [self._mix(n, own) for (n, _), own in zip(self._pieces, parts, strict=True)]
         posterior, statistics, diagnostics = (

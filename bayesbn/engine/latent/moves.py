@@ -8,17 +8,10 @@ from math import prod
 import numpy as np
 
 from bayesbn.arrays import Array, all_codes
+from bayesbn.engine.latent.labels import Labels, summed_labels
 from bayesbn.engine.latent.ordering import direction, reorder_levels
-from bayesbn.engine.latent.relabel import (
-    by_predictor,
-    children_of,
-    label_sets,
-    profile,
-    sizes,
-    treats_alike,
-)
+from bayesbn.engine.latent.relabel import by_predictor, profile, sizes
 from bayesbn.engine.likelihood import Likelihood
-from bayesbn.engine.modes import latent_nodes
 from bayesbn.families.response import contrasts
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
@@ -35,12 +28,12 @@ class Moves:
 
     def __init__(self, likelihood: Likelihood, rng: np.random.Generator) -> None:
         self._layout, self._rng = likelihood.layout, rng
-        self._latents, self._nodes = latent_nodes(likelihood), likelihood.layout.nodes
+        self._latents, self._nodes = summed_labels(likelihood), likelihood.layout.nodes
         self._designs: dict[int, tuple[Array, Array]] = {}
         self._overall: list[Move] = []
         self._by_group: list[Move] = []
-        for latent in self._latents:
-            self._add(latent)
+        for labels in self._latents:
+            self._add(labels)
         if any(node.hierarchies for node in self._nodes):
             self._overall.append(self._pool)
 
@@ -51,8 +44,8 @@ class Moves:
             moves += [kind[i] for i in self._rng.permutation(len(kind))[:_MOST]]
         return (moves[i] for i in self._rng.permutation(len(moves)))
 
-    def _add(self, latent: Regression) -> None:
-        children, states = children_of(self._nodes, latent), np.arange(latent.n_states)
+    def _add(self, labels: Labels) -> None:
+        children, states = labels.children, np.arange(labels.n_states)
         # One state gives up its rows, and takes half of another's.
         splits = [np.where(states == a, b, states) for a, b in permutations(states, 2)]
         swaps = [
@@ -60,12 +53,12 @@ class Moves:
             for a, b in combinations(states, 2)
         ]
         overall = splits + [0 * states] * (len(self._latents) > 1)
-        if not treats_alike(latent, children):
+        if not labels.alike:
             overall += [*swaps, states[::-1]]
-        elif not latent.response.symmetric and latent.design.width > 1:
+        elif not labels.symmetric and labels.has_parents:
             overall += swaps
-        self._overall += [partial(self.remap, latent, source) for source in overall]
-        for grouping in latent.schema.groupings:
+        self._overall += [partial(self.remap, labels, source) for source in overall]
+        for grouping in labels.first.schema.groupings:
             column = grouping.column
             apart = any(child.n_units > 1 and column in child.groups for child in children)
             sloped = any(
@@ -74,17 +67,17 @@ class Moves:
                 for own in child.hierarchies
             )
             local = splits * apart
-            if len(label_sets(latent, children)) == 1:
+            if len(labels.sets) == 1:
                 local += swaps * (apart or sloped)
             self._by_group += [
-                partial(self.remap, latent, source, groups=slice(g, g + 1), column=column)
+                partial(self.remap, labels, source, groups=slice(g, g + 1), column=column)
                 for g in range(len(grouping))
                 for source in local
             ]
 
     def remap(
         self,
-        latent: Regression,
+        labels: Labels,
         source: Array,
         theta: Array,
         groups: slice = slice(None),
@@ -96,18 +89,18 @@ class Moves:
         """
         moved = theta.copy()
         spread = np.exp(self._rng.uniform(-1.2, 1.2)) * (len(set(source)) < len(source))
-        column = None if groups.start is None else column or latent.groups[0]
-        for node in (*children_of(self._nodes, latent), latent):
+        column = None if groups.start is None else column or labels.first.groups[0]
+        for node in labels.regressions:
             if column is None or column in node.groups:
                 at = self._layout.positions[node.node]
                 whole = at.take(moved[:, None])
                 own = _in_group(node, whole, column, groups) if column else whole
-                if node is latent:
-                    _restate(latent, own, source, alone=bool(column and node.hierarchies))
-                else:
-                    codes, parent = self._design(node)[0].copy(), node.design.discrete.index
-                    codes[:, parent(latent.node)] = source[codes[:, parent(latent.node)]]
+                if axes := labels.axes(node):
+                    codes = self._design(node)[0].copy()
+                    codes[:, axes] = source[codes[:, axes]]
                     self._recode(node, codes, own, spread)
+                if node in labels.members:
+                    _restate(node, own, source, alone=bool(column and node.hierarchies))
                 if column:
                     _set_effects(node, whole, column, groups, own)
                 at.put(whole, moved[:, None])
@@ -115,50 +108,53 @@ class Moves:
 
     def sort_twins(self, theta: Array) -> Array | None:
         """Exchange two latent nodes that the model cannot tell apart, if the weaker is first."""
-        parameters = self._layout.unpack(theta[:, None])
+        draws = self._layout.unpack(theta[:, None])
 
-        def strength(latent: Regression) -> float:
-            shares = sizes(latent, parameters[latent.node])[:, 0]
-            each = [
-                profile(child, latent, parameters[child.node], slice(None))[..., 0]
-                for child in children_of(self._nodes, latent)
-            ]
+        def strength(labels: Labels) -> float:
+            shares = sizes(labels, draws)[:, 0]
+            each = [profile(c, labels, draws[c.node], slice(None))[..., 0] for c in labels.signs]
             return float(shares @ ((np.hstack(each) - shares @ np.hstack(each)) ** 2).sum(axis=1))
 
-        for a, b in combinations(sorted(self._latents, key=lambda node: node.node), 2):
-            if self._are_twins(a, b) and strength(a) < strength(b):
-                return self._exchange(a, b, theta)
+        for a, b in combinations(sorted(self._latents, key=lambda own: own.columns), 2):
+            if (swap := self._twins(a, b)) and strength(a) < strength(b):
+                return self._exchange(a, b, swap, theta)
         return None
 
-    def _are_twins(self, a: Regression, b: Regression) -> bool:
-        schema, children = a.schema, children_of(self._nodes, a)
-        swap = {a.node: b.node, b.node: a.node}
+    def _twins(self, a: Labels, b: Labels) -> dict[int, int]:
+        """Give each column's counterpart, if the model is the same with the two exchanged."""
+        sides = [(own.n_states, len(own.columns), len(own.members), own.alike) for own in (a, b)]
+        if sides[0] != sides[1] or not a.alike or not a.signs:
+            return {}
+        swap = dict(zip(a.columns + b.columns, b.columns + a.columns, strict=True))
+
+        def terms(node: Regression, swapped: bool) -> list[tuple[int, ...]]:
+            found = (term.parents for term in node.design.terms)
+            return [tuple(swap.get(p, p) for p in own) if swapped else own for own in found]
+
+        def mirrors(one: Regression, other: Regression) -> bool:
+            settings = one.schema.resolved.settings
+            return (
+                swap[one.node] == other.node
+                and terms(one, True) == terms(other, False)
+                and settings(one.name) == settings(other.name)
+            )
 
         def has_both(child: Regression) -> bool:
-            terms = {frozenset(term.parents) for term in child.design.terms}
-            return not child.priors.terms and terms == {
-                frozenset(swap.get(parent, parent) for parent in term) for term in terms
-            }
+            before, after = (set(map(frozenset, terms(child, own))) for own in (False, True))
+            return not child.priors.terms and before == after
 
-        return (
-            (a.n_states, a.design.labels) == (b.n_states, b.design.labels)
-            and schema.resolved.settings(a.name) == schema.resolved.settings(b.name)
-            and children == children_of(self._nodes, b)
-            and treats_alike(a, children)
-            and treats_alike(b, children)
-            and all(map(has_both, children))
-        )
+        outer = (child for child in a.children + b.children if child.node not in swap)
+        return swap if all(map(mirrors, a.members, b.members)) and all(map(has_both, outer)) else {}
 
-    def _exchange(self, a: Regression, b: Regression, theta: Array) -> Array:
+    def _exchange(self, a: Labels, b: Labels, swap: dict[int, int], theta: Array) -> Array:
         moved, positions = theta.copy(), self._layout.positions
-        for child in children_of(self._nodes, a):
-            codes = self._design(child)[0].copy()
-            columns = [child.design.discrete.index(node.node) for node in (a, b)]
-            codes[:, columns] = codes[:, columns[::-1]]
+        for child in (child for child in a.children if child.node not in swap):
+            parents = child.design.discrete
+            codes = self._design(child)[0][:, [parents.index(swap.get(p, p)) for p in parents]]
             self._recode(child, codes, own := positions[child.node].take(theta[:, None]), 0.0)
             positions[child.node].put(own, moved[:, None])
-        positions[a.node].put(positions[b.node].take(theta), moved)
-        positions[b.node].put(positions[a.node].take(theta), moved)
+        for member in a.members + b.members:
+            positions[member.node].put(positions[swap[member.node]].take(theta), moved)
         return moved
 
     def _pool(self, theta: Array) -> Array:

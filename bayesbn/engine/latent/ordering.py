@@ -13,18 +13,16 @@ from scipy.linalg import block_diag
 from scipy.special import logit, softmax
 
 from bayesbn.arrays import Array, distinct, members_of
+from bayesbn.engine.latent.labels import Labels, mean_length, summed_labels
 from bayesbn.engine.latent.relabel import (
     by_predictor,
-    children_of,
-    label_sets,
     permute_children,
+    permute_states,
     profile,
     relabel,
     sizes,
-    treats_alike,
 )
 from bayesbn.engine.likelihood import Likelihood
-from bayesbn.engine.modes import latent_nodes
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.prior import log_prior
 from bayesbn.model.regression import Regression
@@ -67,18 +65,14 @@ class Axis:
         return np.argsort(scores + (_TIE * np.ptp(scores) + _TIE) * np.arange(len(scores)))
 
 
-def _profiles(
-    latent: Regression, children: Sequence[Regression], draws: Sequence[Parameters], groups: slice
-) -> list[Array]:
-    return [profile(child, latent, draws[child.node], groups) for child in children]
+def _profiles(labels: Labels, draws: Sequence[Parameters], groups: slice) -> list[Array]:
+    return [profile(child, labels, draws[child.node], groups) for child in labels.signs]
 
 
-def principal_axis(
-    latent: Regression, children: Sequence[Regression], draws: Sequence[Parameters], groups: slice
-) -> Axis:
+def principal_axis(labels: Labels, draws: Sequence[Parameters], groups: slice) -> Axis:
     """Give the axis of the first draw, pointing so that most children rise along it."""
-    shares = sizes(latent, draws[latent.node], groups)[:, 0]
-    each = [p[..., 0] for p in _profiles(latent, children, draws, groups)]
+    shares, children = sizes(labels, draws, groups)[:, 0], labels.signs
+    each = [p[..., 0] for p in _profiles(labels, draws, groups)]
     scalings = [_scaling(child, shares @ p) for child, p in zip(children, each, strict=True)]
     scaling = block_diag(*scalings)
     features = (np.hstack(each) - shares @ np.hstack(each)) @ scaling
@@ -142,20 +136,34 @@ def reorder_levels(latent: Regression, own: Parameters, groups: slice, order: Ar
     return log_jacobian
 
 
-def turn_to_rise(
-    nodes: Sequence[Regression], latent: Regression, draws: Sequence[Parameters]
-) -> float:
+def _reorder(labels: Labels, draws: Sequence[Parameters], groups: slice, order: Array) -> Array:
+    """Put the levels in some order, in place, in all regressions; give the log-Jacobian."""
+    permute_children(labels, draws, groups, order)
+    log_jacobian = np.zeros(order.shape[-1])
+    for member in labels.members:
+        if member.response.symmetric:
+            permute_states(draws[member.node], groups, order)
+        else:
+            log_jacobian += reorder_levels(member, draws[member.node], groups, order)
+    return log_jacobian
+
+
+def has_order(labels: Labels) -> bool:
+    """Tell whether some states are levels, whose order is for their children to give."""
+    return labels.latent and not labels.symmetric
+
+
+def turn_to_rise(labels: Labels, draws: Sequence[Parameters]) -> float:
     """Reverse, in place, the draws whose levels fall, and give the share still out of order."""
-    children, levels, worst = children_of(nodes, latent), np.arange(latent.n_states)[:, None], 0.0
-    for groups in () if latent.response.symmetric else label_sets(latent, children):
-        weights = principal_axis(latent, children, draws, groups).weights
-        scores = weights @ np.concatenate(_profiles(latent, children, draws, groups), axis=1)
+    levels, worst = np.arange(labels.n_states)[:, None], 0.0
+    for groups in labels.sets if has_order(labels) else ():
+        weights = principal_axis(labels, draws, groups).weights
+        scores = weights @ np.concatenate(_profiles(labels, draws, groups), axis=1)
         order = np.where(scores[-1] < scores[0], levels[::-1], levels)
         steps = np.diff(np.take_along_axis(scores, order, axis=0), axis=0)
         worst = max(worst, (steps < 0).any(axis=0).mean())
-        if treats_alike(latent, children):
-            permute_children(latent, children, draws, groups, order)
-            reorder_levels(latent, draws[latent.node], groups, order)
+        if labels.alike:
+            _reorder(labels, draws, groups, order)
     return worst
 
 
@@ -168,22 +176,20 @@ def put_in_order(likelihood: Likelihood, thetas: Array) -> tuple[Array, Array]:
     """
     layout, nodes = likelihood.layout, likelihood.layout.nodes
     ordinal = [
-        latent
-        for latent in latent_nodes(likelihood)
-        if not latent.response.symmetric
-        and all(t.table is None for c in children_of(nodes, latent) for t in c.design.terms)
+        labels
+        for labels in summed_labels(likelihood)
+        if has_order(labels)
+        and all(term.table is None for child in labels.children for term in child.design.terms)
     ]
     if not ordinal:
         return thetas, np.ones(len(thetas))
     draws, orders, log_weights = layout.unpack(thetas.T), [], np.zeros(len(thetas))
-    relabel(nodes, draws)
+    relabel(nodes, draws, mean_length(likelihood))
     log_weights -= _log_prior(nodes, draws)
-    for latent in ordinal:
-        children = children_of(nodes, latent)
-        for groups in label_sets(latent, children):
-            orders.append(order := _orders(latent, children, draws, groups))
-            permute_children(latent, children, draws, groups, order)
-            log_weights += reorder_levels(latent, draws[latent.node], groups, order)
+    for labels in ordinal:
+        for groups in labels.sets:
+            orders.append(order := _orders(labels, draws, groups))
+            log_weights += _reorder(labels, draws, groups, order)
     log_weights += _log_prior(nodes, draws)
     ordered = thetas.copy()
     for at, values in zip(layout.positions, draws, strict=True):
@@ -204,15 +210,15 @@ def _log_prior(nodes: Sequence[Regression], draws: Sequence[Parameters]) -> Arra
         replace(own, groups=[replace(v, factor=np.ones_like(v.factor)) for v in own.groups])
         for own in draws
     )
-    return np.sum([log_prior(*pair) for pair in zip(nodes, plain, strict=True)], axis=0)
+    return np.sum(
+        [log_prior(n, p) for n, p in zip(nodes, plain, strict=True) if not n.tied], axis=0
+    )
 
 
-def _orders(
-    latent: Regression, children: Sequence[Regression], draws: Sequence[Parameters], groups: slice
-) -> Array:
+def _orders(labels: Labels, draws: Sequence[Parameters], groups: slice) -> Array:
     """Give each draw's levels by rising score, along an axis that leaves the first as it is."""
-    profiles = np.concatenate(_profiles(latent, children, draws, groups), axis=1)
-    axis, levels = principal_axis(latent, children, draws, groups), np.arange(latent.n_states)
+    profiles = np.concatenate(_profiles(labels, draws, groups), axis=1)
+    axis, levels = principal_axis(labels, draws, groups), np.arange(labels.n_states)
     weights = axis.weights if axis.rises else -axis.weights
     if (axis.order != levels).any():
         # The node's parents gave the mode another order.

@@ -5,19 +5,22 @@ Each draw is permuted to match the mean profile of the states' children, and the
 put in order of size, largest first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bayesbn.arrays import Array
+from bayesbn.engine.latent.labels import Labels, all_labels
 from bayesbn.families.response import contrasts
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 
 # Mean sizes closer than this many posterior sds could change places under another seed.
 _TOO_CLOSE = 0.15
+# The weight of a state's chance of lasting, beside that of its children's probabilities.
+_STAYING = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,26 +35,22 @@ class Runs:
     shares: Sequence[float]
 
 
-def relabel(nodes: Sequence[Regression], draws: Sequence[Parameters]) -> None:
+def relabel(nodes: Sequence[Regression], draws: Sequence[Parameters], length: float = 1.0) -> None:
     """Relabel, in place, every nominal latent node whose states the model treats alike."""
-    relabel_together([Runs(nodes, [draws], [1.0])])
+    relabel_together([Runs(nodes, [draws], [1.0])], length)
 
 
-def relabel_together(pieces: Sequence[Runs]) -> None:
+def relabel_together(pieces: Sequence[Runs], length: float = 1.0) -> None:
     """Do what `relabel` does, so that all basins and all separately fitted groups agree."""
-    nodes = pieces[0].nodes
+    each = [all_labels(runs.nodes, length) for runs in pieces]
     # Children come first, since a latent child's labels are part of its parent's profile.
-    for latent in (nodes[node] for node in nodes[0].schema.order[::-1]):
-        if (
-            latent.variable.latent
-            and latent.response.symmetric
-            and latent.n_predictors
-            and treats_alike(latent, children_of(nodes, latent))
-        ):
+    for index, labels in enumerate(each[0]):
+        if labels.symmetric and labels.alike:
+            waiting = {node for later in each[0][index + 1 :] for node in later.columns}
             sets = [
-                _Matched(runs, runs.nodes[latent.node], groups)
-                for runs in pieces
-                for groups in label_sets(runs.nodes[latent.node], children_of(nodes, latent))
+                _Matched(runs, own[index], groups, waiting)
+                for runs, own in zip(pieces, each, strict=True)
+                for groups in own[index].sets
             ]
             # Between groups a state may well differ in size, so there the children decide.
             typical = np.stack([matched.mean for matched in sets], axis=-1)
@@ -73,14 +72,14 @@ class _Matched:
         The typical posterior sd of a state's size.
     """
 
-    def __init__(self, runs: Runs, latent: Regression, groups: slice) -> None:
-        self._runs, self._latent, self._groups = runs, latent, groups
-        self._children, self._orders, means = children_of(runs.nodes, latent), [], list[Array]()
+    def __init__(self, runs: Runs, labels: Labels, groups: slice, waiting: Collection[int]) -> None:
+        self._runs, self._labels, self._groups = runs, labels, groups
+        self._orders, means = [], list[Array]()
         for draws in runs.draws:
-            profiles = _profiles(latent, self._children, draws, groups)
+            profiles = _profiles(labels, draws, groups, waiting)
             order = _match(profiles)
             matched = profiles[order, :, np.arange(profiles.shape[-1])]
-            mean, states = matched.mean(axis=1), np.arange(latent.n_states)
+            mean, states = matched.mean(axis=1), np.arange(labels.n_states)
             if means:
                 states = assign((means[0] @ mean.T)[None])[:, 0]
             else:
@@ -92,10 +91,9 @@ class _Matched:
     def number(self, states: Array) -> None:
         """Permute the draws, in place, so that the matched states come in this order."""
         for draws, order in zip(self._runs.draws, self._orders, strict=True):
-            own, turn = draws[self._latent.node], _turn(order[states])
-            for table in by_predictor(own, self._groups):
-                _rotate(turn, table, table.shape[:2], 1)
-            permute_children(self._latent, self._children, draws, self._groups, order[states])
+            for member in self._labels.members:
+                permute_states(draws[member.node], self._groups, order[states])
+            permute_children(self._labels, draws, self._groups, order[states])
 
 
 def _by_size(sets: Sequence[_Matched], across: Array) -> Array:
@@ -113,48 +111,24 @@ def assign(gains: Array) -> Array:
     return np.array([linear_sum_assignment(gain, maximize=True)[1] for gain in gains]).T
 
 
-def label_sets(latent: Regression, children: Sequence[Regression]) -> list[slice]:
-    """Give the sets of groups that share one labelling of a node's states."""
-    apart = latent.n_units > 1 and unpooled_by([latent, *children])
-    return [slice(g, g + 1) for g in range(latent.n_units)] if apart else [slice(None)]
-
-
 def by_predictor(draws: Parameters, groups: slice = slice(None)) -> list[Array]:
     """Give views of all that adds to a node's predictors, each (any, predictor, column, draw)."""
     tables = (table for own in draws.groups for table in (own.effects, own.between[None]))
     return [draws.coefficients[groups], *(table for table in tables if table.size)]
 
 
-def children_of(nodes: Sequence[Regression], parent: Regression) -> list[Regression]:
-    """Give the children of a discrete node, other than those with a single state."""
-    return [node for node in nodes if parent.node in node.design.discrete and node.n_predictors]
-
-
-def unpooled_by(nodes: Sequence[Regression]) -> str | None:
-    """Give the column, if any, whose groups share none of some nodes' parameters."""
-    columns = {node.groups[0] if node.pooling == "none" else None for node in nodes}
-    return columns.pop() if len(columns) == 1 else None
-
-
-def treats_alike(parent: Regression, children: Sequence[Regression]) -> bool:
-    """Tell whether no prior mean or design matrix singles out any of a node's states."""
-    return all(_treats_alike(node, parent) for node in (parent, *children))
-
-
-def _treats_alike(node: Regression, latent: Regression) -> bool:
-    mean, terms = node.coefficient_prior[0], node.design.terms
-    if node is latent:
-        return not mean.any()
-    involved = np.array([latent.node in term.parents for term in terms])[node.design.term_of]
-    return not mean[:, involved].any() and all(term.table is None for term in terms)
-
-
 def _profiles(
-    latent: Regression, children: Sequence[Regression], draws: Sequence[Parameters], groups: slice
+    labels: Labels, draws: Sequence[Parameters], groups: slice, waiting: Collection[int]
 ) -> Array:
-    """Give (state, feature, draw): each state's size, and then its children's profiles."""
-    each = [profile(node, latent, draws[node.node], groups) for node in children]
-    return np.concatenate([sizes(latent, draws[latent.node], groups)[:, None], *each], axis=1)
+    """Give (state, feature, draw): each state's size, its children's profiles, and how it stays.
+
+    The nodes that are ``waiting`` for their own labels have no say.
+    """
+    children = (node for node in labels.signs if node.node not in waiting)
+    each = [profile(node, labels, draws[node.node], groups) for node in children]
+    if labels.transition:
+        each.append(np.einsum("ssd->sd", _transitions(labels, draws, groups))[:, None] * _STAYING)
+    return np.concatenate([sizes(labels, draws, groups)[:, None], *each], axis=1)
 
 
 def _average(node: Regression, draws: Parameters, groups: slice) -> tuple[Array, Array]:
@@ -166,33 +140,56 @@ def _average(node: Regression, draws: Parameters, groups: slice) -> tuple[Array,
     return coefficients, aux
 
 
-def sizes(latent: Regression, draws: Parameters, groups: slice = slice(None)) -> Array:
-    """Give a node's (state, draw) probabilities, with its parents at their centre."""
-    coefficients, aux = _average(latent, draws, groups)
-    return np.exp(latent.response.log_prob(coefficients[:, 0], aux[0], None))
+def _transitions(labels: Labels, draws: Sequence[Parameters], groups: slice) -> Array:
+    """Give the (earlier state, state, draw) probabilities."""
+    node = labels.transition
+    assert node is not None
+    return profile(node, labels, draws[node.node], groups)[:, : labels.n_states]
 
 
-def profile(node: Regression, latent: Regression, draws: Parameters, groups: slice) -> Array:
+def sizes(labels: Labels, draws: Sequence[Parameters], groups: slice = slice(None)) -> Array:
+    """Give the (state, draw) probabilities, with the parents at their centre.
+
+    Those of a chain are its mean over about as many steps as it has.
+    """
+    coefficients, aux = _average(labels.first, draws[labels.first.node], groups)
+    shares = np.exp(labels.first.response.log_prob(coefficients[:, 0], aux[0], None))
+    if labels.transition:
+        power = _transitions(labels, draws, groups)
+        for _ in range(round(np.log2(labels.steps))):
+            shares = (shares + np.einsum("ad,abd->bd", shares, power)) / 2
+            power = np.einsum("abd,bcd->acd", power, power)
+    return shares
+
+
+def profile(node: Regression, labels: Labels, draws: Parameters, groups: slice) -> Array:
     """Give (latent state, feature, draw): a child's distribution with other parents at centre.
 
     The features are its probabilities, or else its mean and sd, and then any slopes that differ
-    between the states.
+    between the states. Where several parents have the states, all are in the same one.
     """
     (coefficients, aux), design, slopes = _average(node, draws, groups), node.design, []
-    eta = np.repeat(coefficients[:, :1], latent.n_states, axis=1)
+    eta, states = (
+        np.repeat(coefficients[:, :1], labels.n_states, axis=1),
+        np.arange(labels.n_states),
+    )
+    axes, codes = labels.axes(node), dict.fromkeys(labels.columns, states)
 
     def by_state(table: Array) -> Array:
-        table = np.moveaxis(_by_parent(node, table), design.discrete.index(latent.node), 0)
-        return table.reshape(latent.n_states, -1, table.shape[-1]).mean(axis=1)
+        table = np.moveaxis(_by_parent(node, table), axes, range(len(axes)))[(states,) * len(axes)]
+        return table.reshape(labels.n_states, -1, table.shape[-1]).mean(axis=1)
 
     for index, term in enumerate(design.terms):
         own = coefficients[:, design.columns(index)]
+        discrete = set(term.parents).difference(design.continuous)
         if term.table is not None:
             eta += by_state(term.table[:, None]) * own
-        elif term.parents == (latent.node,):
-            eta += contrasts(latent.n_states) @ own
-        elif set(term.parents) - set(design.continuous) == {latent.node}:
-            slopes.append(contrasts(latent.n_states) @ own / (8 if node.response.discrete else 2))
+        elif not (term.coded and discrete and discrete <= codes.keys()):
+            continue
+        elif len(discrete) == len(term.parents):
+            eta += term.design(codes) @ own
+        else:
+            slopes.append(term.design(codes) @ own / (8 if node.response.discrete else 2))
     if node.response.discrete:
         features = np.exp(node.response.log_prob(eta, aux[0][:, None], None))
     else:
@@ -227,32 +224,41 @@ def _rotate(turn: Array, block: Array, shape: Sequence[int], axis: int) -> None:
     block[:] = np.moveaxis(turned, 0, axis).reshape(block.shape)
 
 
+def permute_states(own: Parameters, groups: slice, order: Array) -> None:
+    """Give a nominal node's state ``s`` the probabilities of its state ``order[s]``, in place."""
+    turn = _turn(order)
+    for table in by_predictor(own, groups):
+        _rotate(turn, table, table.shape[:2], 1)
+
+
 def permute_children(
-    latent: Regression,
-    children: Sequence[Regression],
-    draws: Sequence[Parameters],
-    groups: slice,
-    order: Array,
+    labels: Labels, draws: Sequence[Parameters], groups: slice, order: Array
 ) -> None:
     """Give each draw's state ``s`` the effects that its state ``order[s]`` had, in place."""
-    turn = _turn(order)
-    for child in children:
-        design, parameters = child.design, draws[child.node]
-        for index, term in enumerate(design.terms):
-            if latent.node in term.parents:
-                axis = [p for p in term.parents if p in design.discrete].index(latent.node)
-                shape = [size - 1 for size in term.sizes]
-                blocks = [parameters.coefficients[groups, :, design.columns(index)]]
-                for hierarchy, own in zip(child.hierarchies, parameters.groups, strict=True):
-                    if term in hierarchy.terms:
-                        first = int(np.searchsorted(hierarchy.columns, design.offsets[index]))
-                        blocks.append(own.effects[:, :, first : first + term.width])
-                        if hierarchy.correlated:
-                            _rotate(turn, own.factor[first : first + term.width], shape, axis)
-                for block in blocks:
-                    _rotate(turn, block, [*block.shape[:2], *shape], axis + 2)
-        for aux in parameters.aux[groups] if child.n_strata > 1 else ():
-            table, axis = _by_parent(child, aux), design.discrete.index(latent.node)
-            index_shape = [1] * table.ndim
-            index_shape[axis], index_shape[-1] = order.shape
-            aux[:] = np.take_along_axis(table, order.reshape(index_shape), axis).reshape(aux.shape)
+    for child in labels.children:
+        for axis in labels.axes(child):
+            _permute_parent(child, child.design.discrete[axis], draws[child.node], groups, order)
+
+
+def _permute_parent(
+    child: Regression, parent: int, parameters: Parameters, groups: slice, order: Array
+) -> None:
+    design, turn = child.design, _turn(order)
+    for index, term in enumerate(design.terms):
+        if parent in term.parents:
+            axis = [p for p in term.parents if p in design.discrete].index(parent)
+            shape = [size - 1 for size in term.sizes]
+            blocks = [parameters.coefficients[groups, :, design.columns(index)]]
+            for hierarchy, own in zip(child.hierarchies, parameters.groups, strict=True):
+                if term in hierarchy.terms:
+                    first = int(np.searchsorted(hierarchy.columns, design.offsets[index]))
+                    blocks.append(own.effects[:, :, first : first + term.width])
+                    if hierarchy.correlated:
+                        _rotate(turn, own.factor[first : first + term.width], shape, axis)
+            for block in blocks:
+                _rotate(turn, block, [*block.shape[:2], *shape], axis + 2)
+    for aux in parameters.aux[groups] if child.n_strata > 1 else ():
+        table, axis = _by_parent(child, aux), design.discrete.index(parent)
+        index_shape = [1] * table.ndim
+        index_shape[axis], index_shape[-1] = order.shape
+        aux[:] = np.take_along_axis(table, order.reshape(index_shape), axis).reshape(aux.shape)

@@ -15,11 +15,12 @@ from scipy.special import softmax
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Table
 from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.latent.labels import Labels, summed_labels
 from bayesbn.engine.latent.mass import MOST_COORDINATES, laplace_width
 from bayesbn.engine.latent.memberships import Membership, Memberships, compare
 from bayesbn.engine.latent.moves import Moves
-from bayesbn.engine.latent.ordering import principal_axis
-from bayesbn.engine.latent.relabel import children_of, label_sets, sizes, treats_alike
+from bayesbn.engine.latent.ordering import has_order, principal_axis
+from bayesbn.engine.latent.relabel import sizes
 from bayesbn.engine.latent.shrinkage import with_scales_charged
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import climb, latent_nodes, maximise, plain_density
@@ -105,15 +106,14 @@ class Search:
         self._density = plain_density(self._likelihood)
         self._function = with_scales_charged(self._density, self._scatter(self._density))
         self._moves, self.memberships = Moves(likelihood, rng), Memberships(self._likelihood)
-        self._latents = latent_nodes(likelihood)
+        self._latents = summed_labels(likelihood)
         # What calls for another round of moves. A weak prior parts labellings by very little.
-        alike = all(treats_alike(latent, children) for latent, children, _ in self._label_sets())
+        alike = all(labels.alike for labels in self._latents)
         self._gain = _TOLERANCE if alike else _NOISE
         self._least_sds = [
-            (likelihood.layout.positions[node.node].aux[..., 0], _least_sd(likelihood, node.node))
+            (likelihood.layout.positions[node.node].aux[..., 0], _least_sd(likelihood, node))
             for node in nodes
-            if set(node.design.discrete) & {latent.node for latent in self._latents}
-            and node.response.scaled
+            if any(node in labels.children for labels in self._latents) and node.response.scaled
         ]
         self.modes, self.climbs = list[Mode](), 0
 
@@ -282,47 +282,42 @@ class Search:
             height, theta = self._climb(ordered)
         return max(found, key=lambda pair: pair[0])
 
-    def _label_sets(self) -> Iterator[tuple[Regression, list[Regression], slice]]:
-        for latent in self._latents:
-            children = children_of(self._nodes, latent)
-            yield from ((latent, children, groups) for groups in label_sets(latent, children))
+    def _label_sets(self) -> Iterator[tuple[Labels, slice]]:
+        return ((labels, groups) for labels in self._latents for groups in labels.sets)
 
     def _unpack(self, theta: Array) -> list[Parameters]:
         return self._likelihood.layout.unpack(theta[:, None])
 
     def _turn(self, theta: Array) -> Array:
         """Reverse the ordinal nodes that run the wrong way, where the model is blind to that."""
-        for latent, children, groups in self._label_sets():
-            if (
-                not latent.response.symmetric
-                and treats_alike(latent, children)
-                and not principal_axis(latent, children, self._unpack(theta), groups).rises
-            ):
-                theta = self._moves.remap(latent, np.arange(latent.n_states)[::-1], theta, groups)
+        for labels, groups in self._label_sets():
+            free = has_order(labels) and labels.alike
+            if free and not principal_axis(labels, self._unpack(theta), groups).rises:
+                theta = self._moves.remap(labels, np.arange(labels.n_states)[::-1], theta, groups)
         return theta
 
     def _in_order(self, theta: Array) -> tuple[float, Array]:
         """Give what to add to a mode's height for its labels, and the mode with ordered levels."""
         preference = 0.0
-        for latent, children, groups in self._label_sets():
-            levels = np.arange(latent.n_states)
-            if not latent.response.symmetric:
-                axis = principal_axis(latent, children, self._unpack(theta), groups)
+        for labels, groups in self._label_sets():
+            levels = np.arange(labels.n_states)
+            if has_order(labels):
+                axis = principal_axis(labels, self._unpack(theta), groups)
                 # A prior may prefer the other direction, so there the usual one only wins a tie.
                 preference -= 2 * _TOLERANCE * (not axis.rises)
                 if (axis.order != levels).any():
-                    loose = not axis.straight and latent.design.width > 1
+                    loose = not axis.straight and labels.has_parents
                     preference -= _OUT_OF_ORDER if loose else _BARRED
-                    theta = self._moves.remap(latent, axis.order, theta, groups)
-            elif not treats_alike(latent, children):
+                    theta = self._moves.remap(labels, axis.order, theta, groups)
+            elif labels.latent and not labels.alike:
                 # This only breaks ties, between labellings that a prior leaves equal.
-                shares = sizes(latent, self._unpack(theta)[latent.node], groups)[:, 0]
+                shares = sizes(labels, self._unpack(theta), groups)[:, 0]
                 preference -= 0.5 * float(shares @ levels)
         return preference, theta
 
 
-def _least_sd(likelihood: Likelihood, node: int) -> float:
-    values = likelihood.cases.values[:, node]
+def _least_sd(likelihood: Likelihood, node: Regression) -> float:
+    values = likelihood.cases.values[:, list(node.sharers)]
     steps = np.diff(np.unique(values[~np.isnan(values)]))
     return max(_OF_SD, _OF_STEP * steps.min()) if len(steps) > 1 else _OF_SD
 

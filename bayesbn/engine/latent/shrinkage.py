@@ -30,9 +30,7 @@ def with_scales_charged(density: Density, x: Array) -> Function:
         return function
     layout, rows = density.layout, len(density.likelihood.cases)
     quadratics = density.quadratics(density.parameters(x)[None], 1)
-    scales = [
-        s for pair in zip(layout.nodes, quadratics, strict=True) for s in _scales(*pair, rows)
-    ]
+    scales = [own for node, _ in layout.own for own in _scales(node, quadratics[node.node], rows)]
     forms = [np.array(prior.form) for prior, _ in scales]
     # Effects of one group and term are averaged, so that the charge does not depend on labels.
     owner = np.repeat(np.arange(len(at)), [len(c) for _, c in scales])

@@ -15,11 +15,12 @@ from scipy.special import logsumexp, softmax
 from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.latent.labels import summed_labels
 from bayesbn.engine.latent.mass import BATCHES, bridge
 from bayesbn.engine.latent.ordering import put_in_order
 from bayesbn.engine.latent.search import ASCENTS, TOP, UNSEEN, Search
 from bayesbn.engine.likelihood import Likelihood
-from bayesbn.engine.modes import latent_nodes, plain_density
+from bayesbn.engine.modes import plain_density
 from bayesbn.engine.nuts import Run, run_nuts
 from bayesbn.engine.warmup import Launch, warm_up_at
 from bayesbn.errors import listing
@@ -222,7 +223,7 @@ class Modes:
             why = "the probabilities of the best could not be measured well enough"
         else:
             return ""
-        names = [latent.name for latent in latent_nodes(self._likelihood)[::-1]]
+        names = [name for labels in summed_labels(self._likelihood)[::-1] for name in labels.names]
         return (
             f"The states of {listing(names)} fit the data in more than one way, and {why}. Another "
             "seed may give other answers. Try another number of states or tighter priors, or take "

@@ -84,7 +84,10 @@ class LevelIntegral:
             gaps[:, self._target] = True
             rest = cases_of(self._fit.schema, without(self._fit.rows.take(rows), self._target))
         merged = replace(cases.take(first), values=np.where(gaps, np.nan, 0), active=active)
-        (parts, owner), total = merged.parts(), np.zeros((len(rows), joint.n_draws))
+        # Tied nodes have equal lattices, and one candidate must serve all their factors.
+        whole = any(node.sharers[1:] for node in self._nodes)
+        parts, owner = (merged, np.arange(len(merged))) if whole else merged.parts()
+        total = np.zeros((len(rows), joint.n_draws))
         masks, kind = np.unique(parts.active, axis=0, return_inverse=True)
         for mask, own in zip(masks, members_of(kind), strict=True):
             inside = np.flatnonzero(np.isin(level, owner[own]))

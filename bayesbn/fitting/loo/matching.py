@@ -90,7 +90,7 @@ class Matcher:
 
         Gives the first reliable estimate or else the best, and None if nothing can be moved.
         """
-        found = []
+        found, nodes = [], self._owners(nodes)
         for unmoved in self._choices(nodes, group) if 2 * self._size >= _LEAST_DRAWS else ():
             with np.errstate(all="ignore"):
                 draws, log_weights = self._move(self._halves[1], self._adapt(log_f, unmoved))
@@ -113,7 +113,7 @@ class Matcher:
         joins the two sets of draws. Gives None if they still overlap too little.
         """
         (fitted, kept), forth, back = _halves(goal), {}, {}
-        for node in nodes:
+        for node in self._owners(nodes):
             ours, own = self._system(node), (self._halves[0][node], fitted[node])
             (before, spread), (after, _) = map(_summary, own)
             # A map of a node that has hardly changed would only add noise.
@@ -125,6 +125,9 @@ class Matcher:
             lower, upper = log_weights + log_f(draws), log_f(kept) - self._move(kept, back)[1]
         log_ratio, overlap = bridge_ratio(_finite(upper), _finite(lower))
         return log_ratio if overlap >= LEAST_OVERLAP else None
+
+    def _owners(self, nodes: Sequence[int]) -> list[int]:
+        return list(dict.fromkeys(self._nodes[node].owner for node in nodes))
 
     def _system(self, node: int) -> Coordinates:
         if node not in self._systems:
@@ -184,7 +187,8 @@ class Matcher:
             draws[node] = target.parameters(affine(source.points(before[node])), before[node])
             log_weights += target.log_prior(draws[node]) - source.log_prior(before[node])
             log_weights += np.linalg.slogdet(affine.matrix)[1]
-        if nodes := tuple(sorted(maps)):
+        draws = [draws[node.owner] for node in self._nodes]
+        if nodes := tuple(node.node for node in self._nodes if node.owner in maps):
             log_weights += self._likelihood(draws, nodes) - self._unmoved(tuple(before), nodes)
         return draws, _finite(log_weights)
 

@@ -5,12 +5,14 @@ curvature in all effects follows from a small matrix for each such combination o
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
 
 from bayesbn.arrays import Array
+from bayesbn.data.schema import Table
 from bayesbn.engine import positive
 from bayesbn.engine.coordinates import curvature as plain
 from bayesbn.engine.coordinates.curvature import Probe, clip, finite
@@ -48,6 +50,14 @@ class SparseQuadratic:
         return None if self.curvature is None else self.at.take(self.curvature.diagonal())
 
 
+def rows_of(node: Regression, table: Table) -> Table:
+    """Give the rows of all the nodes that share a regression, as if they were one node's."""
+    if len(node.sharers) == 1:
+        return table
+    repeated = table.take(np.tile(np.arange(len(table)), len(node.sharers)))
+    return replace(repeated, values=node.stacked(table.values))
+
+
 def logged_aux(node: Regression) -> Array:
     """Mark the auxiliaries that vary. They are logged, so as to trade off with their effects."""
     return np.tile(np.arange(node.n_aux) < node.n_varying, node.n_strata)
@@ -64,7 +74,8 @@ class _Combinations:
     """The sums that each combination of levels reads: some coefficients, then any auxiliaries."""
 
     def __init__(self, node: Regression, at: Parameters, likelihood: Likelihood) -> None:
-        self._node, self._at, table = node, at, likelihood.program.table
+        self._node, self._at, table = node, at, rows_of(node, likelihood.program.table)
+        self._sharers = [likelihood.layout.nodes[other] for other in node.sharers]
         group = node.schema.restrict(table.group, node.groups)
         self.codes, which = np.unique(group, return_inverse=True)
         self.levels = [node.schema.levels(self.codes, h.column) for h in node.hierarchies]
@@ -98,7 +109,7 @@ class _Combinations:
             own, level = self._at.groups[0], self.levels[0]
             return whole[np.hstack([own.effects[level].reshape(n, -1), own.aux[level]])]
         total = np.zeros((n, self.n_linear + node.n_varying))
-        for group, design, d_eta in by_point(node):
+        for group, design, d_eta in chain.from_iterable(map(by_point, self._sharers)):
             linear = d_eta[:, :k, None] * design[:, None, self.columns]
             ends = np.searchsorted(self.codes, group), np.arange(len(group))
             members = sparse.coo_array((np.ones(len(group)), ends), (n, len(group)))
