@@ -87,9 +87,16 @@ def _open(
 ) -> Sheet:
     keyed = dict.fromkeys(filter(None, [*network.groups, network.sequence]))
     keep_blank = _is_one_series(network) if network.lags else keep_blank
-    return open_sheet(
+    sheet = open_sheet(
         data, required, optional, group=keyed, nodes=network.names, keep_blank=keep_blank
     )
+    if _is_one_series(network) and not sheet.typed and sheet.frame.shape[1] == 1:
+        for gap in np.flatnonzero(np.diff(sheet.frame.index) > 1)[:1].tolist():
+            raise DataError(
+                f"What follows {sheet.name_rows([gap])} is blank, which could be a step with no "
+                "value or just a space. Write NA for a missing value, or remove the blanks."
+            )
+    return sheet
 
 
 def _is_one_series(network: Network) -> bool:
@@ -134,7 +141,7 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
 
     def read(weights: Mapping[str, Array], found: Mapping[str, str]) -> tuple[Schema, Table]:
         scopes = _scopes(groupings, found)
-        written = learn_variables(network, columns, repeats, weights, scopes)
+        written = learn_variables(network, columns, repeats, weights, scopes, gaps)
         variables = with_copies(network, written)
         schema = Schema(network, with_levels(variables, found), groupings)
         return schema, _table(network, variables, sheet, columns, group)

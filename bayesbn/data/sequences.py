@@ -21,7 +21,7 @@ from bayesbn.spec.network import Network
 
 # More skipped steps than this for each row mean uneven times, or a slip, rather than gaps.
 _MOST_SKIPPED, _ALWAYS_ALLOWED = 10, 200
-# In steps. Thirds of a year, rounded to 0.33, must pass.
+# In steps. Thirds of a year, rounded to 0.33, must pass, and so must a visit that is a day late.
 _ROUNDING = 0.04
 
 
@@ -144,7 +144,7 @@ def _one_step(gaps: Array, of_all: Array) -> float:
 
 
 def _whole(gaps: Array) -> Array:
-    return (np.abs(gaps - np.rint(gaps)) < _ROUNDING) & (gaps > 0.5)
+    return (np.abs(gaps - np.rint(gaps)) < _ROUNDING * gaps.clip(1, 4)) & (gaps > 0.5)
 
 
 def _refuse_repeats(
@@ -155,7 +155,7 @@ def _refuse_repeats(
         return
     repeated = np.flatnonzero(np.bincount(which) > 1)
     shown = [
-        ", ".join(f"{name} {own!r}" for name, own in keys.iloc[first[kind]].items())
+        ", ".join(f"{name} {own.iloc[[first[kind]]].tolist()[0]!r}" for name, own in keys.items())
         + f" ({sheet.name_rows(np.flatnonzero(which == kind).tolist())})"
         for kind in repeated[:3]
     ]

@@ -29,11 +29,12 @@ def learn_variables(
     repeats: Array,
     own_weights: Mapping[str, Array],
     scopes: Mapping[str, Collection[str]],
+    gaps_in_steps: Mapping[str, int],
 ) -> tuple[Variable, ...]:
-    """Learn every node's variable. A row counts by its repeats, or by the node's own weights."""
-    weights = dict.fromkeys(network.names, repeats) | dict(own_weights)
+    """Learn each written node's variable. A row counts by its repeats, or by the node's weights."""
+    weights = dict.fromkeys(network.written.names, repeats) | dict(own_weights)
     gaps = {name: int(weights[name] @ (column.codes < 0)) for name, column in columns.items()}
-    imputed = imputation_order(network, gaps, scopes)
+    imputed = imputation_order(network.written, gaps | dict(gaps_in_steps), scopes)
     families = _families(network, columns, weights, imputed)
     variables = tuple(
         _variable(
@@ -44,7 +45,7 @@ def learn_variables(
             repeats if families[name].finite else weights[name],
             imputed.get(name),
         )
-        for name in network.names
+        for name in network.written.names
     )
     return coded_alike(network, variables, lambda name: _numbers(columns[name], weights[name]))
 
@@ -57,7 +58,7 @@ def _numbers(column: Column, repeats: Array) -> Array:
 def declared_variables(network: Network) -> tuple[Variable, ...]:
     """Make every node's variable without data, from what the network declares."""
     variables = []
-    for name in network.names:
+    for name in network.written.names:
         family, states = network.family_of(name), network.states(name)
         if family is None or (family.finite and states is None):
             raise ModelError(
@@ -93,7 +94,8 @@ def _blank(network: Network, name: str, family: Family) -> Variable:
 def _as_parent(network: Network, variable: Variable, values: Array | None) -> Variable:
     """Check a variable against the curves and monotonic effects in it, and give it any knots."""
     for setting in ("monotonic", "spread", "smooth"):
-        if any(variable.name in (getattr(node, setting) or ()) for node in network.nodes.values()):
+        shaped = (p for node in network.nodes.values() for p in getattr(node, setting) or ())
+        if any(network.timing(parent).source == variable.name for parent in shaped):
             check_shape(setting, variable.name, network.kind(variable.name), variable.family)
             variable = with_knots(variable, values) if setting == "smooth" else variable
     return variable
@@ -107,7 +109,7 @@ def _families(
 ) -> dict[str, Family]:
     """Give every node its family, by its values if it is not declared."""
     families, undeclared = {}, {}
-    for name in network.names:
+    for name in network.written.names:
         if (family := network.family_of(name)) is None:
             found = columns[name].family()
             family = find_family(network.defaults.continuous if found == "gaussian" else found)
@@ -128,7 +130,7 @@ def _families(
             f"Took {name!r} as {families[name].name}: {cause}. "
             "Declare it continuous for a Gaussian."
         )
-    for name, node in network.nodes.items():
+    for name, node in ((n, own) for n, own in network.nodes.items() if n in families):
         families[name] = with_zeros(families[name]) if node.zeros else families[name]
         check_settings(name, node, families[name])
     return families

@@ -134,14 +134,15 @@ class Fit(Draws):
         out past 50 million numbers.
         """
         tree = storage.to_tree(self._contents())
-        if self._rows is not None and len(self._rows) * self.joint.n_draws <= _STORED_VALUES:
+        n_units = np.inf if self._rows is None else self._rows.sequence[-1] + 1
+        if n_units * self.joint.n_draws <= _STORED_VALUES:
             try:
                 values = self.log_likelihood()
             except LimitError as error:
                 warnings.warn(f"idata has no log-likelihood. {error}", stacklevel=3)
                 return tree
             varies = elpd.varies(values.to_numpy().reshape(self.joint.n_draws, -1).T)
-            tree["log_likelihood"] = values.isel(row=varies).to_dataset(name="observed")
+            tree["log_likelihood"] = values[..., varies].to_dataset(name="observed")
         return tree
 
     def loo(

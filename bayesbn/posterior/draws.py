@@ -19,11 +19,13 @@ from bayesbn.inference.new_group import Population
 from bayesbn.inference.pinned import Pinned, pin_fitted
 from bayesbn.model.labelled import GROUP_EFFECTS, GROUP_SCALES, from_dataset
 from bayesbn.model.parameters import shared
+from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.posterior.groups import Place, Unfitted
 from bayesbn.posterior.model import Model
 from bayesbn.posterior.summary import CI_PROB, describe_draws, summarise
 from bayesbn.posterior.variance import variance_shares
+from bayesbn.spec.description import described
 
 
 class Draws(Model):
@@ -113,7 +115,11 @@ class Draws(Model):
             Indexed by node and parameter.
         """
         names = (
-            self.network.names if nodes is None else [nodes] if isinstance(nodes, str) else nodes
+            described(self.network)
+            if nodes is None
+            else [nodes]
+            if isinstance(nodes, str)
+            else nodes
         )
         return self._summarise(
             names, lambda kind: group_effects or kind not in GROUP_EFFECTS, ci_prob, exponentiate
@@ -200,7 +206,7 @@ class Draws(Model):
         )
 
     def __repr__(self) -> str:
-        nodes = len(self.regressions)
+        nodes = len(self.schema.written)
         return f"{self.joint.n_draws:,} draws from the {self._idata_group} of {nodes} nodes."
 
     def _with_levels(self, unfitted: Unfitted, mixed: Collection[str] = ()) -> Self:
@@ -244,6 +250,9 @@ class Draws(Model):
     @property
     def _pinned(self) -> Mapping[int, Pinned]:
         return self._whole._fitted_values
+
+    def _population_draws(self) -> tuple[Sequence[Parameters], int]:
+        return self.parameters, self._seed
 
     def _population(self, place: Place) -> tuple[Population, tuple[int, ...]]:
         whole, key = self._whole, (place.new, place.rowless(self.schema))

@@ -93,7 +93,7 @@ def known(
             f"{name!r} is the same as {ties[name]!r}, so it has no parameters of its own. Give "
             f"them for {ties[name]!r} alone."
         )
-    for node, name in enumerate(ties.get(own, own) for own in network.names):
+    for node, name in enumerate(ties.get(own, own) for own in schema.network.names):
         given = [change.get(name, parameters.get(name)) for change in changes]
         if not any(name in change for change in changes):
             conditionals.append(_conditional(pooled, node, parameters.get(name)))
