@@ -153,7 +153,23 @@ NETWORKS |= {
     )
     for name, group in ON_ROWS.items()
 }
+# These are left out of a quick run.
+FACTORS = {
+    "factor": bbn.Network(
+        "[z][x|z][d|z][u|z][y|z]",
+        latent={"z": "continuous"},
+        continuous={"x": (10, 3), "d": (0, 1), "u": (0, 2), "y": (0, 0.1)},
+    ),
+    "item response": bbn.Network(
+        "[x][z|x][d|z][u|z][v|z][y|z]",
+        latent={"z": "continuous"},
+        nominal={"x": TWO, "d": TWO, "u": THREE},
+        ordinal={"v": THREE, "y": THREE},
+    ),
+}
+NETWORKS |= FACTORS
 WITH_GAPS = (
+    "item response",
     "missing at random",
     "counts and heavy tails",
     "zeros and exposure",
@@ -186,12 +202,12 @@ def on_rows(network, rng):
 
 def quantities(model, data):
     """Give each ranked quantity's draws."""
-    tree, latent = model.idata, bool(model.network.latent)
+    tree, latent = model.idata, any(model.network.latent.values())
     draws = tree["posterior" if "posterior" in tree else "prior"]
     found = {}
     for name, variable in draws.data_vars.items():
         values = variable.to_numpy().reshape(model.joint.n_draws, -1)
-        # Of a latent model, only what does not depend on the order of its states can be ranked.
+        # Of a latent class model, only what does not depend on the order of its states can be ranked.
         if latent and name.endswith("coefficient"):
             terms = np.broadcast_to(variable[variable.dims[-1]], variable.shape[2:]).ravel()
             values = np.abs(values[:, (terms != "Intercept") | name.startswith("z.")])
@@ -251,9 +267,9 @@ def p_value(ranks):
 
 
 def plot(results, path):
-    figure = Figure(figsize=(9, 12), layout="constrained")
+    figure = Figure(figsize=(9, 14), layout="constrained")
     grid = np.linspace(0, 1, 101)
-    for axes, (name, ranks) in zip(figure.subplots(5, 3).flat, results.items(), strict=False):
+    for axes, (name, ranks) in zip(figure.subplots(6, 3).flat, results.items(), strict=False):
         for key in ranks:
             colour = {"query": "C0", "log-likelihood": "C3"}.get(key)
             curve = (ranks[key].to_numpy()[:, None] <= grid).mean(axis=0) - grid
@@ -274,14 +290,15 @@ def plot(results, path):
 def main():
     parser = study_parser(__doc__)
     parser.add_argument("--replications", type=int, default=200)
-    parser.add_argument("--only", nargs="+", default=[*NETWORKS, *FAULTS], metavar="MODEL")
+    parser.add_argument("--only", nargs="+", metavar="MODEL")
     options = parser.parse_args()
+    usual = [name for name in (*NETWORKS, *FAULTS) if not (options.quick and name in FACTORS)]
     print(
         "| Model | Quantities | Parameters | Query | Log-likelihood | Runs that diverged | Result |"
     )
     print("|---|---|---|---|---|---|---|")
     results, as_expected = {}, True
-    for name in options.only:
+    for name in options.only or usual:
         seeds = range(4 if options.quick else options.replications)
         runs = run_cells(
             "calibration", replicate, [{"name": name, "seed": s} for s in seeds], options

@@ -7,8 +7,8 @@ from bayesbn.comparison import refits
 from bayesbn.comparison.alignment import check_same_nodes
 from bayesbn.comparison.ranking import check_criterion
 from bayesbn.data.source import Data
-from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
+from bayesbn.engine.resolution import with_first_grids, within_limits
 from bayesbn.errors import BayesBNError, require_count
 from bayesbn.inference.rows import scored_node
 from bayesbn.spec.network import Network
@@ -35,7 +35,7 @@ def check_comparison(
         with _naming(name):
             program = prepare(network, data)
             schemas[name] = program.schema
-            check_size(Likelihood(program), iterations or count_iterations())
+            check_size(within_limits(with_first_grids(program)), iterations or count_iterations())
             scored_node(schemas[name], program.table, target)
     check_same_nodes(schemas)
     if criterion == "logo":

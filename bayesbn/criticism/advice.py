@@ -82,6 +82,9 @@ def term_advice(node: Regression, check: Check) -> Advice:
             changes = {"add_terms": [tuple(names) if ":" in "".join(names) else ":".join(names)]}
             if set(names).intersection(monotonic):
                 changes["monotonic"] = [name for name in monotonic if name not in names]
+        case "curvature" if node.schema.variables[check.parents[0]].latent:
+            way = "" if node.response.discrete else f", transform this column, or {_CUT}"
+            return Advice(f"A latent parent takes no curve. Give it ordered levels{way}.")
         case "curvature":
             changes = {"smooth": names}
         case _:

@@ -79,7 +79,8 @@ def family_checks(
     node: Regression, response: Response, by_parents: bool, ends_at_zero: bool
 ) -> Iterator[Check]:
     """Yield the checks of some family for a node, in the order in which their faults spread."""
-    if isinstance(response, Numeric):
+    # A continuous latent node is normal by definition, and its children show any misfit.
+    if isinstance(response, Numeric) and not response.standard:
         spiked = ends_at_zero and response.located and response.family.function("cdf")
         yield from [Check("zeros")] * bool(response.family.counts or spiked)
         # A scale is fitted to the residuals' variance, which then has nothing left to show.

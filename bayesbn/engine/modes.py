@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bayesbn.arrays import Array
+from bayesbn.engine.components import start_at_components
 from bayesbn.engine.coordinates.curvature import Probe
 from bayesbn.engine.coordinates.density import Density, fit_quadratics
 from bayesbn.engine.likelihood import Likelihood
@@ -37,9 +38,10 @@ def plain_density(likelihood: Likelihood) -> Density:
 
 
 def latent_nodes(likelihood: Likelihood) -> list[Regression]:
-    """Give the latent nodes that the rows are summed over, children before parents."""
+    """Give the discrete latent nodes that the rows are summed over, children before parents."""
     nodes, summed = likelihood.layout.nodes, likelihood.cases.hidden.any(axis=0)
-    return [nodes[n] for n in nodes[0].schema.order[::-1] if nodes[n].variable.latent and summed[n]]
+    found = (nodes[n] for n in nodes[0].schema.order[::-1] if summed[n])
+    return [node for node in found if node.variable.latent and node.variable.discrete]
 
 
 def find_modes(
@@ -67,8 +69,12 @@ def mode_heights(
 
 def _origin(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
     """Give a point to climb from, and the coordinates to move."""
-    noise = rng.standard_normal(density.size) * density.is_unknown
-    return density.start + noise, ~density.is_scale & density.climbable
+    x = density.start + rng.standard_normal(density.size) * density.is_unknown
+    if any(node.response.standard for node in density.layout.nodes):
+        x = density.plain_coordinates(
+            start_at_components(density.likelihood, density.values(x), rng)
+        )
+    return x, ~density.is_scale & density.climbable
 
 
 def _follow(

@@ -19,16 +19,20 @@ from bayesbn.engine.mixing import diagnose
 from bayesbn.engine.modes import latent_nodes
 from bayesbn.engine.nuts import Run, available_cores, run_nuts
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
+from bayesbn.engine.resolution import finer_grids, resolved, within_limits
 from bayesbn.engine.warmup import Launch, warm_up
 from bayesbn.errors import ConvergenceWarning, ModelError, require_choice, require_count
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.from_pymc import sample_in_pymc
+from bayesbn.fitting.orientation import oriented
 from bayesbn.fitting.refitting import EASY_TARGET, TARGETS
 from bayesbn.fitting.verdict import LEAST_ESS
+from bayesbn.inference.grids import with_grids
 from bayesbn.inference.levels import scores as levels
 from bayesbn.inference.marginal import longer_cuts
 from bayesbn.model.labelled import to_dataset
 from bayesbn.model.program import Program
+from bayesbn.model.signs import orient
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.progress import Advance, progress_bar
@@ -142,7 +146,8 @@ def fit_rows(
     } | ({"engine": engine} if engine == "pymc" else {})
     with one_blas_thread(), progress_bar(progressbar and engine != "pymc") as advance:
         advance("Preparing")
-        likelihood, nodes, table = Likelihood(program), program.nodes, program.table
+        nodes, table = program.nodes, program.table
+        likelihood = Likelihood(program) if engine == "pymc" else resolved(program, rng)
         check_size(likelihood, iterations)
         labellings = Labellings(likelihood, rng)
         first = EASY_TARGET if _nearly_normal(likelihood) else TARGETS[0]
@@ -168,13 +173,13 @@ def fit_rows(
         for attempt in range(retries + 1):
             settings |= {"target_accept": targets[0], "seed": int(rng.integers(2**63))}
             seeds, stage = [settings["seed"]], "Sampling again" if attempt else "Sampling"
-            posterior, statistics, diagnostics = sample()
-            # A sum over a missing count that stopped too soon gives a wrong posterior.
-            while cuts := _longer_cuts(likelihood, posterior):
-                likelihood = Likelihood(replace(program, cuts={**likelihood.program.cuts, **cuts}))
+            posterior, statistics, diagnostics = oriented(nodes, sample(), cores)
+            # A sum that stopped too soon, or took too long steps, gives a wrong posterior.
+            while fuller := _with_fuller_sums(likelihood, posterior):
+                likelihood = within_limits(fuller)
                 check_size(likelihood, iterations)
                 sample, stage = get_ready([None, *labellings.first_guess()]), "Sampling again"
-                posterior, statistics, diagnostics = sample()
+                posterior, statistics, diagnostics = oriented(nodes, sample(), cores)
             coords = {dim: posterior[dim] for dim in ("chain", "draw")}
             sample_stats = xr.Dataset(
                 {k: (tuple(coords), v) for k, v in statistics.items()}, coords
@@ -203,13 +208,19 @@ def fit_rows(
     return result
 
 
-def _longer_cuts(likelihood: Likelihood, posterior: xr.Dataset) -> dict[int, int]:
-    program, cases = likelihood.program, likelihood.cases
-    if not cases.summed_counts:
-        return {}
+def _with_fuller_sums(likelihood: Likelihood, posterior: xr.Dataset) -> Program | None:
+    """Give the program with longer cuts or finer grids, if its draws need those."""
+    program, cases = likelihood.program, with_grids(likelihood.cases, {})
+    if not likelihood.cases.summed_counts:
+        return None
     joint = Draws(program.nodes, posterior, 0).joint
-    found = longer_cuts(joint, cases)
-    return found or levels.longer_cuts(program.schema, joint, cases, likelihood.repeats)
+    if cases.summed_counts and (
+        cuts := longer_cuts(joint, cases)
+        or levels.longer_cuts(program.schema, joint, cases, likelihood.repeats)
+    ):
+        return replace(program, cuts={**program.cuts, **cuts})
+    grids = finer_grids(likelihood, joint)
+    return None if grids is None else replace(program, grids=grids)
 
 
 def _nearly_normal(likelihood: Likelihood) -> bool:
@@ -243,6 +254,7 @@ def _one_run(launch: Launch, sampler: Sampler, cores: int, advance: Advance) -> 
     del run, points
     parameters = layout.unpack(packed.T)
     del packed
+    orient(layout.nodes, parameters)
     posterior = to_dataset(layout.nodes, parameters, chains)
     del parameters
     return posterior, statistics, diagnose(posterior, cores)

@@ -7,7 +7,6 @@ node for a count, and rows with the same answers share their cells and their sum
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from bayesbn.arrays import Array
 from bayesbn.errors import LimitError
 from bayesbn.families.response import Response
 from bayesbn.inference.cases import Cases, Counts
-from bayesbn.inference.cells import plan_cases
+from bayesbn.inference.circuit.plan import plan
 from bayesbn.model.program import Grid
 from bayesbn.terms.inputs import Inputs
 
@@ -25,18 +24,6 @@ _WIDER, _FINER, _MOST_POINTS = 1.2, 1.25, 1500
 _FEW_GAUSSIAN = 4
 
 type Grids = Mapping[int, Grid]
-
-
-class Node(Protocol):
-    """What decides whether a node's latent parents need a grid."""
-
-    @property
-    def response(self) -> Response:
-        """Its distribution."""
-
-    @property
-    def inputs(self) -> Inputs:
-        """What it reads of its numeric parents."""
 
 
 class GridPoints(Counts):
@@ -72,17 +59,20 @@ def log_steps(cases: Cases) -> Array:
     return cases.hidden[:, list(grids)] @ np.log([grid.step for grid in grids.values()])
 
 
-def without_closed_form(nodes: Sequence[Node], cases: Cases) -> list[int]:
-    """List the continuous latent nodes that a grid suits, since most children are not Gaussian."""
+def without_closed_form(nodes: Sequence[tuple[Response, Inputs]], cases: Cases) -> list[int]:
+    """List the continuous latent nodes that a grid suits, since most children are not Gaussian.
+
+    Along a sequence, grids would multiply at every step.
+    """
     found, used = [], cases.active.any(axis=0)
-    latents = {v for v, node in enumerate(nodes) if node.response.standard}
-    for latent in sorted(latents):
+    latents = {v for v, (response, _) in enumerate(nodes) if response.standard}
+    for latent in () if cases.structure.timeline else sorted(latents):
         if not cases.read[:, latent].any() or cases.ranged[:, latent].any():
             continue
         gaussian = [
-            node.response.linear
-            and not any(latent in m and latents & set(m) != {latent} for m in node.inputs.monomials)
-            for v, node in enumerate(nodes)
+            response.linear
+            and not any(latent in m and latents & set(m) != {latent} for m in inputs.monomials)
+            for v, (response, inputs) in enumerate(nodes)
             if used[v] and latent in cases.structure.continuous[v]
         ]
         if not all(gaussian) and sum(gaussian) <= max(len(gaussian) / 2, _FEW_GAUSSIAN):
@@ -90,12 +80,17 @@ def without_closed_form(nodes: Sequence[Node], cases: Cases) -> list[int]:
     return found
 
 
-def is_affordable(cases: Cases, most: float) -> bool:
-    """Tell whether no case's sums have more than so many terms, nor all of them too many."""
-    try:
-        return bool(plan_cases(cases).terms.max(initial=0) <= most)
-    except LimitError:
-        return False
+def terms(cases: Cases, grids: Grids) -> Array:
+    """Give the products that each case's sums would have."""
+    cases = with_grids(cases, grids)
+    scopes = [cases.structure.summed(node) for node in range(len(cases.structure.names))]
+    return plan(scopes, cases.structure.ranges, cases.hidden, cases.active).terms
+
+
+def is_tangled(cases: Cases, latents: Sequence[int]) -> bool:
+    """Tell whether a sum over some latent nodes would need a table in three of them."""
+    long = Grid(reach=5000, step=1)
+    return len(latents) > 2 and terms(cases, dict.fromkeys(latents, long)).max() >= long.size**3
 
 
 def settle(

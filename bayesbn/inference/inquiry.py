@@ -32,6 +32,8 @@ class Inquiry:
         Ranges that hold for all rows, each shaped (1, 2).
     n_cases
         How many rows are asked about in all, if these are only some.
+    power
+        As for `Question`.
     """
 
     scope: Scope
@@ -42,6 +44,7 @@ class Inquiry:
     averaged: Sequence[int] = ()
     bounds: Bounds = field(default_factory=dict)
     n_cases: int | None = None
+    power: int = 1
 
     def answer(self, ranges: Array | None = None) -> tuple[Array, float]:
         """Give (row, state, draw) probabilities or (row, 1, draw) means, and their error.
@@ -134,8 +137,8 @@ class Inquiry:
     def _question(
         self, scope: Scope, table: Table, ranges: Array | None = None, pruned: bool = False
     ) -> Question:
-        cut = [*self.cut, *self.averaged]
-        return Question(scope, table, self.targets, cut, self._bounds(len(table)), ranges, pruned)
+        cut, bounds = [*self.cut, *self.averaged], self._bounds(len(table))
+        return Question(scope, table, self.targets, cut, bounds, ranges, pruned, self.power)
 
     def _given(self, scope: Scope, table: Table, ranges: Array | None) -> tuple[Array, float]:
         """Answer for rows that have all their given values."""

@@ -44,10 +44,11 @@ type Local = dict[int, tuple[Array, Array]]
 class Integral:
     """Cases that share their factors and their pattern of gaps.
 
-    No count may be hidden, nor any parent of a numeric factor that holds an unknown value.
+    No count may be hidden, nor any parent of a numeric factor that holds an unknown value. A
+    ``squared`` variable gets quadrature in any case, since its conditional mean will not do.
     """
 
-    def __init__(self, joint: Joint, cases: Cases) -> None:
+    def __init__(self, joint: Joint, cases: Cases, squared: int | None = None) -> None:
         self.cases, self._conditionals, structure = cases, joint.conditionals, cases.structure
         self._hidden, unknown = cases.hidden[0], set(np.flatnonzero(cases.unknown[0]).tolist())
         factors = np.flatnonzero(cases.active[0]).tolist()
@@ -81,7 +82,7 @@ class Integral:
             for monomial in inputs.monomials:
                 self._pivots += [v for v in monomial if v in normal and v not in self._pivots][1:]
         curved = (touches[f] for f in factors if f not in self._linear + shifted)
-        outer = sorted(normal.intersection(set().union(*curved)).difference(self._pivots))
+        outer = sorted(normal.intersection({squared}.union(*curved)).difference(self._pivots))
         inner = normal.difference(outer, self._pivots)
         # Children first, which keeps the elimination sparse.
         self._free = [v for v in reversed(structure.order) if v in inner] + outer

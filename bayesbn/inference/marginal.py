@@ -5,21 +5,35 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from bayesbn import limits
-from bayesbn.arrays import Array, choose, chunks, complete, distinct, evenly, members_of, run_edges
+from bayesbn.arrays import (
+    Array,
+    choose,
+    chunks,
+    complete,
+    distinct,
+    evenly,
+    members_of,
+    run_edges,
+    summing,
+)
 from bayesbn.errors import LimitError
+from bayesbn.inference import grids
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import find_cells
 from bayesbn.inference.counts import cut_counts
 from bayesbn.inference.integral import Integral
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.particles import Weighted, split_costly
+from bayesbn.inference.propagation import Propagation, propagation, suits
 from bayesbn.inference.rules import n_levels, rule
+from bayesbn.inference.sums import Sums
 
 _PILOT_DRAWS, _ROUGH, _TRACE = 12, 0.01, 1e-4
 _SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
+# The error that a grid may leave. Under few draws it is held to the finest, which costs little.
+_ON_GRID, _FEW_PIECES = 5e-5, 0.1
 PROPOSALS, _MOST_PROPOSALS = 256, 8192
 # The points that take as long to evaluate as one more call does.
 _WORTH_A_CALL = 10_000
@@ -58,11 +72,15 @@ class Marginal:
     most_terms
         A part with several missing counts or skewed numbers, whose sums and quadrature would have
         more terms than this, is estimated from particles. `sample` then draws only its target.
+    power
+        2 gives the mean of the square of a target that is linear and Gaussian.
+    gridded
+        Whether to choose grids for the continuous latent nodes that have no closed form.
 
     Attributes
     ----------
     cases
-        The cases, with cuts for the sums over their missing counts.
+        The cases, with cuts for the sums over their missing counts, and with any grids.
     error
         For each case, the estimated error of integration; 0 where the result is exact.
     """
@@ -78,26 +96,38 @@ class Marginal:
         open_ended: bool = False,
         peers: int = 1,
         most_terms: float = np.inf,
+        power: int = 1,
+        gridded: bool = True,
     ) -> None:
-        self._relative = relative
+        self._relative, self._power = relative, power
+        self._without_grids = partial(
+            Marginal, joint, cases, tolerance, target, relative, whole, most_terms=most_terms
+        )
         self._joint, self._target, self._n_cases = joint, target, len(cases)
         whole, self._weighted = whole or joint, list[tuple[int, Weighted]]()
         if most_terms < np.inf:
             cases, costly, owners = split_costly(whole, cases, most_terms)
             parts = (costly.take(np.array([part])) for part in range(len(costly)))
-            found = (Weighted(whole, part, target, len(costly)) for part in parts)
+            found = (Weighted(whole, part, target, len(costly), power) for part in parts)
             self._weighted = list(zip(owners.tolist(), found, strict=True))
         if any(not cases.structure.counts[node].cut for node in cases.summed_counts):
             cases = cut_counts(whole, cases, partial(_pilot_results, whole, target), open_ended)
-        self.cases = cases
-        rest, self._parts, self._case_of = cases.split(target)
+        suited = grids.without_closed_form(
+            [(c.response, c.inputs) for c in joint.conditionals], cases
+        )
+        if suited and gridded and not grids.grids_of(cases):
+            cases = _on_grids(whole, cases, suited, target)
+        self.cases, self._on_grid = cases, target in grids.grids_of(cases)
+        rest, self._parts, self._case_of = cases.split(None if self._on_grid else target)
+        self._rest = Sums(rest, target if self._on_grid else None, power)
         is_target = np.arange(cases.values.shape[1]) == target
         self._wanted = self._parts.unknown | (self._parts.hidden & is_target)
-        self._rest, self.error = find_cells(rest), np.zeros(len(cases))
+        self.error = np.zeros(len(cases))
         for case, weighted in self._weighted:
             self.error[case] += weighted.error
         self._integrals: list[tuple[Integral, Array, Array]] = []
         self._size = len(cases)
+        self._propagated: list[tuple[Propagation, Array]] = []
         if not len(self._parts):
             return
         components, self._part_of, self._first, self._excluded = _mixture(self._parts)
@@ -108,15 +138,20 @@ class Marginal:
             find_cells(rest),
             len(cases) + len(components) + len(pieces),
         )
-        self._part_sum = _summing(self._case_of, len(cases))
+        self._part_sum = summing(self._case_of, len(cases))
 
         pilot = whole.take(evenly(whole.n_draws, _PILOT_DRAWS))
         patterns = np.packbits(
             np.hstack([pieces.active, pieces.hidden | pieces.unknown, pieces.ranged]), axis=1
         )
         pattern, errors = distinct(patterns.T, len(pieces))[1], np.zeros(len(components))
-        for members in members_of(pattern):
-            integral = Integral(joint, pieces.take(members))
+        others = np.arange(len(pieces))
+        if suited and (found := propagation(pilot, pieces, suited, target)):
+            component = self._component_of[found[1]]
+            self._propagated, others = [(found[0], component)], np.delete(others, found[1])
+            np.add.at(errors, component, found[0].evaluate(pilot, target, power)[2].max(axis=1))
+        for members in (others[own] for own in members_of(pattern[others])):
+            integral = Integral(joint, pieces.take(members), target if power > 1 else None)
             levels = np.full(len(members), min(_SURVEY, n_levels(len(integral.dimensions)) // 2))
             self._integrals.append((integral, self._component_of[members], levels))
         slack = np.ones(len(components))
@@ -126,7 +161,7 @@ class Marginal:
             slack = np.maximum(10 * shares, _MOST_SLACK**-2.0).clip(max=1) ** -0.5
         if peers > 1 and any(integral.dimensions for integral, *_ in self._integrals):
             totals = (
-                pilot.log_rows(self._rest)
+                self._rest.evaluate(pilot)[0]
                 + self._part_sum @ self._mix(self._components(pilot)[0])[0]
             )
             totals = np.maximum(totals, -1e300).reshape(-1, peers, pilot.n_draws)
@@ -146,14 +181,17 @@ class Marginal:
 
     def log_prob_and_mean(self) -> tuple[Array, Array]:
         """Give the log-probability, and the target's mean in cases where it is unknown."""
-        log_prob = self._joint.log_rows(self._rest)
-        mean = np.zeros(log_prob.shape if self._target is not None else 0)
+        log_prob, mean = self._rest.evaluate(self._joint)
+        if mean is None:
+            mean = np.zeros(log_prob.shape if self._target is not None else 0)
+        if (log_steps := grids.log_steps(self.cases)).any():
+            log_prob += log_steps[:, None]
         for draws, joint in self._draw_blocks():
             components, means = self._components(joint)
             parts, shares = self._mix(components)
             log_prob[:, draws] += self._part_sum @ parts
             if self._target is not None:
-                mean[:, draws] = self._part_sum @ np.add.reduceat(shares * means, self._first[:-1])
+                mean[:, draws] += self._part_sum @ np.add.reduceat(shares * means, self._first[:-1])
         for case, weighted in self._weighted:
             own, own_mean = weighted.evaluate(self._joint)
             log_prob[case] += own
@@ -167,6 +205,8 @@ class Marginal:
         The draws are exact unless an unknown value has a discrete child or multiplies another.
         Those are resampled from at least some number of ``proposals``.
         """
+        if self._on_grid:
+            return self._without_grids(gridded=False).sample(rng, proposals)
         nodes = np.flatnonzero(self._wanted.any(axis=0)).tolist()
         values = {node: np.full((self._n_cases, self._joint.n_draws), np.nan) for node in nodes}
         for draws, joint in self._draw_blocks():
@@ -178,6 +218,11 @@ class Marginal:
                 values[node][self._case_of[self._part_of[i]], draws.start + d] = self._fixed[
                     i, node
                 ]
+            for propagated, component in self._propagated:
+                case = self._case_of[self._part_of[component]]
+                for node, value in propagated.sample(joint, rng).items():
+                    i, d = np.nonzero(picked[component] & ~np.isnan(value))
+                    values[node][case[i], draws.start + d] = value[i, d]
             for integral, component, levels in self._integrals:
                 case, dimensions = self._case_of[self._part_of[component]], len(integral.dimensions)
                 # A rule that needs many points marks an integrand that needs many proposals.
@@ -210,7 +255,13 @@ class Marginal:
         mean = np.zeros(log_prob.shape if self._target is not None else 0)
         log_prob[self._excluded] = -np.inf
         if self._target is not None:
-            mean[:] = np.nan_to_num(self._fixed[:, self._target, None])
+            mean[:] = np.nan_to_num(self._fixed[:, self._target, None]) ** self._power
+        for propagated, component in self._propagated:
+            logs, means, _ = propagated.evaluate(joint, self._target, self._power)
+            adding = summing(component, len(log_prob))
+            log_prob += adding @ logs
+            if self._target is not None:
+                mean += adding @ means
         for integral, component, levels in self._integrals:
             for level in np.unique(levels):
                 members = np.flatnonzero(levels == level)
@@ -246,7 +297,8 @@ class Marginal:
             with np.errstate(divide="ignore"):
                 result[0, rows, draws] = top + np.log(total)
             if self._target in x:
-                result[1, rows, draws] = (weights * x[self._target]).sum(0) / np.maximum(total, 1)
+                weights = weights * x[self._target] ** self._power
+                result[1, rows, draws] = weights.sum(axis=0) / np.maximum(total, 1)
         return result
 
     def _choose_levels(
@@ -309,8 +361,28 @@ def _pilot_results(joint: Joint, target: int | None, cases: Cases) -> Array:
     return np.append(*Marginal(pilot, cases, _ROUGH, target).log_prob_and_mean())
 
 
-def _summing(owner: Array, n_owners: int) -> csr_array:
-    return csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))), (n_owners, len(owner)))
+def _on_grids(joint: Joint, cases: Cases, suited: list[int], target: int | None) -> Cases:
+    """Give cases with grids that are fine enough, or with none if those would cost too much."""
+    if len(pieces := cases.split()[1]):
+        # A grid beside other unknown values needs an integral at each of its points.
+        beside = np.delete(pieces.unknown, suited, axis=1).any(axis=1)
+        costly = beside | grids.is_tangled(cases, suited)
+        own = pieces.unknown[:, suited].any(axis=1)
+        if (costly & suits(joint, pieces, suited)).sum() > _FEW_PIECES * own.sum():
+            return cases
+    results = partial(grid_results, joint.take(evenly(joint.n_draws, _PILOT_DRAWS)), cases, target)
+    tolerance = _FINEST if joint.n_draws < _PILOT_DRAWS and len(suited) == 1 else _ON_GRID
+    found = grids.settle(dict.fromkeys(suited, grids.FIRST), results, tolerance)
+    return grids.with_grids(cases, found or {})
+
+
+def grid_results(
+    joint: Joint, cases: Cases, target: int | None, chosen: grids.Grids
+) -> tuple[Array, Array]:
+    """Give log-probabilities and any means under some grids, and their error from other causes."""
+    marginal = Marginal(joint, grids.with_grids(cases, chosen), _ROUGH, target)
+    found = marginal.log_prob_and_mean()
+    return np.array(found[: 1 + (target is not None)]), marginal.error[:, None]
 
 
 def _mixture(parts: Cases) -> tuple[Cases, Array, Array, Array]:

@@ -55,8 +55,10 @@ class Weighted:
         The standard error of its log-probability in one draw, or of the target's mean if larger.
     """
 
-    def __init__(self, joint: Joint, part: Cases, target: int | None, n_parts: int) -> None:
-        self._part = part
+    def __init__(
+        self, joint: Joint, part: Cases, target: int | None, n_parts: int, power: int = 1
+    ) -> None:
+        self._part, self._power = part, power
         self.target = target if target is not None and part.active[0, target] else None
         self._seed = zlib.crc32(np.delete(part.values, part.asked, axis=1).tobytes())
         self._size = max(_PARTICLES // n_parts, _LEAST) * max(_USUAL_DRAWS // joint.n_draws, 1)
@@ -86,7 +88,8 @@ class Weighted:
         self, joint: Joint, rng: np.random.Generator, drawn: bool
     ) -> tuple[Array, Array, Array]:
         """Give the log-probability, and the particles' shares of it and values of the target."""
-        values, log_weights = forwards(joint, self._part, self._size, rng, means=not drawn)
+        means = not drawn and self._power == 1
+        values, log_weights = forwards(joint, self._part, self._size, rng, means=means)
         top = np.maximum(log_weights[0].max(axis=0), -1e300)
         weights = np.exp(log_weights[0] - top)
         with np.errstate(divide="ignore"):
@@ -95,7 +98,7 @@ class Weighted:
         return (
             log_prob,
             weights / np.maximum(weights.sum(axis=0), 1),
-            np.where(weights > 0, target, 0),
+            np.where(weights > 0, target, 0) ** self._power,
         )
 
     def evaluate(self, joint: Joint, rng: np.random.Generator | None = None) -> tuple[Array, Array]:

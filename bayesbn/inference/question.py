@@ -83,6 +83,8 @@ class Question:
         For a numeric target, the (range, 2) ends of some ranges, whose probabilities are wanted.
     pruned
         Whether to drop the factors that cancel from the answer, without a look at them.
+    power
+        2 asks for the mean of a continuous latent target's square.
     """
 
     def __init__(
@@ -94,6 +96,7 @@ class Question:
         bounds: Bounds | None = None,
         ranges: Array | None = None,
         pruned: bool = False,
+        power: int = 1,
     ) -> None:
         structure, targets = scope.joint.structure, list(targets)
         values = table.values.copy()
@@ -167,6 +170,7 @@ class Question:
             open_ended=self._target is None,
             most_terms=_MOST_TERMS,
             peers=1 if ranges is None else n_states,
+            power=power,
         )
         self._marginals = (
             [build(joint.take(draws), self._cases, 1e-3) for draws in self._draws]

@@ -1,16 +1,20 @@
 """A node's prior, as draws and as a density. Draws run along the last axis."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import xlogy
 
 from bayesbn.arrays import Array
-from bayesbn.model.parameters import Parameters, Variation
+from bayesbn.errors import ModelError
+from bayesbn.model.parameters import Parameters, Variation, shared
 from bayesbn.model.regression import Regression
+from bayesbn.model.signs import check_latents, orient
 from bayesbn.priors import Positive, log_student
 from bayesbn.terms.hierarchy import Hierarchy
+
+_MOST_ROUNDS = 200
 
 
 def positives(node: Regression, parameters: Parameters) -> Iterator[tuple[str, Positive, Array]]:
@@ -39,6 +43,31 @@ def draw(node: Regression, n: int, rng: np.random.Generator) -> Parameters:
     for hierarchy, variation in zip(node.hierarchies, draws.groups, strict=True):
         _draw_variation(hierarchy, variation, rng)
     return draws
+
+
+def draw_all(nodes: Sequence[Regression], n: int, rng: np.random.Generator) -> list[Parameters]:
+    """Draw a network's parameters, with the first loading of each continuous latent positive."""
+
+    def fresh(size: int) -> tuple[list[Parameters], Array]:
+        found = shared(nodes, lambda node: draw(node, size, rng))
+        return found, orient(nodes, found)
+
+    check_latents(nodes)
+    draws, allowed = fresh(n)
+    for _ in range(_MOST_ROUNDS):
+        if not len(gaps := np.flatnonzero(~allowed)):
+            return draws
+        others, good = fresh(max(n, 100))
+        picks = np.flatnonzero(good)[: len(gaps)]
+        gaps = gaps[: len(picks)]
+        for own, other in zip(draws, others, strict=True):
+            for values, new in zip(own.arrays(), other.arrays(), strict=True):
+                values[..., gaps] = new[..., picks]
+        allowed[gaps] = True
+    raise ModelError(
+        "The prior seldom makes all first loadings positive at once, so it cannot be drawn from. "
+        "Centre the priors of the latent nodes' coefficients on zero, or pool their children."
+    )
 
 
 def _draw_variation(hierarchy: Hierarchy, own: Variation, rng: np.random.Generator) -> None:

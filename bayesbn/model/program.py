@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
+from bayesbn.arrays import Array
 from bayesbn.data.derived import with_derivations
 from bayesbn.data.encode import learn
 from bayesbn.data.schema import Schema, Table
@@ -23,6 +26,11 @@ class Grid(NamedTuple):
     def size(self) -> int:
         """The number of points."""
         return 2 * math.ceil(self.reach / self.step - 1e-9) + 1
+
+    @property
+    def points(self) -> Array:
+        """The points, ascending."""
+        return self.step * (np.arange(self.size) - self.size // 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from bayesbn.data.level_nodes import SPARE_ROWS, advice
 from bayesbn.errors import DataError, listing
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
+from bayesbn.model.signs import check_latents
 from bayesbn.terms.hierarchy import Hierarchy
 
 _NO_RESIDUAL, _ROUNDING = 1e-7, 1e-10
@@ -16,6 +17,7 @@ _NO_RESIDUAL, _ROUNDING = 1e-7, 1e-10
 
 def check_soundness(program: Program) -> None:
     """Refuse a continuous node with no residuals, and a parent of which nothing is known."""
+    check_latents(program.nodes)
     table = program.table
     values = program.schema.standardise(table.values)
     for node in (node for node in program.nodes if not node.tied):

@@ -52,6 +52,9 @@ def known(
             A Gaussian node's residual sd, or one for each combination of its discrete parents
             if it is saturated, in any form that a table takes. Any other parameter of a family,
             such as ``nu``, is given in the same way.
+
+        A continuous latent node has neither an intercept nor a sigma, so one with no parents can
+        be left out.
     groups
         For a network with a group column: each group's label, and the nodes whose parameters
         differ there. Groups are equally likely.
@@ -146,6 +149,8 @@ def _conditional(schema: Schema, node: int, given: Mapping[str, Any] | None) -> 
         if given:
             raise ModelError(f"{name!r} is given, so it has no parameters.")
         return _regressed(Regression(schema, node), {})
+    if given is None and not parents and Regression(schema, node).response.standard:
+        given = {}
     if not isinstance(given, Mapping):
         raise ModelError(
             f"Node {name!r} needs parameters, such as {{'table': ...}}, not {given!r}."

@@ -13,8 +13,7 @@ from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, require_count
 from bayesbn.inference.covariates import Covariates
 from bayesbn.model.labelled import to_dataset
-from bayesbn.model.parameters import shared
-from bayesbn.model.prior import draw
+from bayesbn.model.prior import draw_all
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.posterior.draws import Draws
 from bayesbn.seeds import Seed, make_rng
@@ -75,7 +74,7 @@ def draw_prior(
     require_count("draws", draws)
     if draws * sum(node.n_parameters for node in nodes) > limits.DRAW_VALUES:
         raise LimitError(f"The draws would be over {limits.DRAW_VALUES:,} numbers. Take fewer.")
-    labelled = to_dataset(nodes, shared(nodes, lambda node: draw(node, draws, rng)), chains=1)
+    labelled = to_dataset(nodes, draw_all(nodes, draws, rng), chains=1)
     found = PriorDraws(nodes, labelled, int(rng.integers(2**63)))
     if table is not None and found.schema.given.any():
         found.covariates = Covariates.of(found.schema, table, None)

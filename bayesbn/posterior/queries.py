@@ -24,7 +24,7 @@ from bayesbn.posterior.evidence import (
 from bayesbn.posterior.groups import by_column, places_of_rows, read_group
 from bayesbn.posterior.interventions import check_intervention
 from bayesbn.posterior.statistics import Statistic
-from bayesbn.posterior.summary import CI_PROB, describe_draws
+from bayesbn.posterior.summary import CI_PROB, describe_draws, describe_moments
 from bayesbn.seeds import Seed, make_rng
 
 
@@ -140,7 +140,9 @@ class Queries(Base):
         pandas.DataFrame
             Indexed like the data. For a discrete target, each state's posterior predictive
             probability; for a numeric one, the posterior of its conditional mean, or of what was
-            asked for. A list of values gives the posterior mean for each.
+            asked for. A list of values gives the posterior mean for each. A continuous latent
+            target gives each row's score: the mean and the sd of the row's own value, and the
+            interval of a normal distribution with those.
         """
         schema, targets = self.schema, read_targets(self.schema, target)
         statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
@@ -167,7 +169,12 @@ class Queries(Base):
                 f"The draws would be over {limits.DRAW_VALUES:,} numbers. Pass fewer rows."
             )
 
+        scores = statistic.is_score and not draws
+        ask = statistic.moments if scores else statistic.ask
+
         def keep(result: Array) -> Array:
+            if scores:
+                return describe_moments(*result.mean(axis=-1).T, ci_prob)
             if draws or axis is not None:
                 return result if draws else result.mean(axis=-1)
             return np.column_stack(list(describe_draws(result[:, 0], ci_prob).values()))
@@ -182,7 +189,7 @@ class Queries(Base):
         for rows, shared in sets:
             scope = model._scope(shared, targets)
             inquiry = self._inquiry(scope, table.take(rows), targets, imputed=imputed)
-            answers.append(self._ask(inquiry, keep, statistic.ask, statistic.n_values))
+            answers.append(self._ask(inquiry, keep, ask, statistic.n_values))
         parts, errors = zip(*answers, strict=True)
         result, error = np.concatenate(parts), max(errors)
         which = np.argsort(np.concatenate([rows for rows, _ in sets]))[which]

@@ -1,6 +1,6 @@
 """What a question asks of its target: its distribution or mean, a tail, or a quantile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -107,6 +107,17 @@ class Statistic:
             result, error = quantiles(inquiry.answer, column, np.array(self.points, float))
             return self.in_units(result), error * variable.scale
         return result * variable.scale + variable.centre, error * variable.scale
+
+    @property
+    def is_score(self) -> bool:
+        """Whether it is the mean of a continuous latent node."""
+        variable = self.schema.variables[self.targets[0]]
+        return variable.latent and not (variable.discrete or self.kind)
+
+    def moments(self, inquiry: Inquiry) -> tuple[Array, float]:
+        """Give a score's (row, 2, draw) mean and mean square, and their error."""
+        found, errors = zip(*(replace(inquiry, power=k).answer() for k in (1, 2)), strict=True)
+        return np.concatenate(found, axis=1), max(errors)
 
     def in_units(self, values: Array) -> Array:
         """Turn standardised values of the target into ones that its column can hold."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import ndtri
 
 from bayesbn.arrays import Array
 from bayesbn.engine.mixing import STATISTICS, mixing
@@ -27,6 +28,13 @@ def describe_draws(draws: Array, ci_prob: float = CI_PROB) -> dict[str, Array]:
     name = f"eti{100 * ci_prob:g}"
     sd = draws.std(axis=-1, ddof=min(1, draws.shape[-1] - 1))
     return {"mean": draws.mean(axis=-1), "sd": sd, f"{name}_lb": low, f"{name}_ub": high}
+
+
+def describe_moments(mean: Array, square: Array, ci_prob: float) -> Array:
+    """Give the same four columns for normal distributions with some means and mean squares."""
+    sd = np.sqrt(np.maximum(square - mean**2, 0))
+    reach = ndtri((1 + ci_prob) / 2) * sd
+    return np.column_stack([mean, sd, mean - reach, mean + reach])
 
 
 def summarise(

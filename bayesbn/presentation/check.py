@@ -11,8 +11,8 @@ from bayesbn.data.schema import Derivation, Schema, Table
 from bayesbn.data.source import Data
 from bayesbn.display import html_table
 from bayesbn.engine.cost import Cost
-from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
+from bayesbn.engine.resolution import with_first_grids, within_limits
 from bayesbn.errors import listing
 from bayesbn.model.regression import Regression
 from bayesbn.spec.description import pooling_of
@@ -103,14 +103,14 @@ def check(
     program = prepare(network, data)
     nodes, table = program.nodes, program.table
     schema = nodes[0].schema
-    likelihood = Likelihood(program)
+    likelihood = within_limits(with_first_grids(program))
     cost = check_size(likelihood, iterations)
     described = {node.name: _describe(node, table) for node in nodes}
     sizes = {own.column: dict(zip(own.labels, own.sizes, strict=True)) for own in schema.groupings}
     return Check(
         nodes=pd.DataFrame.from_dict(described, orient="index").rename_axis("node"),
         n_rows=len(table),
-        n_parameters=sum(node.n_parameters for node in nodes),
+        n_parameters=sum(map(_n_estimated, nodes)),
         n_cells=likelihood.n_cells,
         n_terms=likelihood.n_terms,
         n_sampled_values=likelihood.layout.n_unknown,
@@ -171,6 +171,11 @@ def _family(node: Regression) -> str:
     )
 
 
+def _n_estimated(node: Regression) -> int:
+    """Count a node's parameters, less any intercepts that are held at zero."""
+    return max(node.n_parameters - node.n_units * node.response.standard, 0)
+
+
 def _describe(node: Regression, table: Table) -> dict[str, object]:
     schema, values, level = node.schema, table.values[:, node.node], node.variable.level
     if level is not None:
@@ -178,7 +183,7 @@ def _describe(node: Regression, table: Table) -> dict[str, object]:
     one = len(schema.groupings) < 2 or not node.groups
     variable, seen = node.variable, values[~np.isnan(values)]
     if variable.latent:
-        text = f"latent: {', '.join(map(str, variable.states))}"
+        text = f"latent: {', '.join(map(str, variable.states)) or 'continuous'}"
     elif variable.discrete:
         counts = np.bincount(seen.astype(int), minlength=node.n_states).tolist()
         between = " < " if variable.family.name == "ordinal" else ", "
@@ -194,6 +199,6 @@ def _describe(node: Regression, table: Table) -> dict[str, object]:
         "family": _family(node) + f", one for each {level}" * bool(level),
         "pooling": node.pooling if one else pooling_of(schema.resolved, node.name),
         "missing": (len(values) - len(seen)) * (not variable.latent),
-        "parameters": node.n_parameters,
+        "parameters": _n_estimated(node),
         "values": text,
     }

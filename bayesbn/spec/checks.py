@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING
 
 from bayesbn.errors import ModelError, listing, suggestion
 from bayesbn.spec.columns import KINDS
+from bayesbn.spec.node import Node
 from bayesbn.spec.priors import Priors
 from bayesbn.spec.sides import check_settings, check_shape
 from bayesbn.spec.terms import parse_term
 
 if TYPE_CHECKING:
     from bayesbn.spec.network import Network
+
+_HELD = {"intercept", "sigma"}
 
 
 def require_nodes(setting: str, names: Iterable[str], nodes: Mapping[str, object]) -> None:
@@ -46,6 +49,35 @@ def check_kinds(network: "Network") -> None:
             raise ModelError(f"{name!r} is named as {role}, so it holds numbers, not states.")
     if network.priors.terms:
         raise ModelError("A prior for a single term belongs to a node: Node(priors=...).")
+    for name in (name for name, states in network.latent.items() if not states):
+        _check_continuous_latent(network, name)
+
+
+def _check_continuous_latent(network: "Network", name: str) -> None:
+    """Refuse what would need its values, its scale or its intercept."""
+    node, what = network.nodes.get(name, Node()), f"{name!r} is a continuous latent node"
+    children = [child for child, parents in network.parents.items() if name in parents]
+    children += [lag.child for lag in network.lags if lag.parent == name != lag.child]
+    if role := network.role(name):
+        raise ModelError(f"{what}, so it cannot be named as {role}.")
+    if not children:
+        raise ModelError(
+            f"{what} with no child, so nothing measures it. Give it arcs to the columns that do."
+        )
+    fixed = [setting for setting in ("variance", "spread") if getattr(node, setting)]
+    fixed += [f"prior for {k!r}" for k in Priors.of(node.priors).given().keys() & _HELD]
+    if fixed:
+        raise ModelError(
+            f"{what}, whose sd is 1 and whose intercept is 0, so it takes no {fixed[0]}."
+        )
+    if node.level:
+        raise ModelError(
+            f"{what}, so it has a value in each row, not in each level of {node.level!r}. Its "
+            "group effects say how the levels differ."
+        )
+    for child in children:
+        if name in (network.nodes.get(child, Node()).smooth or ()):
+            raise ModelError(f"{what}, so {child!r} cannot have a curve in it. Leave smooth out.")
 
 
 def check_columns(network: "Network") -> None:

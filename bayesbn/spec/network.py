@@ -536,9 +536,11 @@ class Network:
         fixed = [term for term in terms if term not in learned]
         single = [self.is_numeric(term[0]) for term in fixed if len(term) == 1]
         family, varying = self.family_of(name), node.groups if node.pooling == "partial" else {}
-        groups, auxiliaries = [self.groups[c] for c in varying], family and family.auxiliaries
+        free = self.latent.get(name) != ()
+        groups = [self.groups[column] for column in varying]
+        auxiliaries = family.auxiliaries if family and free else ()
         used = {
-            "intercept": True,
+            "intercept": free,
             "effects": node.design is not None or not all(single),
             "slopes": any(single),
             "effect_sd": "effect_sd" in learned.values(),
@@ -546,9 +548,7 @@ class Network:
             "interaction_sd": "interaction_sd" in learned.values(),
             "smooth_sd": bool(node.smooth),
             "steps": any(len(self.states(parent) or ()) != 2 for parent in node.monotonic or ()),
-            **dict.fromkeys(
-                family.auxiliaries if family else (), len(self.states(name) or ()) != 2
-            ),
+            **dict.fromkeys(auxiliaries, len(self.states(name) or ()) != 2),
             "spread": bool(node.spread),
             "group_sd": bool(varying),
             "deviation_sd": "all" in varying.values() and bool(terms or auxiliaries),
