@@ -60,6 +60,12 @@ def starts(lengths: Array) -> Array:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def spans(first: Array, lengths: Array) -> Array:
+    """Join the ranges that have some first entries and lengths."""
+    offsets = starts(lengths)
+    return np.repeat(first - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
 def summing(owner: Array, n_owners: int) -> csr_array:
     """Give the matrix that adds each row of an array to its owner's."""
     return csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))), (n_owners, len(owner)))

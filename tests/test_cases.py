@@ -176,3 +176,18 @@ def test_random_intercepts_of_several_or_structured_columns(case, name):
             if what == "distribution":
                 found, value, error = found[-1], value["Y"], error["Y"]
         assert found == pytest.approx(value, abs=error)
+
+
+def test_a_gaussian_network_with_gaps_against_full_information_maximum_likelihood(case):
+    folder, description, _ = case("gaussian_fiml_ozone")
+    network = bbn.Network(description["arcs"], continuous=description["continuous"])
+    assert bbn.check(network, folder / "data.csv").n_sampled_values == 0
+    fit = sound_fit(network, folder / "data.csv")
+    for entry in description["expected"]:
+        if entry["what"] == "residual_sd":
+            found, allowed = fit.coefficients(entry["target"]).loc["sigma", "mean"], 1.5
+        else:
+            answer = fit.query(entry["target"], entry["evidence"], at_most=entry.get("at"))
+            found, allowed = answer.draws.mean(), 1
+        assert found == pytest.approx(entry["value"], abs=allowed * entry["se"])
+    assert 0 < (description["loglik"] - fit.log_likelihood().sum("row")).min() < 3

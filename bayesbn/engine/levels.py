@@ -1,5 +1,6 @@
 """The terms of the likelihood, with the factors of each level's nodes counted once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,14 +8,16 @@ from scipy.sparse import csr_array, hstack
 
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema
+from bayesbn.engine.gaussian.blocks import Blocks, eliminable
 from bayesbn.engine.levels_kernel import TIES
 from bayesbn.engine.pools import Pools
 from bayesbn.inference.cases import Cases
-from bayesbn.inference.cells import Cells, find_cells
+from bayesbn.inference.cells import Cells
 from bayesbn.inference.circuit.build import Circuit
 from bayesbn.inference.levels.ties import tie
 from bayesbn.inference.levels.units import Units
 from bayesbn.inference.levels.values import levels_of, of_levels
+from bayesbn.model.regression import Regression
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,8 @@ class Terms:
 
     Attributes
     ----------
+    blocks, sampled
+        What is integrated out, whose cells are the last; and the other unknown values' numbers.
     counted, unknown
         Shape (case, node): the factors and the values to sample, with a level's in just one case.
     weights
@@ -33,6 +38,8 @@ class Terms:
     """
 
     cells: Cells
+    blocks: Blocks
+    sampled: Array
     counted: Array
     unknown: Array
     weights: Array
@@ -66,15 +73,22 @@ class Terms:
         return pools.records(TIES, [header])
 
 
-def find_terms(schema: Schema, cases: Cases, repeats: Array) -> Terms:
+def find_terms(nodes: Sequence[Regression], cases: Cases, repeats: Array, eliminate: bool) -> Terms:
     """Find the terms of rows that occur so many times. A level counts once if any row does."""
+    schema = nodes[0].schema
+    counted, unknown, slots = _once(schema, cases)
+    allowed = eliminate & ~of_levels(schema)[unknown.nonzero()[1]]
+    chosen = eliminable(nodes, cases, slots, allowed)
+    exact = np.append(chosen, False)[slots]
+    unknown, numbers = unknown & ~exact, np.where(exact, slots, -1)
+    slots = np.append(np.where(chosen, -1, np.cumsum(~chosen) - 1), -1).astype(np.int32)[slots]
     if cases.step is not None:
-        # The steps of a sequence weigh alike, and its cases have each level's factors once.
+        # The steps of a sequence weigh alike.
         repeats = repeats[cases.step == 0]
     if cases.step is not None or not of_levels(schema).any():
-        cells = find_cells(cases.for_sampling())
-        return Terms(cells, cases.active, cases.unknown, _weights(cells, repeats))
-    counted, unknown, slots = _once(schema, cases)
+        blocks = Blocks.of(cases.for_sampling(), numbers)
+        cells = blocks.cells(slots)
+        return Terms(cells, blocks, slots, counted, unknown, _weights(cells, repeats))
     units = Units.of(schema, cases.for_sampling())
     structure, weights, slots = units.cases.structure, units.weights(repeats), slots[units.row]
     for index, column in enumerate(units.columns):
@@ -87,8 +101,9 @@ def find_terms(schema: Schema, cases: Cases, repeats: Array) -> Terms:
     filled = replace(units, cases=replace(units.cases, values=values))
     variables = np.where(structure.ranges[units.nodes] > 0, units.shared, -1)
     if not (tied := (variables >= 0).any(axis=1)).any():
-        cells = find_cells(filled.cases, slots)
-        return Terms(cells, counted, unknown, _weights(cells, weights))
+        blocks = _own_blocks(filled.cases, exact[units.row])
+        cells = blocks.cells(slots)
+        return Terms(cells, blocks, slots, counted, unknown, _weights(cells, weights))
 
     summed = replace(units, shared=variables).take(tied)
     ties = tie(summed, summed.shared, structure.ranges[units.nodes[summed.owners[1]]])
@@ -106,10 +121,18 @@ def find_terms(schema: Schema, cases: Cases, repeats: Array) -> Terms:
         (switches if node in structure.switched else both.values)[len(units) + copies, node] = (
             states
         )
-    cells = find_cells(both, slots[source], switches)
+    blocks = _own_blocks(both, exact[units.row[source]])
+    cells = blocks.cells(slots[source], switches)
     terms = hstack([cells.circuit.row_cells, cells.circuit.row_roots], format="csr")
     tables = ties.adding(weights[tied]) @ terms[len(units) :]
-    return Terms(cells, counted, unknown, weights @ terms[: len(units)], tables, ties.circuit)
+    weights = weights @ terms[: len(units)]
+    return Terms(cells, blocks, slots[source], counted, unknown, weights, tables, ties.circuit)
+
+
+def _own_blocks(cases: Cases, exact: Array) -> Blocks:
+    """Find the blocks of units, each copy of which integrates out its marked values afresh."""
+    exact = exact & cases.active
+    return Blocks.of(cases, np.where(exact, exact.cumsum().reshape(exact.shape) - 1, -1))
 
 
 def _weights(cells: Cells, repeats: Array) -> Array:
@@ -118,7 +141,11 @@ def _weights(cells: Cells, repeats: Array) -> Array:
 
 def _once(schema: Schema, cases: Cases) -> tuple[Array, Array, Array]:
     """Give `Terms.counted` and `Terms.unknown`, and the number of each case's unknown values."""
-    counted, levels = cases.active.copy(), levels_of(schema, cases.group)
+    # The cases of sequences have each level's factors once already.
+    counted, levels = (
+        cases.active.copy(),
+        levels_of(schema, cases.group) if cases.step is None else {},
+    )
     for node, level in levels.items():
         rows = np.flatnonzero(counted[:, node])
         counted[:, node] = False
@@ -129,4 +156,4 @@ def _once(schema: Schema, cases: Cases) -> tuple[Array, Array, Array]:
         by_level = np.full(level.max() + 1, -1)
         by_level[level[unknown[:, node]]] = slots[unknown[:, node], node]
         slots[:, node] = by_level[level]
-    return counted, unknown, slots
+    return counted, unknown, cases.everywhere(slots)

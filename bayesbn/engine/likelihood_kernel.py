@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.engine import shapes
+from bayesbn.engine.gaussian.kernel import INTEGRALS, differentiate, integrate
 from bayesbn.engine.levels_kernel import TIES, add_ties
 from bayesbn.engine.pools import record
 from bayesbn.engine.products import add_dots, add_rows
@@ -24,8 +25,10 @@ ROOT = record(
     *("segments", "n_segments", "n_work", "n_cells", "cells", "counts", "weights"),
     *("leaves", "n_leaves", "leaf_start", "n_factors", "left", "right", "longest", "n_terms"),
     *("runs", "n_runs", "steps", "n_steps", "effective", "n_effective"),
-    *("roots", "n_roots", "value", "adjoint", "n_values", "ties"),
+    *("roots", "n_roots", "value", "adjoint", "n_values", "ties", "integrals"),
 )
+# In place of a family's key: each cell is the value less the predictor.
+RESIDUAL = 0
 SEGMENT = record(
     *("family", "n_states", "n_predictors", "n_features", "n_configs", "n_points"),
     *("n_blocks", "n_open", "n_numeric", "n_aux", "aux", "cells"),
@@ -67,7 +70,12 @@ def log_likelihood(theta: Array, ints: Array, floats: Array, work: Array, grad: 
         shapes.steps_forward(steps[s], ints, floats, theta, work)
     for s in range(len(segments)):
         _forward(segments[s], theta, ints, floats, work, cells)
+    integrals = headers(ints, root.integrals, 1, INTEGRALS)[0]
+    if root.integrals:
+        integrate(integrals, ints, work, cells)
     total = _sum_out(root, ints, floats, work, cells, counts)
+    if root.integrals:
+        differentiate(integrals, ints, work, cells, counts)
     for s in range(len(segments)):
         _backward(segments[s], theta, ints, floats, work, counts, grad)
     for s in range(len(steps)):
@@ -211,6 +219,13 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
     gathers = headers(ints, s.gathers, s.n_gathers, GATHER)
     for g in range(len(gathers)):
         _gather(gathers[g], ints, floats, theta, features, eta[gathers[g].row])
+    if s.family == RESIDUAL:
+        residuals = view(cells, s.cells, s.n_points)
+        for i in range(s.n_points):
+            residuals[i] = features[s.n_features, i] - eta[0, i]
+        for i in range(s.n_points if s.n_open else 0):
+            work[s.kept + D_VALUE * s.n_points + i] = 1.0
+        return
     kernels.forward(
         s.family,
         eta,
@@ -252,14 +267,14 @@ def _backward(
     s: Any, theta: Array, ints: Array, floats: Array, work: Array, counts: Array, grad: Array
 ) -> None:
     d_eta, features = _predictors(s, work, s.d_slopes), _features(s, floats, work)
-    kernels.backward(
-        s.family,
-        view(counts, s.cells, (s.n_states, s.n_points)),
-        view(theta, s.aux, s.n_aux),
-        view(work, s.kept, (s.n_kept, s.n_points)),
-        d_eta,
-        view(grad, s.aux, s.n_aux),
-    )
+    d_cells = view(counts, s.cells, (s.n_states, s.n_points))
+    if s.family == RESIDUAL:
+        for k in range(len(d_eta)):
+            for i in range(s.n_points):
+                d_eta[k, i] = 0.0 if k else -d_cells[0, i]
+    else:
+        aux, kept = view(theta, s.aux, s.n_aux), view(work, s.kept, (s.n_kept, s.n_points))
+        kernels.backward(s.family, d_cells, aux, kept, d_eta, view(grad, s.aux, s.n_aux))
     if s.n_open:
         _fill_backward(s, theta, ints, floats, work, counts, grad)
     gathers = headers(ints, s.gathers, s.n_gathers, GATHER)

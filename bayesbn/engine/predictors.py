@@ -89,8 +89,10 @@ class Predictors:
         self.end += n * width
         return np.arange(self.end - n * width, self.end).reshape(n, 1, width)
 
-    def arrange(self, group: Array, codes: Array) -> tuple[Array, Array, int]:
+    def arrange(self, group: Array, codes: Array, scatter: bool = True) -> tuple[Array, Array, int]:
         """Order points for the kernel, by their group codes and their discrete parents' states.
+
+        Without ``scatter``, those of one configuration keep their order.
 
         Returns
         -------
@@ -105,7 +107,7 @@ class Predictors:
         blocked = int(np.argmin([self._cost(*option) for option in enumerate(options)]))
         level = self._levels(group)[blocked]
         # Neighbours that add to the same level's gradient would have to wait for each other.
-        scattered = (np.arange(n) * 0.6180339887) % 1 if node.hierarchies else np.arange(n)
+        scattered = np.arange(n) * 0.6180339887 % 1 * (scatter and bool(node.hierarchies))
         order = np.lexsort((scattered, options[blocked], level))
         return order, distinct([options[blocked][order]], n)[1], blocked
 

@@ -47,6 +47,11 @@ class Points:
     def __len__(self) -> int:
         return len(self.config)
 
+    def take(self, chosen: Array) -> "Points":
+        """Select points."""
+        own = (self.config, self.values, self.slots, self.spare)
+        return Points(self.group, self.codes, *(values[chosen] for values in own))
+
 
 @dataclass(frozen=True, eq=False)
 class Cells:
@@ -74,8 +79,9 @@ def plan_sums(
 ) -> Plan:
     """Do the same for any factors of the cases, as `plan` takes them."""
     sharing, most = None, np.inf
-    if owner is not None and cases.step is not None:
-        sharing = Sharing(np.append(np.flatnonzero(cases.step == 0), len(cases)), owner)
+    if owner is not None:
+        first = np.arange(len(cases)) if cases.step is None else np.flatnonzero(cases.step == 0)
+        sharing = Sharing(np.append(first, len(cases)), owner)
         most = limits.ROW_TERMS
     result = plan(scopes, sizes, hidden, active, most, sharing)
     lengths = np.diff(result.unit_start)

@@ -36,7 +36,7 @@ def curved_density(seed):
     for name in list(model.network.continuous)[:1]:
         data.loc[4:, name] = np.nan
     table = encode(model.schema, data, bool(model.schema.groupings))
-    density = plain_density(Likelihood(Program(model.regressions, table)))
+    density = plain_density(Likelihood(Program(model.regressions, table), seed % 4 > 1))
     return refit(density, density.start + rng.normal(0, 0.3, (3, density.size)), 2, rng), rng
 
 

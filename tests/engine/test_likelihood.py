@@ -25,12 +25,12 @@ seeds, families = st.integers(0, 2**32), st.sampled_from([(), EVERY_NUMERIC])
 
 
 def packed(model, data, rng):
-    """Give the kernel for some rows, and the first draw with random unknown values."""
+    """Give the kernel for some rows, and the first draw with random values for every gap."""
     table, cuts = (
         encode(model.schema, data, bool(model.groups)),
         dict.fromkeys(range(9), MOST_COUNTS),
     )
-    likelihood = Likelihood(Program(model.regressions, table, cuts))
+    likelihood = Likelihood(Program(model.regressions, table, cuts), eliminate=False)
     theta = rng.normal(size=likelihood.layout.size)
     columns = np.nonzero(likelihood.cases.unknown)[1]
     bounded = np.array([v.family.support != "real" for v in model.schema.variables])[columns]

@@ -120,7 +120,8 @@ class Problem:
         self.cuts = {v.name: CUT for v in variables if v.family.counts}
         self.program = read_program(self.network, self.data, self.cuts)
         self.rng = np.random.default_rng(seed)
-        self.likelihood = Likelihood(self.program)
+        # The generative model has a variable for every missing number.
+        self.likelihood = Likelihood(self.program, eliminate=False)
         self.plain = plain_density(self.likelihood)
         self.model = bbn.to_pymc(self.network, self.data, by_node=True, cuts=self.cuts)
         self.names = [variable.name for variable in self.model.free_RVs]
@@ -285,7 +286,8 @@ def log_integral(function, x, spare):
 @pytest.mark.parametrize("seed", [*SEEDS, *NAMED])
 def test_what_nuts_sees_in_pymc_is_that_density_in_other_coordinates(seed, by_node):
     own = problem(seed)
-    model = own.model if by_node else bbn.to_pymc(own.network, own.data, cuts=own.cuts)
+    with patch("bayesbn.pymc.packed.Likelihood", return_value=own.likelihood):
+        model = own.model if by_node else bbn.to_pymc(own.network, own.data, cuts=own.cuts)
     # A flat variable cannot be drawn to learn its shape.
     logp, n_flat = model.logp(sum=False), own.likelihood.layout.n_unknown
     shapes = [[n_flat] if v.name == "missing" else v.shape.eval(mode=PLAIN) for v in model.free_RVs]

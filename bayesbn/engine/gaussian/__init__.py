@@ -1,0 +1,1 @@
+"""Integrating out the unknown numbers in which the likelihood is Gaussian."""
