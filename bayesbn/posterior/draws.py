@@ -18,8 +18,7 @@ from bayesbn.inference.joint import Joint, joint_of
 from bayesbn.inference.new_group import Population
 from bayesbn.inference.pinned import Pinned, pin_fitted
 from bayesbn.model.labelled import GROUP_EFFECTS, GROUP_SCALES, from_dataset
-from bayesbn.model.parameters import shared
-from bayesbn.model.parameters import Parameters
+from bayesbn.model.parameters import Parameters, shared
 from bayesbn.model.regression import Regression
 from bayesbn.posterior.groups import Place, Unfitted
 from bayesbn.posterior.model import Model

@@ -14,19 +14,20 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, logsumexp, softmax
 
-from bayesbn.arrays import Array, chunks, evenly, members_of
+from bayesbn.arrays import Array, chunks, evenly
 from bayesbn.data.schema import Table
-from bayesbn.engine.latent.labels import Labels, unpooled_by
+from bayesbn.engine.latent.by_state import Spots, hidden_cells, in_rows, in_sequences
+from bayesbn.engine.latent.labels import Labels, labels_of, unpooled_by
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import find_modes, mode_heights, plain_density
 from bayesbn.errors import LimitError, listing
-from bayesbn.inference.cases import Cases
+from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import Joint, joint_of
-from bayesbn.inference.marginal import Marginal
+from bayesbn.inference.sequences.marginal import SequenceMarginal
 from bayesbn.inference.simulation import complete_rows
 from bayesbn.model.regression import Regression
 
-_DRAWS, _HIDDEN_ROWS, _TOLERANCE = 400, 500, 0.05
+_DRAWS, _HIDDEN_ROWS = 400, 500
 # The share of the posterior that may go unvisited, and that which is worth moving to.
 _NEGLIGIBLE, _BETTER = 0.02, 0.6
 # How many rivals are climbed to, and the gap in height under which a climb has only come back.
@@ -35,11 +36,11 @@ _CLIMBS, _SAME_MODE = 5, 0.01
 
 @dataclass(frozen=True, eq=False)
 class Scarce:
-    """A node and, among rows that share its labelling, the few that have it and the rest."""
+    """Some states and, among cells with one labelling, the few that are seen and the rest."""
 
-    node: Regression
-    observed: Array
-    hidden: Array
+    labels: Labels
+    observed: Spots
+    hidden: Spots
     group: int | None
 
 
@@ -69,19 +70,19 @@ class Labellings:
         table = likelihood.program.table
         self._likelihood, self._table, self._rng = likelihood, table, rng
         self._nodes = nodes = likelihood.layout.nodes
-        hidden, self._scarce = Cases.of(likelihood.cases.structure, table).hidden, list[Scarce]()
-        for node in nodes:
-            if node.variable.latent or not (node.n_states and hidden[:, node.node].any()):
-                continue
-            apart, unit = (
-                unpooled_by(Labels.of(nodes, node.node).regressions),
-                node.unit(table.group),
-            )
-            for rows in members_of(unit * bool(apart)):
-                observed = rows[~np.isnan(table.values[rows, node.node])]
-                if len(rest := rows[hidden[rows, node.node]]) > len(observed):
-                    group = int(unit[rows[0]]) if apart else None
-                    self._scarce.append(Scarce(node, observed, rest, group))
+        cases, self._scarce = cases_of(likelihood.program.schema, table), list[Scarce]()
+        summed = cases.everywhere(cases.hidden).any(axis=0)
+        found = labels_of(nodes, (n.node for n in nodes if summed[n.node] and n.n_states > 1))
+        for labels in (labels for labels in found if labels.members and not labels.latent):
+            own, apart = labels.written, unpooled_by(labels.regressions)
+            seen, hidden = ~np.isnan(table.values[:, own]), hidden_cells(cases, own)
+            unit = labels.first.unit(table.group) * bool(apart)
+            for group in np.unique(unit).tolist():
+                observed, rest = (
+                    Spots.of(m & (unit == group)[:, None], own) for m in (seen, hidden)
+                )
+                if len(rest.rows) > len(observed.rows):
+                    self._scarce.append(Scarce(labels, observed, rest, group if apart else None))
 
     def first_guess(self) -> list[Likelihood]:
         """Give a guide, if any is needed: classes found without the labels, and then named by them.
@@ -98,7 +99,7 @@ class Labellings:
         """Give each scarce node's strongest rival, if it deserves more draws than it has."""
         found: list[Rival] = []
         for where in self._scarce:
-            if Labels.of(self._nodes, where.node.node).untouched:
+            if where.labels.untouched:
                 with contextlib.suppress(LimitError):
                     found += self._strongest(where, joint.take(evenly(joint.n_draws, _DRAWS)))
         return found
@@ -111,7 +112,7 @@ class Labellings:
         """Give modes of the rows without their labels, as draws."""
         values = self._table.values.copy()
         for where in self._scarce:
-            values[where.observed, where.node.node] = np.nan
+            values[where.observed] = np.nan
         blind = plain_density(self._with_values(values))
         thetas = np.array([blind.parameters(x) for x in find_modes(blind, self._rng, True, [None])])
         return joint_of(self._nodes, blind.layout.unpack(thetas.T))
@@ -124,7 +125,7 @@ class Labellings:
                 # No one start is likely to be the best in every group.
                 scores = logsumexp(_hidden_by_state(where, modes, self._table), axis=0)
                 best = int(scores.sum(axis=0).argmax())
-            mode, cells = modes.take(slice(best, best + 1)), (where.hidden, where.node.node)
+            mode, cells = modes.take(slice(best, best + 1)), where.hidden
             if best not in imputed:
                 imputed[best] = self._impute(mode)
             drawn[cells] = imputed[best][cells]
@@ -133,7 +134,7 @@ class Labellings:
 
     def _strongest(self, where: Scarce, joint: Joint) -> list[Rival]:
         rivals = sorted(_unvisited(where, joint, self._table), key=lambda rival: -rival.log_odds)
-        mirrors = [rival for rival in rivals if _is_symmetry(where.node, rival.order)]
+        mirrors = [rival for rival in rivals if _is_mirror(where.labels, rival.order)]
         if others := [rival for rival in rivals if rival not in mirrors][:_CLIMBS]:
             # The hidden rows have a say in these too, so compare the heights of the modes.
             drawn = self._impute(joint)
@@ -147,6 +148,10 @@ class Labellings:
         return sorted(mirrors + others, key=lambda rival: -rival.log_odds)[:1]
 
     def _impute(self, joint: Joint) -> Array:
+        if joint.structure.timeline:
+            cases = cases_of(self._nodes[0].schema, self._table)
+            marginal = SequenceMarginal(joint.take(slice(1)), cases, drawing=True)
+            return cases.everywhere(marginal.sample(self._rng)[0])
         standard = self._nodes[0].schema.standardise(self._table.values)
         table = replace(self._table, values=standard)
         return complete_rows(joint.take(slice(1)), table, self._rng)[0]
@@ -154,10 +159,9 @@ class Labellings:
     def _filled(self, drawn: Array, orders: Mapping[Scarce, Array]) -> Likelihood:
         values = self._table.values.copy()
         for where in self._scarce:
-            values[where.hidden, where.node.node] = drawn[where.hidden, where.node.node]
+            values[where.hidden] = drawn[where.hidden]
         for where, order in orders.items():
-            cells = where.hidden, where.node.node
-            values[cells] = np.argsort(order)[values[cells].astype(int)]
+            values[where.hidden] = np.argsort(order)[values[where.hidden].astype(int)]
         return self._with_values(values)
 
     def _with_values(self, values: Array) -> Likelihood:
@@ -166,7 +170,7 @@ class Labellings:
 
 def _unvisited(where: Scarce, joint: Joint, table: Table) -> Iterator[Rival]:
     """Yield the orders that the observed rows allow and the chains have neglected."""
-    states, fits = np.arange(where.node.n_states), _fits(where, joint, table)
+    states, fits = np.arange(where.labels.n_states), _fits(where, joint, table)
     chances = softmax(_hidden_by_state(where, joint, table), axis=0)
     likeness = np.einsum("ar,brd->abd", chances.mean(axis=-1), chances)
 
@@ -181,13 +185,13 @@ def _unvisited(where: Scarce, joint: Joint, table: Table) -> Iterator[Rival]:
 
 
 def _fits(where: Scarce, joint: Joint, table: Table) -> Array:
-    """Give the observed rows' (state, state put in its place, draw) log-likelihood."""
-    node, states = where.node, np.arange(where.node.n_states)
+    """Give the observed cells' (state, state put in its place, draw) log-likelihood."""
+    states = np.arange(where.labels.n_states)
     fits = np.zeros((len(states), len(states), joint.n_draws))
-    for part in chunks(len(where.observed), 5000 / len(states)):
-        rows = table.take(where.observed[part])
-        labels = rows.values[:, node.node] == states[:, None]
-        fits += np.einsum("ar,brd->abd", labels, _by_state(node, joint, rows))
+    for part in chunks(len(where.observed.rows), 5000 / len(states)):
+        spots = where.observed.take(part)
+        labels = table.values[spots] == states[:, None]
+        fits += np.einsum("ar,brd->abd", labels, _by_state(where, joint, table, spots))
     return fits
 
 
@@ -196,19 +200,19 @@ def _best_order(fits: Array) -> Array:
 
 
 def _hidden_by_state(where: Scarce, joint: Joint, table: Table) -> Array:
-    sample = where.hidden[evenly(len(where.hidden), _HIDDEN_ROWS)]
-    return _by_state(where.node, joint, table.take(sample))
+    step = table.step if joint.structure.timeline else None
+    return _by_state(where, joint, table, where.hidden.sample(step, _HIDDEN_ROWS))
 
 
-def _by_state(node: Regression, joint: Joint, rows: Table) -> Array:
-    """Give the (state, row, draw) log-probability of rows with the node set to each state."""
-    result = []
-    for state in range(node.n_states):
-        values = node.schema.standardise(rows.values)
-        values[:, node.node] = state
-        cases = Cases.of(joint.structure, replace(rows, values=values))
-        result.append(Marginal(joint, cases, _TOLERANCE).log_prob())
-    return np.array(result)
+def _by_state(where: Scarce, joint: Joint, table: Table, spots: Spots) -> Array:
+    """Give the (state, cell, draw) log-probability with a cell in each state, and no label seen."""
+    schema, values = where.labels.first.schema, table.values.copy()
+    values[:, where.labels.written] = np.nan
+    table = replace(table, values=values)
+    if joint.structure.timeline:
+        return in_sequences(schema, table, spots)(joint)
+    cases = cases_of(schema, table.take(spots.rows), np.unique(spots.nodes).tolist())
+    return in_rows(cases, Spots(np.arange(len(cases)), spots.nodes))(joint)
 
 
 def _orders(fits: Array) -> set[tuple[int, ...]]:
@@ -218,10 +222,10 @@ def _orders(fits: Array) -> set[tuple[int, ...]]:
     return {tuple(_best_order(fits)), tuple(states[::-1]), *map(tuple, swaps)}
 
 
-def _is_symmetry(node: Regression, order: Array) -> bool:
-    """Tell whether the node's own regression can follow a change in the order of its states."""
-    plain_table = not (node.schema.parents[node.node] or node.hierarchies)
-    return node.response.symmetric or plain_table or bool((np.diff(order) < 0).all())
+def _is_mirror(labels: Labels, order: Array) -> bool:
+    """Tell whether the states' own regressions can follow a change in their order."""
+    plain_table = not any(n.schema.parents[n.node] or n.hierarchies for n in labels.members)
+    return labels.symmetric or plain_table or bool((np.diff(order) < 0).all())
 
 
 def name_group(node: Regression, group: int) -> str:
@@ -232,14 +236,13 @@ def name_group(node: Regression, group: int) -> str:
 def describe(rivals: Sequence[Rival]) -> str:
     """Say what is ambiguous, and what to do."""
     worst = max(rivals, key=lambda rival: rival.log_odds)
-    node, group = worst.where.node, worst.where.group
+    labels, group = worst.where.labels, worst.where.group
+    node, n_rows = labels.first, len(np.unique(worst.where.observed.rows))
     moved = [state for s, state in enumerate(node.variable.states) if worst.order[s] != s]
     place = "" if group is None else f" in {name_group(node, group)}"
-    others = dict.fromkeys(
-        rival.where.node.name for rival in rivals if rival.where.node is not node
-    )
+    name, *others = dict.fromkeys(n for own in (worst, *rivals) for n in own.where.labels.names)
     return (
-        f"{node.name!r} is observed in only {len(worst.where.observed):,} of the rows{place}, and "
+        f"{name!r} is observed in only {n_rows:,} of the rows{place}, and "
         f"the data are also explained with its states {listing(moved)} exchanged, which the chains "
         f"did not explore. {f'The same holds for {listing(others)}. ' if others else ''}"
         "Add rows that observe those states, or declare the node latent."

@@ -4,13 +4,14 @@ Tied nodes share their labels, and so do the parents that a tie matches. In a dy
 node shares them with its earlier values and with its regressions at the start.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import networkx as nx
 import numpy as np
 
+from bayesbn.arrays import Array
 from bayesbn.data.tied import matched_columns
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import latent_nodes
@@ -83,10 +84,15 @@ class Labels:
         return self.first.n_states
 
     @property
+    def written(self) -> Array:
+        """The columns that are the user's own nodes."""
+        columns = np.array(self.columns)
+        return columns[columns < len(self.first.schema.network.written.names)]
+
+    @property
     def names(self) -> list[str]:
-        """The user's nodes that have the states."""
-        names = self.first.schema.network.written.names
-        return [names[node] for node in self.columns if node < len(names)]
+        """The names of those."""
+        return [self.first.schema.variables[node].name for node in self.written]
 
     @property
     def symmetric(self) -> bool:
@@ -142,12 +148,22 @@ def unpooled_by(nodes: Sequence[Regression]) -> str | None:
     return columns.pop() if len(columns) == 1 else None
 
 
+def labels_of(
+    nodes: Sequence[Regression], some: Iterable[int], length: float = 1.0
+) -> list[Labels]:
+    """List those of some nodes, once each."""
+    found: list[Labels] = []
+    for node in some:
+        if not _holding(found, node):
+            found.append(Labels.of(nodes, node, length))
+    return found
+
+
 def all_labels(nodes: Sequence[Regression], length: float = 1.0) -> list[Labels]:
     """List those of the discrete latent nodes, children before parents where there is no cycle."""
-    found: list[Labels] = []
-    for node in (nodes[n] for n in nodes[0].schema.order[::-1]):
-        if node.variable.latent and node.n_states > 1 and not _holding(found, node.node):
-            found.append(Labels.of(nodes, node.node, length))
+    backwards = (nodes[n] for n in nodes[0].schema.order[::-1])
+    latent = (node.node for node in backwards if node.variable.latent and node.n_states > 1)
+    found = labels_of(nodes, latent, length)
     graph = nx.DiGraph()
     graph.add_nodes_from(found)
     graph.add_edges_from(_arcs(found))
@@ -166,7 +182,7 @@ def _arcs(known: Sequence[Labels]) -> Iterator[tuple[Labels, Labels]]:
 
 def mean_length(likelihood: Likelihood) -> float:
     """Give the mean number of rows in a sequence, which is 1 without lags."""
-    step = getattr(likelihood.program.table, "step", None)
+    step = likelihood.cases.step
     return 1.0 if step is None else len(step) / np.count_nonzero(step == 0)
 
 

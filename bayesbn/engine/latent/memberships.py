@@ -1,16 +1,15 @@
 """Telling modes apart by how they share out the rows among the latent states, labels aside."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import softmax
 
-from bayesbn.arrays import Array, chunks, evenly
+from bayesbn.arrays import Array, chunks
+from bayesbn.engine.latent.by_state import Spots, hidden_cells, in_rows, in_sequences
 from bayesbn.engine.latent.labels import summed_labels
 from bayesbn.engine.latent.relabel import assign
 from bayesbn.engine.likelihood import Likelihood
-from bayesbn.inference.cells import find_cells
 from bayesbn.inference.joint import joint_of
 
 _ROWS, _DRAWS_AT_ONCE = 500, 500
@@ -25,26 +24,25 @@ class Memberships:
 
     def __init__(self, likelihood: Likelihood) -> None:
         self._layout, self._probes = likelihood.layout, []
-        cases, schema = likelihood.cases, likelihood.program.schema
+        cases, program = likelihood.cases, likelihood.program
         for labels in summed_labels(likelihood):
-            nodes = np.array([schema.node(name) for name in labels.names])
-            which, rows = np.nonzero(cases.hidden[:, nodes].T)
-            which, rows = (own[evenly(len(own), _ROWS)] for own in (which, rows))
-            copies = cases.take(np.tile(rows, labels.n_states))
-            values, states = copies.values.copy(), np.arange(labels.n_states)
-            cells = np.arange(len(copies)), np.tile(nodes[which], labels.n_states)
-            values[cells] = np.repeat(states, len(rows))
-            unit, sets = labels.first.unit(cases.group[rows]), labels.sets
+            spots = Spots.of(hidden_cells(cases, labels.written), labels.written)
+            spots = spots.sample(cases.step, _ROWS)
+            by_state = (
+                in_rows(cases, spots)
+                if cases.step is None
+                else in_sequences(program.schema, program.table, spots)
+            )
+            unit, sets = labels.first.unit(cases.group[spots.rows]), labels.sets
             members = [unit == g.start if len(sets) > 1 else slice(None) for g in sets]
-            self._probes.append((labels, find_cells(replace(copies, values=values)), members))
+            self._probes.append((by_state, members))
 
     def of(self, thetas: Array) -> Membership:
         """Give the memberships under (draw, position) parameters."""
         joint, found = joint_of(self._layout.nodes, self._layout.unpack(thetas.T)), []
-        for labels, cells, members in self._probes:
+        for by_state, members in self._probes:
             with np.errstate(all="ignore"):
-                log_prob = joint.log_rows(cells).reshape(labels.n_states, -1, len(thetas))
-                chances = np.nan_to_num(softmax(log_prob, axis=0))
+                chances = np.nan_to_num(softmax(by_state(joint), axis=0))
             found += [chances[:, rows] for rows in members]
         return found
 

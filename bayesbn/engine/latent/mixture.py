@@ -18,6 +18,7 @@ from bayesbn.engine.modes import latent_nodes
 from bayesbn.model.labelled import part_key, to_dataset
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression, regressions
+from bayesbn.model.signs import orient
 from bayesbn.progress import Advance
 
 # The posterior, the sampler's (chain, draw) statistics, and the diagnostics.
@@ -57,6 +58,10 @@ class Mixture:
         """Give draws in which each basin has its share. The diagnostics say what is unsettled."""
         parts, problems = zip(*(modes.sample(sampler) for _, modes in self._pieces), strict=True)
         self._advance("Checking")
+        # The profile of a state in a continuous latent child depends on that one's sign.
+        for (nodes, _), own in zip(self._pieces, parts, strict=True):
+            for part in own:
+                orient(nodes, part.parameters)
         relabel_together(
             [
                 Runs(nodes, [part.parameters for part in own], [part.share for part in own])
@@ -123,6 +128,9 @@ def _separable(likelihood: Likelihood) -> bool:
     """Tell whether groups share no parameter, and each has rows for every latent node."""
     cases, latents = likelihood.cases, latent_nodes(likelihood)
     column = unpooled_by([node for node in likelihood.layout.nodes if node.n_predictors])
+    if column is not None and cases.step is not None:
+        moves = np.diff(likelihood.program.schema.levels(cases.group, column)) != 0
+        column = None if (moves & (cases.step[1:] > 0)).any() else column
     return column is not None and all(
         1 < len(np.unique(own.unit(cases.group[cases.hidden[:, own.node]]))) == own.n_units
         for own in latents
@@ -137,7 +145,7 @@ def _one_group(program: Program, column: str, members: Array) -> Likelihood:
     groupings = tuple(one if own.column == column else own for own in schema.groupings)
     schema = replace(schema, groupings=groupings)
     rows = replace(rows, group=schema.combine(list(levels.values())))
-    return Likelihood(Program(regressions(schema), rows, program.cuts))
+    return Likelihood(replace(program, nodes=regressions(schema), table=rows))
 
 
 def _join(samples: Sequence[Sample], unpooled: Regression) -> Sample:

@@ -188,6 +188,8 @@ class Moves:
         noise = self._rng.normal(0, spread * unit, own.coefficients.shape[1:])
         # The noise that survives this difference lies only in the combinations that changed.
         own.coefficients[:] = matrix @ (own.coefficients - noise) + noise
+        if child.response.standard:
+            own.coefficients[:, :, 0] = 0
         for hierarchy, variation in zip(child.hierarchies, own.groups, strict=False):
             columns = hierarchy.columns
             variation.effects[:] = matrix[np.ix_(columns, columns)] @ variation.effects

@@ -31,6 +31,7 @@ from bayesbn.inference.levels.scores import WholeLikelihood
 from bayesbn.inference.levels.units import log_units
 from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.marginal import Marginal
+from bayesbn.inference.sequences.marginal import SequenceMarginal
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.progress import Report
@@ -164,6 +165,8 @@ class Search:
     def _log_whole(self, mode: Mode, cases: Cases) -> float:
         """Give the log-likelihood of all rows, with their unknown values integrated out."""
         program = self._whole.program
+        if cases.step is not None:
+            return SequenceMarginal(self._joint(mode), cases).infer().log_prob.sum()
         if of_levels(program.schema).any():
             found = WholeLikelihood(program.schema, program.table)(
                 self._joint(mode), program.schema.order
@@ -177,9 +180,12 @@ class Search:
         values = self._rng.standard_normal(cases.values.shape)
         if self._integrated is not None:
             with suppress(LimitError):
-                rows = Marginal(self._joint(mode), cases, _TOLERANCE)
-                for node, drawn in rows.sample(self._rng).items():
-                    values[:, node] = drawn[:, 0]
+                joint = self._joint(mode)
+                if cases.step is not None:
+                    values = SequenceMarginal(joint, cases, drawing=True).sample(self._rng)[0]
+                else:
+                    for node, drawn in Marginal(joint, cases, _TOLERANCE).sample(self._rng).items():
+                        values[:, node] = drawn[:, 0]
         return np.append(mode.theta, values[self._whole.unknown])
 
     def _joint(self, mode: Mode) -> Joint:
@@ -328,10 +334,11 @@ def _without_unknowns(likelihood: Likelihood, cases: Cases) -> Table:
     They are the complete ones if those are enough. `Search.log_mass` makes up for the rest.
     """
     table, whole = likelihood.program.table, ~cases.unknown.any(axis=1)
+    if cases.step is not None:
+        whole = ~np.isin(table.sequence, table.sequence[~whole])
     latents = [latent.node for latent in latent_nodes(likelihood)]
     seen = (~np.isnan(table.values[whole])).sum(axis=0) >= (~np.isnan(table.values)).sum(axis=0) / 4
     if seen.all() and cases.hidden[whole][:, latents].any(axis=0).all():
         return table.take(np.flatnonzero(whole))
-    return replace(
-        table, values=np.where(cases.unknown, likelihood.program.schema.centres, table.values)
-    )
+    centres = likelihood.program.schema.centres
+    return replace(table, values=np.where(cases.everywhere(cases.unknown), centres, table.values))
