@@ -23,13 +23,15 @@ from bayesbn.engine.nuts import PYMC_NAMES, available_cores, thinned
 from bayesbn.errors import ConvergenceWarning, DataError, ModelError, listing
 from bayesbn.families.family import DEFINED
 from bayesbn.fitting.fit import Fit
+from bayesbn.fitting.orientation import oriented
 from bayesbn.inference.marginal import longer_cuts
 from bayesbn.model.labelled import GROUP_KINDS, Part, from_dataset, parts, to_dataset
 from bayesbn.model.parameters import Parameters, Variation, shared
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
+from bayesbn.model.signs import orient
 from bayesbn.pymc.model import model_of, read_program
-from bayesbn.pymc.names import observations, variable_names
+from bayesbn.pymc.names import SEQUENCES, checksums, observations, variable_names
 from bayesbn.spec.labels import safe_name
 from bayesbn.spec.network import Network
 from bayesbn.spec.scales import BEFORE_SCALE
@@ -73,7 +75,9 @@ def from_pymc(
     _require_same_rows(program, idata)
     _require_no_others(program, idata)
     likelihood = Likelihood(program)
-    posterior, statistics, diagnostics = _read(likelihood, idata, available_cores())
+    cores = available_cores()
+    sample = _read(likelihood, idata, cores)
+    posterior, statistics, diagnostics = oriented(program.nodes, sample, cores)
     settings = {"engine": "from_pymc", "seed": 0} | {f"{d}s": posterior.sizes[d] for d in _DRAWS}
     stats = xr.Dataset(
         {k: (_DRAWS, v) for k, v in statistics.items()}, posterior[list(_DRAWS)].coords
@@ -134,6 +138,7 @@ def _read(likelihood: Likelihood, idata: xr.DataTree, cores: int, thin: int = 1)
     posterior = posterior.assign_coords({dim: np.arange(posterior.sizes[dim]) for dim in _DRAWS})
     parameters, notes = shared(nodes, lambda node: _parameters(node, posterior)), {}
     if latents := summed_labels(likelihood):
+        orient(nodes, parameters)
         relabel(nodes, parameters, mean_length(likelihood))
         if loose := [own.names[0] for own in latents if turn_to_rise(own, parameters) > _DISORDER]:
             notes["unsettled"] = (
@@ -221,6 +226,15 @@ def _require_same_rows(program: Program, idata: xr.DataTree) -> None:
         idata[group].to_dataset() if group in idata.children else xr.Dataset()
         for group in ("observed_data", "constant_data")
     )
+    if program.schema.network.lags:
+        if SEQUENCES in fixed or not np.array_equal(
+            seen.get(SEQUENCES, own := checksums(program)), own
+        ):
+            raise DataError(
+                "The draws were not fitted to the sequences that the data hold. Give the rows "
+                "that made the model."
+            )
+        return
     names, columns = variable_names(program), observations(program)
     # The groups, and given columns without gaps, are constant data even without an intervention.
     data = [n for n, v in zip(names, program.schema.variables, strict=False) if not v.modelled]

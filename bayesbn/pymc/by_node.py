@@ -20,10 +20,14 @@ from bayesbn.pymc.hierarchy import add_hierarchy
 from bayesbn.pymc.laws import observe
 from bayesbn.pymc.names import entries, level_dim, observations, variable_names
 from bayesbn.pymc.priors import add_priors
+from bayesbn.pymc.sequences import Sequences
 
 
 def add_nodes(program: Program) -> None:
     """Add every node and its parameters to the current model."""
+    if program.schema.network.lags:
+        Sequences(program).observe(shared(program.nodes, _add_parameters))
+        return
     schema, names, columns = program.schema, variable_names(program), observations(program)
     has_gaps = np.isnan(program.table.values).any(axis=0) & (schema.sizes != 1) & schema.modelled
     has_gaps[list(read_times(schema))] = True

@@ -14,7 +14,7 @@ from bayesbn.data.schema import Variable
 from bayesbn.families.builtin.weibull import WEIBULL
 from bayesbn.families.response import Maths, Tensor
 from bayesbn.families.support import LINKS
-from bayesbn.model.labelled import absorbs_intercept, part_key, parts
+from bayesbn.model.labelled import absorbs_intercept, hides_intercept, part_key, parts
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.laws import Law
 from bayesbn.pymc.names import GAP
@@ -113,6 +113,8 @@ class Conditional:
             eta = pt.minimum(eta, _FARTHEST)
         elif family.link == "log":
             eta = pt.clip(eta, -_LARGEST, _LARGEST)
+        if self._node.response.standard:
+            return {"mu": eta, "sigma": np.float64(1)}
         arguments = {name: self.auxiliary(name) for name in family.auxiliaries}
         if family.trials:
             arguments[family.trials] = self._trials()
@@ -193,7 +195,9 @@ class Conditional:
         """Give the linear predictor by row; a nominal node has one for each later state."""
         node, matrix, terms = self._node, self._design(), []
         # Each of these matrices gives the columns that the user's coding multiplies.
-        recodings = {"coefficient": recoding(node, inverse=True)[:, absorbs_intercept(node) :]}
+        recodings = {"coefficient": recoding(node, inverse=True)[:, hides_intercept(node) :]}
+        # A continuous latent node is centred where its parents are.
+        recodings["coefficient"][0] *= not node.response.standard
         for hierarchy in node.hierarchies:
             chosen = np.eye(node.design.width)[:, hierarchy.columns]
             recodings[self._effects(hierarchy)] = chosen @ recoding(node, True, hierarchy)
@@ -213,7 +217,7 @@ class Conditional:
             own = self._by_row(kind)[..., first : first + width]
             return pt.atleast_2d(own if self._parts[kind].axes["state"] is None else own[..., 0, :])
 
-        shift = int(absorbs_intercept(self._node))
+        shift = int(hides_intercept(self._node))
         effect = entries("coefficient", whole - shift, 1)
         for own in (own for own in self._node.hierarchies if whole in own.columns):
             effect = effect + entries(self._effects(own), own.columns.tolist().index(whole), 1)

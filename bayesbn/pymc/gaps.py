@@ -24,14 +24,13 @@ from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing
 from bayesbn.families.response import Tensor
 from bayesbn.inference.cases import Cases, cases_of
-from bayesbn.inference.cells import Points, find_cells, plan_cases
-from bayesbn.inference.counts import cuts_from_rows, with_cuts
+from bayesbn.inference.cells import plan_cases
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.pymc.conditional import Conditional, checked, is_gap
 from bayesbn.pymc.laws import Law, observe
 from bayesbn.pymc.names import INCOMPLETE, entries
-from bayesbn.pymc.ops import SumOut
+from bayesbn.pymc.sums import as_sampled, log_cases, references_of
 from bayesbn.pymc.unknowns import Reference, censored_at
 
 _UNCOMPILED = pytensor.compile.Mode(linker="py", optimizer=None)
@@ -104,8 +103,7 @@ def add_incomplete(
 ) -> None:
     """Add the variable that scores the rest of each row, given the nodes that gaps touch."""
     plan_cases(cases := _incomplete_cases(program))
-    unknown = np.flatnonzero(cases.unknown.any(axis=0)).tolist()
-    references = {n: Reference(program.nodes[n], cases) for n in unknown}
+    references = references_of(program.nodes, cases)
     missing = {n: reference.add_values() for n, reference in references.items()}
     read = {n: variables[n] for node in parameters for n in (*cases.structure.parents[node], node)}
     groups: list[Mapping[Any, Tensor]] = [levels, read, missing, *parameters.values()]
@@ -117,11 +115,8 @@ def add_incomplete(
 def _incomplete_cases(program: Program, fixed: Sequence[int] = ()) -> Cases:
     """Give the rows with only their factors that hold a gap, less those of ``fixed`` nodes."""
     schema, values = program.schema, program.table.values
-    cases = cases_of(schema, program.table, cut=fixed).for_sampling()
-    cases, gaps = (
-        with_cuts(cases, cuts_from_rows(cases) | dict(program.cuts)),
-        np.isnan(cases.values),
-    )
+    cases = as_sampled(program, cases_of(schema, program.table, cut=fixed))
+    gaps = np.isnan(cases.values)
     for node, event in read_times(schema).items():
         gaps[:, node] |= (values[:, event] == 0) & (node not in fixed)
     held = [gaps[:, [node, *above]].any(axis=1) for node, above in enumerate(schema.parents)]
@@ -153,29 +148,8 @@ class _Incomplete(Law):
         rest = iter(inputs)
         levels, read, missing, *by_node = ({key: next(rest) for key in keys} for keys in self._keys)
         cases, unchanged = self._cases(levels, read)
-        logp, unknowns = pt.zeros(len(cases)), []
-        for node, values in missing.items():
-            # The cells hold these values' true density, so their reference prior is divided out.
-            reference = self._references[node]
-            used = np.flatnonzero(cases.unknown[reference.rows, node])
-            unknowns.append(values[used])
-            logp = logp[reference.rows[used]].inc(-reference.logp(values)[used])
-        if cases.active.any():
-            found, parameters = find_cells(cases), dict(zip(self._nodes, by_node, strict=True))
-            given = dict(zip(missing, unknowns, strict=True))
-            cells = pt.concatenate(
-                [
-                    _log_cells(self._program.nodes[node], parameters[node], points, cases, given)
-                    for node, points in found.points.items()
-                ]
-            )
-            circuit = found.circuit
-            rows, taken = circuit.row_cells.nonzero()
-            logp = logp[rows].inc(cells[taken])
-            if len(circuit.roots):
-                terms = np.array([circuit.left, circuit.right, circuit.out])
-                rows, roots = circuit.row_roots.nonzero()
-                logp = logp[rows].inc(SumOut()(cells[circuit.leaves], terms, circuit.roots)[roots])
+        parameters = dict(zip(self._nodes, by_node, strict=True))
+        logp = log_cases(self._program.nodes, cases, parameters, self._references, missing)
         check = CheckAndRaise(ValueError, "Data that gaps touch were changed after compiling.")
         return check(logp, *unchanged) if unchanged else logp
 
@@ -230,33 +204,3 @@ def _numbers(found: Tensor, name: str, unchanged: list[Tensor]) -> Array:
     column = found.eval(mode=_UNCOMPILED)
     unchanged.append(pt.isclose(found, column, 0, 0, equal_nan=True).all())
     return column
-
-
-def _log_cells(
-    node: Regression,
-    parameters: Mapping[str, Tensor],
-    points: Points,
-    cases: Cases,
-    unknowns: Mapping[int, Tensor],
-) -> Tensor:
-    """Give a node's log-probability of each state at each point, or its log-density there."""
-    schema, owners, given = node.schema, cases.unknown.nonzero()[1], dict[int, Tensor]()
-    numeric = cases.structure.numeric(node.node)
-    for member, values, slots in zip(numeric, points.values.T, points.slots.T, strict=True):
-        given[member] = pt.as_tensor(schema.variables[member].in_units(values))
-        if len(rows := np.flatnonzero(slots >= 0)):
-            own = unknowns[member][np.cumsum(owners == member)[slots[rows]] - 1]
-            given[member] = given[member][rows].set(own)
-    codes = map(pt.as_tensor, points.codes[points.config].T.astype(np.int64))
-    given |= zip(node.design.discrete, codes, strict=True)
-    group = points.group[points.config]
-    levels = {column: pt.constant(schema.levels(group, column)) for column in node.groups}
-    conditional = Conditional(node, parameters, levels, len(group), given)
-    if node.response.discrete:
-        return conditional.log_states().ravel()
-    logp = conditional.log_prob(given[node.node])
-    if not points.spare.any():
-        return logp
-    # These points have the chance of a zero, where the spare value was scored as not being one.
-    zeros = conditional.auxiliary("zeros")
-    return logp + points.spare * (pt.log(zeros) - pt.log(1 - zeros))

@@ -37,6 +37,7 @@ def to_pymc(
         variable that is named by its column, in the data's units or with states as codes from 0,
         and the parameters are those of `Fit.idata`. False packs all nodes into a few vectors on
         the standardised scale, so that the graph has the same size for any network.
+        With lags, True gives those parameters and one variable that scores whole sequences.
     cuts
         By node, how many values from 0 up a missing count is summed over. By default the sum
         runs well past the largest count in the data. `from_pymc` says if that was too short.

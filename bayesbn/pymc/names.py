@@ -1,5 +1,7 @@
 """What the nodes of the generative PyMC model are called, and what they observe."""
 
+import zlib
+
 import numpy as np
 
 from bayesbn.arrays import Array
@@ -9,7 +11,7 @@ from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.spec.labels import safe_name
 
-INCOMPLETE, GAP = "incomplete", -1
+INCOMPLETE, SEQUENCES, GAP = "incomplete", "sequences", -1
 
 
 def missing_names(node: Regression) -> tuple[str, str]:
@@ -60,6 +62,14 @@ def variable_names(program: Program) -> list[str]:
         names.append(name)
         taken.add(name)
     return names
+
+
+def checksums(program: Program) -> Array:
+    """Give what the variable of whole sequences observes: for each, a checksum of its rows."""
+    table, n_written = program.table, len(program.schema.network.written.names)
+    rows = np.column_stack([np.nan_to_num(table.values[:, :n_written], nan=np.inf), table.group])
+    each = np.split(rows + 0.0, np.flatnonzero(table.step == 0)[1:])
+    return np.array([zlib.crc32(own.tobytes()) for own in each], float)
 
 
 def observations(program: Program) -> list[Array]:

@@ -126,13 +126,19 @@ def _set_coefficients(theta: Any, layout: Layout) -> Any:
         found = (*node.coefficient_prior, scale[:, None])
         for arrays, own in zip((means, sds, scales), found, strict=True):
             arrays.append(np.broadcast_to(own, at.coefficients.shape))
-    mean, (blocks, nu) = _shared(means, float), tail_blocks([node for node, _ in layout.own])
+    (blocks, nu), places = tail_blocks([node for node, _ in layout.own]), []
+    for index, (node, at) in enumerate(layout.own):
+        places.append(at.coefficients)
+        # The intercept of a continuous latent node stays at zero.
+        for arrays in (means, sds, scales, blocks, places):
+            arrays[index] = arrays[index][:, :, int(node.response.standard) :]
+    mean = _shared(means, float)
     if len(nu):
         sd, block = (np.concatenate(arrays, axis=None) for arrays in (sds, blocks))
         coefficient = Blocks(sd, block, nu, pytensor.shared).add("coefficient", mean)
     else:
         coefficient = pm.Normal("coefficient", mean, _shared(sds, float))
-    where = _shared([at.coefficients for _, at in layout.own])
+    where = _shared(places)
     return theta[where].set(mean + (coefficient - mean) * theta[_shared(scales)])
 
 

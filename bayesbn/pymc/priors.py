@@ -15,7 +15,7 @@ from pymc.distributions import transforms
 from bayesbn.arrays import Array
 from bayesbn.families.response import Tensor
 from bayesbn.model.coding import recode, to_user
-from bayesbn.model.labelled import Part, absorbs_intercept, parts
+from bayesbn.model.labelled import Part, absorbs_intercept, hides_intercept, parts
 from bayesbn.model.regression import Regression
 from bayesbn.priors import HALF_LOG_2PI, LogNormal, Positive, log_student, student_constant
 from bayesbn.pymc.laws import Law, Mapped
@@ -179,7 +179,7 @@ class Coefficients(Linear):
     """The coefficients of the population, or of each unpooled group, given any learned scales."""
 
     def __init__(self, node: Regression, part: Part) -> None:
-        self._columns = columns = slice(int(absorbs_intercept(node)), None)
+        self._columns = columns = slice(int(hides_intercept(node)), None)
         self._node, self._shape = node, shape_of(part)
         # Recoding moves terms into lower ones alone, so the trailing columns stand apart.
         matrix = node.response.unit * recoding(node)[columns, columns]

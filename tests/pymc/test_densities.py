@@ -154,7 +154,7 @@ class Problem:
         layout, cases, schema = self.likelihood.layout, self.likelihood.cases, self.program.schema
         rows, columns = self.likelihood.unknown.nonzero()
         cells = thetas[:, layout.first_unknown :] * schema.scales[columns] + schema.centres[columns]
-        keys = zip(cases.origin[rows], np.array(self.network.names)[columns], strict=True)
+        keys = zip(cases.origin[rows], np.array(schema.network.names)[columns], strict=True)
         posterior = to_dataset(layout.nodes, layout.unpack(thetas.T), 1)
         return posterior, dict(zip(keys, cells.T, strict=True))
 
