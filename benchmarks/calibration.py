@@ -207,7 +207,7 @@ def quantities(model, data):
     found = {}
     for name, variable in draws.data_vars.items():
         values = variable.to_numpy().reshape(model.joint.n_draws, -1)
-        # Of a latent class model, only what does not depend on the order of its states can be ranked.
+        # With latent classes, only what does not depend on their order can be ranked.
         if latent and name.endswith("coefficient"):
             terms = np.broadcast_to(variable[variable.dims[-1]], variable.shape[2:]).ravel()
             values = np.abs(values[:, (terms != "Intercept") | name.startswith("z.")])

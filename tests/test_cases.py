@@ -191,3 +191,28 @@ def test_a_gaussian_network_with_gaps_against_full_information_maximum_likelihoo
             found, allowed = answer.draws.mean(), 1
         assert found == pytest.approx(entry["value"], abs=allowed * entry["se"])
     assert 0 < (description["loglik"] - fit.log_likelihood().sum("row")).min() < 3
+
+
+@pytest.mark.parametrize("name", ["factor_verbal", "irt_2pl_lsat", "irt_graded_neuroticism"])
+def test_a_continuous_latent_against_lavaan_and_mirt(case, name):
+    folder, description, _ = case(name)
+    network = bbn.Network(
+        description["arcs"],
+        nominal=description.get("states"),
+        ordinal=description.get("ordered"),
+        continuous=description.get("continuous"),
+        latent=description["latent"],
+    )
+    assert bbn.check(network, folder / "data.csv").n_sampled_values == 0
+    fit = sound_fit(network, folder / "data.csv")
+    for entry in description["expected"]:
+        value, error = (pd.Series(entry[key]).to_numpy() for key in ("value", "se"))
+        if entry["what"] == "residual_sd":
+            found, error = fit.coefficients(entry["target"]).loc["sigma", "mean"], 1.5 * error
+        else:
+            answer = fit.query(entry["target"], entry["evidence"], at_most=entry.get("at"))
+            found = answer.draws.mean(["chain", "draw"]).to_numpy()
+        np.testing.assert_array_less(abs(found - value), error)
+    gaps, k = description["loglik"] - fit.log_likelihood().sum("row"), len(fit.summary())
+    assert gaps.min() > 0
+    assert gaps.mean() == pytest.approx(k / 2, abs=0.05 * k + 4 * np.sqrt(k / 2 / 1000))

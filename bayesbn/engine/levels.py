@@ -17,6 +17,7 @@ from bayesbn.inference.circuit.build import Circuit
 from bayesbn.inference.levels.ties import tie
 from bayesbn.inference.levels.units import Units
 from bayesbn.inference.levels.values import levels_of, of_levels
+from bayesbn.inference.stars import Star, find_stars
 from bayesbn.model.regression import Regression
 
 
@@ -35,6 +36,8 @@ class Terms:
     tables, outer
         Where levels lack states: the (entry, term) weights in the tables of their `Ties`, and
         the circuit over those.
+    stars
+        The sums over one grid, which the circuit leaves out.
     """
 
     cells: Cells
@@ -45,12 +48,15 @@ class Terms:
     weights: Array
     tables: csr_array | None = None
     outer: Circuit | None = None
+    stars: Sequence[Star] = ()
 
     @property
     def in_sums(self) -> Array:
         """Mark the cells whose weights depend on the parameters."""
         marked = np.zeros(len(self.weights), bool)
         marked[self.cells.circuit.leaves] = True
+        for star in self.stars:
+            marked[star.cells(self.cells)] = True
         if self.tables is not None:
             marked[self.tables.indices] = True
         return marked[: self.cells.start[-1]]
@@ -86,9 +92,15 @@ def find_terms(nodes: Sequence[Regression], cases: Cases, repeats: Array, elimin
         # The steps of a sequence weigh alike.
         repeats = repeats[cases.step == 0]
     if cases.step is not None or not of_levels(schema).any():
-        blocks = Blocks.of(cases.for_sampling(), numbers)
-        cells = blocks.cells(slots)
-        return Terms(cells, blocks, slots, counted, unknown, _weights(cells, repeats))
+        whole, stars = find_stars(cases)
+        # The cases that stand for the stars' cells lack nothing, and count only through those.
+        added = (0, len(whole) - len(cases))
+        numbers, slots = (
+            np.pad(own, [added, (0, 0)], constant_values=-1) for own in (numbers, slots)
+        )
+        blocks = Blocks.of(whole.for_sampling(), numbers)
+        cells, repeats = blocks.cells(slots), np.pad(repeats, added)
+        return Terms(cells, blocks, slots, counted, unknown, _weights(cells, repeats), stars=stars)
     units = Units.of(schema, cases.for_sampling())
     structure, weights, slots = units.cases.structure, units.weights(repeats), slots[units.row]
     for index, column in enumerate(units.columns):

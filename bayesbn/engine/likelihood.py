@@ -13,6 +13,7 @@ from bayesbn.engine.levels import find_terms
 from bayesbn.engine.pools import Pools
 from bayesbn.engine.segments import Segments, tabulate
 from bayesbn.engine.shapes import STEPS
+from bayesbn.engine.stars import STAR, store_star
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.cells import Points
@@ -81,7 +82,14 @@ class Likelihood:
         self.n_cells, self.readouts = segments.n_cells, segments.readouts
 
         n_logs = self.n_cells + len(circuit.roots)
+        stars = [
+            store_star(pools, star, moved[star.cells(cells)], self.repeats[star.rows])
+            for star in terms.stars
+        ]
+        self.n_terms += sum(star.vectors.size * len(star.points) for star in terms.stars)
         root = {
+            "stars": pools.records(STAR, stars),
+            "n_stars": len(stars),
             "segments": pools.records(likelihood_kernel.SEGMENT, segments.headers),
             "n_segments": len(segments.headers),
             "weights": pools.floats(np.concatenate([*segments.weights, root_weights])),
@@ -106,7 +114,7 @@ class Likelihood:
             n_leaves=len(circuit.leaves),
             n_factors=len(circuit.leaf_start) - 1,
             integrals=integrals,
-            n_terms=self.n_terms,
+            n_terms=len(circuit.out),
             n_roots=len(circuit.roots),
             n_values=circuit.n_values,
             n_work=pools.n_work,

@@ -16,6 +16,7 @@ from bayesbn.engine.levels_kernel import TIES, add_ties
 from bayesbn.engine.pools import record
 from bayesbn.engine.products import add_dots, add_rows
 from bayesbn.engine.shapes import CURVE, STEPS
+from bayesbn.engine.stars import STAR, add_star
 from bayesbn.families import kernels
 from bayesbn.families.kernels import D_AUX, D_VALUE
 from bayesbn.inference.circuit.gradient import sweep_backward, sweep_forward
@@ -26,6 +27,7 @@ ROOT = record(
     *("leaves", "n_leaves", "leaf_start", "n_factors", "left", "right", "longest", "n_terms"),
     *("runs", "n_runs", "steps", "n_steps", "effective", "n_effective"),
     *("roots", "n_roots", "value", "adjoint", "n_values", "ties", "integrals"),
+    *("stars", "n_stars"),
 )
 # In place of a family's key: each cell is the value less the predictor.
 RESIDUAL = 0
@@ -102,6 +104,9 @@ def _sum_out(
     for i in range(len(cells)):
         counts[i] = weights[i]
         total += weights[i] * cells[i]
+    stars = headers(ints, root.stars, root.n_stars, STAR)
+    for s in range(len(stars)):
+        total += add_star(stars[s], ints, floats, work, cells, counts)
     if root.ties:
         total += add_ties(headers(ints, root.ties, 1, TIES)[0], ints, floats, work, cells, counts)
     weights = view(counts, root.n_cells, root.n_roots)

@@ -203,14 +203,17 @@ class Marginal:
         """Draw the unknown continuous values jointly: by node, (case, draw), NaN where known.
 
         The draws are exact unless an unknown value has a discrete child or multiplies another.
-        Those are resampled from at least some number of ``proposals``.
+        Those are resampled from at least some number of ``proposals``, but for a latent node's,
+        which get the mean, the covariance and the skewness that propagation finds.
         """
         if self._on_grid:
             return self._without_grids(gridded=False).sample(rng, proposals)
         nodes = np.flatnonzero(self._wanted.any(axis=0)).tolist()
         values = {node: np.full((self._n_cases, self._joint.n_draws), np.nan) for node in nodes}
         for draws, joint in self._draw_blocks():
-            scores = self._components(joint)[0]
+            scores = np.zeros((len(self._part_of), joint.n_draws))
+            if len(scores) > len(self._parts):
+                scores = self._components(joint)[0]
             scores += rng.gumbel(size=scores.shape)
             picked = scores == np.maximum.reduceat(scores, self._first[:-1])[self._part_of]
             for node in nodes:

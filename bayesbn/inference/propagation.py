@@ -106,8 +106,8 @@ class Propagation:
         constant = centre[..., 0] - HALF_LOG_2PI * (~unknown).sum(axis=1)
         return precision, *map(np.ascontiguousarray, ((up - down) / 2, constant))
 
-    def _draws(self, joint: Joint) -> Iterator[tuple[Array, Array, Array, Array]]:
-        """Yield for each draw the pieces' logs, errors, means and covariances."""
+    def _draws(self, joint: Joint) -> Iterator[tuple[Array, ...]]:
+        """Yield for each draw what `propagate` gives, with the sites' own sums in the logs."""
         sites = np.zeros((*self._present.shape, 2))
         size = max(self._site_cells.start[-1], len(self._first) * len(self._nodes) ** 2)
         for draws in chunks(joint.n_draws, 4 * BLOCK / size):
@@ -124,19 +124,21 @@ class Propagation:
         Each is shaped (piece, draw).
         """
         found = np.zeros((joint.n_draws, 3, len(self._which)))
-        for own, (log_prob, error, mean, covariance) in zip(found, self._draws(joint), strict=True):
-            own[0], own[2] = log_prob, error
+        for own, result in zip(found, self._draws(joint), strict=True):
+            own[0], own[2], mean, covariance, _ = result
             for at in np.flatnonzero(self._nodes == target):
                 moment = mean[:, at] ** power + (power - 1) * covariance[:, at, at]
                 own[1] = moment * self._unknown[:, at]
         return np.moveaxis(found, 0, -1)
 
     def sample(self, joint: Joint, rng: np.random.Generator) -> dict[int, Array]:
-        """Draw from the normal approximation: by node, (piece, draw), NaN where not unknown."""
-        drawn = [
-            mean + np.matvec(np.linalg.cholesky(covariance), rng.standard_normal(mean.shape))
-            for _, _, mean, covariance in self._draws(joint)
-        ]
-        return dict(
-            zip(self._nodes.tolist(), np.where(self._unknown, drawn, np.nan).T, strict=True)
-        )
+        """Draw the values by node, shaped (piece, draw), with NaN where they are not unknown."""
+        drawn = np.empty((joint.n_draws, *self._unknown.shape))
+        for own, (_, _, mean, covariance, shapes) in zip(drawn, self._draws(joint), strict=True):
+            sd = np.sqrt(np.diagonal(covariance, 0, 1, 2))
+            z = np.matvec(np.linalg.cholesky(covariance), rng.standard_normal(mean.shape)) / sd
+            # The Cornish-Fisher term gives each site's node its skewness.
+            bend, sited = shapes[..., 0] / 6, z[:, self._at]
+            z[:, self._at] = (sited + bend * (sited**2 - 1)) / np.sqrt(1 + 2 * bend**2)
+            own[:] = np.where(self._unknown, mean + sd * z, np.nan)
+        return dict(zip(self._nodes.tolist(), drawn.T, strict=True))

@@ -82,22 +82,24 @@ def propagate(
     shares: Array,
     grid: Array,
     sites: Array,
-) -> tuple[Array, Array, Array, Array]:
-    """Give each row's log-integral, its error, and the unknown values' means and covariance.
+) -> tuple[Array, Array, Array, Array, Array]:
+    """Give each row's log-integral, its error, the means and covariance, and the sites' shapes.
 
     Row ``r`` has the quadratic ``which[r]``. Its site ``s``, if ``present``, is in variable
     ``at[s]``, with the values ``shares[s, r]``. ``sites`` holds (row, site, 2) precisions and
-    linear terms, to start from and then as they ended.
+    linear terms, to start from and then as they ended. A shape is a skewness and a kurtosis.
     """
     n_rows, size = len(which), linears.shape[1]
     logs, errors = np.empty(n_rows), np.empty(n_rows)
     means, covariances = np.empty((n_rows, size)), np.empty((n_rows, size, size))
-    linear, shapes, points = np.empty(size), np.empty((len(at), 2)), np.zeros(shares.shape[2])
+    linear, all_shapes, points = np.empty(size), np.empty(sites.shape), np.zeros(shares.shape[2])
     for k in range(len(grid)):
         points[k] = grid[k]
     for row in range(n_rows):
-        mean, covariance, own = means[row], covariances[row], sites[row]
-        total = change = 0.0
+        mean, covariance, own, shapes = means[row], covariances[row], sites[row], all_shapes[row]
+        total, change, n_present = 0.0, 0.0, 0
+        for s in range(len(at)):
+            n_present += present[row, s]
         for round_ in range(_MOST_ROUNDS):
             for i in range(size):
                 linear[i] = linears[which[row], i]
@@ -125,8 +127,8 @@ def propagate(
                     total += log(mass * (grid[1] - grid[0]) / sqrt(spread)) - HALF_LOG_2PI
                     total += (shift * centre - old * old / spread) / 2
                     if mass > 0:
-                        # A site that would widen its node is held flat, to keep cavities proper.
-                        tight = max(1 / variance - precision, 0.0)
+                        # One of several may not widen its node, or a cavity could be improper.
+                        tight = max(1 / variance - precision, 0.0 if n_present > 1 else -precision)
                         moved = abs(tight - own[s, 0]) * spread / 2
                         change = max(change, moved, abs(new - old) / sqrt(spread))
                         own[s, 0] += step * (tight - own[s, 0])
@@ -137,4 +139,4 @@ def propagate(
         sound = abs(third + fourth) < 1
         logs[row] = constants[which[row]] + total + (third + fourth if sound else 0.0)
         errors[row] = change**2 + (abs(third) / 2 + abs(fourth) if sound else 1.0)
-    return logs, errors, means, covariances
+    return logs, errors, means, covariances, all_shapes
