@@ -28,6 +28,7 @@ nav:
   - Manual:
       - The model: model.md
       - Groups: groups.md
+      - Sequences: sequences.md
       - Families: families.md
       - Data: data.md
       - Fitting: fitting.md

@@ -1,6 +1,6 @@
 """Inferring some nodes from others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.data.encode import encode_present, open_new_rows
 from bayesbn.data.schema import Table
+from bayesbn.data.sheet import Sheet
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.inference import rows as row_likelihood
@@ -23,8 +24,10 @@ from bayesbn.posterior.evidence import (
 )
 from bayesbn.posterior.groups import by_column, places_of_rows, read_group
 from bayesbn.posterior.interventions import check_intervention
+from bayesbn.posterior.sequences import Sequences, require_written
 from bayesbn.posterior.statistics import Statistic
 from bayesbn.posterior.summary import CI_PROB, describe_draws, describe_moments
+from bayesbn.progress import once_slow
 from bayesbn.seeds import Seed, make_rng
 
 
@@ -83,10 +86,7 @@ class Queries(Base):
         statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
         if fixed := [schema.variables[n].name for n in targets if not np.isnan(known.values[n])]:
             raise ModelError(f"{listing(fixed)} is the target, so it cannot also be given a value.")
-        if predictive and schema.sizes[targets[0]]:
-            raise ModelError("predictive=True is for numeric targets. Use simulate() for states.")
-        if predictive and statistic.kind:
-            raise ModelError(f"Ask for one of predictive and {statistic.kind} at a time.")
+        statistic.check_predictive(predictive)
         check_intervention(schema, known, targets, self.query)
         scope = model._scope(place, targets, known.cut, known.bounds)
         for node, likelihood in known.soft.items():
@@ -117,7 +117,7 @@ class Queries(Base):
         draws: bool = False,
         ci_prob: float = CI_PROB,
     ) -> pd.DataFrame | Answer:
-        """Infer a target from the rest of each of some rows.
+        """Infer a target from the rest of each of some rows or, with lags, of its whole sequence.
 
         Parameters
         ----------
@@ -146,31 +146,8 @@ class Queries(Base):
         """
         schema, targets = self.schema, read_targets(self.schema, target)
         statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
-        place, unfitted = read_group(schema, group)
-        mixed = place.mixed(schema)
-        # A level that makes no difference may still say which levels of another column to mix.
-        outer = {c for own in self._used for c in schema.grouping(own).outer}
-        wanted = [column for column in mixed if column in self._used | outer]
         ignored = [*targets, *(schema.events[node] for node in targets if node in schema.events)]
-        sheet = open_new_rows(schema, data, bool(wanted), ignore=ignored)
-        own, others = self._own_levels(sheet, wanted)
-        model = self._with_levels({**unfitted, **others}, [c for c in mixed if c not in own])
-        codes = model.schema.combine(
-            [{**place.levels, **own}.get(c, 0) for c in schema.network.groups]
-        )
-        table, which = row_likelihood.distinct_rows(encode_present(schema, sheet, codes, ignored))
-        axis = statistic.axis
-        if (
-            draws
-            and len(which) * (1 if axis is None else len(axis)) * self.joint.n_draws
-            > limits.DRAW_VALUES
-        ):
-            raise LimitError(
-                f"The draws would be over {limits.DRAW_VALUES:,} numbers. Pass fewer rows."
-            )
-
-        scores = statistic.is_score and not draws
-        ask = statistic.moments if scores else statistic.ask
+        axis, scores = statistic.axis, statistic.is_score and not draws
 
         def keep(result: Array) -> Array:
             if scores:
@@ -179,6 +156,42 @@ class Queries(Base):
                 return result if draws else result.mean(axis=-1)
             return np.column_stack(list(describe_draws(result[:, 0], ci_prob).values()))
 
+        predicted = self._of_steps if self.network.lags else self._of_rows_alone
+        sheet, result, error = predicted(data, statistic, group, ignored, keep, draws)
+        index = sheet.frame.index if isinstance(data, pd.DataFrame | Mapping) else None
+        kept = np.ones(len(result), bool) if sheet.kept is None else sheet.kept
+        if draws:
+            label = statistic.label("sequence" if self.network.lags else "row")
+            return self._answer(result, statistic, label, error, row=np.flatnonzero(kept))
+        columns = list(describe_draws(np.zeros(1), ci_prob)) if axis is None else axis
+        lined_up = np.full((len(kept), len(columns)), np.nan)
+        lined_up[kept] = result
+        return pd.DataFrame(lined_up, index, columns)
+
+    def _of_rows_alone(
+        self,
+        data: Data,
+        statistic: Statistic,
+        group: Any,
+        ignored: list[int],
+        keep: Callable[[Array], Array],
+        draws: bool,
+    ) -> tuple[Sheet, Array, float]:
+        """Give the rows, what is kept of the answer for each, and the worst error."""
+        schema, targets = self.schema, statistic.targets
+        place, unfitted = read_group(schema, group)
+        mixed = place.mixed(schema)
+        # A level that makes no difference may still say which levels of another column to mix.
+        outer = {c for own in self._used for c in schema.grouping(own).outer}
+        wanted = [column for column in mixed if column in self._used | outer]
+        sheet = open_new_rows(schema, data, bool(wanted), ignore=ignored)
+        own, others = self._own_levels(sheet, wanted)
+        model = self._with_levels({**unfitted, **others}, [c for c in mixed if c not in own])
+        codes = model.schema.combine(
+            [{**place.levels, **own}.get(c, 0) for c in schema.network.groups]
+        )
+        table, which = row_likelihood.distinct_rows(encode_present(schema, sheet, codes, ignored))
+        self._require_room(len(which) * draws, statistic)
         imputed = [
             node
             for node, v in enumerate(schema.variables)
@@ -186,22 +199,44 @@ class Queries(Base):
         ]
         table = replace(table, values=schema.standardise(table.values))
         sets, answers = list(places_of_rows(model.schema, place, own, table.group)), []
+        ask = statistic.moments if statistic.is_score and not draws else statistic.ask
         for rows, shared in sets:
             scope = model._scope(shared, targets)
             inquiry = self._inquiry(scope, table.take(rows), targets, imputed=imputed)
             answers.append(self._ask(inquiry, keep, ask, statistic.n_values))
         parts, errors = zip(*answers, strict=True)
-        result, error = np.concatenate(parts), max(errors)
         which = np.argsort(np.concatenate([rows for rows, _ in sets]))[which]
-        index = sheet.frame.index if isinstance(data, pd.DataFrame | Mapping) else None
-        kept = np.ones(len(which), bool) if sheet.kept is None else sheet.kept
-        if draws:
-            label = statistic.label("row")
-            return self._answer(result[which], statistic, label, error, row=np.flatnonzero(kept))
-        columns = list(describe_draws(np.zeros(1), ci_prob)) if axis is None else axis
-        lined_up = np.full((len(kept), len(columns)), np.nan)
-        lined_up[kept] = result[which]
-        return pd.DataFrame(lined_up, index, columns)
+        return sheet, np.concatenate(parts)[which], max(errors)
+
+    def _of_steps(
+        self,
+        data: Data,
+        statistic: Statistic,
+        group: Any,
+        ignored: list[int],
+        keep: Callable[[Array], Array],
+        draws: bool,
+    ) -> tuple[Sheet, Array, float]:
+        """Do the same with each row's answer from its whole sequence."""
+        require_written(self.schema, statistic.targets)
+        sequences = Sequences.read(self, data, group, ignored)
+        source, scores = np.asarray(sequences.table.source), statistic.is_score and not draws
+        self._require_room(len(source) * draws, statistic)
+        rows, parts, worst = [], [], 0.0
+        pieces = sequences.inquiries(statistic.targets, source >= 0, every_draw=draws)
+        for own, inquiry in once_slow(pieces, "Answering", lambda p: p[0][-1] / len(source)):
+            result, error = replace(inquiry, power=2).answer() if scores else statistic.ask(inquiry)
+            rows.append(source[own])
+            parts.append(keep(result))
+            worst = max(worst, error)
+        return sequences.sheet, np.concatenate(parts)[np.argsort(np.concatenate(rows))], worst
+
+    def _require_room(self, n_rows: int, statistic: Statistic) -> None:
+        width = 1 if statistic.axis is None else len(statistic.axis)
+        if n_rows * width * self.joint.n_draws > limits.DRAW_VALUES:
+            raise LimitError(
+                f"The draws would be over {limits.DRAW_VALUES:,} numbers. Pass fewer rows."
+            )
 
     def _answer(
         self, result: Array, statistic: Statistic, label: str, error: float, **rows: Array

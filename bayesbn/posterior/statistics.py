@@ -13,6 +13,7 @@ from bayesbn.errors import ModelError, listing
 from bayesbn.families.numeric import Numeric
 from bayesbn.inference.inquiry import Inquiry
 from bayesbn.inference.quantiles import quantiles
+from bayesbn.inference.sequences.inquiry import SequenceInquiry
 from bayesbn.posterior.evidence import read_number, require_order, state_index
 
 # About how many points of a cdf a search for quantiles holds.
@@ -80,9 +81,16 @@ class Statistic:
         """About how many numbers it takes for one row and draw."""
         return _GRID if self.kind == "quantile" else len(self.points) + 1
 
-    def label(self, conditions: str) -> str:
+    def check_predictive(self, predictive: bool) -> None:
+        """Refuse predictive draws where they have no meaning."""
+        if predictive and self.schema.sizes[self.targets[0]]:
+            raise ModelError("predictive=True is for numeric targets. Use simulate() for states.")
+        if predictive and self.kind:
+            raise ModelError(f"Ask for one of predictive and {self.kind} at a time.")
+
+    def label(self, conditions: str, when: str = "") -> str:
         """Name it, given what follows the bar."""
-        names = ", ".join(self.schema.variables[node].name for node in self.targets)
+        names = ", ".join(self.schema.variables[node].name for node in self.targets) + when
         point = self.points[0] if self.points and not self.several else "x"
         point = f"{point:.12g}" if isinstance(point, float) else point
         head = {
@@ -93,7 +101,7 @@ class Statistic:
         }[self.kind]
         return f"{head}{' | ' * bool(conditions)}{conditions})"
 
-    def ask(self, inquiry: Inquiry) -> tuple[Array, float]:
+    def ask(self, inquiry: Inquiry | SequenceInquiry) -> tuple[Array, float]:
         """Give its (row, value, draw) values in the user's units, and their error."""
         variable = self.schema.variables[self.targets[0]]
         if self.kind in ("above", "at_most"):
@@ -123,7 +131,7 @@ class Statistic:
         """Turn standardised values of the target into ones that its column can hold."""
         return self.schema.variables[self.targets[0]].in_units(values)
 
-    def _tails(self, inquiry: Inquiry) -> tuple[Array, float]:
+    def _tails(self, inquiry: Inquiry | SequenceInquiry) -> tuple[Array, float]:
         variable, above = self.schema.variables[self.targets[0]], self.kind == "above"
         if variable.discrete:
             result, error = inquiry.answer()

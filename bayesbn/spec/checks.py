@@ -110,6 +110,8 @@ def check_columns(network: "Network") -> None:
             "Sequences need one row for each time, so they cannot have a frequency column."
         )
     for lag in network.lags:
+        for name in (n for n in lag[:2] if n in network.nodes and network.nodes[n].level):
+            raise ModelError(f"{name!r} has one value in each level, so it can have no lagged arc.")
         if network.role(lag.parent) == "event":
             raise ModelError(
                 f"{lag.parent!r} says whether a time was seen, so it cannot also bear on "

@@ -112,9 +112,7 @@ class SequenceMarginal:
         n_own, circuit = self._cells.start[-1], self._cells.circuit
         wanted = circuit.leaves[circuit.leaves >= n_own] if len(asked) else circuit.leaves[:0]
         for outer, joint in self._blocks():
-            marginals = [self._marginal(own, outer) for own in self._unrolled]
-            tables = np.vstack([np.zeros((0, joint.n_draws)), *(m.log_prob() for m in marginals)])
-            means = list(self._means(position, outer))
+            tables, means = self._tables(outer), list(self._means(position, outer))
             for inner in self._inner_blocks(joint):
                 draws = slice(outer.start + inner.start, outer.start + inner.stop)
                 cells = self._log_cells(joint, inner, tables)
@@ -146,8 +144,7 @@ class SequenceMarginal:
         values = np.tile(cases.values.ravel(), (self._joint.n_draws, 1))
         offsets = starts(np.array([len(own.cases) for own in self._unrolled], np.int64))
         for outer, joint in self._blocks():
-            marginals = [self._marginal(own, outer, drawing=True) for own in self._unrolled]
-            tables = np.vstack([np.zeros((0, joint.n_draws)), *(m.log_prob() for m in marginals)])
+            tables = self._tables(outer)
             # An integral that no sum holds is the only one of its cluster.
             picked = np.ones(tables.shape, bool)
             picked[circuit.leaves[np.isin(circuit.leaves - n_own, range(len(tables)))] - n_own] = 0
@@ -164,10 +161,12 @@ class SequenceMarginal:
                     found[draw[mark >= 0], self._marked[owner, 0]] = drawn
                 if len(self._normal.cells):
                     found[:, self._normal.cells] = self._normal.solve(joint.take(inner), rng)[1].T
-            for own, marginal, first in zip(self._unrolled, marginals, offsets, strict=False):
+            for own, first in zip(self._unrolled, offsets, strict=False):
                 case, draw = np.nonzero(picked[first : first + len(own.cases)])
+                used, which = np.unique(case, return_inverse=True)
+                marginal = self._marginal(replace(own, cases=own.cases.take(used)), outer, True)
                 for node, drawn in marginal.sample(rng).items():
-                    values[outer.start + draw, own.cells[case, node]] = drawn[case, draw]
+                    values[outer.start + draw, own.cells[case, node]] = drawn[which, draw]
         return values.reshape(-1, *cases.values.shape)
 
     def _blocks(self) -> Iterator[tuple[slice, Joint]]:
@@ -178,6 +177,11 @@ class SequenceMarginal:
         size = max(others, int(self._first[-1]), self._normal.size, self._cells.start[-1], 1)
         blocks = chunks(joint.n_draws, max(BLOCK / size, min(64, 16 * BLOCK / size)))
         return iter(once_slow(blocks, "Following the steps", lambda own: own.stop / joint.n_draws))
+
+    def _tables(self, draws: slice) -> Array:
+        """Give the (entry, draw) logs of the integrals that have no closed form."""
+        found = (self._marginal(own, draws).log_prob() for own in self._unrolled)
+        return np.vstack([np.zeros((0, draws.stop - draws.start)), *found])
 
     def _log_cells(self, joint: Joint, draws: slice, tables: Array) -> Array:
         own = joint.log_cells(self._cells, draws)
