@@ -3,7 +3,7 @@
 import math
 import warnings
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from numbers import Real
@@ -24,12 +24,14 @@ from bayesbn.learning.equivalence import side_arcs
 from bayesbn.learning.layers import COOLING, exact_arcs, sample_arcs, tabulate
 from bayesbn.learning.missing import explore
 from bayesbn.learning.models import Graph
+from bayesbn.learning.panel import split_arcs
 from bayesbn.learning.problem import Problem, read_problem
 from bayesbn.learning.scores import Scorer
 from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.progress import progress_bar
 from bayesbn.seeds import Seed, make_rng
+from bayesbn.spec.lags import Timing
 from bayesbn.spec.network import Network
 
 _MOST_EXACT, _MOST_TABLE_ENTRIES, _MOST_SCORES = 11, 50_000_000, 1_000_000
@@ -44,7 +46,8 @@ class ArcProbabilities:
     ----------
     probabilities
         The probability of each arc, with parents as rows and children as columns. The arc from a
-        node's exposure, trials or event is no finding, and has 0.
+        node's exposure, trials or event is no finding, and has 0. Earlier values, such as
+        ``"x[t-1]"``, have further rows.
     method
         ``"exact"`` or ``"mcmc"``.
     error
@@ -67,6 +70,7 @@ class ArcProbabilities:
     prior: str
     empty: Network
     notes: tuple[str, ...] = ()
+    _copies: dict[str, Timing] = field(default_factory=dict)
 
     def consensus(self, threshold: float = 0.5) -> Network:
         """Join the pairs of nodes that are probably joined, each in its likelier direction.
@@ -81,16 +85,19 @@ class ArcProbabilities:
         if not isinstance(threshold, Real) or not 0 <= threshold < 1:
             raise ModelError(f"threshold must be at least 0 and below 1, not {threshold!r}.")
         graph = self.empty.graph
+        graph.add_nodes_from(self._copies)
         for parent, child, _, reverse in self._pairs(threshold).to_numpy():
             if not nx.has_path(graph, child, parent):
                 graph.add_edge(parent, child)
             elif reverse > 0:
                 graph.add_edge(child, parent)
         graph.remove_edges_from(side_arcs(self.empty))
-        return self.empty.replace(graph=[*self.empty.names, *sorted(graph.edges)])
+        arcs, lags = split_arcs(sorted(graph.edges), self._copies)
+        return self.empty.replace(graph=[*self.empty.names, *arcs], lags=lags)
 
     def _pairs(self, threshold: float) -> pd.DataFrame:
-        p, names = self.probabilities.to_numpy().round(9), self.empty.names
+        names = self.probabilities.index
+        p = self.probabilities.reindex(columns=names, fill_value=0).to_numpy().round(9)
         ahead = (p > p.T) | np.triu(p == p.T)
         pairs = np.argwhere(ahead & (p + p.T > threshold))
         rows = [(names[a], names[b], p[a, b], p[b, a]) for a, b in pairs]
@@ -101,7 +108,7 @@ class ArcProbabilities:
         how = "exact" if self.method == "exact" else f"MCMC, error up to {self.error:.3f}"
         if self.imputation_error:
             how += f"; error from imputation up to {self.imputation_error:.3f}"
-        return f"Arc probabilities for {len(self.probabilities)} nodes ({how})"
+        return f"Arc probabilities for {len(self.empty.names)} nodes ({how})"
 
     def _notes(self) -> str:
         hidden = "Pairs joined with probability under 0.1 are not shown."
@@ -159,7 +166,7 @@ def arc_probabilities(
     progressbar
         Whether to show progress, on standard error.
     **settings
-        The arguments of `learn_structure` from ``columns`` to ``tiers``.
+        The arguments of `learn_structure` from ``columns`` to ``max_lag``.
 
     Returns
     -------
@@ -178,7 +185,7 @@ def arc_probabilities(
     require_count("chains", chains, least=2)
     require_count("imputations", imputations, least=2)
     problem, rng = read_problem(data, max_parents=max_parents, **settings), make_rng(random_seed)
-    constraints, names = problem.constraints, problem.schema.network.names
+    constraints, names = problem.constraints, problem.names
     exact = method == "exact" or (method == "auto" and len(names) <= _MOST_EXACT)
     width = len(names) - 1 if exact else min(candidates, len(names) - 1)
     gaps = problem.incomplete
@@ -236,13 +243,14 @@ def arc_probabilities(
     return ArcProbabilities(
         pd.DataFrame(
             shares.mean(axis=(0, 1)), pd.Index(names, name="parent"), pd.Index(names, name="child")
-        ),
+        ).drop(columns=list(problem.copies)),
         "exact" if exact else "mcmc",
         error,
         _standard_error(shares.mean(axis=1)) if gaps else 0.0,
         prior,
-        scorer.models.network(((),) * len(names), scorer.poolings(best)),
+        problem.network(((),) * len(names), scorer.poolings(best)),
         problem.notes,
+        problem.copies,
     )
 
 
@@ -251,7 +259,7 @@ def _standard_error(repeats: Array) -> float:
 
 
 def _check_size(problem: Problem, exact: bool, width: int, repeats: int, rungs: int) -> None:
-    n, constraints = len(problem.schema.variables), problem.constraints
+    n, constraints = len(problem.names), problem.constraints
     if exact and n > _MOST_EXACT:
         raise LimitError(f"The exact method takes {_MOST_EXACT} nodes, not {n}. Use method='mcmc'.")
     if (most := constraints.required.sum(axis=0).max()) > width:

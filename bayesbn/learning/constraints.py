@@ -1,6 +1,6 @@
 """What is known of the graph beforehand."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,6 @@ from bayesbn.errors import ModelError, listing, require_count
 from bayesbn.learning.equivalence import side_arcs
 from bayesbn.learning.within import sums_by
 from bayesbn.spec.graph_tables import from_frame
-from bayesbn.spec.network import Network
 
 type Arcs = Iterable[tuple[str, str]]
 type Tiers = Iterable[str | Iterable[str]]
@@ -95,6 +94,12 @@ class Constraints:
         """The most parents of each node, with its side columns."""
         return self.max_parents + self.sides.sum(axis=0)
 
+    def among_first(self, n: int) -> "Constraints":
+        """Give the constraints on the first so many nodes."""
+        matrices = (own[:n, :n] for own in (self.allowed, self.required, self.sides, self.possible))
+        allowed, required, sides, possible = matrices
+        return Constraints(allowed, required, self.max_parents, sides, possible)
+
     def loosened(self) -> "Constraints":
         """Give the constraints without the user's."""
         return replace(
@@ -106,10 +111,10 @@ class Constraints:
         kept = (self.required.any(axis=1) | ~np.isin(range(len(self.sides)), list(nodes)))[:, None]
         return replace(self, allowed=self.allowed & kept, possible=self.possible & kept)
 
-    def fixed(self, network: Network) -> set[tuple[str, str]]:
-        """Give the arcs of a graph that are required, or that may not be reversed."""
-        names, one_way = network.names, self.required | ~self.allowed.T
-        return {(names[a], names[b]) for a, b in np.argwhere(one_way)} & set(network.arcs)
+    def fixed(self, names: Sequence[str], arcs: Array) -> list[tuple[str, str]]:
+        """Give those of a graph's arcs that are required, or that may not be reversed."""
+        one_way = arcs & (self.required | ~self.allowed.T)
+        return [(names[a], names[b]) for a, b in np.argwhere(one_way)]
 
 
 def _against_levels(schema: Schema) -> dict[str, Array]:
@@ -154,7 +159,8 @@ def _node(schema: Schema, setting: str, name: object) -> int:
     try:
         return schema.node(name)
     except ModelError as error:
-        raise ModelError(f"In {setting}: {error}") from None
+        hint = " Earlier values go back max_lag steps, in columns that change with time."
+        raise ModelError(f"In {setting}: {error}{hint * ('[t-' in str(name))}") from None
 
 
 def read_arcs(setting: str, arcs: Arcs) -> list[tuple[str, str]]:

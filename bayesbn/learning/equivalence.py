@@ -9,6 +9,7 @@ import pandas as pd
 from bayesbn.display import html_table
 from bayesbn.errors import ModelError, listing
 from bayesbn.spec.graph import GraphLike, parse_graph
+from bayesbn.spec.lags import with_copies
 from bayesbn.spec.network import Network
 
 type Edges = tuple[tuple[str, str], ...]
@@ -21,7 +22,8 @@ class CPDAG:
     """The class of graphs that share one graph's conditional independences.
 
     In the result of a search, the class holds only the graphs that meet its constraints. The arcs
-    from a node's exposure, trials or event are settings, and are not listed.
+    from a node's exposure, trials or event are settings, and are not listed. A lag is a directed
+    arc from an earlier value, such as ``"x[t-1]"``.
 
     Attributes
     ----------
@@ -86,23 +88,35 @@ def side_arcs(network: Network) -> list[tuple[str, str]]:
     return [(side, name) for name, node in network.nodes.items() for side in node.sides.values()]
 
 
+def arcs_of(network: Network) -> list[tuple[str, str]]:
+    """List the arcs within one time, and then those from earlier values."""
+    return [*network.written.arcs, *((lag.copy, lag.child) for lag in network.lags)]
+
+
 def class_of(network: Network, fixed: Iterable[tuple[str, str]] = ()) -> CPDAG:
     """Do what `orient` does for a network, and leave out the arcs from its side columns."""
     # An event is no cause of its time, so it makes no collider there.
     causes = {
         child: tuple(parent for parent in above if network.role(parent) != "event")
-        for child, above in network.parents.items()
+        for child, above in with_copies(network.written.parents, network.lags)[0].items()
     }
-    sides = side_arcs(network)
-    found = orient(causes, (arc for arc in (*fixed, *sides) if arc[0] in causes[arc[1]]))
+    sides, lagged = side_arcs(network), [(lag.copy, lag.child) for lag in network.lags]
+    found = orient(causes, (arc for arc in (*fixed, *sides) if arc[0] in causes[arc[1]]), lagged)
     directed, assumed = (
         tuple(arc for arc in arcs if arc not in sides) for arcs in (found.directed, found.assumed)
     )
-    return CPDAG(found.nodes, directed, found.undirected, assumed)
+    return CPDAG(tuple(sorted(network.written.names)), directed, found.undirected, assumed)
 
 
-def orient(parents: Mapping[str, tuple[str, ...]], fixed: Iterable[tuple[str, str]] = ()) -> CPDAG:
-    """Give the class of graphs that share a graph's independences and its ``fixed`` arcs."""
+def orient(
+    parents: Mapping[str, tuple[str, ...]],
+    fixed: Iterable[tuple[str, str]] = (),
+    lagged: Iterable[tuple[str, str]] = (),
+) -> CPDAG:
+    """Give the class of graphs that share a graph's independences and its ``fixed`` arcs.
+
+    Time directs the ``lagged`` ones, which is no assumption.
+    """
     arcs = {(parent, child) for child, above in parents.items() for parent in above}
     joined = arcs | {(child, parent) for parent, child in arcs}
     directed = {
@@ -111,7 +125,7 @@ def orient(parents: Mapping[str, tuple[str, ...]], fixed: Iterable[tuple[str, st
         for pair in combinations(above, 2)
         if pair not in joined
         for parent in pair
-    }
+    }.union(lagged)
 
     def compelled(a: str, b: str) -> bool:
         """Apply Meek's four rules, which can only ever confirm the graph's own direction."""
@@ -145,7 +159,7 @@ def shd(a: Network | CPDAG | GraphLike, b: Network | CPDAG | GraphLike) -> int:
     """Count the pairs of nodes whose edge differs between two CPDAGs.
 
     This is the structural Hamming distance: 0 for graphs with the same independences. Directions
-    that only a search's constraints decide count as undirected.
+    that only a search's constraints decide count as undirected. A lag is an edge of its own.
 
     Parameters
     ----------

@@ -1,6 +1,6 @@
 """The regression of any node on any parents, and the network that a graph stands for."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from bayesbn.learning.layout import Layout
 from bayesbn.learning.local import LocalModel
 from bayesbn.learning.scopes import Scope
 from bayesbn.model.regression import Regression
+from bayesbn.spec.lags import Lag
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import Node
 
@@ -31,7 +32,7 @@ class Models:
     Parameters
     ----------
     schema
-        The variables and settings. Its only arcs are those to and from side columns.
+        The variables and settings. Its only arcs are those of side columns and adjustments.
     rows
         The standardised rows.
     choose_pooling
@@ -41,6 +42,8 @@ class Models:
 
     Attributes
     ----------
+    adjustments
+        For each node, the columns past those of the graph that it always reads.
     poolings, scopes
         For each node, the poolings that it may have, and the scopes that it is scored in. There is
         one for each pooling, unless its arcs are judged within groups.
@@ -61,6 +64,11 @@ class Models:
         self._nodes = [network.nodes.get(name, Node()) for name in network.names]
         self._sizes: list[int] = schema.sizes.tolist()
         self.sides = [tuple(map(schema.node, node.sides.values())) for node in self._nodes]
+        n_nodes = len(constraints.allowed)
+        self.adjustments = [
+            tuple(p for p in map(schema.node, above) if p >= n_nodes)
+            for above in schema.network.parents.values()
+        ]
         # Only a located family is the same for all columns, whatever their centre and scale.
         kinds = [
             (node, v.family, v.family.located or (v.centre, v.scale))
@@ -116,9 +124,9 @@ class Models:
         return {column: members for column, members in found.items() if members}
 
     def arranged(self, node: int, parents: tuple[int, ...]) -> tuple[int, ...]:
-        """Put a node's side columns last among its parents, as `get` takes them."""
-        sides = self.sides[node]
-        return (*(p for p in parents if p not in sides), *sides) if sides else parents
+        """Put a node's adjustments and side columns last among its parents, as `get` takes them."""
+        last = (*self.adjustments[node], *self.sides[node])
+        return (*(p for p in parents if p not in last), *last) if last else parents
 
     def get(
         self, node: int, parents: tuple[int, ...], scope: Scope, lead: str | None
@@ -176,30 +184,48 @@ class Models:
         return replace(self.schema, network=self.network(graph, poolings))
 
     def network(self, graph: Graph, poolings: list[str]) -> Network:
-        """Give the network of a graph, with each node's pooling where that is not the usual."""
-        network, declared = self.schema.network, self.schema.declared
-        names, sides = network.names, side_arcs(network)
-        arcs = [(names[p], names[child]) for child, parents in enumerate(graph) for p in parents]
-        nodes = dict(declared.nodes)
-        for name, pooling in zip(names, poolings, strict=True):
-            if pooling != network.pooling and name not in network.given:
-                nodes[name] = replace(nodes.get(name, Node()), pooling=pooling)
-        # Kinds and states are declared, but new data should bring their own centres and scales.
-        # A side column's kind follows from its role.
-        numeric = {
-            kind: {
-                name: network.centre_and_scale(name)
-                for name in getattr(declared, kind)
-                if network.kind(name) or not network.role(name)
-            }
-            for kind in ("continuous", "count")
+        """Give the network of a graph, with the arcs from any adjustments."""
+        whole = [(*parents, *self.adjustments[node]) for node, parents in enumerate(graph)]
+        arcs = named_arcs(self.schema, tuple(whole))
+        return learned_network(self.schema, arcs, poolings, self._unlisted)
+
+
+def named_arcs(schema: Schema, graph: Graph) -> list[tuple[str, str]]:
+    """List a graph's (parent, child) arcs by name."""
+    names = schema.network.names
+    return [(names[p], names[child]) for child, parents in enumerate(graph) for p in parents]
+
+
+def learned_network(
+    schema: Schema,
+    arcs: Iterable[tuple[str, str]],
+    poolings: Iterable[str],
+    unlisted: Collection[str],
+    lags: Iterable[Lag] = (),
+) -> Network:
+    """Give a schema's network other arcs, and each node's pooling where that is not the usual."""
+    network, declared = schema.network.written, schema.declared.written
+    nodes, sides = dict(declared.nodes), side_arcs(network)
+    for name, pooling in zip(network.names, poolings, strict=False):
+        if pooling != network.pooling and name not in network.given:
+            nodes[name] = replace(nodes.get(name, Node()), pooling=pooling)
+    # Kinds and states are declared, but new data should bring their own centres and scales.
+    # A side column's kind follows from its role.
+    numeric = {
+        kind: {
+            name: network.centre_and_scale(name)
+            for name in getattr(declared, kind)
+            if network.kind(name) or not network.role(name)
         }
-        return declared.replace(
-            graph=[*names, *(arc for arc in arcs if arc not in sides)],
-            nodes=nodes,
-            nominal={n: None if n in self._unlisted else s for n, s in declared.nominal.items()},
-            **numeric,
-        )
+        for kind in ("continuous", "count")
+    }
+    return declared.replace(
+        graph=[*network.names, *(arc for arc in arcs if arc not in sides)],
+        lags=list(lags),
+        nodes=nodes,
+        nominal={n: None if n in unlisted else s for n, s in declared.nominal.items()},
+        **numeric,
+    )
 
 
 def _small(layouts: Iterable[Layout], bayes: bool, n_rows: int, most: int) -> list[LocalModel]:

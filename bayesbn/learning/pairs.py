@@ -22,15 +22,17 @@ _FEWEST_ROWS, _MOST_LEVELS, _MOST_WORK = 16, 200, 2e9
 
 def promising_pairs(schema: Schema, rows: Table, constraints: Constraints) -> tuple[Pair, ...]:
     """Choose a few pairs of parents for each child, from standardised rows with gaps."""
-    settings = [schema.network.settings(name) for name in schema.network.names]
+    nodes = slice(len(constraints.allowed))
+    settings = [schema.network.settings(name) for name in schema.network.names[nodes]]
+    numeric = schema.sizes[nodes] == 0
     # How many numeric parents a child's interactions can hold; with main effects, not even none.
     rooms = {1: -1, "discrete": 0, "saturated": 1}
     room = np.array([rooms.get(own.interactions or 1, 2) for own in settings])
-    if constraints.max_parents < 2 or np.sort(schema.sizes == 0)[:2].sum() > room.max():
+    if constraints.max_parents < 2 or np.sort(numeric)[:2].sum() > room.max():
         return ()
     free = constraints.allowed & ~constraints.required
-    blocks = list(map(features, rows.values.T, schema.sizes))
-    found = _screen([blocks], schema.sizes == 0, room, free)
+    blocks = list(map(features, rows.values.T, schema.sizes[nodes]))
+    found = _screen([blocks], numeric, room, free)
     # An interaction whose sign differs between groups cancels in the sum over all rows.
     for column in schema.network.groups:
         varies = np.array([own.groups.get(column) == "all" for own in settings])
@@ -38,7 +40,7 @@ def promising_pairs(schema: Schema, rows: Table, constraints: Constraints) -> tu
         work = len(parts) * sum(block.shape[1] for block in blocks) ** 3
         if varies.any() and 1 < len(parts) <= _MOST_LEVELS and work <= _MOST_WORK:
             levels = [[block[own] - block[own].mean(axis=0) for block in blocks] for own in parts]
-            found += _screen(levels, schema.sizes == 0, room, free & varies)
+            found += _screen(levels, numeric, room, free & varies)
     return tuple(dict.fromkeys(found))
 
 

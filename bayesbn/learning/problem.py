@@ -13,7 +13,15 @@ from bayesbn.data.encode import learn_from_sheet, open_network
 from bayesbn.data.identifiers import FEW_ROWS, MANY_STATES, find_identifiers
 from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.data.source import Data, open_sheet
-from bayesbn.errors import DataError, LimitError, ModelError, listing, require_choice, suggestion
+from bayesbn.errors import (
+    DataError,
+    LimitError,
+    ModelError,
+    listing,
+    require_choice,
+    require_count,
+    suggestion,
+)
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.rows import scored_rows
@@ -21,19 +29,25 @@ from bayesbn.learning import particles
 from bayesbn.learning.climbing import to_graph
 from bayesbn.learning.constraints import Arcs, Constraints, Tiers, read_arcs
 from bayesbn.learning.level_gaps import redraw_levels
-from bayesbn.learning.models import MOST_PARAMETERS, Graph, Models
+from bayesbn.learning.models import MOST_PARAMETERS, Graph, Models, learned_network, named_arcs
+from bayesbn.learning.panel import Panel, as_steps, split_arcs, with_a_lag
 from bayesbn.learning.scopes import units_of
 from bayesbn.learning.scores import SCORES, Scorer
 from bayesbn.spec.columns import given_columns
 from bayesbn.spec.group import as_one_column, read_groups
+from bayesbn.spec.lags import Timing
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import POOLINGS, Node
 from bayesbn.spec.priors import Priors
 
 _MOST_NODES = 300
 _NAMING_PARENTS = ("terms", "add_terms", "design", "smooth", "monotonic", "spread")
+_ADVICE = {
+    "latent": "A search takes no latent nodes. Add them to the learned network.",
+    "lags": "A search tries all up to max_lag. To insist on one, use required=[('x[t-1]', 'y')].",
+}
 _OF_NETWORK = [
-    key for key in inspect.signature(Network).parameters if key not in ("graph", "latent")
+    key for key in inspect.signature(Network).parameters if key not in ("graph", "latent", "lags")
 ]
 
 
@@ -47,6 +61,8 @@ class Problem:
         A note that names the ID columns that were left out, if any were.
     unlisted
         The nodes whose states could name people. No learned network lists those states.
+    panel
+        In a search for lags, the sequences, whose windows the schema and the table then hold.
     """
 
     schema: Schema
@@ -56,6 +72,23 @@ class Problem:
     choose_pooling: bool
     left_out: str = ""
     unlisted: tuple[str, ...] = ()
+    panel: Panel | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The nodes of a graph, with any earlier values."""
+        return self.schema.network.names[: len(self.constraints.allowed)]
+
+    def network(self, graph: Graph, poolings: list[str]) -> Network:
+        """Give the network that a graph stands for."""
+        schema = self.panel.schema if self.panel else self.schema
+        arcs, lags = split_arcs(named_arcs(self.schema, graph), self.copies)
+        return learned_network(schema, arcs, poolings, self.unlisted, lags)
+
+    @property
+    def copies(self) -> dict[str, Timing]:
+        """The earlier values among the nodes."""
+        return self.panel.copies if self.panel else {}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -161,11 +194,13 @@ def read_problem(
     forbidden: Arcs = (),
     tiers: Tiers = (),
     max_parents: int | None = None,
+    max_lag: int | None = None,
     **settings: Any,
 ) -> Problem:
     """Read the arguments that `learn_structure` documents; ``settings`` are those of `Network`."""
     for key in (key for key in settings if key not in SETTINGS):
-        raise ModelError(f"There is no setting {key!r}. {suggestion(key, SETTINGS)}")
+        advice = _ADVICE.get(key) or suggestion(key, SETTINGS)
+        raise ModelError(f"There is no setting {key!r}. {advice}")
     group, pooling, frequency = map(settings.get, ("group", "pooling", "frequency"))
     require_choice("score", score, SCORES)
     require_choice("pooling", pooling, (None, *POOLINGS, "auto"))
@@ -175,10 +210,14 @@ def read_problem(
         raise ModelError(f"columns must be a list of the nodes' names, not {columns!r}.")
     groups = read_groups(group)
     whole = as_one_column(groups) or {}
-    extra = [name for name in (*groups, *whole, frequency) if name is not None]
+    keys = [key for key in map(settings.get, ("sequence", "time")) if key is not None]
+    max_lag = int(bool(keys)) if max_lag is None else max_lag
+    require_count("max_lag", max_lag, least=0)
+    keyed = dict.fromkeys(filter(None, [*(whole or groups), settings.get("sequence")]))
+    extra = [name for name in (*groups, *whole, frequency, *keys) if isinstance(name, str)]
     names = [] if columns is None else list(columns)
     if columns is None:
-        names = list(open_sheet(data, [], extra, group=whole or groups).frame.columns)
+        names = list(open_sheet(data, [], extra, group=keyed).frame.columns)
         # R and pandas write the rows' names first, under no header.
         names = names[names[:1] == [""] :]
     if odd := [name for name in names if not isinstance(name, str) or not name.strip()]:
@@ -189,10 +228,11 @@ def read_problem(
     sides = _read_sides(settings.get("nodes"))
     settings["given"] = given_columns(settings.get("given"))
     names = sorted({*set(names).difference(extra), *sides, *settings["given"]})
-    if len(names) > _MOST_NODES:
+    if (n_nodes := len(names) * (1 + max_lag)) > _MOST_NODES:
         raise LimitError(
-            f"A search takes at most {_MOST_NODES} nodes, not {len(names):,}. "
-            "Choose some with columns=[...]."
+            f"A search takes at most {_MOST_NODES} nodes"
+            f"{', counting their earlier values' * bool(max_lag)}, not {n_nodes:,}. "
+            f"Choose some with columns=[...]{', or lower max_lag' * (max_lag > 1)}."
         )
     required = read_arcs("required", required)
     settings["pooling"] = None if pooling == "auto" else pooling
@@ -200,24 +240,29 @@ def read_problem(
     arcs = [(parent, child) for parent, child in required if child in sides and parent in names]
     network = Network([*names, *arcs], **settings)
     _require_searchable(network)
-    network, sheet = open_network(network, data)
+    network, sheet = open_network(with_a_lag(network, max_lag), data)
+    network = network.written.replace(lags=None) if max_lag else network
     ids = find_identifiers(network, sheet)
     named = {*network.nodes, *network.given, *(parent for parent, _ in arcs)}
     dropped = [n for n in ids if not (columns is not None or network.kind(n) or n in named)]
     network, left_out = _leave_out(network, dropped)
     if network.given == network.names:
         raise ModelError("Every column is given, so there is no node to find parents for.")
+    network = as_steps(network, sheet, max_lag).sliced if max_lag else network
     schema, table = learn_from_sheet(network, sheet)
-    try:
-        constraints = Constraints.of(schema, table, required, forbidden, tiers, max_parents)
-    except ModelError as error:
-        raise ModelError(f"{error} {left_out}".strip()) from None
     unlisted = tuple(
         variable.name
         for variable, values in zip(schema.variables, table.values.T, strict=True)
         if variable.name in ids or _may_name_people(network, variable, values)
     )
-    return Problem(schema, table, constraints, score, pooling == "auto", left_out, unlisted)
+    panel = Panel(schema, table, max_lag) if max_lag else None
+    schema, table, n_nodes = panel.windows() if panel else (schema, table, len(network.names))
+    try:
+        constraints = Constraints.of(schema, table, required, forbidden, tiers, max_parents)
+    except ModelError as error:
+        raise ModelError(f"{error} {left_out}".strip()) from None
+    constraints, choose = constraints.among_first(n_nodes), pooling == "auto"
+    return Problem(schema, table, constraints, score, choose, left_out, unlisted, panel)
 
 
 SETTINGS = [*list(inspect.signature(read_problem).parameters)[1:-1], *_OF_NETWORK]
@@ -228,6 +273,11 @@ def _read_sides(nodes: object) -> list[str]:
     sides: list[str] = []
     for name, given in nodes.items() if isinstance(nodes, Mapping) else ():
         node = Node.of(given)
+        if node.same_as:
+            raise ModelError(
+                f"A search chooses each node's parents on its own, so {name!r} cannot be the same "
+                f"as {node.same_as!r}. Tie them in the learned network."
+            )
         fixed = [setting for setting in _NAMING_PARENTS if getattr(node, setting) is not None]
         if fixed := fixed + ["priors for single terms"] * bool(Priors.of(node.priors).terms):
             raise ModelError(

@@ -116,7 +116,7 @@ class Scorer:
     def _score(self, node: int, parents: tuple[int, ...], scope: Scope) -> tuple[float, float]:
         if self.models.schema.sizes[node] == 1:
             # A constant is certain whatever its parents, and must not collect them.
-            return -float(len(parents)), 0.0
+            return float(len(self.models.adjustments[node]) - len(parents)), 0.0
         found = []
         for lead in scope.leads:
             how, shift = self._adjustment(node, scope, lead)
@@ -158,6 +158,7 @@ class Scorer:
         for column, nodes in coarser.items():
             chosen = [parent for parent in others if parent in nodes]
             room = int(models.constraints.max_parents) - len(others) + len(chosen)
+            room += len(models.adjustments[node])
             if (node, column) not in self._between:
                 self._between[node, column] = self._fit_between(node, column, nodes)
             between = self._between[node, column]

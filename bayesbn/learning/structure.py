@@ -12,10 +12,10 @@ import pandas as pd
 from bayesbn.data.derived import with_derivations
 from bayesbn.data.source import Data
 from bayesbn.display import html_table
-from bayesbn.errors import require_count
+from bayesbn.errors import ModelError, require_count
 from bayesbn.learning.climbing import Climber, Position, to_arcs
 from bayesbn.learning.constraints import Arcs, Constraints, Tiers
-from bayesbn.learning.equivalence import CPDAG, class_of, side_arcs
+from bayesbn.learning.equivalence import CPDAG, arcs_of, class_of, side_arcs
 from bayesbn.learning.missing import explore, prune
 from bayesbn.learning.models import Graph
 from bayesbn.learning.problem import SETTINGS, Problem, read_problem
@@ -55,8 +55,6 @@ class LearnedStructure:
         The next best networks that the search met, by name, each from another class.
     table
         For the best network and each runner-up, its score and how it differs.
-    estimate
-        The network with its parameters at their posterior mode, without uncertainty.
     notes
         What was skipped or assumed in reading the data.
     """
@@ -67,8 +65,18 @@ class LearnedStructure:
     cpdag: CPDAG
     runners_up: dict[str, Network]
     table: pd.DataFrame
-    estimate: Model
+    _estimate: Model | None
     notes: tuple[str, ...]
+
+    @property
+    def estimate(self) -> Model:
+        """The network with its parameters at their posterior mode, without uncertainty."""
+        if self._estimate is None:
+            raise ModelError(
+                "A search for lags leaves out how sequences start, so it has no estimate of the "
+                "whole network. Use fit(learned.network, data)."
+            )
+        return self._estimate
 
     def _heading(self) -> str:
         return (
@@ -79,7 +87,7 @@ class LearnedStructure:
     def _arcs(self) -> pd.DataFrame:
         rows = [
             (*arc, "decided" if arc in self.cpdag.directed else "undecided")
-            for arc in self.network.arcs
+            for arc in arcs_of(self.network)
             if arc not in side_arcs(self.network)
         ]
         return pd.DataFrame(rows, columns=["parent", "child", "direction"])
@@ -87,6 +95,7 @@ class LearnedStructure:
     def _remarks(self) -> list[str]:
         network, remarks = self.network, []
         joined = {*self._arcs().parent, *self._arcs().child}
+        joined |= {lag.parent for lag in network.lags}
         if alone := [n for n in network.names if n not in joined and not network.role(n)]:
             remarks.append(f"Without arcs: {', '.join(alone)}.")
         if given := [name for name in network.given if not network.role(name)]:
@@ -132,12 +141,15 @@ def learn_structure(
     nodes: Mapping[str, Node | Mapping[str, Any]] | None = None,
     frequency: str | None = None,
     missing: MissingLike = None,
+    sequence: str | None = None,
+    time: str | None = None,
     defaults: Mapping[str, Any] | None = None,
     score: str = "marginal",
     required: Arcs = (),
     forbidden: Arcs = (),
     tiers: Tiers = (),
     max_parents: int | None = None,
+    max_lag: int | None = None,
     restarts: int = RESTARTS,
     tabu: int = TABU,
     imputations: int = IMPUTATIONS,
@@ -152,10 +164,12 @@ def learn_structure(
     data
         A DataFrame, the path of a file, or a dictionary with one of these for each group.
     columns
-        The nodes. By default, all columns but the group, the frequency and those that look like
-        IDs, which are named in the result's notes.
+        The nodes. By default, all columns but the group, the frequency, the sequence, the time and
+        those that look like IDs, which are named in the result's notes.
     ordinal, continuous, count, nominal, group, random, priors, frequency, missing, defaults
         As for `Network`.
+    sequence, time
+        As for `Network`. With either, the search also tries arcs from earlier times.
     given
         Columns that may be parents, but get none and add nothing to the score.
     nodes
@@ -170,11 +184,14 @@ def learn_structure(
         ``"marginal"`` for Laplace's approximation to the log marginal likelihood under the
         network's priors, or ``"bic"``. Both integrate out partially pooled group effects.
     required, forbidden
-        ``(parent, child)`` arcs that the graph must have, and must not have.
+        ``(parent, child)`` arcs that the graph must have, and must not have. A parent such
+        as ``"x[t-1]"`` names a lag.
     tiers
         Lists of nodes, earliest first. No arc points to an earlier tier. Other nodes are free.
     max_parents
-        The most parents that a node may have.
+        The most parents that a node may have, earlier values included.
+    max_lag
+        The longest lag to try, in steps. By default 1 with a ``sequence`` or a ``time``, or else 0.
     restarts
         How often to disturb the best graph and climb again.
     tabu
@@ -224,31 +241,34 @@ def search(
             # The first search is the sharper one for graphs in which no such time has a child.
             if rival[2] > score and (to_arcs(rival[1]) & ~found.constraints.allowed).any():
                 found, (scorer, best, score) = other, rival
-        schema, joint, _ = scorer.mode(best)
-        networks, gains = _ranking(found.constraints, scorer, best, found.summits)
+        estimate = None
+        if problem.panel is None:
+            schema, joint, _ = scorer.mode(best)
+            estimate = Model(with_derivations(schema, problem.table), joint)
+        networks, gains = _ranking(problem, found.constraints, scorer, best, found.summits)
     names = ["best", *(f"runner-up {rank}" for rank in range(1, len(networks)))]
     table = pd.DataFrame(
         {
             "score": score + np.array(gains),
             "difference": gains,
-            "change": [_change(schema.network, network) for network in networks],
+            "change": [_change(networks[0], network) for network in networks],
         },
         names,
     )
     return LearnedStructure(
-        schema.network,
+        networks[0],
         score,
         problem.score,
-        class_of(schema.network, problem.constraints.fixed(schema.network)),
+        class_of(networks[0], problem.constraints.fixed(problem.names, to_arcs(best))),
         dict(zip(names[1:], networks[1:], strict=True)),
         table,
-        Model(with_derivations(schema, problem.table), joint),
+        estimate,
         problem.notes,
     )
 
 
 def _ranking(
-    constraints: Constraints, scorer: Scorer, best: Graph, summits: list[Graph]
+    problem: Problem, constraints: Constraints, scorer: Scorer, best: Graph, summits: list[Graph]
 ) -> tuple[list[Network], list[float]]:
     """Give the best network, then the best of each other class among neighbours and summits."""
     near = Position(scorer, constraints, best).neighbours()
@@ -256,7 +276,7 @@ def _ranking(
     others = [graph for graph in dict.fromkeys(others) if np.isfinite(scorer.total(graph))]
     classes: dict[CPDAG, tuple[Network, float]] = {}
     for graph in [best, *sorted(others, key=lambda graph: -round(scorer.total(graph), 6))]:
-        network = scorer.models.network(graph, scorer.poolings(graph))
+        network = problem.network(graph, scorer.poolings(graph))
         classes.setdefault(class_of(network), (network, scorer.total(graph) - scorer.total(best)))
         if len(classes) > _RUNNERS_UP:
             break
@@ -264,7 +284,7 @@ def _ranking(
 
 
 def _change(best: Network, other: Network) -> str:
-    old, new = set(best.arcs), set(other.arcs)
+    old, new = set(arcs_of(best)), set(arcs_of(other))
     words = [
         f"{'reverse' if (b, a) in new else 'drop'} {a} -> {b}" for a, b in sorted(old - new)
     ] + [f"add {a} -> {b}" for a, b in sorted(new - old) if (b, a) not in old]
