@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import networkx as nx
 import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse import coo_array, eye_array, hstack, vstack
@@ -65,6 +66,15 @@ class Layers:
         for row in (row for row in self.rows if joined.isdisjoint(row)):
             at[row] = middle + np.cumsum(room[row]) - room[row] / 2 - room[row].sum() / 2
         return at - (at - room / 2).min()
+
+
+def closing_cycles(n_nodes: int, arcs: Pairs) -> list[bool]:
+    """Tell which arcs must be turned round, as each in its turn would close a cycle."""
+    graph, found = nx.empty_graph(n_nodes, nx.DiGraph), []
+    for parent, child in arcs:
+        found.append(nx.has_path(graph, child, parent))
+        graph.add_edge(*((child, parent) if found[-1] else (parent, child)))
+    return found
 
 
 def arrange(n_nodes: int, arcs: Pairs) -> Layers:

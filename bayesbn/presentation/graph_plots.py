@@ -1,8 +1,7 @@
 """Pictures of a network's graph, and of the probabilities of arcs."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import cycle, pairwise
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +15,13 @@ from matplotlib.path import Path
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 from bayesbn.families.family import BUILT_IN
-from bayesbn.presentation.figures import INK, new_figure, panels, plain, require_room, title
-from bayesbn.presentation.graph_layout import Layers, arrange
+from bayesbn.presentation.figures import INK, RED, new_figure, panels, plain, require_room, title
+from bayesbn.presentation.graph_geometry import HEAD, LOOP, Geometry
+from bayesbn.presentation.graph_layout import arrange, closing_cycles
 from bayesbn.spec.network import Network
 
 # Lengths are in inches.
-_SPACE, _MARGIN, _HEAD, _CORNER, _KEY, _PAGE = 0.16, 0.12, 0.085, 0.12, 0.4, 11.0
+_MARGIN, _CORNER, _KEY, _PAGE = 0.12, 0.12, 0.4, 11.0
 _FONT, _ARC = 9, "#52606d"
 _NOMINAL, _ORDINAL, _UNDECLARED = "#0072b2", "#00805e", "#7b8794"
 _NUMERIC = ("#b87700", "#a8487e", "#5b4bb5", "#c2410c", "#5f7a00", "#00838f", "#6d4c41", INK)
@@ -32,69 +32,6 @@ class _Style(NamedTuple):
 
     colour: str
     corner: Array
-
-
-@dataclass(frozen=True, eq=False)
-class _Geometry:
-    """Positions along the layers (``across``) and from one layer to the next (``down``)."""
-
-    layers: Layers
-    breadth: Array
-    depth: Array
-    across: Array
-    down: Array
-    band: Array
-
-    @classmethod
-    def of(cls, layers: Layers, breadth: Array, depth: Array) -> "_Geometry":
-        across = layers.spread(breadth, _SPACE)
-        down, band, reach = np.zeros((3, len(across)))
-        for a, b in layers.steps:
-            reach[a] = max(reach[a], abs(across[a] - across[b]))
-        top = 0.0
-        for row in layers.rows:
-            band[row] = max((depth[p] for p in row if p < len(depth)), default=0)
-            down[row] = top + band[row] / 2
-            top += band[row[0]] + min(0.3 + 0.09 * reach[row].max(), 1.2)
-        return cls(layers, breadth, depth, across, down, band)
-
-    @property
-    def extent(self) -> Array:
-        half = np.zeros(len(self.across))
-        half[: len(self.breadth)] = self.breadth / 2
-        return np.array([(self.across + half).max() + _SPACE / 2, max(self.down + self.band / 2)])
-
-    def _ports(self, flat: Array) -> dict[tuple[int, int], float]:
-        """Spread the arcs that meet a node over the flat part of its side."""
-        sides, ports = defaultdict(list), {}
-        for route in self.layers.routes:
-            sides[route[0], "out"].append(route[1])
-            sides[route[-1], "in"].append(route[-2])
-        for (node, _), others in sides.items():
-            step = min(0.13, flat[node] / len(others))
-            for i, other in enumerate(sorted(others, key=self.across.__getitem__)):
-                ports[node, other] = self.across[node] + step * (i - (len(others) - 1) / 2)
-        return ports
-
-    def curves(self, flat: Array) -> list[Array]:
-        """Give each arc's cubic Bézier points. Arcs bend only between layers, clear of nodes."""
-        ports, curves = self._ports(flat), []
-        for route in self.layers.routes:
-            first, last = route[0], route[-1]
-            xs = [ports[first, route[1]], *self.across[route[1:-1]], ports[last, route[-2]]]
-            corners = [
-                [x, self.down[place] + side * self.band[place] / 2]
-                for x, place in zip(xs, route, strict=True)
-                for side in (-1, 1)
-            ]
-            corners[0][1] = self.down[first] + self.depth[first] / 2
-            corners[-2][1] -= _HEAD
-            corners[-1][1] = self.down[last] - self.depth[last] / 2 - _HEAD
-            points = [corners[0]]
-            for (x0, y0), (x1, y1) in pairwise(corners):
-                points += [[x0, (y0 + y1) / 2], [x1, (y0 + y1) / 2], [x1, y1]]
-            curves.append(np.array(points))
-        return curves
 
 
 def plot_graph(network: Any) -> Figure:
@@ -109,12 +46,14 @@ def plot_graph(network: Any) -> Figure:
     -------
     matplotlib.figure.Figure
         Colour gives each node's family and shape its kind, latent nodes are dashed and given ones
-        grey. The graph runs downwards, or to the right if it would be too wide.
+        grey. Lags are dashed arcs, and tied nodes share a letter. The graph runs downwards, or to
+        the right if it would be too wide.
     """
     schema = getattr(network, "schema", None)
     network = schema.declared if schema is not None else getattr(network, "network", network)
     if not isinstance(network, Network):
         raise ModelError(f"plot_graph needs a Network or a fit, not a {type(network).__name__}.")
+    network = network.written
     figure, names = new_figure(1, 1, arranged=False), network.names
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
@@ -125,24 +64,38 @@ def plot_graph(network: Any) -> Figure:
     sizes = np.array([text.get_window_extent().size for text in texts]) / figure.dpi
     sizes = np.maximum(sizes + np.array([0.26, 0.13]), [0.48, 0.3])
 
-    position = {name: i for i, name in enumerate(names)}
-    layers = arrange(len(names), [(position[a], position[b]) for a, b in network.arcs])
-    geometry, turn = _Geometry.of(layers, *sizes.T), 1
+    position, lags = {name: i for i, name in enumerate(names)}, _lag_labels(network)
+    arcs = [*network.arcs, *(pair for pair in lags if pair[0] != pair[1])]
+    loops = {position[a]: label for (a, b), label in lags.items() if a == b}
+    pairs = [(position[a], position[b]) for a, b in arcs]
+    upwards, beside = closing_cycles(len(names), pairs), np.zeros(len(names))
+    layers = arrange(
+        len(names), [p[:: -1 if up else 1] for p, up in zip(pairs, upwards, strict=True)]
+    )
+    beside[list(loops)] = [LOOP + 0.03 * len(label) for label in loops.values()]
+    for ends in pairs[len(network.arcs) :]:
+        # Arcs between the same two nodes run side by side, and need the room.
+        sizes[list(ends), 0] = sizes[list(ends), 0].clip(min=0.66)
+    apart = 0.5 if len(arcs) > len(network.arcs) else 0.3
+    geometry, turn = Geometry.of(layers, sizes[:, 0], sizes[:, 1], beside, apart), 1
     if geometry.extent[0] > _PAGE:
-        sideways = _Geometry.of(layers, *sizes.T[::-1])
+        sideways = Geometry.of(layers, sizes[:, 1], sizes[:, 0], beside, apart)
         if sideways.extent[1] < 0.75 * geometry.extent[0]:
             geometry, turn = sideways, -1
 
     centres = np.column_stack([geometry.across, geometry.down])[:, ::turn]
-    styles = _styles(network)
+    styles, ties = _styles(network), _tie_letters(network)
     for name, text, centre, size in zip(names, texts, centres, sizes, strict=False):
         text.set_position(centre)
         _draw_node(axes, centre, size, styles[_kind(network, name)], name in network.latent, "node")
-    for points in geometry.curves(geometry.breadth - 2 * _CORNER):
-        path = Path(points[:, ::turn], [Path.MOVETO] + [Path.CURVE4] * (len(points) - 1))
-        axes.add_artist(PathPatch(path, fill=False, color=_ARC, linewidth=0.9, gid="arc"))
-        head = points[-1] + _HEAD * np.array([[-0.38, 0], [0.38, 0], [0, 1]])
-        axes.add_artist(Polygon(head[:, ::turn], color=_ARC, linewidth=0))
+        if name in ties:
+            _draw_tie(axes, centre - size / 2 + 0.02, ties[name], "tie")
+    labels = [None] * len(network.arcs) + [lags[arc] for arc in arcs[len(network.arcs) :]]
+    curves = geometry.curves(geometry.breadth - 2 * _CORNER, upwards)
+    for points, label in zip(
+        [*curves, *map(geometry.loop, loops)], [*labels, *loops.values()], strict=True
+    ):
+        _draw_arc(axes, points[:, ::turn], label, "arc" if label is None else "lag")
 
     width, height = geometry.extent[::turn]
     taken = _draw_key(axes, network, styles, width / 2, height + _KEY - 0.05)
@@ -150,6 +103,43 @@ def plot_graph(network: Any) -> Figure:
     axes.set(xlim=(-spare, width + spare), ylim=(height + _KEY + _MARGIN, -_MARGIN))
     figure.set_size_inches(width + 2 * spare, height + _KEY + 2 * _MARGIN)
     return figure
+
+
+def _lag_labels(network: Network) -> dict[tuple[str, str], str]:
+    """Give the lengths of each pair's lags, which go without saying if all are of one step."""
+    steps, said = defaultdict(list), any(lag.steps > 1 for lag in network.lags)
+    for lag in network.lags:
+        steps[lag.parent, lag.child].append(lag.steps)
+    return {pair: ",".join(map(str, sorted(own))) * said for pair, own in steps.items()}
+
+
+def _tie_letters(network: Network) -> dict[str, str]:
+    """Give the nodes that share a regression the same letter."""
+    owners = list(dict.fromkeys(network.ties.values()))
+    letters = {name: chr(65 + i % 26) + str(i // 26 or "") for i, name in enumerate(owners)}
+    return letters | {name: letters[owner] for name, owner in network.ties.items()}
+
+
+def _draw_tie(axes: Axes, centre: Array, letter: str, gid: str) -> None:
+    disc = {"boxstyle": "circle,pad=0.18", "facecolor": INK, "linewidth": 0}
+    axes.text(*centre, letter, ha="center", va="center", size=6, color="white", bbox=disc, gid=gid)
+
+
+def _draw_arc(axes: Axes, points: Array, lag: str | None, gid: str) -> None:
+    """Draw a curve and its head. A ``lag`` is dashed, and has its label on its last bend."""
+    colour, dashes = (_ARC, "solid") if lag is None else (RED, (0, (4, 2)))
+    path = Path(points[:-1], [Path.MOVETO] + [Path.CURVE4] * (len(points) - 2))
+    axes.add_artist(PathPatch(path, fill=False, color=colour, lw=0.9, linestyle=dashes, gid=gid))
+    base, tip = points[-2:]
+    side = 0.38 * (tip - base)[::-1] * [1, -1]
+    axes.add_artist(Polygon([base - side, base + side, tip], color=colour, linewidth=0))
+    if lag:
+        bend = points[:4] if len(points) == 5 else points[-8:-4]
+        at = np.array([1, 3, 3, 1]) / 8 @ bend
+        patch = {"boxstyle": "round,pad=0.1", "facecolor": "white", "linewidth": 0}
+        text = axes.text(*at, lag, ha="center", va="center", size=7, color=RED, bbox=patch)
+        # A long label would cover the arcs that run beside this one.
+        text.set_rotation(90 * (len(lag) > 2 and np.ptp(bend[:, 0]) < 0.2))
 
 
 def _kind(network: Network, name: str) -> str | None:
@@ -197,13 +187,25 @@ def _draw_key(
     """Explain the styles that occur, and return the width taken."""
     used = {_kind(network, name) for name in network.names if name not in network.latent}
     entries = [(name or "undeclared", styles[name], False) for name in styles if name in used]
-    entries += [("latent", styles["nominal"], True)] * bool(network.latent)
-    texts = [axes.text(0, y, plain(e[0], 24), va="center", size=8, color=_ARC) for e in entries]
+    if any(network.latent.values()):
+        entries.append(("latent", styles["nominal"], True))
+    if not all(network.latent.values()):
+        entries.append(("continuous latent", styles["gaussian"], True))
+    words = [entry[0] for entry in entries] + ["one regression"] * bool(network.ties)
+    if network.lags:
+        words.append("lag, in steps" if any(_lag_labels(network).values()) else "lag of one step")
+    texts = [axes.text(0, y, plain(word, 24), va="center", size=8, color=_ARC) for word in words]
     ends = np.cumsum([0, *(0.5 + t.get_window_extent().width / axes.figure.dpi for t in texts)])
-    for (_, style, latent), text, start in zip(entries, texts, ends, strict=False):
-        x = middle - ends[-1] / 2 + start + 0.22
-        _draw_node(axes, np.array([x, y]), np.array([0.26, 0.15]), style, latent, "key")
+    places = np.column_stack([middle - ends[-1] / 2 + ends[:-1] + 0.22, np.full(len(texts), y)])
+    for text, (x, _) in zip(texts, places, strict=True):
         text.set_x(x + 0.19)
+    for (_, style, latent), place in zip(entries, places, strict=False):
+        _draw_node(axes, place, np.array([0.26, 0.15]), style, latent, "key")
+    if network.ties:
+        _draw_tie(axes, places[len(entries)] + [0.06, 0], "A", "key")
+    if network.lags:
+        along = np.append(np.linspace(-0.15, 0.15 - HEAD, 4), 0.15)
+        _draw_arc(axes, places[-1] + np.outer(along, [1, 0]), "", "key")
     return ends[-1]
 
 
@@ -213,8 +215,8 @@ def plot_arcs(arcs: Any) -> Figure:
     Parameters
     ----------
     arcs
-        A square DataFrame with parents as rows and children as columns, or an object that has
-        one as its ``probabilities``.
+        A DataFrame with parents as rows and children as columns, or an object that has one as its
+        ``probabilities``. Earlier values have rows, and no columns.
 
     Returns
     -------
@@ -224,27 +226,32 @@ def plot_arcs(arcs: Any) -> Figure:
     table = getattr(arcs, "probabilities", arcs)
     if not (
         isinstance(table, pd.DataFrame)
-        and len(table) == len(table.columns) == len(set(table.index)) > 0
-        and set(table.index) == set(table.columns)
+        and table.index.is_unique
+        and len(table.columns) == len(set(table.columns) & set(table.index)) > 0
+        and all(name in table or "[t-" in str(name) for name in table.index)
     ):
         raise ModelError("plot_arcs needs a DataFrame with the same nodes as rows and as columns.")
-    require_room(n := len(table), "nodes", "Pass a part of the table.")
-    values = table[list(table.index)].apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    values = np.ma.masked_array(values, np.eye(n, dtype=bool))
+    require_room(len(table), "nodes", "Pass a part of the table.")
+    children = [name for name in table.index if name in table]
+    table = table.loc[[*children, *(name for name in table.index if name not in table)], children]
+    values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    (n_rows, n), values = table.shape, np.ma.masked_array(values, np.eye(*table.shape, dtype=bool))
     if not (np.abs(values.compressed() - 0.5) <= 0.5 + 1e-9).all():
         raise ModelError("The probabilities of arcs must be numbers between 0 and 1.")
     names = [plain(name, 24) for name in table.index]
-    side = n * (0.38 if n <= 25 else 0.2) + 0.07 * max(map(len, names))
-    figure = new_figure(max(side, 2.2) + 1.4, max(side, 2.2) + 0.6)
+    sides = np.array([n, n_rows]) * (0.38 if n <= 25 else 0.2) + 0.07 * max(map(len, names))
+    figure = new_figure(*sides.clip(min=2.2) + np.array([1.4, 0.6]))
     (axes,) = panels(figure)
     image = axes.imshow(values, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
-    axes.set_xticks(range(n), names, rotation=50, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(n), names)
+    axes.set_xticks(range(n), names[:n], rotation=50, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(n_rows), names)
     axes.set(xlabel="Child", ylabel="Parent", facecolor="#d5d9de")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    for lines in (axes.hlines, axes.vlines):
-        lines(np.arange(1, n) - 0.5, -0.5, n - 0.5, color="white", linewidth=1)
+    axes.hlines(np.arange(1, n_rows) - 0.5, -0.5, n - 0.5, color="white", linewidth=1)
+    axes.vlines(np.arange(1, n) - 0.5, -0.5, n_rows - 0.5, color="white", linewidth=1)
+    if n_rows > n:
+        axes.axhline(n - 0.5, color=RED, linewidth=1.2, linestyle=(0, (4, 2)))
     for i, j in np.argwhere((values.filled(0) >= 0.05) & (n <= 25)):
         colour = "white" if values[i, j] > 0.6 else INK
         axes.text(j, i, f"{values[i, j]:.2f}", ha="center", va="center", size=7.5, color=colour)
