@@ -28,7 +28,9 @@ def test_lags_are_dashed_arcs_from_parent_to_child_and_pass_through_no_node():
         assert arc.get_linestyle() != "solid"
         assert boxes[parent].padded(0.01).contains(*arc.get_path().vertices[0])
         assert boxes[child].padded(0.1).contains(*points[-1])
-        assert not any(box.count_contains(points) for box in boxes.values())
+        # An arc starts on its parent's outline.
+        for name, box in boxes.items():
+            assert not box.padded(-1e-9 if name == parent else 0.01).count_contains(points)
         assert figure.axes[0].viewLim.count_contains(points) == len(points)
     assert words(figure)[4:] == ["1", "1", "2", "1", "1,3", "undeclared", "lag, in steps"]
 
