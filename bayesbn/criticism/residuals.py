@@ -19,7 +19,7 @@ def normal_scores(
         low, high = (np.array([support.low, support.high]) - response.centre) / response.scale
         value = value + (jitter - 0.5) * np.minimum(step, np.minimum(value - low, high - value))
     if response.linear:
-        return (value - eta[0]) / aux[0]
+        return (value - eta[0]) / response.sd(aux)
     if (chance := response.cdf(eta, aux, value)) is None:
         chance = _rank(replicas(response, eta, aux, _REPLICAS, rng), value, rng)
     elif response.family.hurdle:

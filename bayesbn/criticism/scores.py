@@ -130,7 +130,8 @@ def _sums(level: Array, values: Array) -> Array:
 def _numeric_root(response: Numeric, eta: Array, aux: Array, rng: np.random.Generator) -> Array:
     """Give a (row, any, parameter) root of the information: the covariance of replicas' scores."""
     if response.linear:
-        return np.eye(2) * np.column_stack([1 / aux[0], np.full(aux.shape[1], np.sqrt(2))])[:, None]
+        roots = np.column_stack([1 / response.sd(aux), *np.full(aux.shape, np.sqrt(2))])
+        return np.eye(1 + len(aux)) * roots[:, None]
     log_prob = partial(response.log_observed, value=replicas(response, eta, aux, _REPLICAS, rng))
     scores = slopes(log_prob, eta[:, None], aux[:, None], response.n_aux)
     return np.linalg.qr(scores.swapaxes(0, 1) / np.sqrt(_REPLICAS), mode="r")

@@ -162,6 +162,10 @@ class Response:
         """Give a numeric node's standardised mean."""
         raise NotImplementedError
 
+    def sd(self, aux: Array) -> Array:
+        """Give the sd of a `linear` node's noise."""
+        return aux[0] if self.scaled else np.ones(aux.shape[1:])
+
     @property
     def readout(self) -> Array:
         """The matrix that turns the linear predictors into those that a user reads."""

@@ -131,7 +131,8 @@ class Between:
                 node, shares
             ) if read else shares[0]
         if response.linear:
-            return point.eta.mean(axis=1), point.eta[0] + point.aux[0] * self._normal(node)
+            noise = response.sd(point.aux) * self._normal(node)
+            return point.eta.mean(axis=1), point.eta[0] + noise
         has_mean = response.located or response.family.function("mean") is not None
         if read or not has_mean:
             drawn = draw_at(own, point, stream(self._seed, variable.name, "sample"))

@@ -206,7 +206,7 @@ class Effects:
             steps = np.linspace(0, 2 * _REACH, max(count, _LEAST_STEPS), endpoint=False)
             grid = (score + _REACH + steps[:, None]) % (2 * _REACH) - _REACH
             log_weights = np.log(2 * _REACH) + _log_normal(grid, np.ones(1))
-        sigma = point.aux[0] * np.exp(spread * grid)
+        sigma = self.base.response.sd(point.aux) * np.exp(spread * grid)
         log_prob = log_weights + _log_normal(miss, sigma**2 + (free**2).sum(axis=0))
         chosen = _choose(log_prob, rng), np.arange(len(score))
         of_sd += sds / spread * (grid[chosen] - score)
@@ -219,7 +219,7 @@ class Effects:
         The second result is the log of their importance weight.
         """
         z, loadings = self.z.copy(), self.loadings(points.x.mean(axis=1)[None])[0]
-        sigma = points.aux[0] * np.exp(self.candidates(1)[2][0].sum(axis=0))
+        sigma = self.base.response.sd(points.aux) * np.exp(self.candidates(1)[2][0].sum(axis=0))
         # Doubled, so that a small sample leaves the weights no heavy tail.
         noise = (sigma**2).mean(axis=0) + 2 * points.eta[0].var(axis=0)
         miss, rng = value - points.eta[0].mean(axis=0), stream(seed, self.regression.name, "near")

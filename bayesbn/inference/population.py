@@ -150,7 +150,7 @@ class Widened:
             for index, feature in enumerate(slopes):
                 own = effects.loadings(rows * (design.feature_of[:, None] == index))
                 feature[1:, members] = effects.free(own, held).swapaxes(0, 1)
-        return slopes, centre.aux_at(group, codes)
+        return slopes, centre.response.sd(centre.aux_at(group, codes))[None]
 
     def take(self, draws: Array | slice) -> "Widened":
         """Select draws."""
