@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from bayesbn.arrays import Array, distinct
-from bayesbn.data.schema import Schema, Variable
+from bayesbn.data.schema import Schema, Table, Variable
 from bayesbn.errors import DataError, listing
 from bayesbn.fitting.fit import Fit
 from bayesbn.spec.labels import Lookup
@@ -20,10 +20,18 @@ def _kind(schema: Schema, variable: Variable) -> str:
     return "continuous" + " with zeros" * variable.family.hurdle + " and censored" * censored
 
 
+def _written(schema: Schema) -> tuple[Variable, ...]:
+    return schema.variables[: len(schema.written)]
+
+
+def _passed(fit: Fit) -> Table:
+    return fit.rows if fit.rows.source is None else fit.rows.take(fit.rows.passed)
+
+
 def check_same_nodes(schemas: Mapping[str, Schema]) -> None:
     """Refuse models whose scored nodes differ, or are not states, counts and continuous alike."""
     kinds = {
-        name: {v.name: _kind(schema, v) for v in schema.variables if not (v.latent or v.given)}
+        name: {v.name: _kind(schema, v) for v in _written(schema) if not (v.latent or v.given)}
         for name, schema in schemas.items()
     }
     first_name, first = next(iter(kinds.items()))
@@ -59,12 +67,39 @@ def _check_same_levels(
             )
 
 
+def same_steps(fits: Mapping[str, Fit]) -> None:
+    """Refuse fits with lags whose sequences differ. Those are sorted, so no pairing is needed."""
+    (first_name, first), *others = fits.items()
+    shared = _shared(fits)
+    for name, fit in others:
+        if not np.array_equal(np.asarray(fit.rows.step), np.asarray(first.rows.step)):
+            raise DataError(
+                f"{name!r} and {first_name!r} have different sequences or times. {_ADVICE} Give "
+                "both the same rows, and the same sequence and time columns."
+            )
+        differ = _cells(first, fit, fit.rows, shared) != _cells(first, first, first.rows, shared)
+        if differ.any():
+            raise _different(name, first_name, np.array(shared)[differ.any(axis=0)].tolist())
+
+
+def _different(name: str, first_name: str, nodes: list[str]) -> DataError:
+    return DataError(
+        f"{name!r} and {first_name!r} were fitted to different rows"
+        f"{f' (see {listing(nodes)})' if nodes else ''}. {_ADVICE}"
+    )
+
+
 def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
-    """Give, for each fit, the position in it of each of the first fit's rows."""
+    """Give, for each fit, the position in it of each of the first fit's rows, as passed."""
     check_same_nodes({name: fit.schema for name, fit in fits.items()})
     (first_name, first), *_ = fits.items()
     shared = _shared(fits)
-    cells = {name: _cells(first_name, first, name, fit, shared) for name, fit in fits.items()}
+    cells = {name: _cells(first, fit, _passed(fit), shared) for name, fit in fits.items()}
+    for name, own in cells.items():
+        if len(own) != (count := len(cells[first_name])):
+            raise DataError(
+                f"{name!r} has {len(own):,} rows and {first_name!r} has {count:,}. {_ADVICE}"
+            )
     groups = {name: _groups(fit) for name, fit in fits.items() if fit.rows.group.any()}
     same_order = all(np.array_equal(table, cells[first_name]) for table in cells.values())
 
@@ -77,11 +112,7 @@ def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
     for name, order in orders.items():
         if not np.array_equal(cells[name][order], reference):
             columns = np.sort(cells[name], axis=0) != np.sort(reference, axis=0)
-            nodes = np.array(shared)[columns.any(axis=0)].tolist()
-            raise DataError(
-                f"{name!r} and {first_name!r} were fitted to different rows"
-                f"{f' (see {listing(nodes)})' if nodes else ''}. {_ADVICE}"
-            )
+            raise _different(name, first_name, np.array(shared)[columns.any(axis=0)].tolist())
     if len({tuple(labels[orders[name]]) for name, labels in groups.items()}) > 1:
         if same_order:
             return dict.fromkeys(fits, np.arange(len(reference)))
@@ -103,31 +134,27 @@ def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
 def _shared(fits: Mapping[str, Fit]) -> list[str]:
     """List the observed nodes that all fits have, and read as states or as numbers alike."""
     kinds = (
-        {(v.name, v.discrete) for v in f.schema.variables if not v.latent} for f in fits.values()
+        {(v.name, v.discrete) for v in _written(f.schema) if not v.latent} for f in fits.values()
     )
     return sorted(name for name, _ in set.intersection(*kinds))
 
 
 def _groups(fit: Fit) -> Array:
     """Give each row's labels as one text."""
-    schema, found = fit.schema, np.full(len(fit.rows), "")
+    schema, group = fit.schema, _passed(fit).group
+    found = np.full(len(group), "")
     for own in sorted(schema.groupings, key=lambda own: own.column):
         labels = np.array([f"{label}\n" for label in own.labels])
-        found = np.char.add(found, labels[schema.levels(fit.rows.group, own.column)])
+        found = np.char.add(found, labels[schema.levels(group, own.column)])
     return found
 
 
-def _cells(first_name: str, first: Fit, name: str, fit: Fit, nodes: list[str]) -> Array:
+def _cells(first: Fit, fit: Fit, rows: Table, nodes: list[str]) -> Array:
     """Give a fit's cells in the first fit's codes, with infinity for missing."""
-    if len(fit.rows) != len(first.rows):
-        raise DataError(
-            f"{name!r} has {len(fit.rows):,} rows and {first_name!r} has {len(first.rows):,}. "
-            + _ADVICE
-        )
     columns = []
     for node in nodes:
         own, theirs = (f.schema.variables[f.schema.node(node)] for f in (fit, first))
-        values = fit.rows.values[:, fit.schema.node(node)]
+        values = rows.values[:, fit.schema.node(node)]
         if own.discrete:
             codes = map(Lookup(theirs.states).find, own.states)
             recode = np.array([-1 if code is None else code for code in codes] + [np.nan])

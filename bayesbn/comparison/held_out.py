@@ -77,7 +77,7 @@ def _log_one(log_parts: LogParts, part: int, draws: Sequence[Parameters]) -> Arr
     return log_parts(np.array([part]), draws)[0]
 
 
-def _mean_error(values: Array) -> float:
+def mean_error(values: Array) -> float:
     """Give the Monte Carlo error of the mean of (chain, draw) values."""
     from arviz_stats.base import array_stats
 
@@ -97,9 +97,7 @@ class _Scorer:
     @property
     def error(self) -> float:
         chains = self._fit.settings["chains"]
-        errors = [
-            _mean_error(s.reshape(1 if key else chains, -1)) for key, s in self._sways.items()
-        ]
+        errors = [mean_error(s.reshape(1 if key else chains, -1)) for key, s in self._sways.items()]
         return float(np.linalg.norm(errors))
 
     @cached_property

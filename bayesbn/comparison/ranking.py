@@ -13,6 +13,7 @@ from scipy.special import ndtr
 
 from bayesbn.arrays import Array
 from bayesbn.comparison import refits as refitting
+from bayesbn.comparison import sequences
 from bayesbn.comparison.alignment import align
 from bayesbn.comparison.breakdown import loo_by_node
 from bayesbn.data.source import Data
@@ -67,15 +68,19 @@ class Ranking:
             raise ModelError("Pass the fits by name, as in compare({'main': fit, 'full': other}).")
         self.fits, self.criterion, self.target = dict(fits), criterion, target
         self._column = group
-        self._positions, first = align(fits), next(iter(fits.values()))
-        counted = first.counted(first.target_node(target))
+        self._sequences = sequences.by_sequences(fits)
+        self._scored: dict[str, refitting.Scored] = {**fits, **self._sequences}
+        first_name, first = next(iter(self._scored.items()))
+        index = self._units = first.units
+        in_order = dict.fromkeys(fits, np.arange(len(index)))
+        self._positions = in_order if self._sequences else align(fits)
+        counted = first.counted(fits[first_name].target_node(target))
         self.cautions = [
             f"{name!r}: {fit.verdict}" for name, fit in fits.items() if not fit.verdict.ok
         ]
         self._refits, self._errors = refits or Refits(), dict[str, float]()
         scores = dict(self._scores(folds, refit))
         self._loo = scores if criterion == "loo" and target is None else None
-        index = pd.RangeIndex(len(counted), name="row")
         if criterion == "logo":
             fold, index = self._grouping()
             scores = {name: refitting.by_group(rows, fold) for name, rows in scores.items()}
@@ -98,7 +103,7 @@ class Ranking:
         for (name, fit), grouping in zip(self.fits.items(), groupings, strict=True):
             if grouping is not None:
                 refitting.check_new_groups(fit.schema, grouping)
-                fold, index = refitting.levels_with_rows(fit, grouping)
+                fold, index = refitting.levels_with_rows(self._scored[name], grouping)
                 found.append((fold[self._positions[name]], index))
         if any((pd.factorize(own)[0] != pd.factorize(found[0][0])[0]).any() for own, _ in found):
             raise ModelError("Leave-one-group-out needs all fits to have the same groups.")
@@ -110,13 +115,10 @@ class Ranking:
         if self.criterion == "logo":
             fold = self._grouping()[0]
         elif self.criterion == "kfold":
-            each = (
-                refitting.strata(fit.schema, fit.rows.group)[self._positions[n]]
-                for n, fit in self.fits.items()
-            )
-            fold = refitting.assign_folds(max(each, key=np.max), folds, rng)
-        for name, fit in self.fits.items():
-            target, positions = fit.target_node(self.target), self._positions[name]
+            each = (refitting.strata_of(own)[self._positions[n]] for n, own in self._scored.items())
+            fold = refitting.assign_folds(max(each, key=np.max), folds, rng, self._units.name)
+        for name, fit in self._scored.items():
+            target, positions = self.fits[name].target_node(self.target), self._positions[name]
             if fold is not None:
                 own = fold[np.argsort(positions)]
                 found = refitting.cross_validate(fit, own, target, refits)
@@ -151,12 +153,13 @@ class Ranking:
         return table
 
     def _doubts(self, scores: Mapping[str, elpd.Pointwise], n_units: int) -> Iterator[str]:
+        units = "groups" if self.criterion == "logo" else f"{self._units.name}s"
         for name, rows in scores.items():
-            for text in elpd.unrepaired(rows, self.fits[name].joint.n_draws):
+            for text in elpd.unrepaired(rows, self.fits[name].joint.n_draws, self._units):
                 yield f"{name!r}: {text}"
             if self.criterion == "waic" and (count := (rows.p > elpd.MOST_WAIC_VARIANCE).sum()):
                 yield (
-                    f"{name!r}: the log-likelihood of {count:,} of {n_units:,} rows has a "
+                    f"{name!r}: the log-likelihood of {count:,} of {n_units:,} {units} has a "
                     f"variance above {elpd.MOST_WAIC_VARIANCE}, so WAIC is unreliable. Use LOO."
                 )
         for name in self.table.index[1:] if self._errors else ():
@@ -170,8 +173,7 @@ class Ranking:
                     "change whether it is told apart. Fit with more draws."
                 )
         if n_units < _FEW_ROWS and len(scores) > 1:
-            unit = "groups" if self.criterion == "logo" else "rows"
-            yield f"With only {n_units} {unit}, the standard errors are rough and often too small."
+            yield f"With only {n_units} {units}, the standard errors are rough and often too small."
 
     def _findings(self) -> Iterator[str]:
         best, *others = self.table.index
@@ -208,26 +210,20 @@ class Ranking:
         """Where the models differ: each node's share of each model's whole-row LOO.
 
         A node's share is its score given the observed nodes before it, in the best model's
-        order. Indexed by node and model, with ``elpd``, and ``elpd_diff`` and its standard
-        error ``dse`` against the best model.
+        order, and with lags given all earlier steps. Indexed by node and model, with ``elpd``, and
+        ``elpd_diff`` and its standard error ``dse`` against the best model.
         """
         schema = self.fits[self.best].schema
-        variables = (schema.variables[node] for node in schema.order)
+        variables = (schema.variables[node] for node in schema.order if node in schema.written)
         order = [v.name for v in variables if not (v.latent or v.given)]
-        shares = np.stack(
-            [
-                loo_by_node(self.fits[name], order, self._whole_rows(name))[self._positions[name]]
-                for name in self.table.index
-            ],
-            axis=-1,
-        )
+        shares = np.stack([self._shares(name, order) for name in self.table.index], axis=-1)
         gaps = shares - shares[..., :1]
         columns = {
             "elpd": shares.sum(axis=0),
             "elpd_diff": gaps.sum(axis=0),
             "dse": np.sqrt(len(gaps) * gaps.var(axis=0)),
         }
-        for place, name in enumerate(order):
+        for place, name in enumerate(() if self._sequences else order):
             if column := schema.variables[schema.node(name)].level:
                 level = schema.levels(self.fits[self.best].rows.group, column)
                 sums = pd.DataFrame(gaps[:, place]).groupby(level[self._positions[self.best]]).sum()
@@ -235,10 +231,15 @@ class Ranking:
         index = pd.MultiIndex.from_product([order, self.table.index], names=["node", "model"])
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
 
+    def _shares(self, name: str, order: list[str]) -> Array:
+        if self._sequences:
+            return sequences.by_node(self._sequences[name], order, self._whole_rows(name))
+        return loo_by_node(self.fits[name], order, self._whole_rows(name))[self._positions[name]]
+
     def _whole_rows(self, name: str) -> elpd.Pointwise:
         """Give a model's LOO of whole rows, in its own order."""
         if self._loo is None:
-            return self.fits[name].repaired_loo(None, self._refits)[0]
+            return self._scored[name].repaired_loo(None, self._refits)[0]
         return self._loo[name].take(np.argsort(self._positions[name]))
 
     @property

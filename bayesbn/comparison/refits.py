@@ -1,6 +1,6 @@
 """Scores that come from fitting again without some rows."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,17 +11,22 @@ import pandas as pd
 
 from bayesbn.arrays import Array, log_mean, members_of
 from bayesbn.comparison.held_out import HeldOut, score_held_out
+from bayesbn.comparison.sequences import leave_out
 from bayesbn.data.grouping import Grouping
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError, listing, require_count
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd, level_values
+from bayesbn.fitting.loo.by_sequence import BySequence
 from bayesbn.fitting.refitting import THOROUGH, Refits, failures, refit, warn_of
 from bayesbn.inference.levels.scores import row_chunks
 from bayesbn.inference.rows import distinct_rows
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.posterior.groups import inside
 from bayesbn.seeds import Seed, make_rng
+
+# What is scored unit by unit: a fit's rows, or its sequences.
+type Scored = Fit | BySequence
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,22 +79,37 @@ def strata(schema: Schema, group: Array) -> Array:
     return np.unique(levels, axis=0, return_inverse=True)[1]
 
 
-def assign_folds(strata: Array, folds: int, rng: np.random.Generator) -> Array:
+def strata_of(scored: Scored) -> Array:
+    """Give the `strata` of a fit's rows, or of sequences among the levels that hold several."""
+    if isinstance(scored, Fit):
+        return strata(scored.schema, scored.rows.group)
+    own = scored.sequences
+    shared = [c for c in own.schema.network.groups if own.unfitted(c).mean() < 0.5]
+    levels = [own.levels(column) for column in shared]
+    return max(levels, key=np.max, default=np.zeros(len(own), np.int64))
+
+
+def assign_folds(
+    strata: Array, folds: int, rng: np.random.Generator, unit: Hashable = "row"
+) -> Array:
     """Deal rows into folds at random, each stratum as evenly as it can be."""
     require_count("folds", folds, least=2)
     if folds > len(strata):
-        raise ModelError(f"{folds} folds need at least as many rows, and there are {len(strata)}.")
+        raise ModelError(
+            f"{folds} folds need at least as many {unit}s, and there are {len(strata)}."
+        )
     fold = np.empty(len(strata), np.int64)
     fold[np.lexsort([rng.random(len(strata)), strata])] = np.arange(len(strata)) % folds
     return fold
 
 
-def cross_validate(fit: Fit, fold: Array, target: int | None, refits: Refits) -> Validated:
-    """Score every row by the fit that leaves out its fold."""
+def cross_validate(scored: Scored, fold: Array, target: int | None, refits: Refits) -> Validated:
+    """Score every row, or sequence, by the fit that leaves out its fold."""
+    fit = scored if isinstance(scored, Fit) else scored.fit
     folds, settings = members_of(fold), refits.settings(fit)
     seeds = make_rng(refits.random_seed).integers(2**63, size=len(folds)).tolist()
     tasks = [
-        partial(_leave_out, fit.schema, fit.rows, rows, target, random_seed=seed, **settings)
+        partial(_task(scored, rows, target), random_seed=seed, **settings)
         for rows, seed in zip(folds, seeds, strict=True)
     ]
     results = run_all(tasks, refits.executor, refits.progressbar, "Refitting")
@@ -97,16 +117,17 @@ def cross_validate(fit: Fit, fold: Array, target: int | None, refits: Refits) ->
     levels = np.zeros((len(fold), results[0][1].shape[1]))
     for rows, (held_out, own, _) in zip(folds, results, strict=True):
         scores[rows], unreached[rows], levels[rows] = held_out.scores, held_out.unreached, own
-    found = elpd.Pointwise(scores, _in_sample(fit, target) - scores)
+    found = elpd.Pointwise(scores, _in_sample(scored, target) - scores)
     if levels.size:
         # A level that keeps some rows in every refit is left out as in LOO.
         found = level_values.with_levels(fit, found, "loo", refits.most_matches, levels)
         unreached |= np.asarray(found.pareto_k) > elpd.good_k(fit.joint.n_draws)
         found = replace(found, pareto_k=None, raw_k=None)
+    units, lost = f"{scored.units.name}s", scored.units[unreached].tolist()
     doubt = (
-        f"{unreached.sum():,} held-out rows ({listing(np.flatnonzero(unreached).tolist(), 5)}) lie "
+        f"{unreached.sum():,} held-out {units} ({listing(lost, 5)}) lie "
         "too far from the others for a refit's draws to reach them, so their scores are likely "
-        "too low, by more than the Monte Carlo error. Check those rows, or take more draws."
+        f"too low, by more than the Monte Carlo error. Check those {units}, or take more draws."
     )
     return Validated(
         found,
@@ -116,7 +137,17 @@ def cross_validate(fit: Fit, fold: Array, target: int | None, refits: Refits) ->
     )
 
 
-def _in_sample(fit: Fit, target: int | None) -> Array:
+def _task(scored: Scored, fold: Array, target: int | None) -> Any:
+    if isinstance(scored, Fit):
+        return partial(_leave_out, scored.schema, scored.rows, fold, target)
+    scored.sequences.require_pooled()
+    own = scored.sequences.own(scored.fit.parameters, fold)
+    return partial(leave_out, scored.sequences, fold, target, own)
+
+
+def _in_sample(fit: Scored, target: int | None) -> Array:
+    if isinstance(fit, BySequence):
+        return fit.in_sample(target)
     table, which = distinct_rows(fit.rows)
     found = np.zeros(len(table))
     for rows, log_prob in row_chunks(fit.schema, fit.joint, table, np.bincount(which), target):
@@ -155,9 +186,16 @@ def left_out(schemas: Iterable[Schema], column: str | None) -> list[Grouping | N
     return found
 
 
-def levels_with_rows(fit: Fit, grouping: Grouping) -> tuple[Array, pd.Index]:
+def levels_with_rows(fit: Scored, grouping: Grouping) -> tuple[Array, pd.Index]:
     """Give each row's position among a column's levels that have rows, and their labels."""
-    used, fold = np.unique(fit.schema.levels(fit.rows.group, grouping.column), return_inverse=True)
+    if isinstance(fit, Fit):
+        level = fit.schema.levels(fit.rows.group, grouping.column)
+    elif (level := fit.sequences.levels(grouping.column)).min() < 0:
+        raise ModelError(
+            f"With lags, whole sequences are left out, but some lie in several levels of "
+            f"{grouping.column!r}. Leave out another column's levels, or use LOO or K-fold."
+        )
+    used, fold = np.unique(level, return_inverse=True)
     return fold, pd.Index([grouping.labels[level] for level in used], name=grouping.column)
 
 
@@ -177,7 +215,8 @@ def kfold(
 ) -> Any:
     """Cross-validate a fit by refitting it, with each group spread evenly over the folds.
 
-    With several grouping columns, those are the groups of the column that has most.
+    With several grouping columns, those are the groups of the column that has most. With lags,
+    the folds hold whole sequences.
 
     Parameters
     ----------
@@ -197,13 +236,14 @@ def kfold(
     Returns
     -------
     arviz.ELPDData
-        Pointwise by row. ``mcse`` is the Monte Carlo error of ``elpd``.
+        Pointwise by row, or by sequence. ``mcse`` is the Monte Carlo error of ``elpd``.
     """
     rng, node = make_rng(random_seed), fit.target_node(target)
-    fold = assign_folds(strata(fit.schema, fit.rows.group), folds, rng)
-    found = cross_validate(fit, fold, node, Refits(executor, rng, progressbar))
+    scored = fit.by_sequence or fit
+    fold = assign_folds(strata_of(scored), folds, rng, fit.units.name)
+    found = cross_validate(scored, fold, node, Refits(executor, rng, progressbar))
     warn_of(found.failed, found.unreached)
-    result = elpd.to_arviz("kfold", found.rows, fit.counted(node), fit.joint.n_draws)
+    result = elpd.to_arviz("kfold", found.rows, fit.counted(node), fit.joint.n_draws, fit.units)
     result.mcse, result.warning = found.error, bool(found.unreached)
     return result
 
@@ -218,6 +258,8 @@ def leave_one_group_out(
     progressbar: bool = True,
 ) -> Any:
     """Refit without each group, and predict each of its rows as the first from a new group.
+
+    With lags, each of its sequences is predicted in that way.
 
     Parameters
     ----------
@@ -238,9 +280,9 @@ def leave_one_group_out(
     (grouping,) = left_out([fit.schema], group)
     assert grouping is not None
     check_new_groups(fit.schema, grouping)
-    fold, index = levels_with_rows(fit, grouping)
+    fold, index = levels_with_rows(fit.by_sequence or fit, grouping)
     refits = Refits(executor, random_seed, progressbar)
-    found = cross_validate(fit, fold, fit.target_node(target), refits)
+    found = cross_validate(fit.by_sequence or fit, fold, fit.target_node(target), refits)
     warn_of(found.failed, found.unreached)
     groups = by_group(found.rows, fold)
     result = elpd.to_arviz("logo", groups, np.ones(len(index), bool), fit.joint.n_draws)
@@ -274,5 +316,5 @@ def reloo(
     """
     node = fit.target_node(target)
     rows, failed = fit.repaired_loo(node, Refits(executor, random_seed, progressbar, THOROUGH))
-    warn_of(failed, elpd.unrepaired(rows, fit.joint.n_draws))
-    return elpd.to_arviz("loo", rows, fit.counted(node), fit.joint.n_draws)
+    warn_of(failed, elpd.unrepaired(rows, fit.joint.n_draws, fit.units))
+    return elpd.to_arviz("loo", rows, fit.counted(node), fit.joint.n_draws, fit.units)

@@ -20,6 +20,7 @@ from bayesbn.files import PathLike
 from bayesbn.fitting import for_arviz
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo import repair as loo
+from bayesbn.fitting.loo.by_sequence import BySequence
 from bayesbn.fitting.loo.level_values import with_levels
 from bayesbn.fitting.refitting import Refits, require_repeatable, warn_of
 from bayesbn.fitting.verdict import Verdict, judge
@@ -39,6 +40,7 @@ from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
+from bayesbn.posterior.sequences import require_written
 
 # The largest log-likelihood that `idata` holds: 400 MB.
 _STORED_VALUES = 50_000_000
@@ -118,12 +120,27 @@ class Fit(Draws):
         """The fitted rows, as they were understood."""
         return self.schema.to_frame(self.rows)
 
+    @cached_property
+    def by_sequence(self) -> BySequence | None:
+        """With lags, what scores whole sequences in place of rows."""
+        return None if self.rows.step is None else BySequence(self)
+
+    @property
+    def units(self) -> pd.Index:
+        """The labels of what is scored: rows or, with lags, sequences."""
+        if self.by_sequence:
+            return self.by_sequence.units
+        return pd.RangeIndex(len(self.rows), name="row")
+
     def counted(self, target: int | None = None) -> Array:
         """Tell which rows have anything to score: any observed cell, or else the target's."""
+        if self.by_sequence:
+            return self.by_sequence.counted(target)
         return scored_rows(self.schema, self.rows, target)
 
     def target_node(self, target: str | None) -> int | None:
         """Give the position of a node to be scored."""
+        require_written(self.schema, [] if target is None else [self.schema.node(target)])
         return scored_node(self.schema, self.rows, target)
 
     @cached_property
@@ -131,7 +148,7 @@ class Fit(Draws):
         """The draws for ArviZ, under the user's labels and units.
 
         Its ``log_likelihood`` group leaves out rows with nothing observed, and is itself left
-        out past 50 million numbers.
+        out past 50 million numbers. With lags it is by sequence.
         """
         tree = storage.to_tree(self._contents())
         n_units = np.inf if self._rows is None else self._rows.sequence[-1] + 1
@@ -151,7 +168,8 @@ class Fit(Draws):
         """Estimate how well each row is predicted from the others, by PSIS-LOO.
 
         A row with a high Pareto k is scored again by moment matching, or else by refits, within
-        a budget. The result is the same every time, also after loading.
+        a budget. The result is the same every time, also after loading. With lags, the unit
+        is a whole sequence in place of a row.
 
         Parameters
         ----------
@@ -176,10 +194,10 @@ class Fit(Draws):
         node, n_draws = self.target_node(target), self.joint.n_draws
         if repair:
             rows, problems = self.repaired_loo(node, Refits(progressbar=progressbar))
-            warn_of(problems, elpd.unrepaired(rows, n_draws))
+            warn_of(problems, elpd.unrepaired(rows, n_draws, self.units))
         else:
             rows = self.pointwise("loo", node)
-        return elpd.to_arviz("loo", rows, self.counted(node), n_draws)
+        return elpd.to_arviz("loo", rows, self.counted(node), n_draws, self.units)
 
     def waic(self, target: str | None = None) -> Any:
         """Compute WAIC on the scale of elpd, where higher is better.
@@ -196,19 +214,17 @@ class Fit(Draws):
         """
         node = self.target_node(target)
         rows = self.pointwise("waic", node)
-        return elpd.to_arviz("waic", rows, self.counted(node), self.joint.n_draws)
+        return elpd.to_arviz("waic", rows, self.counted(node), self.joint.n_draws, self.units)
 
     def repaired_loo(self, target: int | None, refits: Refits) -> tuple[elpd.Pointwise, list[str]]:
         """Give each row's LOO after repairs, and what went wrong in any refit."""
+        if self.by_sequence:
+            return self.by_sequence.repaired_loo(target, refits)
         if refits.effort == 1 and not self.repeatable:
             return self.pointwise("loo", target), []
         require_repeatable(self)
         first, which = first_rows(self.rows)
-        # With the usual budget the fit's own seed serves, so that every caller gets one answer.
-        usual = refits.effort == 1 and refits.may_refit
-        if usual or refits.random_seed is None:
-            refits = replace(refits, random_seed=self.settings["seed"])
-        found = self._repaired if usual else {}
+        refits, found = refits.seeded(self), self._repaired if refits.usual else {}
         if target not in found:
             with one_blas_thread():
                 rows, problems = loo.repair(
@@ -224,6 +240,8 @@ class Fit(Draws):
 
     def pointwise(self, criterion: str, target: int | None = None) -> elpd.Pointwise:
         """Give each row's ``"waic"``, or its ``"loo"`` without repairs, as plain arrays."""
+        if self.by_sequence:
+            return self.by_sequence.pointwise(criterion, target)
         rows = self._of_rows(criterion, target).take(first_rows(self.rows)[1])
         return with_levels(self, rows, criterion) if target is None else rows
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from bayesbn.data.schema import Schema, Table
@@ -42,6 +42,16 @@ class Refits:
     def most_refits(self) -> int:
         """The most refits for one LOO."""
         return MOST_REFITS * self.effort * self.may_refit
+
+    @property
+    def usual(self) -> bool:
+        """Whether the budget is that of `Fit.loo`."""
+        return self.effort == 1 and self.may_refit
+
+    def seeded(self, fit: "Fit") -> "Refits":
+        """Let the fit's own seed serve the usual budget, so that all callers get one answer."""
+        own = self.usual or self.random_seed is None
+        return replace(self, random_seed=fit.settings["seed"]) if own else self
 
     def settings(self, fit: "Fit") -> dict[str, Any]:
         """Give the sampler's settings for a refit."""

@@ -31,8 +31,12 @@ class Timeline:
     @classmethod
     def of(cls, schema: Schema) -> "Timeline | None":
         """Take that of a schema, if it has lags."""
-        if not (network := schema.network).lags:
-            return None
+        return cls.along(schema) if schema.network.lags else None
+
+    @classmethod
+    def along(cls, schema: Schema) -> "Timeline":
+        """Take that of any schema, so that its rows can be scored as sequences."""
+        network = schema.network
         source, lag, first, end = zip(*map(network.timing, network.names), strict=True)
         described = ((n, v.level) for n, v in enumerate(schema.variables) if v.level)
         levels = {node: partial(schema.levels, column=column) for node, column in described}

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesbn.arrays import Array, log_mean
@@ -27,6 +28,9 @@ class Pointwise:
 
     Where nodes describe levels, ``of_levels`` is the (row, grouping column) part of ``elpd`` that
     is a share of a level's score, and ``shares`` is how large a share; 0 if there is no score.
+
+    Where the units are sequences, ``parts`` takes the place of ``mended``. It holds the parts'
+    whole scores, and NaN for a sequence that was not repaired.
     """
 
     elpd: Array
@@ -36,6 +40,7 @@ class Pointwise:
     mended: Array | None = None
     of_levels: Array | None = None
     shares: Array | None = None
+    parts: Array | None = None
 
     def take(self, rows: Array) -> "Pointwise":
         """Select rows."""
@@ -100,16 +105,17 @@ def psis(chunks: Chunks, n_rows: int, r_eff: float) -> Pointwise:
     return Pointwise(elpd, p, pareto_k, pareto_k)
 
 
-def unrepaired(rows: Pointwise, n_draws: int) -> list[str]:
-    """Name the rows whose Pareto k is still too high, in at most one sentence."""
-    limit = good_k(n_draws)
+def unrepaired(rows: Pointwise, n_draws: int, index: pd.Index | None = None) -> list[str]:
+    """Name the rows, or the units of an index, whose Pareto k is still too high, in a sentence."""
+    index = pd.RangeIndex(len(rows.elpd), name="row") if index is None else index
+    limit, units = good_k(n_draws), f"{index.name}s"
     if rows.pareto_k is None or not len(high := np.flatnonzero(rows.pareto_k > limit)):
         return []
     return [
-        f"Pareto k is still above {limit:.2f} in {len(high):,} of {len(rows.elpd):,} rows "
-        f"({listing(high.tolist(), 5)}) after the repairs that the budget allows, so LOO is "
+        f"Pareto k is still above {limit:.2f} in {len(high):,} of {len(rows.elpd):,} {units} "
+        f"({listing(index[high].tolist(), 5)}) after the repairs that the budget allows, so LOO is "
         "unreliable and likely too good. reloo, or refit=True in a comparison, has a larger "
-        "budget. Where there are many such rows, use K-fold."
+        f"budget. Where there are many such {units}, use K-fold."
     ]
 
 
@@ -145,11 +151,14 @@ def _rebuild(kind: str, fields: dict[str, Any]) -> Any:
     return _result_class(kind)(**fields)
 
 
-def to_arviz(kind: str, rows: Pointwise, counted: Array, n_draws: int) -> Any:
+def to_arviz(
+    kind: str, rows: Pointwise, counted: Array, n_draws: int, index: pd.Index | None = None
+) -> Any:
     """Wrap pointwise values as `arviz.ELPDData`. The standard error is over ``counted`` rows."""
+    dim, labels = ("row", np.arange(len(counted))) if index is None else (index.name, index)
 
     def by_row(values: Array) -> xr.DataArray:
-        return xr.DataArray(values, {"row": np.arange(len(values))}, ["row"])
+        return xr.DataArray(values, {dim: np.asarray(labels)}, [dim])
 
     fields = {
         "elpd": float(rows.elpd.sum()),

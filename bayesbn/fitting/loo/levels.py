@@ -61,7 +61,7 @@ class LevelIntegral:
         size = int(np.isin(level, wanted).sum())
         picks = evenly(fit.joint.n_draws, max(_LEAST_DRAWS, min(_CELLS // size, _TRIALS // count)))
         draws = [own.draws(picks) for own in fit.parameters]
-        priors = [_Prior(node, self._column, draws[node.node]) for node in self._nodes]
+        priors = [LevelPrior(node, self._column, draws[node.node]) for node in self._nodes]
         joint, width = joint_of(fit.regressions, draws), sum(prior.width for prior in priors)
         for some in chunks(len(wanted), CHUNK / len(picks) / (width + size / len(wanted))):
             levels = wanted[some][priors[0].movable(wanted[some])]
@@ -69,9 +69,7 @@ class LevelIntegral:
                 lattices = [prior.lattice(levels, count) for prior in priors]
                 yield found, self._in_levels(joint, lattices, rows[found], count)
 
-    def _in_levels(
-        self, joint: Joint, lattices: list["_Lattice"], rows: Array, count: int
-    ) -> Array:
+    def _in_levels(self, joint: Joint, lattices: list["Lattice"], rows: Array, count: int) -> Array:
         """Add up the scores of the sets of factors that no gap in a level ties to each other."""
         members = np.flatnonzero(np.isin(self._level, self._level[rows]))
         cases, place = self._cases.take(members), np.searchsorted(members, rows)
@@ -125,7 +123,7 @@ def _only(cases: Cases, factors: Array) -> Cases:
     return replace(cases, active=cases.active & factors)
 
 
-def _with(joint: Joint, lattices: list["_Lattice"], candidate: int) -> Joint:
+def _with(joint: Joint, lattices: list["Lattice"], candidate: int) -> Joint:
     conditionals = list(joint.conditionals)
     for lattice in lattices:
         conditionals[lattice.node.node] = lattice.conditional(candidate)
@@ -133,7 +131,7 @@ def _with(joint: Joint, lattices: list["_Lattice"], candidate: int) -> Joint:
 
 
 @dataclass(frozen=True, eq=False)
-class _Lattice:
+class Lattice:
     """Candidates for some levels' effects on one node.
 
     ``scores`` are the draws' own in their conditional prior, ``places`` their quantiles and ``sds``
@@ -151,13 +149,19 @@ class _Lattice:
 
     def conditional(self, candidate: int) -> Regressed:
         """Give the node's distribution in those levels. Candidate 0 is the draw itself."""
+        if not candidate:
+            return self.at(self.scores)
+        return self.at(
+            ndtri(np.clip((self.places + candidate * self.strides) % 1, 1e-16, 1 - 1e-16))
+        )
+
+    def at(self, scores: Array) -> Regressed:
+        """Give the node's distribution where those levels' effects have some scores."""
         hierarchy, own = self.node.hierarchies[self.index], self.draws.groups[self.index]
         effects, aux = own.effects[self.levels], own.aux[self.levels]
-        if candidate:
-            places = np.clip((self.places + candidate * self.strides) % 1, 1e-16, 1 - 1e-16)
-            steps, n = (ndtri(places) - self.scores) * self.sds, effects[0, ..., 0].size
-            effects += hierarchy.effects(steps[:, :n].reshape(effects.shape), own.sd, own.factor)
-            aux += steps[:, n:] * hierarchy.aux_sd(own.sd)
+        steps, n = (scores - self.scores) * self.sds, effects[0, ..., 0].size
+        effects += hierarchy.effects(steps[:, :n].reshape(effects.shape), own.sd, own.factor)
+        aux += steps[:, n:] * hierarchy.aux_sd(own.sd)
         whole = Regressed.of(self.node, self.draws)
         deviations = list(whole.deviations)
         deviations[self.index] = Deviations(hierarchy.columns, effects, aux, self._place)
@@ -168,7 +172,7 @@ class _Lattice:
         return np.searchsorted(self.levels, level)
 
 
-class _Prior:
+class LevelPrior:
     """The prior of each level's effects on one node, given all the other parameters.
 
     Effects that must sum to zero cannot move alone. There all of them also take a common step
@@ -201,7 +205,7 @@ class _Prior:
             return np.ones(len(levels), bool)
         return self._directions(levels)[2]
 
-    def lattice(self, levels: Array, count: int) -> _Lattice:
+    def lattice(self, levels: Array, count: int) -> Lattice:
         """Spread a prime number of candidates over that prior."""
         rng = np.random.default_rng(count)
         if self._structure.independent or self._structure.shape_name:
@@ -212,7 +216,7 @@ class _Prior:
         scores = slope / np.sqrt(precision)
         strides = rng.integers(1, count, scores.shape) / count
         parts = levels, scores, ndtr(scores), precision**-0.5, strides
-        return _Lattice(self._node, self._index, self._draws, *parts)
+        return Lattice(self._node, self._index, self._draws, *parts)
 
     def _along_directions(self, levels: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Give the curvature and the slope of minus the log-prior along each level's move."""

@@ -26,6 +26,8 @@ _MOST_STEPS, _PATIENCE, _FAR, _SHARE_OF_GAIN = 100, 2, 0.4, 0.3
 # Shares of the draws that are effective: in the weights of one step, and in an estimate.
 _STEP_SHARE, _GOOD_SHARE, LEAST_SHARE = 0.25, 0.4, 0.025
 _DRAWS_PER_COORDINATE, _FEW_COORDINATES = 4, 40
+# In nats: a correction that takes moment matching far from the fit.
+FAR = 3
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from bayesbn.arrays import Array, log_mean
 from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.levels import CANDIDATES, DOUBTFUL_K, SMALL_GROUP, LevelIntegral
-from bayesbn.fitting.loo.matching import Matcher
+from bayesbn.fitting.loo.matching import FAR, Matcher
 from bayesbn.fitting.loo.tempering import Path, follow
 from bayesbn.fitting.refitting import Refits
 from bayesbn.inference.cases import cases_of
@@ -42,8 +42,6 @@ _DOUBTFUL_P = 0.5
 _MOST_POINTS = 200_000
 # Past this many group effects, matches and refits cost so much that their budget shrinks.
 _MANY_EFFECTS = 500
-# In nats: a correction that takes moment matching far from the fit.
-_FAR = 3
 
 
 @dataclass(eq=False)
@@ -256,7 +254,7 @@ class _Matching:
         if matched is None:
             return
         # A long way off, the draws can settle on a lesser mode and look sound. A refit must tell.
-        far = part.elpd + matched.log_mean > _FAR and self._many_modes[nodes].any()
+        far = part.elpd + matched.log_mean > FAR and self._many_modes[nodes].any()
         if matched.reliable and not far:
             part.mend(-matched.log_mean, matched.pareto_k)
         else:

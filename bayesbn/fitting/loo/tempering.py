@@ -119,8 +119,7 @@ class Path:
             weights=np.append(np.ones(len(others)), weights[used]),
         )
         # Most paths have no stage but the end. The errors of a long one add up.
-        draws = max(_LEAST_DRAWS, self.fit.joint.n_draws // _CHAINS // (1 if power else 4))
-        settings |= {"chains": _CHAINS, "draws": draws, "tune": max(settings["tune"], 200)}
+        settings = short_run(self.fit, settings, 1 if power else 4)
         stage = _Stage(power, weights, np.zeros(0))
         return partial(_sample, self.fit.schema, table, self._rows, self._factors, stage, settings)
 
@@ -137,11 +136,21 @@ def _sample(
 ) -> tuple[_Stage, tuple[str, ...]]:
     fit = refit(schema, table, **settings)
     log_prob = stack(log_factors(schema, fit.joint, rows, factors))
+    draws = () if stage.power else fit.parameters
+    return replace(stage, log_prob=log_prob, draws=draws), serious_problems(fit)
+
+
+def short_run(fit: "Fit", settings: dict[str, Any], fewer: int) -> dict[str, Any]:
+    """Give the settings of a refit that has some times ``fewer`` draws than a fit."""
+    draws = max(_LEAST_DRAWS, fit.joint.n_draws // _CHAINS // fewer)
+    return settings | {"chains": _CHAINS, "draws": draws, "tune": max(settings["tune"], 200)}
+
+
+def serious_problems(fit: "Fit") -> tuple[str, ...]:
+    """Give the problems of such a refit, if they are bad enough to spoil one score."""
     verdict, most = fit.verdict, _MOST_DIVERGENT * fit.joint.n_draws
     unmixed = verdict.divergences > most or not verdict.r_hat <= _UNMIXED_R_HAT
-    bad = unmixed or verdict.ambiguous or verdict.unsettled
-    draws = () if stage.power else fit.parameters
-    return replace(stage, log_prob=log_prob, draws=draws), verdict.problems if bad else ()
+    return verdict.problems if unmixed or verdict.ambiguous or verdict.unsettled else ()
 
 
 def follow(paths: Sequence[Path], refits: Refits, most: int, report: Report) -> list[str]:

@@ -13,6 +13,7 @@ from bayesbn.inference.joint import joint_of
 from bayesbn.inference.levels.scores import WholeLikelihood
 from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.rows import distinct_rows, log_cases
+from bayesbn.inference.sequences.scores import total_log_likelihood
 from bayesbn.model.parameters import Parameters, Variation
 from bayesbn.model.prior import log_given_scales, log_prior
 from bayesbn.model.program import Program
@@ -24,7 +25,7 @@ _PRECISIONS = np.geomspace(1e-2, 1e4, 40)
 
 
 @dataclass(frozen=True, eq=False)
-class _Measured:
+class Measured:
     """Effects as if each had been measured once, with a normal error of some precision.
 
     Under a normal prior that gives their posterior's mean and sd, whatever the prior's scale.
@@ -35,7 +36,7 @@ class _Measured:
     precision: Array
 
     @classmethod
-    def fit(cls, effects: Array, mean: Array, sd: Array, weight: Array) -> "_Measured":
+    def fit(cls, effects: Array, mean: Array, sd: Array, weight: Array) -> "Measured":
         """Find the measurements that best explain (..., draw) effects."""
         typical = effects.var(axis=-1, keepdims=True) + _TINY
         best = cls(*np.zeros((2, *typical.shape)))
@@ -77,7 +78,7 @@ class _Levels:
         self._node, self._index, self.hierarchy = node, index, node.hierarchies[index]
         self.by_level = self.hierarchy.structure.rank == self.hierarchy.n_levels
         pairs = zip(self.values(draws), self.priors(draws), strict=True)
-        self.measured = [_Measured.fit(values, *prior) for values, prior in pairs]
+        self.measured = [Measured.fit(values, *prior) for values, prior in pairs]
 
     def values(self, draws: Parameters) -> list[Array]:
         """Give what is measured: of the coefficients, and of the auxiliaries."""
@@ -116,13 +117,13 @@ class _Levels:
         pairs = zip(self.measured, self.priors(draws), strict=True)
         return [measured.posterior(*prior) for measured, prior in pairs]
 
-    def of_population(self, draws: Parameters) -> _Measured:
+    def of_population(self, draws: Parameters) -> Measured:
         """Give what the levels together measure of the population's coefficients."""
         own, sd = self.measured[0], draws.groups[self._index].sd[self.hierarchy.term_of]
         precision = own.precision * _weight(self._node, draws)
         precision = precision / (1 + precision * sd**2)
         total = precision.sum(axis=0) + _TINY
-        return _Measured((precision * own.value).sum(axis=0) / total, total)
+        return Measured((precision * own.value).sum(axis=0) / total, total)
 
 
 def _weight(node: Regression, draws: Parameters) -> Array:
@@ -156,7 +157,7 @@ class Coordinates:
 
     def __init__(self, node: Regression, draws: Parameters) -> None:
         self._node, few = node, draws.draws(evenly(draws.aux.shape[-1], _FITTED_DRAWS))
-        self._top = _Measured.fit(few.coefficients, *self._top_prior(few), _weight(node, few))
+        self._top = Measured.fit(few.coefficients, *self._top_prior(few), _weight(node, few))
         self._levels = [_Levels(node, index, few) for index in range(len(node.hierarchies))]
         self._shapes = [part.shape[:-1] for part in (*self._values(few), *self._hyper(few))]
         apart = 0 if node.n_units > 1 else -1
@@ -249,19 +250,30 @@ class RowsLikelihood:
         # The kernel is far faster, but it would need values for what the others integrate out.
         cases = cases_of(schema, table)
         integrated = cases.unknown.any(axis=1) | cases.hidden[:, cases.summed_counts].any(axis=1)
-        self._kernel, self._whole = None, None
-        if integrated.any() and of_levels(schema).any():
+        self._kernel, self._whole, self._sequences = None, None, None
+        if table.step is not None:
+            # Sequences may share a level's value, so they cannot be split between the two.
+            self._sequences = table if integrated.any() else None
+            self._kernel = None if integrated.any() else Likelihood(program)
+            self._block, integrated = cases.independent_blocks(), np.zeros_like(integrated)
+        elif integrated.any() and of_levels(schema).any():
             # Rows that share a level's values cannot be split between the two.
             self._whole = WholeLikelihood(schema, table)
         elif not integrated.all():
             self._kernel = Likelihood(program.on(table.take(~integrated)))
-        others, which = distinct_rows(table.take(integrated))
+        others, which = distinct_rows(replace(table.take(integrated), step=None))
         self._others, self._counts = cases_of(schema, others), np.bincount(which)
 
     def __call__(self, draws: Sequence[Parameters], moved: Collection[int]) -> Array:
         """Give it up to terms that do not depend on the ``moved`` nodes' parameters."""
         if self._whole is not None:
             return self._whole(joint_of(self._nodes, draws), moved)
+        if self._sequences is not None:
+            joint, factors = (
+                joint_of(self._nodes, draws),
+                np.isin(self._block, self._block[[*moved]]),
+            )
+            return total_log_likelihood(self._nodes[0].schema, joint, self._sequences, factors)
         total = np.zeros(draws[0].aux.shape[-1])
         if self._kernel is not None:
             packed = np.zeros((len(total), self._kernel.layout.size))

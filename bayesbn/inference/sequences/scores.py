@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesbn.arrays import Array, distinct, run_edges
 from bayesbn.data.schema import Schema, Table
-from bayesbn.inference.cases import Cases, cases_of
+from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.values import levels_of, of_levels
 from bayesbn.inference.rows import CHUNK, warn_of_error, without
@@ -48,17 +48,20 @@ def log_likelihood(
     table: Table,
     target: int | None = None,
     given: Array | None = None,
+    factors: Array | None = None,
 ) -> Array:
     """Give the (sequence, draw) log-probabilities of the observed cells, in the user's units.
 
-    With a ``target``, they are those of its cells given all the others.
+    With a ``target``, they are those of its cells given all the others. Any ``factors`` are the
+    only ones to count, and no missing value may tie them to the others.
     """
     given = conditioned_on(schema, joint, table) if given is None else given
     if target is not None:
-        whole, rest = (table, without(table, target))
-        return np.subtract(*(log_likelihood(schema, joint, t, None, given) for t in (whole, rest)))
+        both = table, without(table, target)
+        return np.subtract(*(log_likelihood(schema, joint, t, None, given, factors) for t in both))
     table, which = distinct_sequences(table)
-    cases = cases_of(schema, table)
+    cases = Cases.of(joint.structure, replace(table, values=schema.standardise(table.values)))
+    cases = cases if factors is None else replace(cases, active=cases.active & factors)
     structure = replace(cases.structure, given=tuple(np.flatnonzero(given).tolist()))
     cases, worst = replace(cases, structure=structure).conditioned(), 0.0
     result = np.empty((which.max() + 1, joint.n_draws))
@@ -73,6 +76,16 @@ def log_likelihood(
         result[some] -= np.add.reduceat(units, np.flatnonzero(part.step == 0))[:, None]
     warn_of_error(worst)
     return result[which]
+
+
+def total_log_likelihood(
+    schema: Schema, joint: Joint, table: Table, factors: Array | None = None
+) -> Array:
+    """Give that of all sequences by draw as the sampler counts it, on the standardised scale."""
+    cases = Cases.of(joint.structure, replace(table, values=schema.standardise(table.values)))
+    cases = cases if factors is None else replace(cases, active=cases.active & factors)
+    parts = (cases.take(rows) for _, rows in in_pieces(table.sequence))
+    return np.sum([SequenceMarginal(joint, part).infer().log_prob.sum(0) for part in parts], axis=0)
 
 
 def scored_sequences(schema: Schema, table: Table, target: int | None = None) -> Array:
