@@ -65,6 +65,11 @@ def kl_divergence(
         raise ModelError("truth must have known parameters, as from known() or read_network().")
     if not isinstance(other, Model):
         raise ModelError(f"model must be a fit or known parameters, not a {type(model).__name__}.")
+    if truth.network.lags or other.network.lags:
+        raise ModelError(
+            "kl_divergence scores single rows, so it takes no lags. Simulate sequences from the "
+            "truth, and take half the difference between the two models' deviance() on them."
+        )
     given = {*truth.network.given, *other.network.given}
     first, second = (
         {

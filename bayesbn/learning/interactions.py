@@ -2,7 +2,8 @@
 
 With complete data each node could be judged alone. A missing value ties together the nodes
 whose distributions it enters, so a change is judged by refitting all the nodes that are tied to
-it, and a node is looked at again when one that it is directly tied to has changed.
+it, and a node is looked at again when one that it is directly tied to has changed. Lags and shared
+regressions tie them all.
 """
 
 import zlib
@@ -107,8 +108,8 @@ def select_interactions(
     ----------
     network, data
         As for `fit`. Nodes with their own ``terms`` or ``design`` are left as they are,
-        and so are given columns. Any other node gets a fixed order in place of shrunk
-        interactions, and keeps its other settings.
+        and so are given columns. Tied nodes change together. Any other node gets a fixed order in
+        place of shrunk interactions, and keeps its other settings.
     direction
         ``"forward"`` starts from main effects with proportional odds, and ``"backward"`` from
         the richest forms.
@@ -133,7 +134,7 @@ def select_interactions(
     require_choice("direction", direction, ("forward", "backward"))
     require_count("max_order", max_order)
     program = prepare(network := _plain(network, data), data)
-    nodes = program.nodes
+    nodes = [program.nodes[n] for n in program.schema.written]
     settings: dict[str, Any] = {"draws": draws, "chains": chains, "tune": 150, "retry": False}
     settings |= {"target_accept": target_accept, "cores": None if executor is None else 1}
     seed = int(make_rng(random_seed).integers(2**63))
@@ -147,7 +148,7 @@ def select_interactions(
 def _plain(network: Network, data: Data) -> Network:
     """Set every order to 1, and keep the rest, a saturated node's residual sds included."""
     declared, nodes = learn(network, data)[0].declared, dict(network.nodes)
-    for name in (name for name in network.names if name not in network.given):
+    for name in (name for name in network.names if name not in (*network.given, *network.ties)):
         nodes[name] = replace(nodes.get(name, Node()), interactions=None)
         if declared.settings(name).variance == "by_parents":
             nodes[name] = replace(nodes[name], variance="by_parents")
@@ -155,8 +156,10 @@ def _plain(network: Network, data: Data) -> Network:
 
 
 def _with_forms(network: Network, forms: _Forms, schema: Schema) -> Network:
+    network = network.written
     nodes, ordinal = dict(network.nodes), dict(network.ordinal)
-    ordered = {parent for node in nodes.values() for parent in node.monotonic or ()}
+    shaped = (parent for node in nodes.values() for parent in node.monotonic or ())
+    ordered = {network.sliced.timing(parent).source for parent in shaped}
     for name, form in forms.items():
         variable = schema.variables[schema.node(name)]
         nodes[name] = replace(nodes.get(name, Node()), interactions=form.order)
@@ -171,12 +174,15 @@ def _with_forms(network: Network, forms: _Forms, schema: Schema) -> Network:
 def _ladder(node: Regression, max_order: int, families: bool) -> list[_Form]:
     """List the forms that a node can take, simplest first."""
     schema, settings = node.schema, node.schema.network.settings(node.name)
+    if settings.same_as:
+        return []
     if settings.interactions is None or node.variable.given or not node.n_predictors:
         return []
     apart = set(map(schema.node, (*settings.sides.values(), *(settings.monotonic or ()))))
     parents = [p for p in schema.parents[node.node] if schema.sizes[p] != 1]
     highest = max(1, min(len(set(parents) - apart), max_order)) if parents else 0
     kinds = [node.variable.family.name]
+    families &= node.name not in schema.network.ties.values()
     if families and kinds == ["ordinal"] and node.n_states > 2 and not settings.monotonic:
         kinds.append("nominal")
     return [_Form(order, kind) for kind in kinds for order in range(1, highest + 1)]
@@ -214,6 +220,8 @@ class _Search:
         cases = Cases.of(Structure.of(schema), table)
         self._ties = nx.Graph()
         self._ties.add_nodes_from(names)
+        self._whole = schema.network is not schema.network.written
+        self._ties.add_edges_from(combinations(names, 2) if self._whole else ())
         for node in np.flatnonzero((cases.hidden | cases.unknown).any(axis=0)):
             children = (names[c] for c, above in enumerate(schema.parents) if node in above)
             self._ties.add_edges_from(combinations([names[node], *children], 2))
@@ -245,14 +253,21 @@ class _Search:
 
     def _size(self, name: str, form: _Form) -> int | None:
         try:
-            return Regression(self._part({name: form}, name)[0], 0).n_parameters
+            schema = self._part({name: form}, name)[0]
+            return Regression(schema, schema.node(name)).n_parameters
         except LimitError:
             return None
 
     def _part(self, forms: _Forms, name: str) -> tuple[Schema, Table]:
-        """Give the nodes tied to one, it first, with their other parents as given."""
+        """Give the nodes tied to one, with their other parents as given."""
         schema, tied = self._schema, nx.node_connected_component(self._ties, name)
         network, names = _with_forms(schema.declared, forms, schema), schema.network.names
+        if self._whole:
+            families = (network.family_of(v.name) or v.family for v in schema.variables)
+            variables = tuple(
+                replace(v, family=f) for v, f in zip(schema.variables, families, strict=True)
+            )
+            return replace(schema, network=network, variables=variables), self._table
         members = [name, *(other for other in names if other in tied and other != name)]
         above = (names[p] for member in members for p in schema.parents[schema.node(member)])
         roots = list(dict.fromkeys(parent for parent in above if parent not in tied))

@@ -125,6 +125,11 @@ class Tables(Base):
 
     def _mean_tables(self, group: Any) -> list[Array]:
         schema = self.schema
+        if schema.network.lags:
+            raise ModelError(
+                "The file has no place for lags. Use save() to keep the fit, or table() for each "
+                "node's table."
+            )
         if continuous := [v.name for v in schema.variables if not v.discrete]:
             raise ModelError(
                 f"The file holds discrete nodes only, and {listing(continuous)} is not."

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,6 +48,10 @@ NewGroup = Annotated[
         help="A group that was not fitted, for all rows: in that column, or in all that --group "
         "does not name.",
     ),
+]
+Targets = Annotated[list[str], Argument(metavar="TARGET...", help="One node, or several jointly.")]
+Predictive = Annotated[
+    bool, Option("--predictive", help="A numeric target's values, not their mean.")
 ]
 Above = Annotated[
     str | None, Option(metavar="VALUE[,...]", help="The chance that the target is above this.")
@@ -132,7 +137,7 @@ def with_ranges(values: dict[str, Any], schema: Any) -> dict[str, Any]:
 def assignments(option: str, texts: Iterable[str] | None, network: Any) -> dict[str, Any]:
     """Read ``NODE=VALUE`` texts. Either side may itself hold an equals sign."""
     values: dict[str, Any] = {}
-    names = network.names
+    names = network.sliced.names
     for text in texts or ():
         splits = [(text[:i].strip(), text[i + 1 :]) for i, sign in enumerate(text) if sign == "="]
         if not splits:
@@ -146,6 +151,24 @@ def assignments(option: str, texts: Iterable[str] | None, network: Any) -> dict[
             raise ModelError(f"{option} gives {name!r} twice.")
         values[name] = value
     return values
+
+
+def schedule(
+    option: str, texts: Iterable[str] | None, model: Any, ranges: bool = False
+) -> dict[Any, Any]:
+    """Read ``NODE=VALUE`` texts for every step, and ``NODE[t+STEP]=VALUE`` texts for one."""
+    by_step: dict[int | None, list[str]] = {None: []}
+    for text in texts or ():
+        if parts := re.fullmatch(r"(.+?)\[t\s*\+\s*(\d{1,9})\]\s*(=.*)", text, re.DOTALL):
+            by_step.setdefault(int(parts[2]), []).append(parts[1] + parts[3])
+        else:
+            by_step[None].append(text)
+    found: dict[Any, Any] = {}
+    for step, own in by_step.items():
+        values = assignments(option, own, model.network)
+        values = with_ranges(values, model.schema) if ranges else values
+        found |= values if step is None else {step: values}
+    return found
 
 
 def fields(text: str) -> list[str]:
@@ -197,12 +220,16 @@ def arcs(texts: Iterable[str] | None) -> list[tuple[str, str]]:
 
 def search_settings(model: Path) -> dict[str, Any]:
     """Take the arguments of a structure search from a model file."""
+    from bayesbn.learning.equivalence import arcs_of
+
     network = bbn.Network.from_toml(model)
     settings = network.to_dict()
     if "latent" in settings:
         raise ModelError(f"{model} sets 'latent', which a search cannot use.")
     del settings["graph"]
-    return settings | {"columns": network.names, "required": list(network.arcs)}
+    if settings.pop("lags", None):
+        settings["max_lag"] = max(lag.steps for lag in network.lags)
+    return settings | {"columns": network.names, "required": arcs_of(network)}
 
 
 def check_output(path: Path | None, *inputs: Path) -> None:

@@ -1,6 +1,7 @@
 """How data were understood, before anything is sampled."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from bayesbn.data.grouping import Grouping
 from bayesbn.data.schema import Derivation, Schema, Table
+from bayesbn.data.sequences import sequence_labels
 from bayesbn.data.source import Data
 from bayesbn.display import html_table
 from bayesbn.engine.cost import Cost
@@ -29,9 +31,9 @@ class Check:
     ----------
     nodes
         Each node's family, pooling, missing cells, parameters and values. One that describes a
-        group counts once for each.
+        group counts once for each. Its parameters include those for the start of a sequence.
     n_rows, n_parameters
-        The rows, and all parameters with group effects and learned scales.
+        The data's own rows, and all parameters with group effects and learned scales.
     n_cells, n_terms
         The circuit's size: the log-probabilities it reads, and the products it sums.
     n_sampled_values
@@ -43,6 +45,8 @@ class Check:
         are functions of others.
     cost
         Estimates of a fit's peak ``memory``, in bytes, and of its ``seconds`` of processor time.
+    lengths
+        With lags, the number of steps in each sequence, skipped times included.
     """
 
     nodes: pd.DataFrame
@@ -55,8 +59,13 @@ class Check:
     notes: tuple[str, ...]
     cost: Cost
     _columns: tuple[str, ...] = ()
+    lengths: dict[Any, int] = field(default_factory=dict)
+    _steps: tuple[str, ...] = ()
 
     def _heading(self) -> str:
+        return "\n".join([self._rows(), *self._steps])
+
+    def _rows(self) -> str:
         if len(self._columns) == 1:
             return f"{self.n_rows:,} rows in {self._columns[0]}"
         return "\n".join([f"{self.n_rows:,} rows{' in' * bool(self._columns)}", *self._columns])
@@ -105,11 +114,16 @@ def check(
     schema = nodes[0].schema
     likelihood = within_limits(with_first_grids(program))
     cost = check_size(likelihood, iterations)
-    described = {node.name: _describe(node, table) for node in nodes}
+    passed = table.take(table.passed)
+    described = {nodes[n].name: _describe(nodes, nodes[n], passed) for n in schema.written}
+    lengths = {}
+    if table.step is not None:
+        counts = np.bincount(table.sequence).tolist()
+        lengths = dict(zip(sequence_labels(schema, table), counts, strict=True))
     sizes = {own.column: dict(zip(own.labels, own.sizes, strict=True)) for own in schema.groupings}
     return Check(
         nodes=pd.DataFrame.from_dict(described, orient="index").rename_axis("node"),
-        n_rows=len(table),
+        n_rows=len(passed),
         n_parameters=sum(map(_n_estimated, nodes)),
         n_cells=likelihood.n_cells,
         n_terms=likelihood.n_terms,
@@ -118,7 +132,24 @@ def check(
         notes=(*table.notes, *_derived(schema.derivations or ())),
         cost=cost,
         _columns=tuple(_levels(schema, own) for own in schema.groupings),
+        lengths=lengths,
+        _steps=tuple(_steps(schema, table, list(lengths.values()))) if lengths else (),
     )
+
+
+def _steps(schema: Schema, table: Table, lengths: list[int]) -> Iterator[str]:
+    """Say how the rows were put into sequences."""
+    network, n, low, high = schema.network, len(lengths), min(lengths), max(lengths)
+    by = f" by {network.sequence}" * bool(network.sequence)
+    span = f"{f'{low:,} to ' * (low < high)}{high:,} step{'s' * (high > 1)}"
+    yield f"{n:,} sequence{'s' * (n > 1)}{by}, of {span}{' each' * (n > 1)}"
+    if table.keys is None or network.time not in table.keys:
+        yield "Each row is one step after the row before it in its sequence"
+    else:
+        first, last = table.keys[network.time].cat.categories[[0, -1]]
+        yield f"{network.time} from {first} to {last}, in steps of {schema.clock or 'one level'}"
+    if schema.steady:
+        yield f"Never changing within a sequence: {', '.join(schema.steady)}"
 
 
 def _levels(schema: Schema, own: Grouping) -> str:
@@ -176,7 +207,7 @@ def _n_estimated(node: Regression) -> int:
     return max(node.n_parameters - node.n_units * node.response.standard, 0)
 
 
-def _describe(node: Regression, table: Table) -> dict[str, object]:
+def _describe(nodes: Sequence[Regression], node: Regression, table: Table) -> dict[str, object]:
     schema, values, level = node.schema, table.values[:, node.node], node.variable.level
     if level is not None:
         values = values[np.unique(schema.levels(table.group, level), return_index=True)[1]]
@@ -195,10 +226,14 @@ def _describe(node: Regression, table: Table) -> dict[str, object]:
         text = f"mean {seen.mean():.6g}, sd {sd:.4g}, from {seen.min():.6g} to {seen.max():.6g}"
     else:
         text = "none"
+    own = (other for other in nodes if schema.network.timing(other.name).source == node.name)
+    tie = schema.network.ties.get(node.name)
     return {
-        "family": _family(node) + f", one for each {level}" * bool(level),
+        "family": _family(node)
+        + f", one for each {level}" * bool(level)
+        + f", same as {tie}" * bool(tie),
         "pooling": node.pooling if one else pooling_of(schema.resolved, node.name),
         "missing": (len(values) - len(seen)) * (not variable.latent),
-        "parameters": _n_estimated(node),
+        "parameters": sum(map(_n_estimated, own)),
         "values": text,
     }

@@ -202,6 +202,15 @@ def learn(
     group: Annotated[
         list[str] | None, Option(help="A column that names each row's group, or OUTER/INNER.")
     ] = None,
+    sequence: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that names each row's sequence.")
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column with each row's time.")
+    ] = None,
+    max_lag: Annotated[
+        int | None, Option(help="The longest lag to try. With --sequence or --time, 1 by default.")
+    ] = None,
     pooling: Annotated[
         str | None, Option(help="partial, complete, none, or auto to decide by node.")
     ] = None,
@@ -239,6 +248,8 @@ def learn(
         "nominal": nominal,
         "missing": arg.codes(missing),
         "group": group,
+        "sequence": sequence,
+        "time": time,
         "pooling": pooling,
         "interactions": int(interactions)
         if interactions and interactions.isdecimal()
@@ -247,6 +258,7 @@ def learn(
     if twice := [key for key, value in options.items() if value and key in settings]:
         raise ModelError(f"{listing(twice)} is set both in {model} and by an option. Keep one.")
     settings |= {key: value for key, value in options.items() if value not in (None, {})}
+    settings |= {} if max_lag is None else {"max_lag": max_lag}
     settings["required"] += arg.arcs(require)
     settings["nodes"] = arg.with_families(settings.get("nodes", {}), family)
     result = bbn.learn_structure(
@@ -267,9 +279,7 @@ def learn(
 def query(
     context: Context,
     fit: arg.FitFile,
-    target: Annotated[
-        list[str], Argument(metavar="TARGET...", help="One node, or several jointly.")
-    ],
+    target: arg.Targets,
     evidence: Annotated[
         list[str] | None,
         Option(
@@ -287,9 +297,7 @@ def query(
     above: arg.Above = None,
     at_most: arg.AtMost = None,
     quantile: arg.Quantile = None,
-    predictive: Annotated[
-        bool, Option("--predictive", help="A numeric target's values, not their mean.")
-    ] = False,
+    predictive: arg.Predictive = False,
     seed: arg.Seed = None,
 ) -> None:
     """Print the posterior of P(TARGET | interventions, evidence)."""
@@ -303,6 +311,52 @@ def query(
     print(
         model.query(target, seen, forced, where, **asked, predictive=predictive, random_seed=seed)
     )
+
+
+@app.command(cls=arg.AsksAFit)
+def forecast(
+    context: Context,
+    fit: arg.FitFile,
+    history: Annotated[
+        Path, Argument(metavar="HISTORY", help="A data file with the rows of one sequence.")
+    ],
+    target: arg.Targets,
+    steps: Annotated[int, Option(help="How far past the last row.")] = 1,
+    evidence: Annotated[
+        list[str] | None,
+        Option(
+            "--evidence",
+            "-e",
+            metavar="NODE=VALUE",
+            help="A value or a range that will be seen: at every step, or as NODE[t+1]=VALUE at one.",
+        ),
+    ] = None,
+    do: Annotated[
+        list[str] | None,
+        Option(metavar="NODE=VALUE", help="An intervention, in the same two forms."),
+    ] = None,
+    group: arg.Group = None,
+    new_group: arg.NewGroup = None,
+    above: arg.Above = None,
+    at_most: arg.AtMost = None,
+    quantile: arg.Quantile = None,
+    predictive: arg.Predictive = False,
+    seed: arg.Seed = None,
+) -> None:
+    """Print the posterior of TARGET some steps after HISTORY, for a network with lags."""
+    model = arg.open_fit(context, fit)
+    answer = model.forecast(
+        history,
+        target,
+        steps,
+        evidence=arg.schedule("--evidence", evidence, model, ranges=True),
+        do=arg.schedule("--do", do, model),
+        group=arg.groups(group, new_group, model.network),
+        **arg.statistic(above, at_most, quantile),
+        predictive=predictive,
+        random_seed=seed,
+    )
+    print(answer)
 
 
 @app.command(cls=arg.AsksAFit)
@@ -320,7 +374,8 @@ def predict(
 ) -> None:
     """Predict TARGET from each row's other cells: its states' probabilities, or its mean.
 
-    A numeric target's sd and interval are those of its mean, not of a single value.
+    With lags, it is from the row's whole sequence. A numeric target's sd and interval are those of
+    its mean, not of a single value.
     """
     from bayesbn.presentation.tables import check_table_path, write_table
 
@@ -341,6 +396,7 @@ def impute(
     ] = None,
     output: arg.TableFile = None,
     m: Annotated[int, Option("-m", "--m", help="The number of completed tables.")] = 20,
+    latent: Annotated[bool, Option("--latent", help="Add draws of the latent nodes.")] = False,
     seed: arg.Seed = None,
 ) -> None:
     """Write completed copies of DATA one below the other, numbered in a first column."""
@@ -350,7 +406,8 @@ def impute(
 
     arg.check_output(output, fit, data or fit)
     check_table_path(output)
-    tables, column = arg.open_fit(context, fit).impute(data, m, random_seed=seed), "imputation"
+    tables = arg.open_fit(context, fit).impute(data, m, latent=latent, random_seed=seed)
+    column = "imputation"
     while column in tables[0]:
         column += "_"
     stacked = pd.concat(tables, keys=range(1, m + 1), names=[column])
