@@ -167,8 +167,23 @@ FACTORS = {
         ordinal={"v": THREE, "y": THREE},
     ),
 }
-NETWORKS |= FACTORS
+CHAINS = {
+    "hidden Markov": bbn.Network(
+        "[x][s|x][d|s][u|s][y|s]",
+        latent={"s": 2},
+        nominal={"x": TWO, "d": TWO},
+        continuous={"u": (0, 2)},
+        ordinal={"y": THREE},
+        interactions=1,
+        sequence="person",
+        time="time",
+        lags=[("s", "s")],
+    )
+}
+SLOW, STEPS = FACTORS | CHAINS, 6
+NETWORKS |= SLOW
 WITH_GAPS = (
+    "hidden Markov",
     "item response",
     "missing at random",
     "counts and heavy tails",
@@ -211,16 +226,19 @@ def quantities(model, data):
         if latent and name.endswith("coefficient"):
             terms = np.broadcast_to(variable[variable.dims[-1]], variable.shape[2:]).ravel()
             values = np.abs(values[:, (terms != "Intercept") | name.startswith("z.")])
-        elif latent:
+        elif latent and name.endswith("cutpoint"):
             values = np.diff(values)
         found |= {f"{name} {i}": column for i, column in enumerate(values.T)}
     given = {"y": data["y"].iloc[0]} if "y" not in model.network.continuous else {"y": 0.0}
     given |= {"u": 1.0} if "u" in model.network.continuous else {}
-    answer = (
-        model.query("y", {"x": 12.0}) if "x" in model.network.given else model.query("x", given)
-    )
+    if model.network.lags:
+        answer = model.forecast([given, {"d": "yes"}], "y", steps=2)
+    elif "x" in model.network.given:
+        answer = model.query("y", {"x": 12.0})
+    else:
+        answer = model.query("x", given)
     found["query"] = answer.draws.to_numpy().reshape(model.joint.n_draws, -1)[:, 0]
-    found["log-likelihood"] = model.log_likelihood(data).sum("row").to_numpy().ravel()
+    found["log-likelihood"] = model.log_likelihood(data).to_numpy().sum(axis=-1).ravel()
     return found
 
 
@@ -232,7 +250,7 @@ def replicate(name, seed):
         truth, data = on_rows(network, rng)
     else:
         truth = bbn.prior(network, groups=groups, draws=1, random_seed=rng)
-        data = truth.simulate(ROWS, random_seed=rng)
+        data = truth.simulate(ROWS, steps=STEPS if network.lags else None, random_seed=rng)
     if "seen" in data:
         limit = rng.uniform(0.5, 6, ROWS)
         data = data.assign(u=np.minimum(data["u"], limit), seen=data["u"] < limit)
@@ -292,7 +310,7 @@ def main():
     parser.add_argument("--replications", type=int, default=200)
     parser.add_argument("--only", nargs="+", metavar="MODEL")
     options = parser.parse_args()
-    usual = [name for name in (*NETWORKS, *FAULTS) if not (options.quick and name in FACTORS)]
+    usual = [name for name in (*NETWORKS, *FAULTS) if not (options.quick and name in SLOW)]
     print(
         "| Model | Quantities | Parameters | Query | Log-likelihood | Runs that diverged | Result |"
     )
