@@ -29,7 +29,7 @@ from bayesbn.fitting.refitting import EASY_TARGET, TARGETS
 from bayesbn.fitting.verdict import LEAST_ESS
 from bayesbn.inference.grids import with_grids
 from bayesbn.inference.levels import scores as levels
-from bayesbn.inference.marginal import longer_cuts
+from bayesbn.inference.sequences.marginal import longer_cuts
 from bayesbn.model.labelled import to_dataset
 from bayesbn.model.program import Program
 from bayesbn.model.signs import orient
@@ -216,7 +216,11 @@ def _with_fuller_sums(likelihood: Likelihood, posterior: xr.Dataset) -> Program 
     joint = Draws(program.nodes, posterior, 0).joint
     if cases.summed_counts and (
         cuts := longer_cuts(joint, cases)
-        or levels.longer_cuts(program.schema, joint, cases, likelihood.repeats)
+        or (
+            {}
+            if cases.step is not None
+            else levels.longer_cuts(program.schema, joint, cases, likelihood.repeats)
+        )
     ):
         return replace(program, cuts={**program.cuts, **cuts})
     grids = finer_grids(likelihood, joint)

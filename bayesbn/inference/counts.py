@@ -14,7 +14,7 @@ from bayesbn.inference.joint import Joint
 
 # The probability that may lie past a cut, and the change in a result that a longer sum may make.
 _TAIL, _CHANGE = 1e-8, 1e-5
-_DRAWS = 32
+_DRAWS, _TRACE = 32, 1e-4
 # An open-ended sum starts no longer than this, or than twice what a typical draw needs.
 _AMPLE = 100
 
@@ -48,7 +48,11 @@ def cuts_from_rows(cases: Cases, nodes: list[int] | None = None) -> dict[int, in
 
 
 def cut_counts(
-    joint: Joint, cases: Cases, results: Callable[[Cases], Array], open_ended: bool = False
+    joint: Joint,
+    cases: Cases,
+    results: Callable[[Cases], Array],
+    open_ended: bool = False,
+    nodes: list[int] | None = None,
 ) -> Cases:
     """Choose cuts that leave out a negligible part of each sum.
 
@@ -60,7 +64,7 @@ def cut_counts(
     be ``open_ended`` keeps that tail's probability, and need only go as far as the children care.
     """
     counts, cuts = dict(cases.structure.counts), {}
-    for node in cases.summed_counts:
+    for node in nodes or cases.summed_counts:
         cuts[node], typical, has_cdf = own_tail(joint, cases, node)
         if open_ended and has_cdf:
             counts[node] = counts[node]._replace(open_ended=True)
@@ -80,6 +84,17 @@ def cut_counts(
         if np.allclose(before, after, rtol=0, atol=_CHANGE, equal_nan=True):
             return with_cuts(cases, cuts)
         cuts, before = longer, after
+
+
+def lengthened(joint: Joint, cases: Cases, results: Callable[[Cases], Array]) -> dict[int, int]:
+    """Give longer cuts for the cases' missing counts, if theirs leave out more than a trace."""
+    cases = cases.around(cases.read[:, cases.summed_counts].any(axis=1))
+    chosen = cut_counts(joint, cases, results)
+    with np.errstate(invalid="ignore"):
+        if np.max(results(chosen) - results(cases)) < _TRACE:
+            return {}
+    ranges = np.maximum(chosen.structure.ranges, cases.structure.ranges)
+    return {node: int(1.25 * ranges[node]) for node in cases.summed_counts}
 
 
 def draws_by_reach(joint: Joint, cases: Cases) -> list[Array]:

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from by_hand import CrossLagged, Mixed, Switching, on_every_step
+from by_hand import CrossLagged, Mixed, Switching, forward, on_every_step
 from scipy import stats
+from scipy.special import expit
 
 import bayesbn as bbn
 
@@ -173,3 +174,75 @@ def test_simulated_sequences_have_the_model_s_moments():
     scores = (values - mean) @ np.linalg.inv(np.linalg.cholesky(covariance)).T
     assert np.abs(scores.mean(axis=0)).max() < 4.5 / np.sqrt(n)
     assert np.abs(np.cov(scores.T) - np.eye(8)).max() < 4.5 * np.sqrt(2 / n)
+
+
+def test_censored_times_that_follow_each_other():
+    node = bbn.Node(family="weibull", event="seen")
+    network = bbn.Network("[y]", continuous={"y": (1, 0.5)}, nodes={"y": node}, lags=[("y", "y")])
+    model = bbn.known(
+        network,
+        {
+            "y[start]": {"coefficients": {"Intercept": 0.1}, "shape": 2},
+            "y": {"coefficients": {"Intercept": 0.3, "y[t-1]": -0.4}, "shape": 3},
+        },
+    )
+    rows = pd.DataFrame({"y": [0.8, 0.7, 1.1, 0.9], "seen": [0, 0, 1, 0]})
+
+    def after(before):
+        return stats.weibull_min(3, scale=np.exp(0.3 - 0.4 * before))
+
+    first, second = (low + 0.005 * (np.arange(1000) + 0.5) for low in (0.8, 0.7))
+    both = stats.weibull_min.pdf(first, 2, scale=np.exp(0.1)) * after(first).pdf(second[:, None])
+    expected = both.sum(axis=1) @ after(second).pdf(1.1) * 0.005**2 * after(1.1).sf(0.9)
+    assert model.log_likelihood(rows).item() == pytest.approx(np.log(expected), abs=0.01)
+
+
+def test_a_state_space_model_equals_the_multivariate_normal():
+    network = bbn.Network(
+        "[level][y|level]", continuous=["y"], latent={"level": "continuous"}, lags=[("level",) * 2]
+    )
+    signal = {"coefficients": {"Intercept": 2, "level": 0.6}, "sigma": 0.9}
+    model = bbn.known(
+        network, {"level[start]": {}, "level": {"coefficients": {"level[t-1]": 0.8}}, "y": signal}
+    )
+    y = np.random.default_rng(0).normal(2, 1.5, 60)
+    y[[3, 20, 21]], total = NAN, np.tril(0.8 ** np.subtract.outer(range(60), range(60)))
+    levels, seen = total @ total.T, ~np.isnan(y)
+    covariance = (0.36 * levels + 0.81 * np.eye(60))[np.ix_(seen, seen)]
+    expected = stats.multivariate_normal.logpdf(y[seen] - 2, cov=covariance)
+    assert model.log_likelihood(pd.DataFrame({"y": y})).item() == pytest.approx(expected, abs=1e-9)
+    gain = 0.6 * levels[:, seen] @ np.linalg.inv(covariance)
+    found = model.predict(pd.DataFrame({"y": y}), "level")
+    np.testing.assert_allclose(found["mean"], gain @ (y[seen] - 2), atol=1e-9)
+    np.testing.assert_allclose(
+        found["sd"] ** 2, np.diag(levels - 0.6 * gain @ levels[seen]), atol=1e-9
+    )
+
+
+def test_a_latent_level_with_binary_signs_equals_a_fine_forward_pass():
+    network = bbn.Network(
+        "[level][y|level]",
+        nominal={"y": [0, 1]},
+        latent={"level": "continuous"},
+        lags=[("level",) * 2],
+    )
+    signal = {"coefficients": {"Intercept": -0.3, "level": 1.2}}
+    model = bbn.known(
+        network, {"level[start]": {}, "level": {"coefficients": {"level[t-1]": 0.7}}, "y": signal}
+    )
+    y, points = np.sin(np.arange(600) / 3) > 0.2, np.linspace(-10, 10, 201)
+    moves = 0.1 * stats.norm.pdf(points, 0.7 * points[:, None])
+    logs = stats.bernoulli.logpmf(y[:, None], expit(1.2 * points - 0.3))
+    total, smoothed = forward(0.1 * stats.norm.pdf(points), [moves] * len(y), logs)
+    rows = pd.DataFrame({"y": y * 1})
+    assert model.log_likelihood(rows).item() == pytest.approx(total, abs=1e-3 * len(y))
+    np.testing.assert_allclose(model.predict(rows, "level")["mean"], smoothed @ points, atol=0.01)
+
+
+def test_a_mean_that_explodes_is_refused():
+    network = bbn.Network("[y]", continuous={"y": (1, 1)}, nodes={"y": {"family": "lognormal"}})
+    rising = {"coefficients": {"y[t-1]": 0.4}, "sigma": 0.5}
+    model = bbn.known(network.replace(lags=[("y", "y")]), {"y[start]": {"sigma": 1}, "y": rising})
+    assert model.forecast([{"y": 1.0}], "y").draws.item() == pytest.approx(np.exp(0.4 + 0.125))
+    with pytest.raises(bbn.ModelError, match="without bound"):
+        model.forecast([{"y": 1.0}], "y", 5)

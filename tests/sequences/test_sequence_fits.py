@@ -1,5 +1,7 @@
 """The engine's likelihood of sequences, and fits of them."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,7 +105,7 @@ def test_a_history_updates_a_new_person():
     z = np.linspace(-7, 7, 141)
     odds = intercept + draws["y.group_sd"].to_numpy().reshape(-1, 1) * z
     weights = stats.norm.pdf(z) * np.ones_like(odds)
-    for before, now in zip(seen, seen[1:], strict=False):
+    for before, now in pairwise(seen):
         weights *= expit((2 * now - 1) * (odds + slope * before))
     expected = (weights * expit(odds + slope)).sum(axis=1) / weights.sum(axis=1)
     found = fit.forecast(pd.DataFrame({"y": seen == 1}), "y").draws[..., 1].to_numpy().ravel()

@@ -4,28 +4,34 @@ Hidden states and counts are summed by one circuit. A cluster of unknown numbers
 more factor: a table of its integrals, one for each state of the hidden values that it holds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from bayesbn.arrays import Array, chunks, complete, evenly, starts, summing
+from bayesbn.errors import LimitError, ModelError
 from bayesbn.inference.cases import Cases, require_possible
-from bayesbn.inference.cells import Cells, find_tables, plan_sums
-from bayesbn.inference.circuit.build import build
 from bayesbn.inference.circuit.draws import leaf_shares, log_rows, sample_cells
-from bayesbn.inference.counts import cut_counts
+from bayesbn.inference.counts import cut_counts, lengthened
+from bayesbn.inference.further import with_tables
+from bayesbn.inference.grids import Grids, settle
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.marginal import Marginal
+from bayesbn.inference.marginal import longer_cuts as longer_in_rows
 from bayesbn.inference.sequences.clusters import Clusters
+from bayesbn.inference.sequences.lines import FIRST, Line, chained, lines_of, on_lines, with_lines
 from bayesbn.inference.sequences.normal import NormalClusters
 from bayesbn.inference.sequences.unrolled import Unrolled, unroll
 from bayesbn.progress import once_slow
 
 _PILOT_DRAWS, _MOST_TERMS = 12, 15_000
+# In nats for each value on a grid. Draws from one are spread over its cells, so those are smaller.
+_GRID_TOLERANCE, _FINER_TO_DRAW, _FEW_DRAWS = 5e-4, 2, 200
+# A mean so many scales out, the chance below which it is dropped, and what such means may add.
+_FAR, _NEGLIGIBLE, _MOST_FROM_FAR = 100, 1e-7, 0.01
 # Numbers of all integrals by draws that are held at once.
 _HELD = 2**25
 
@@ -53,6 +59,8 @@ class SequenceMarginal:
         Whether a number's mean square is needed. If not, it is given only where it costs nothing.
     drawing
         Whether `sample` will be used.
+    settled
+        Whether the cases have their cuts and grids already.
 
     Attributes
     ----------
@@ -67,13 +75,13 @@ class SequenceMarginal:
         asked: Array | None = None,
         squares: bool = False,
         drawing: bool = False,
+        settled: bool = False,
     ) -> None:
         assert cases.owner is not None
         assert cases.step is not None
-        self._open_ended, self._squares, self.error = asked is None and not drawing, squares, 0.0
-        if any(not cases.structure.counts[node].cut for node in cases.summed_counts):
-            results = partial(_pilot_results, joint, cases, asked)
-            cases = cut_counts(joint, cases, results, self._open_ended)
+        self._squares, self.error = squares, 0.0
+        cases = cases if settled else _with_sums(joint, cases, asked, drawing)
+        cases, gridded, self._ends = on_lines(cases)
         self._joint, self.cases, self._clusters = joint, cases, Clusters.of(joint, cases)
         label, normal = self._clusters.label, self._clusters.normal
         self._normal = NormalClusters(cases, np.where(np.append(normal, False)[label], label, -1))
@@ -88,12 +96,23 @@ class SequenceMarginal:
         n_nodes, last = cases.values.shape[1], np.zeros(len(normal), np.int64)
         np.maximum.at(last, label[label >= 0], np.nonzero(label >= 0)[0])
         tabled = [np.unique(own.cluster) for own in self._unrolled]
-        scopes = [*(self._clusters.hidden[own] for own in tabled), self._marked]
-        rows = [*(last[own] for own in tabled), marked.max(axis=1) // n_nodes]
-        self._cells, self._first = _with_tables(
-            replace(cases, active=cases.active & (label < 0)), cases.hidden, scopes, rows
+        # A value on a grid has one more factor, of the points' weights.
+        scopes = [*(self._clusters.hidden[own] for own in tabled), self._marked, gridded[:, None]]
+        rows = [*(last[own] for own in tabled), marked.max(axis=1) // n_nodes, gridded // n_nodes]
+        width = max(own.shape[1] for own in scopes)
+        padded = [np.pad(s, [(0, 0), (0, width - s.shape[1])], constant_values=-1) for s in scopes]
+        rest, known = replace(cases, active=cases.active & (label < 0)), np.full(label.shape, -1)
+        self._cells, first = with_tables(
+            rest, cases.hidden, np.vstack(padded), np.concatenate(rows), known
         )
         self._n_entries = sum(len(own.cases) for own in self._unrolled)
+        self._gridded, first = gridded, first[len(first) - 1 - len(gridded) :] - self._n_entries
+        self._n_shared, self._constants = self._n_entries + int(first[0]), np.zeros(first[-1])
+        for node, line in lines_of(cases).items():
+            own = np.flatnonzero(gridded % n_nodes == node)
+            self._constants[first[own, None] + np.arange(line.cut)] = line.log_weights(
+                self._ends[own]
+            )
 
     @property
     def exact(self) -> Array:
@@ -110,13 +129,14 @@ class SequenceMarginal:
         position = np.full(cases.values.size, -1)
         position[asked[:, 0]] = np.arange(len(asked))
         n_own, circuit = self._cells.start[-1], self._cells.circuit
-        wanted = circuit.leaves[circuit.leaves >= n_own] if len(asked) else circuit.leaves[:0]
+        further = circuit.leaves - n_own
+        wanted = circuit.leaves[(further >= 0) & (further < self._n_shared * bool(len(asked)))]
         for outer, joint in self._blocks():
             tables, means = self._tables(outer), list(self._means(position, outer))
             for inner in self._inner_blocks(joint):
                 draws = slice(outer.start + inner.start, outer.start + inner.stop)
                 cells = self._log_cells(joint, inner, tables)
-                shares = np.ones((len(cells) - n_own if len(asked) else 0, cells.shape[1]))
+                shares = np.ones((self._n_shared * bool(len(asked)), cells.shape[1]))
                 if len(wanted):
                     log_prob[:, draws], shares[wanted - n_own] = leaf_shares(circuit, cells, wanted)
                 else:
@@ -125,11 +145,8 @@ class SequenceMarginal:
                 if len(self._marked):
                     found[self._marked_rows] = self._of_hidden(shares[self._n_entries :], n_states)
                 for entries, adding, moments in means:
-                    for power, own in enumerate(moments):
-                        weights = shares[entries]
-                        found[:, power] += adding @ np.where(
-                            weights > 0, weights * own[:, inner], 0
-                        )
+                    own = self._of_mixture(shares[entries], moments[:, :, inner], adding)
+                    found[:, : len(own)] += own.swapaxes(0, 1)
                 if len(self._normal.cells):
                     solution = self._normal.solve(joint.take(inner), variances=bool(len(asked)))
                     log_prob[:, draws] += solution.log_prob
@@ -157,8 +174,9 @@ class SequenceMarginal:
                     entry, mark = cell - n_own, cell - n_own - self._n_entries
                     tabled = (entry >= 0) & (mark < 0)
                     picked[entry[tabled], inner.start + draw[tabled]] = True
-                    owner, drawn = (own[mark[mark >= 0]] for own in self._marked_values())
-                    found[draw[mark >= 0], self._marked[owner, 0]] = drawn
+                    marked = (mark >= 0) & (entry < self._n_shared)
+                    owner, drawn = self._marked_values(mark[marked], rng)
+                    found[draw[marked], self._marked[owner, 0]] = drawn
                 if len(self._normal.cells):
                     found[:, self._normal.cells] = self._normal.solve(joint.take(inner), rng)[1].T
             for own, first in zip(self._unrolled, offsets, strict=False):
@@ -174,7 +192,12 @@ class SequenceMarginal:
             yield draws, self._joint.take(draws)
 
     def _inner_blocks(self, joint: Joint, others: int = 0) -> Iterator[slice]:
-        size = max(others, int(self._first[-1]), self._normal.size, self._cells.start[-1], 1)
+        size = max(
+            others,
+            self._normal.size,
+            self._cells.start[-1] + self._n_entries + len(self._constants),
+            1,
+        )
         blocks = chunks(joint.n_draws, max(BLOCK / size, min(64, 16 * BLOCK / size)))
         return iter(once_slow(blocks, "Following the steps", lambda own: own.stop / joint.n_draws))
 
@@ -185,8 +208,8 @@ class SequenceMarginal:
 
     def _log_cells(self, joint: Joint, draws: slice, tables: Array) -> Array:
         own = joint.log_cells(self._cells, draws)
-        ones = np.zeros((self._first[-1] - self._n_entries, own.shape[1]))
-        return np.vstack([own, tables[:, draws], ones])
+        constants = np.broadcast_to(self._constants[:, None], (len(self._constants), own.shape[1]))
+        return np.vstack([own, tables[:, draws], constants])
 
     def _marginal(
         self, own: Unrolled, draws: slice, drawing: bool = False, **target: Any
@@ -209,7 +232,7 @@ class SequenceMarginal:
         self.error = max(self.error, np.median(found.error) if mixed else found.error.max())
         return found
 
-    def _means(self, position: Array, draws: slice) -> Iterator[tuple[Array, Array, list[Array]]]:
+    def _means(self, position: Array, draws: slice) -> Iterator[tuple[Array, Any, Array]]:
         """Yield entries of the tables, what adds them to those asked, and the moments there."""
         first = 0
         for own in self._unrolled:
@@ -219,18 +242,55 @@ class SequenceMarginal:
                 some = replace(own, cases=own.cases.take(cases))
                 powers: list[dict[str, Any]] = [{}, {"power": 2}][: 1 + self._squares]
                 marginals = (self._marginal(some, draws, target=node, **p) for p in powers)
-                moments = [marginal.log_prob_and_mean()[1] for marginal in marginals]
+                with np.errstate(all="ignore"):
+                    moments = np.array([marginal.log_prob_and_mean()[1] for marginal in marginals])
                 yield first + cases, summing(wanted[cases, node], len(self._asked)), moments
             first += len(own.cases)
 
-    def _marked_values(self) -> tuple[Array, Array]:
-        """Give the factor of ones that each of their cells is in, and its first value there."""
+    def _marked_values(
+        self, cells: Array | slice = slice(None), rng: np.random.Generator | None = None
+    ) -> tuple[Array, Array]:
+        """Give the factor of ones that some of their cells are in, and its first value there.
+
+        With an ``rng``, a point of a grid stands for any value that is nearest to it.
+        """
         structure, nodes = self.cases.structure, self._marked % self.cases.values.shape[1]
         states, owner, _ = complete(-1 * (self._marked >= 0), structure.ranges[nodes])
-        values, nodes = states[:, 0].astype(float), nodes[owner, 0]
+        values, owner = states[cells, 0].astype(float), owner[cells]
         for node, counts in structure.counts.items():
-            values[nodes == node] = counts.standardise(values[nodes == node])
+            own = nodes[owner, 0] == node
+            if rng is not None and isinstance(counts, Line):
+                which = np.searchsorted(self._gridded, self._marked[owner[own], 0])
+                used, which = np.unique(which, return_inverse=True)
+                spans = (
+                    end[which, values[own].astype(int)] for end in counts.spans(self._ends[used])
+                )
+                values[own] = rng.uniform(*spans)
+            values[own] = counts.standardise(values[own])
         return owner, values
+
+    def _of_mixture(self, shares: Array, moments: Array, adding: Any) -> Array:
+        """Weigh (power, entry, draw) moments, and add them up for each value that was asked.
+
+        A lag under a log link makes the mean infinite a few steps on, through paths that no
+        simulation would ever take. Those are left out; any likelier ones are no mean to trust.
+        """
+        far = ~(np.abs(moments[0]) < _FAR) & ~self._located
+        kept = shares > _NEGLIGIBLE * far
+        with np.errstate(all="ignore"):
+            terms = np.where(kept, shares * moments, 0)
+        if not np.abs(adding @ np.where(far, terms[0], 0)).mean(axis=1).max() < _MOST_FROM_FAR:
+            name = self.cases.structure.names[self._asked[0, 0] % self.cases.values.shape[1]]
+            raise ModelError(
+                f"The mean of {name!r} there is infinite, or rests on rare paths that grow without "
+                "bound, as a lag under a log link allows. Ask for quantile=0.5."
+            )
+        return np.array([adding @ own for own in terms])
+
+    @property
+    def _located(self) -> Array:
+        node = self._asked[0, 0] % self.cases.values.shape[1]
+        return np.array(self._joint.conditionals[node].response.located)
 
     def _of_hidden(self, shares: Array, n_states: int) -> Array:
         if n_states:
@@ -240,47 +300,44 @@ class SequenceMarginal:
         return np.stack([adding @ (shares * values[:, None] ** k) for k in (1, 2)], axis=1)
 
 
-def _with_tables(
-    cases: Cases, hidden: Array, scopes: Sequence[Array], rows: Sequence[Array]
-) -> tuple[Cells, Array]:
-    """Build the circuit with further factors, whose cells follow the others.
-
-    Each has a row of flat owners in ``scopes``, padded with -1, and its case in ``rows``.
-    Returns also where each one's cells begin among the further ones.
-    """
-    assert cases.owner is not None
-    structure, (n_cases, n_nodes) = cases.structure, cases.values.shape
-    width, row = max(own.shape[1] for own in scopes), np.concatenate(rows)
-    scope = np.vstack(
-        [np.pad(s, [(0, 0), (0, width - s.shape[1])], constant_values=-1) for s in scopes]
-    )
-    first = starts(np.where(scope < 0, 1, structure.ranges[scope % n_nodes]).prod(axis=1))
-    place = pd.Series(row).groupby(row).cumcount().to_numpy()
-    n_places = int(place.max(initial=-1)) + 1
-    # Such a factor reads its values through columns of its own, which stand for them.
-    wide, columns = n_nodes + n_places * width, n_nodes + np.arange(n_places * width)
-    owner = np.arange(n_cases * wide).reshape(n_cases, wide)
-    owner[:, :n_nodes] = cases.owner // n_nodes * wide + cases.owner % n_nodes
-    factor, k = np.nonzero(scope >= 0)
-    held = scope[factor, k]
-    owner[row[factor], columns[place[factor] * width + k]] = held // n_nodes * wide + held % n_nodes
-    points, start, entries, counts = find_tables(cases, np.full(cases.values.shape, -1))
-    further = np.full((n_cases, n_places), -1)
-    further[row, place] = len(entries) + first[:-1]
-    start = np.hstack([start, further])
-    factors = [*map(structure.summed, range(n_nodes)), *columns.reshape(n_places, width).tolist()]
-    sizes = np.pad(structure.ranges, (0, len(columns)))
-    hidden = np.pad(hidden, [(0, 0), (0, len(columns))])
-    plan = plan_sums(cases, factors, sizes, hidden, start >= 0, owner)
-    entries = np.append(entries, counts.sum() + np.arange(first[-1]))
-    # Integrals of densities can be large, and a row can have several, so plain floats may not do.
-    circuit = build(plan, start, entries, [*counts.tolist(), first[-1]])
-    circuit = replace(circuit, longest=circuit.longest * max(n_places, 1))
-    return Cells(points, starts(counts), circuit), first
-
-
-def _pilot_results(joint: Joint, whole: Cases, asked: Array | None, cases: Cases) -> Array:
+def longer_cuts(joint: Joint, cases: Cases) -> dict[int, int]:
+    """Give longer cuts for the missing counts of rows or sequences, if any are too short."""
+    if cases.step is None:
+        return longer_in_rows(joint, cases)
     pilot = joint.take(evenly(joint.n_draws, _PILOT_DRAWS))
-    cases = cases if asked is None else replace(whole, structure=cases.structure)
-    log_prob, results = SequenceMarginal(pilot, cases, asked).infer()
-    return np.append(log_prob, results[:, 0])
+    return lengthened(joint, cases, lambda own: SequenceMarginal(pilot, own).infer().log_prob)
+
+
+def _with_sums(joint: Joint, cases: Cases, asked: Array | None, drawing: bool) -> Cases:
+    """Choose where the sums over counts stop, and grids for numbers that follow each other."""
+    pilot = joint.take(evenly(joint.n_draws, _PILOT_DRAWS))
+    first = np.flatnonzero(cases.step == 0)
+
+    def results(own: Cases) -> Array:
+        # Of only some sequences, the owners that are asked for would be out of place.
+        own = own if asked is None else replace(cases, structure=own.structure)
+        log_prob, found = SequenceMarginal(pilot, own, asked, settled=True).infer()
+        return np.append(log_prob, found[:, 0])
+
+    def cut(own: Cases) -> Cases:
+        counts = [node for node in own.summed_counts if not own.structure.counts[node].cut]
+        return (
+            cut_counts(joint, own, results, asked is None and not drawing, counts)
+            if counts
+            else own
+        )
+
+    def per_value(grids: Grids) -> tuple[Array, Array]:
+        own = with_lines(joint, rough, grids)
+        sizes = np.add.reduceat(own.read[:, list(lines_of(own))].sum(axis=1), first)
+        marginal = SequenceMarginal(pilot, own, settled=True)
+        return marginal.infer().log_prob / np.maximum(sizes, 1)[:, None], np.array(marginal.error)
+
+    if nodes := chained(joint, cases, asked):
+        with suppress(LimitError):
+            rough = cut(with_lines(joint, cases, dict.fromkeys(nodes, FIRST)))
+            if grids := settle(dict.fromkeys(nodes, FIRST), per_value, _GRID_TOLERANCE):
+                finer = _FINER_TO_DRAW if drawing and joint.n_draws <= _FEW_DRAWS else 1
+                grids = {n: own._replace(step=own.step / finer) for n, own in grids.items()}
+                return with_lines(joint, rough, grids)
+    return cut(cases)

@@ -133,7 +133,9 @@ def _unroll(
     for cell, own in zip(summed[0], states.T, strict=True):
         counts = old.counts.get(cell % n_nodes)
         values[:, number[cell]] = own if counts is None else counts.standardise(own)
-    counted = ((v, old.counts[columns[v]]) for v in unknown if columns[v] in old.counts)
+    counted = (
+        (v, old.counts[columns[v]]) for v in unknown if type(old.counts.get(columns[v])) is Counts
+    )
     structure = Structure(
         tuple(old.names[column] for column in columns),
         old.sizes[columns],
