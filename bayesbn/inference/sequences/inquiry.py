@@ -124,7 +124,7 @@ class SequenceInquiry:
         table = replace(table, group=table.group + codes)
         cases = Cases.of_steps(self.joint.structure, table, cut, keep, bounds, apart=True)
         assert cases.owner is not None
-        cases, owners = cases.conditioned(), cases.owner[np.ix_(asked, targets)]
+        owners, cases = cases.owner[np.ix_(asked, targets)], cases.conditioned()
         if len(self.mix) == 1:
             # What no missing value ties to a target cancels.
             cases = replace(cases, active=cases.tied_to_cells(owners))
