@@ -56,7 +56,7 @@ def _nutpie_model(density: Density, start: Callable[[int], Array]) -> Any:
     from nutpie import _lib
 
     data = density.likelihood
-    arrays = density.ints, density.floats, data.ints, data.floats
+    arrays = density.ints, density.floats, data.ints, data.floats, np.ravel(density.stretch)
     table = np.array([density.n_work, *(n for a in arrays for n in (a.ctypes.data, a.size))])
     size, address, keep_alive = density.size, table.ctypes.data, (table, arrays)
     sizes: dict[str, int] = {}
@@ -108,7 +108,7 @@ def run_nuts(
 ) -> Run:
     """Sample, keeping one transition in ``thin``.
 
-    ``start`` maps a seed to a first point; ``settings`` go to `nutpie.sample`.
+    ``start`` maps a seed to a first point, before any stretch; ``settings`` go to `nutpie.sample`.
     """
     import nutpie
 

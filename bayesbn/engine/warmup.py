@@ -8,6 +8,7 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.engine.coordinates.block import blocks
 from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.coordinates.stretch import fit_stretch
 from bayesbn.engine.coordinates.warp import fit_warps, is_table
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import climb, find_modes, latent_nodes, plain_density
@@ -51,6 +52,11 @@ def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int)
         draws = pilot[0] if latent else pilot.reshape(-1, density.size)
     # A warp that suits one labelling would trap a chain that finds another.
     final = refit(density, draws, 6, None if latent else rng)
+    data = final.likelihood
+    if not latent and (data.program.grids or (data.cases.unknown & ~data.unknown).any()):
+        # What is integrated out ties the parameters of its readers together.
+        free = ~final.is_scale & ~final.is_unknown
+        final.stretch = fit_stretch(final.function(), final.start, free)
 
     def dispersed(seed: int) -> Array:
         chain_rng = np.random.default_rng(seed)

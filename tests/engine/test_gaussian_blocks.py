@@ -223,3 +223,21 @@ def test_the_gaps_of_given_columns_are_integrated_out():
     assert likelihood(theta)[0] == pytest.approx(
         brute_force(model, data, likelihood, theta), abs=1e-8
     )
+
+
+def test_many_precise_items_of_one_factor_mix_well_and_share_its_sampling_error():
+    rng, n = np.random.default_rng(0), 1000
+    data = pd.DataFrame(rng.normal(rng.normal(size=(n, 1)), 0.3, (n, 12))).add_prefix("x")
+    network = bbn.Network([("f", item) for item in data], latent={"f": "continuous"})
+    fit = bbn.fit(network, data, retry=False, random_seed=0, progressbar=False)
+    # Without a map for their common direction, the intercepts have about 150 effective draws.
+    assert fit.verdict.ess > 1000
+    # A sample mean's sd is known to 2.2% from the draws, and the rows' variance is nearly known.
+    sd = fit.coefficients("x0").loc["Intercept", "sd"]
+    assert sd == pytest.approx(data["x0"].sem(), rel=0.1)
+
+
+def test_the_packed_pymc_model_has_no_variable_for_a_gaussian_gap():
+    model, data = three_numbers(n_rows=24, gaps="wx")
+    assert "missing" not in bbn.to_pymc(model.network, data).named_vars
+    assert "missing" in bbn.to_pymc(model.network.replace(**in_y(smooth=["w"])), data).named_vars

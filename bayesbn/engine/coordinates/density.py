@@ -59,6 +59,8 @@ class Density:
     climbable
         Which coordinates a search for a mode may move. At the joint mode, unknown values would
         leave no residuals, and so would very many effects.
+    stretch
+        A linear map, as `fit_stretch` gives it, that only NUTS goes through; at first none.
     log_volume
         The constant part of the log-Jacobian, which the density leaves out. With it, densities
         in different coordinates have the same integral. It does not cover warps.
@@ -102,6 +104,7 @@ class Density:
         self.start, self.is_scale = np.zeros(self.size), np.zeros(self.size, bool)
         self.start[list(self._scales)] = list(self._scales.values())
         self.is_scale[list(self._scales)] = True
+        self.stretch = np.zeros((2, 0, self.size))
         self.is_correlation = np.isin(np.arange(self.size), self._correlations)
         self.is_precision = np.isin(np.arange(self.size), self._precisions)
         self.climbable = ~self.is_unknown & ~np.isin(np.arange(self.size), self._runaway)

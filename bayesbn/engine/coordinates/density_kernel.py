@@ -261,15 +261,34 @@ def log_density(
     return total if np.isfinite(total) else -np.inf
 
 
+@inner
+def _stretch(stretch: Array, x: Array) -> None:
+    """Apply what `fit_stretch` gave, in place. Its directions are orthogonal, so in any order."""
+    for at in range(0, len(stretch) // 2, len(x)):
+        u, v = view(stretch, at, len(x)), view(stretch, len(stretch) // 2 + at, len(x))
+        along = 0.0
+        for i in range(len(x)):
+            along += u[i] * x[i]
+        for i in range(len(x)):
+            x[i] += along * v[i]
+
+
 _DOUBLES = types.CPointer(types.double)
 
 
 @callback(types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr))
 def log_density_callback(size: int, x: Any, grad: Any, value: Any, data: Any) -> int:
-    """Serve `log_density` to nutpie. ``data`` holds the scratch size, then addresses and sizes."""
-    table, gradient = carray(data, 9, np.int64), carray(grad, size)
+    """Serve `log_density` to nutpie, with any stretch before it.
+
+    ``data`` holds the scratch size, then addresses and sizes.
+    """
+    table, point, gradient = carray(data, 11, np.int64), carray(x, size), carray(grad, size)
+    stretch = carray(at_address(table[9]), table[10], np.float64)
+    if len(stretch):
+        point = point.copy()
+        _stretch(stretch, point)
     value[0] = log_density(
-        carray(x, size),
+        point,
         gradient,
         carray(at_address(table[1]), table[2], np.int32),
         carray(at_address(table[3]), table[4], np.float64),
@@ -277,6 +296,7 @@ def log_density_callback(size: int, x: Any, grad: Any, value: Any, data: Any) ->
         carray(at_address(table[5]), table[6], np.int32),
         carray(at_address(table[7]), table[8], np.float64),
     )
+    _stretch(stretch, gradient)
     finite = np.isfinite(value[0])
     for i in range(len(gradient)):
         finite &= np.isfinite(gradient[i])
@@ -286,7 +306,9 @@ def log_density_callback(size: int, x: Any, grad: Any, value: Any, data: Any) ->
 
 @callback(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
 def keep_callback(size: int, n_kept: int, x: Any, kept: Any, data: Any) -> int:
-    """Tell nutpie to keep each draw's coordinates as they are."""
+    """Tell nutpie to keep each draw as `log_density` takes it."""
+    table = carray(data, 11, np.int64)
     for i in range(size):
         kept[i] = x[i]
+    _stretch(carray(at_address(table[9]), table[10], np.float64), carray(kept, size))
     return 0
