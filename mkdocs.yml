@@ -29,6 +29,7 @@ nav:
       - The model: model.md
       - Groups: groups.md
       - Sequences: sequences.md
+      - Continuous latent nodes: latents.md
       - Families: families.md
       - Data: data.md
       - Fitting: fitting.md

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesbn import limits
 from bayesbn.data.source import Data
+from bayesbn.engine.coordinates.density import Density
 from bayesbn.engine.latent.labelling import Labellings, describe
 from bayesbn.engine.latent.mixture import Mixture, Sample
 from bayesbn.engine.latent.weighing import Sampler
@@ -41,6 +42,7 @@ from bayesbn.spec.network import Network
 
 _ROWS_FOR_NORMAL = 50
 _THINNING = 3
+_LEAST_TUNING, _MOST_COUPLED = 150, (400, 3000)
 # A longer run is not tried where few draws were asked for, or the chains are far apart.
 _ENOUGH_DRAWS, _HOPELESS_R_HAT = 2000, 1.2
 
@@ -156,6 +158,7 @@ def fit_rows(
         def sampler(launch: Launch) -> Run:
             # Each run needs a seed of its own, and the first takes the one on record.
             own: dict[str, Any] = {"seed": seeds.pop() if seeds else int(rng.integers(2**63))}
+            own |= {"adaptation": "low_rank"} if _couples_nodes(launch[0], settings) else {}
             return run_nuts(*launch, cores=cores, report=advance(stage), **settings | own)
 
         def get_ready(guides: Sequence[Likelihood | None]) -> Callable[[], Sample]:
@@ -225,6 +228,20 @@ def _with_fuller_sums(likelihood: Likelihood, posterior: xr.Dataset) -> Program 
         return replace(program, cuts={**program.cuts, **cuts})
     grids = finer_grids(likelihood, joint)
     return None if grids is None else replace(program, grids=grids)
+
+
+def _couples_nodes(density: Density, settings: dict[str, Any]) -> bool:
+    """Tell whether NUTS should learn the few directions in which many nodes move together.
+
+    The coordinates go node by node, and a continuous latent's location and scale move all its
+    children at once. Learning that is slow for many coordinates, which get it only in a longer run.
+    """
+    longer = settings["thin"] > 1 and not density.layout.n_unknown
+    return (
+        any(node.response.standard for node in density.layout.nodes)
+        and settings["tune"] >= _LEAST_TUNING
+        and density.size <= _MOST_COUPLED[longer]
+    )
 
 
 def _nearly_normal(likelihood: Likelihood) -> bool:

@@ -121,12 +121,11 @@ def test_prior_cuts_only_the_first_loading_at_zero(centre):
 def test_a_prior_that_favours_one_side_is_cut_and_not_folded():
     """With one item the posterior has three parameters, few enough to weigh draws of the prior."""
     y = np.random.default_rng(0).normal(size=12)
-    network = bbn.Network(
-        "[f][y|f]", latent=ONE, continuous={"y": (0, 1)}, priors={"slopes": "Normal(0.4, 0.3)"}
-    )
-    fit = bbn.fit(network, pd.DataFrame({"y": y}), random_seed=0, progressbar=False)
-    rng, n = np.random.default_rng(1), 400_000
-    loading, sigma = rng.normal(0.4, 0.3, n), rng.lognormal(-0.5, 1, n)
+    priors = {"slopes": "Normal(0.2, 0.4)", "sigma": "LogNormal(0, 0.3)"}
+    network = bbn.Network("[f][y|f]", latent=ONE, continuous={"y": (0, 1)}, priors=priors)
+    fit = bbn.fit(network, pd.DataFrame({"y": y}), retry=False, random_seed=0, progressbar=False)
+    rng, n = np.random.default_rng(1), 200_000
+    loading, sigma = rng.normal(0.2, 0.4, n), rng.lognormal(0, 0.3, n)
     logs = stats.norm.logpdf(y[:, None], rng.normal(0, 2.5, n), np.hypot(loading, sigma)).sum(0)
     found = fit.summary().loc[("y", "f")]
     expected = np.average(loading, weights=np.exp(logs - logs.max()) * (loading > 0))
@@ -144,10 +143,10 @@ def test_a_first_child_with_no_loading_is_named():
 
 def test_a_grid_that_proves_too_coarse_is_refined(monkeypatch, tmp_path):
     network, data = answers(np.array([1.5, -2, 1, 2, -1, 1.5]), 400)
-    right = sound_fit(network, data).summary()
-    coarse = lambda program, _: Likelihood(replace(program, grids={0: Grid(2, 2)}))  # noqa: E731
+    right = sound_fit(network, data, draws=600).summary()
+    coarse = lambda program, _: Likelihood(replace(program, grids={0: Grid(1.5, 0.5)}))  # noqa: E731
     monkeypatch.setattr("bayesbn.fitting.sampling.resolved", coarse)
-    fit = sound_fit(network, data, random_seed=1)
+    fit = sound_fit(network, data, draws=600, random_seed=1)
     found = fit.summary()
     errors = right["sd"] * np.sqrt(1 / right["ess_bulk"] + 1 / found["ess_bulk"])
     np.testing.assert_array_less(abs(found["mean"] - right["mean"]), 4.5 * errors)
@@ -157,6 +156,29 @@ def test_a_grid_that_proves_too_coarse_is_refined(monkeypatch, tmp_path):
     pd.testing.assert_frame_equal(
         bbn.load(tmp_path / "fit.nc").predict(data[:5], "f"), fit.predict(data[:5], "f")
     )
+
+
+def test_large_groups_that_differ_in_the_latent_mix_at_once():
+    """Their effects trade off against all the items' intercepts together."""
+    rng, group = np.random.default_rng(0), np.arange(2000) % 8
+    latent = np.linspace(-1, 1, 8)[group] + rng.normal(size=2000)
+    data = pd.DataFrame(latent[:, None] + rng.normal(size=(2000, 3)), columns=list("abc"))
+    network = bbn.Network(
+        "[f][a|f][b|f][c|f]",
+        latent=ONE,
+        group="site",
+        random="intercept",
+        nodes=dict.fromkeys("abc", bbn.Node(pooling="complete")),
+    )
+    fit = sound_fit(network, data.assign(site=group), retry=False)
+    low, high = (fit.query("f", group=site).draws.to_numpy() for site in (0, 7))
+    assert (high - low).mean() == pytest.approx(2, abs=4 * (high - low).std())
+    # A new group's mean is unknown, which widens each row's score.
+    blank = data[:1] * np.nan
+    sd = fit.group_scales("f").iloc[0]
+    found = fit.predict(blank, "f", group=bbn.NEW_GROUP)["sd"].item()
+    assert found == pytest.approx(np.sqrt(1 + sd["mean"] ** 2 + sd["sd"] ** 2), rel=0.05)
+    assert not fit.check_nodes(draws=3, level=1e-4, random_seed=0)["flagged"].any()
 
 
 def test_latents_whose_grids_would_multiply_are_sampled():
