@@ -83,6 +83,7 @@ def _data_cost(likelihood: Likelihood, iterations: int) -> Cost:
     draws = 5 * _kept(iterations) * layout.n_unknown
     numbers = draws + ints / 2 + floats + (_CHAINS + 1) * likelihood.n_work
     nanoseconds = 3 * ints + 0.3 * floats + 1.5 * likelihood.n_work + 40 * layout.n_unknown
+    nanoseconds += 0.5 * likelihood.n_operations
     probes = 9 * sum(node.n_free for node in layout.nodes if is_measured(node))
     return Cost(8 * numbers, 1e-9 * nanoseconds * (_gradients(iterations) + probes))
 

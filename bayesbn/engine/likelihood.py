@@ -45,6 +45,8 @@ class Likelihood:
         integrated out are not among them.
     ints, floats
         What the kernel reads.
+    n_operations
+        The products in its Gaussian integrals that the sizes of those arrays do not tell.
     readouts
         For each node with several grouping columns, what `by_point` needs of its segments.
     """
@@ -67,7 +69,7 @@ class Likelihood:
         pools = Pools(likelihood_kernel.ROOT)
         segments, in_sums = Segments(self.layout, pools), terms.in_sums
         weights, root_weights = np.split(terms.weights, cells.start[-1:])
-        moved, integrals = np.zeros(cells.start[-1], np.int64), 0
+        moved, integrals, self.n_operations = np.zeros(cells.start[-1], np.int64), 0, 0
         _check_design_size(nodes, cells.points)
         for node, points in cells.points.items():
             span, shape = slice(*cells.start[node : node + 2]), (-1, len(points))
@@ -79,6 +81,7 @@ class Likelihood:
             span = slice(cells.start[len(nodes)], None)
             patterns = Patterns(nodes, terms.blocks, terms.sampled, weights[span], in_sums[span])
             integrals, moved[span] = patterns.store(segments, pools)
+            self.n_operations = patterns.n_operations
         self.n_cells, self.readouts = segments.n_cells, segments.readouts
 
         n_logs = self.n_cells + len(circuit.roots)

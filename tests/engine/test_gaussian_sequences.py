@@ -11,6 +11,7 @@ from scipy.stats import multivariate_normal
 from test_gaussian_blocks import assert_gradient, kernel_of
 
 import bayesbn as bbn
+from bayesbn.engine.gaussian import blocks
 
 PRIORS = {"intercept": "Normal(0, 0.5)", "slopes": "Normal(0, 0.4)", "sigma": "LogNormal(0, 0.3)"}
 
@@ -130,3 +131,11 @@ def test_a_factor_model_costs_the_same_for_any_number_of_complete_rows():
     network = bbn.Network("[f][x|f][y|f][z|f]", latent={"f": "continuous"})
     few, many = (bbn.check(network, panel([n], "xyz", 0)) for n in (50, 5000))
     assert (few.n_cells, few.n_sampled_values) == (many.n_cells, 0)
+
+
+def test_a_state_with_a_very_long_lag_is_sampled(monkeypatch):
+    data, lags = panel([12], "y", 0), [("f", "f"), ("f", "f", 4)]
+    model = drawn("[f][y|f]", lags, data, latent={"f": "continuous"})
+    for most, n_sampled in {4: 0, 3: 12}.items():
+        monkeypatch.setattr(blocks, "MOST_BAND", most)
+        assert kernel_of(model, data)[0].layout.n_unknown == n_sampled

@@ -22,6 +22,9 @@ from bayesbn.model.regression import Regression
 # A block is integrated once for each combination of its hidden states. Past this many, sampling
 # its numbers is cheaper.
 MOST_STATES = 64
+# So it is where a factor holds unknowns that lie further apart, as under a very long lag. Each
+# unknown costs the square of that distance.
+MOST_BAND = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +84,25 @@ class Blocks:
         scope[self.hidden[0], spans(0 * counts, counts)] = self.hidden[1]
         return scope
 
+    @cached_property
+    def ranks(self) -> Array:
+        """Each slot's position in its block, which is by time in a sequence; last -1, for none."""
+        slot = self.slots[self.row, self.node]
+        block = np.repeat(np.arange(len(self)), np.diff(self.first))[slot >= 0]
+        counts, ranks = np.bincount(block), np.full(self.slots.max() + 2, -1)
+        ranks[slot[slot >= 0]] = spans(0 * counts, counts)
+        return ranks
+
+    def bands(self) -> Array:
+        """Give the furthest that two unknowns of one factor lie apart, in each block."""
+        apart = np.zeros(len(self.row), np.int64)
+        for own in members_of(self.node):
+            numeric = self.cases.structure.numeric(self.node[own[0]])
+            ranks = self.ranks[self.slots[self.row[own, None], numeric]]
+            last = ranks.max(axis=1, keepdims=True)
+            apart[own] = np.where(ranks < 0, 0, last - ranks).max(axis=1)
+        return np.maximum.reduceat(apart, self.first[:-1])
+
     def cells(self, sampled: Array, switches: Array | None = None) -> Cells:
         """Do what `find_cells` does, with a last cell for each block and combination of states."""
         active, home = self.cases.active.copy(), self.row[self.first[1:] - 1]
@@ -135,7 +157,8 @@ def eliminable(nodes: Sequence[Regression], cases: Cases, slots: Array, allowed:
     if not chosen.any():
         return chosen[:-1]
     blocks = Blocks.of(cases, np.where(chosen[slots], slots, -1))
-    refused = np.repeat(blocks.n_states > MOST_STATES, np.diff(blocks.first))
+    costly = (blocks.n_states > MOST_STATES) | (blocks.bands() > MOST_BAND)
+    refused = np.repeat(costly, np.diff(blocks.first))
     chosen[slots[blocks.row[refused], blocks.node[refused]]] = False
     return chosen[:-1]
 

@@ -108,6 +108,11 @@ class Patterns:
         Shape (case, node): the numbers of the unknown values that are not integrated out.
     weights, in_sums
         For each of the blocks' cells, its fixed weight and whether it has a further one.
+
+    Attributes
+    ----------
+    n_operations
+        Once they are stored, about how many products their factorisations take.
     """
 
     def __init__(
@@ -179,6 +184,7 @@ class Patterns:
         factor, column, slope = entries[:, np.lexsort(entries[1::-1])]
         end = starts(np.bincount(factor))[1:][factor]
         n_unknown, edges = _envelope(pattern[factor], column, column[end - 1])
+        self.n_operations = int(np.square(np.diff(edges)).sum())
         # Each entry meets itself, and the later ones of its factor.
         n_later = end - np.arange(len(end))
         one, other = np.repeat(np.arange(len(end)), n_later), spans(end - n_later, n_later)
@@ -255,7 +261,7 @@ def _uses(
     """Yield each node's `_Uses`, in copies of blocks that have some combinations of states."""
     cases, structure, lengths = blocks.cases, blocks.cases.structure, np.diff(blocks.first)
     factor, copy = spans(blocks.first[block], lengths[block]), np.arange(len(block))
-    copy, columns = np.repeat(copy, lengths[block]), _within_blocks(blocks)
+    copy, columns = np.repeat(copy, lengths[block]), blocks.ranks
     # The last of a block's hidden states runs fastest.
     sizes = np.where(blocks.scope < 0, 1, structure.sizes[blocks.scope % len(nodes)])
     strides = sizes[:, ::-1].cumprod(axis=1)[:, ::-1] // sizes
@@ -273,15 +279,6 @@ def _uses(
         slots, spare = sampled[:, numeric][rows], np.zeros(len(rows), bool)
         points = Points(group[same], codes[same], config, values, slots, spare)
         yield _Uses.of(nodes[node], at, points, own)
-
-
-def _within_blocks(blocks: Blocks) -> Array:
-    """Give each slot's rank in its block, which is by time in a sequence; and last -1, for none."""
-    slot = blocks.slots[blocks.row, blocks.node]
-    block = np.repeat(np.arange(len(blocks)), np.diff(blocks.first))[slot >= 0]
-    counts, ranks = np.bincount(block), np.full(blocks.slots.max() + 2, -1)
-    ranks[slot[slot >= 0]] = spans(0 * counts, counts)
-    return ranks
 
 
 def _label_runs(values: Array, first: Array | None) -> Array:
