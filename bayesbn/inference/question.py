@@ -153,7 +153,7 @@ class Question:
             else:
                 evidence = Cases.of(structure, table, cut, bounds=bounds).active[row]
                 active = cases.active & (evidence | (state < len(ranges))[:, None])
-                cases = _within(replace(cases, active=active), targets[0], ends)
+                cases = within(replace(cases, active=active), targets[0], ends)
         elif self._target is None:
             cases.values[:, targets] = all_codes(sizes)[state]
         self._cases, self._curved = cases, not (sizes[0] or own.response.located)
@@ -245,7 +245,7 @@ class Question:
         return weights / weights[:, :, -1 if self._shares else 0 :].sum(axis=(1, 2), keepdims=True)
 
 
-def _within(cases: Cases, target: int, ends: Array) -> Cases:
+def within(cases: Cases, target: int, ends: Array) -> Cases:
     """Hold each case's target to a range, within any range of its own."""
     if (own := cases.bounds.get(target)) is not None:
         ends = np.clip(ends, own[:, :1], own[:, 1:])

@@ -102,7 +102,8 @@ class Forecasts(Generation):
             for node, ends in known.bounds.items():
                 bounds.setdefault(node, np.tile([-np.inf, np.inf], (len(values), 1)))[row] = ends
             words += [f"{word} at t+{row + steps + 1}" for word in known.words]
-        if not np.isnan(values[-1, targets]).all():
+        ranged = any(np.isfinite(bounds[node][-1]).any() for node in targets if node in bounds)
+        if ranged or not np.isnan(values[-1, targets]).all():
             raise ModelError(
                 f"{listing(schema.variables[node].name for node in targets)} is the target, so it "
                 f"cannot also have a value at step {steps}. Name a step, as in do={{1: {{...}}}}."

@@ -18,6 +18,7 @@ from bayesbn.inference.simulation import fill_forwards
 from bayesbn.posterior.base import Base
 from bayesbn.posterior.evidence import Evidence
 from bayesbn.posterior.groups import Place
+from bayesbn.posterior.sequences import refuse_one_time
 
 
 def simulate_sequences(
@@ -34,6 +35,7 @@ def simulate_sequences(
     It has that one's length, times, levels and given values.
     """
     schema, network = model.schema, model.schema.network
+    refuse_one_time(schema, place)
     table = _blank_sequences(model, n, steps, known, place, rng)
     assert table.step is not None
     values, sequence, codes = table.values, table.sequence, table.group
@@ -109,6 +111,13 @@ def _blank_sequences(
     timed = [name for name in network.written.given if name not in (*schema.steady, network.time)]
     if steps and any(schema.node(name) not in known.cut for name in timed):
         fit &= lengths >= min(steps, lengths[fit].max())
+    if steps and network.time in network.groups:
+        if steps > lengths[fit].max():
+            raise ModelError(
+                f"{network.time!r} has effects of its own, so a simulated sequence can have at "
+                f"most the {lengths[fit].max():,} steps of a fitted one."
+            )
+        fit &= lengths >= steps
     # Each is used once before any is used again.
     rounds = -(-n // int(fit.sum() * steps if steps else lengths[fit].sum()))
     like = np.concatenate([rng.permutation(np.flatnonzero(fit)) for _ in range(rounds)])
@@ -138,7 +147,10 @@ def _laid_out(model: Base, n: int, lengths: Array, place: Place, rng: np.random.
     if network.sequence:
         keys[network.sequence] = sequence + 1
     if network.time:
-        keys[network.time] = schema.clock.labels(step + 1.0) if schema.clock else step + 1
+        keys[network.time] = step + 1
+        if clock := schema.clock:
+            first = 1.0 if clock.unit == "number" else clock.times(network.time, ["2000-01-01"])
+            keys[network.time] = clock.labels(first + step)
     points = (rng.random(len(lengths)) for _ in schema.groupings)
     codes = choose_levels(schema, place.mixed(schema), place.levels, points) + 0 * lengths
     values = np.full((n, len(schema.variables)), np.nan)

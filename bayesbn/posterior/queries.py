@@ -151,7 +151,9 @@ class Queries(Base):
 
         def keep(result: Array) -> Array:
             if scores:
-                return describe_moments(result[:, 0].mean(axis=1), result[:, 1].mean(axis=1), ci_prob)
+                return describe_moments(
+                    result[:, 0].mean(axis=1), result[:, 1].mean(axis=1), ci_prob
+                )
             if draws or axis is not None:
                 return result if draws else result.mean(axis=-1)
             return np.column_stack(list(describe_draws(result[:, 0], ci_prob).values()))

@@ -43,6 +43,7 @@ class Sequences:
     ) -> "Sequences":
         """Read rows, or with some steps ``ahead`` the history of one sequence."""
         schema, (place, unfitted) = base.schema, read_group(base.schema, group)
+        refuse_one_time(schema, place)
         wanted, time = place.mixed(schema), str(schema.network.time)
         sheet = open_new_rows(schema, data, False, ignore=ignored)
         own, others = base._own_levels(sheet, wanted)
@@ -72,7 +73,7 @@ class Sequences:
         model, table = self.model, self.table
         width = max(int(model.schema.sizes[list(targets)].prod()), 2)
         for rows, place in self._alike():
-            alone = bool(place.new & model._used)
+            alone = any(place.new & {*own.groups} for own in _settings(model.schema))
             size = 1 if alone else min(_HELD / (width * model.joint.n_draws), 5000)
             for _, piece in in_pieces(table.sequence[rows], size):
                 some = rows[piece]
@@ -147,6 +148,15 @@ def _at_later_times(model: Base, table: Table, ahead: int) -> tuple[Base, Table]
     levels = {c: schema.levels(table.group, c).copy() for c in schema.network.groups}
     levels[column][-ahead:] = [own[0] if len(own) else next(added) for own in found]
     return later, replace(table, group=later.schema.combine(list(levels.values())))
+
+
+def refuse_one_time(schema: Schema, place: Place) -> None:
+    """Refuse one level of the time column for all steps."""
+    if (time := schema.network.time) in {*place.levels, *place.new}:
+        raise ModelError(
+            f"Each step has the effects of its own {time!r}, so group cannot set that. Name only "
+            "the other grouping columns, in a dictionary."
+        )
 
 
 def require_written(schema: Schema, nodes: Collection[int]) -> None:

@@ -121,6 +121,12 @@ def test_forecasts_of_other_families_equal_brute_force(target):
     expected = truth.probability(rows, lambda values: values[target, 3]) / truth.probability(rows)
     found = truth.model().forecast(rows[:2], target, steps=2).draws.to_numpy().ravel()[-1]
     assert found == pytest.approx(expected, rel=2e-3)
+    if target != "flag":
+        # The edge lies halfway between two of the oracle's points.
+        edge = np.exp(1.05)
+        above = truth.probability(rows, lambda v: v[target, 3] > edge) / truth.probability(rows)
+        found = truth.model().forecast(rows[:2], target, steps=2, above=edge).draws.item()
+        assert found == pytest.approx(above, abs=2e-3)
 
 
 def assert_mean(draws, mean, variance):
@@ -237,6 +243,8 @@ def test_a_latent_level_with_binary_signs_equals_a_fine_forward_pass():
     rows = pd.DataFrame({"y": y * 1})
     assert model.log_likelihood(rows).item() == pytest.approx(total, abs=1e-3 * len(y))
     np.testing.assert_allclose(model.predict(rows, "level")["mean"], smoothed @ points, atol=0.01)
+    chances = model.predict(rows, "level", above=0.55)["mean"]
+    np.testing.assert_allclose(chances, smoothed @ (points > 0.55), atol=0.003)
 
 
 def test_a_mean_that_explodes_is_refused():

@@ -125,3 +125,24 @@ def test_a_hidden_markov_model_against_depmix(case):
     gaps = description["loglik"] - fit.log_likelihood().sum("sequence")
     assert gaps.min() > 0
     assert gaps.mean() == pytest.approx(2.5, abs=0.25 + 4 * np.sqrt(2.5 / 1000))
+
+
+def test_dates_with_effects_of_their_own():
+    rng, months = np.random.default_rng(2), pd.date_range("2024-01-31", periods=6, freq="ME")
+    shocks, y = np.array([0, 3, -3, 3, -3, 3.0]), [rng.normal(size=60)]
+    for shock in shocks[1:]:
+        y.append(0.5 * y[-1] + shock + rng.normal(size=60))
+    rows = pd.DataFrame({"id": np.tile(range(60), 6), "t": months.repeat(60), "y": np.ravel(y)})
+    network = bbn.Network("[y]", group="t", random="intercept", lags=[("y", "y")], **PANEL)
+    fit, history = quick_fit(network, rows, draws=300), rows[rows.id == 0]
+    # May was fitted, and July is a new draw of the months' effects.
+    may, july = (fit.forecast(own, "y").draws for own in (history[:4], history))
+    assert abs(may.mean() - (0.5 * y[3][0] - 3)) < 4.5 * may.std() < 2
+    assert july.std() > 2
+    simulated = fit.simulate(360, random_seed=0)
+    assert fit.log_likelihood(simulated).sizes["sequence"] == 60
+    assert (simulated.groupby("t").y.mean().diff()[1:] * np.sign(shocks[1:]) > 1).all()
+    with pytest.raises(bbn.ModelError, match="its own 't'"):
+        fit.forecast(history, "y", group=bbn.NEW_GROUP)
+    dated = bbn.prior(network.replace(group=None), rows, draws=2).simulate(3, steps=3)
+    assert pd.to_datetime(dated.t).dt.is_month_end.all()

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.special import logsumexp, ndtr
+from scipy.special import logsumexp
 
-from bayesbn import limits
-from bayesbn.arrays import Array, chunks, run_edges, starts
+from bayesbn.arrays import Array, chunks
 from bayesbn.data.schema import Table
-from bayesbn.errors import AccuracyWarning, LimitError
+from bayesbn.errors import AccuracyWarning
 from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.mix import Mix
@@ -102,75 +101,31 @@ class SequenceInquiry:
             yield self.mix.codes[some], np.log(self.mix.shares[some])
 
     def _in_levels(self, codes: Array) -> tuple[Cases, Array]:
-        """Copy the whole table into each of some levels."""
+        """Copy the sequences into each of some levels, and give the targets' owners there."""
         copy, rows = np.divmod(np.arange(len(codes) * len(self.table)), len(self.table))
         asked = (len(self.table) * np.arange(len(codes))[:, None] + self.rows).ravel()
-        return self._cases(rows, codes[copy], asked)
-
-    def _cases(
-        self, rows: Array, codes: Array, asked: Array, ends: Array | None = None
-    ) -> tuple[Cases, Array]:
-        """Give the cases of some rows, and the targets' owners at the ``asked`` ones of those."""
-        table, targets = self.table.take(rows), list(self.targets)
-        keep, bounds = (
-            np.zeros(table.values.shape, bool),
-            {n: b[rows] for n, b in self.bounds.items()},
-        )
-        keep[np.ix_(asked, targets)] = True
-        if ends is not None:
-            own = bounds.setdefault(targets[0], np.tile([-np.inf, np.inf], (len(rows), 1)))
-            own[asked] = np.clip(ends, own[asked, :1], own[asked, 1:])
+        table, wanted = self.table.take(rows), np.ix_(asked, list(self.targets))
+        keep = np.zeros(table.values.shape, bool)
+        keep[wanted] = True
         cut = np.zeros_like(keep) if self.cut is None else self.cut[rows]
-        table = replace(table, group=table.group + codes)
+        table = replace(table, group=table.group + codes[copy])
+        bounds = {node: ends[rows] for node, ends in self.bounds.items()}
         cases = Cases.of_steps(self.joint.structure, table, cut, keep, bounds, apart=True)
         assert cases.owner is not None
-        owners, cases = cases.owner[np.ix_(asked, targets)], cases.conditioned()
+        owners, cases = cases.owner[wanted], cases.conditioned()
         if len(self.mix) == 1:
             # What no missing value ties to a target cancels.
             cases = replace(cases, active=cases.tied_to_cells(owners))
-        return (cases if ends is None else replace(cases, kept=())), owners
+        return cases, owners
 
     def _given(self, codes: Array, ranges: Array | None) -> tuple[Array, Array, float]:
         """Give (level, sequence, draw) log-probabilities, and (level, row, value, draw) answers."""
-        if ranges is not None and not self.joint.conditionals[self.targets[0]].response.linear:
-            return self._within(codes, ranges)
         (cases, asked), n_draws = self._in_levels(codes), self.joint.n_draws
-        marginal = SequenceMarginal(self.joint, cases, asked, self.power > 1)
-        if ranges is not None and not marginal.exact.all():
-            return self._within(codes, ranges)
+        marginal = SequenceMarginal(self.joint, cases, asked, self.power > 1, ranges)
         log_prob, results = marginal.infer()
         if ranges is not None:
-            mean, sd = results[:, :1], np.sqrt(results[:, 1:] - results[:, :1] ** 2)
-            results = ndtr((ranges[:, 1:] - mean) / sd) - ndtr((ranges[:, :1] - mean) / sd)
+            results = results.clip(0, 1)
         elif not self.joint.structure.sizes[self.targets[0]]:
             results = results[:, : self.power]
         shape = len(codes), len(self.rows), -1, n_draws
         return log_prob.reshape(len(codes), -1, n_draws), results.reshape(shape), marginal.error
-
-    def _within(self, codes: Array, ranges: Array) -> tuple[Array, Array, float]:
-        """Compare a copy of the sequence in which the target has each range with one in any."""
-        sequence, edges = self.table.sequence[self.rows], run_edges(self.table.sequence)
-        ranges, shape = np.vstack([ranges, [-np.inf, np.inf]]), (len(codes), len(self.rows))
-        level, row, which = np.indices((*shape, len(ranges))).reshape(3, -1)
-        lengths, worst = np.diff(edges)[sequence[row]], 0.0
-        if lengths.sum() * self.joint.n_draws > 20 * limits.DRAW_VALUES:
-            raise LimitError(
-                f"A chance or a quantile at each of {len(self.rows):,} steps needs too many passes "
-                "through their sequences. Pass fewer rows, or ask for the mean."
-            )
-        found: Array = np.empty((len(row), self.joint.n_draws))
-        for some in chunks(len(row), _ROWS_AT_ONCE / lengths.mean()):
-            first, copy = starts(lengths[some]), np.repeat(np.r_[some], lengths[some])
-            shift = edges[sequence[row[some]]] - first[:-1]
-            rows, asked = (
-                np.arange(first[-1]) + shift[copy - some.start],
-                self.rows[row[some]] - shift,
-            )
-            cases = self._cases(rows, codes[level[copy]], asked, ranges[which[some]])[0]
-            marginal = SequenceMarginal(self.joint, cases)
-            found[some], worst = marginal.infer().log_prob, max(worst, marginal.error)
-        found = found.reshape(*shape, len(ranges), -1)
-        log_prob = np.zeros((len(codes), len(edges) - 1, self.joint.n_draws))
-        log_prob[:, sequence] = found[:, :, -1]
-        with np.errstate(invalid="ignore"):
-            return log_prob, np.exp(found[:, :, :-1] - found[:, :, -1:]).clip(max=1), worst

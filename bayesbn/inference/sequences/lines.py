@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import sici
 
 from bayesbn.arrays import Array
 from bayesbn.inference.cases import Cases, Counts
@@ -73,6 +74,21 @@ class Line(Counts):
             return first, last
         holds = (ends[:, :1] < self._zero) & (self._zero <= ends[:, 1:])
         return np.hstack([first, np.full(holds.shape, size)]), np.hstack([last, size + holds])
+
+    def shares(self, ends: Array) -> Array:
+        """Give the (range, point) shares of each point's probability that lie in some ranges.
+
+        A smooth density is the sum of a sinc around each point, which is far closer than a step.
+        """
+        first, last = self.spans(ends)
+        size, shares = self.grid.size, last - first
+        low = first[:, :size].sum(axis=1) - (np.arange(size) - 0.5).sum() - 0.5
+        high = low + shares[:, :size].sum(axis=1)
+        for sign, end in ((-1, low), (1, high)):
+            offsets = end[:, None] - np.arange(size)
+            smooth = sici(np.pi * offsets)[0] / np.pi - offsets.clip(-0.5, 0.5)
+            shares[:, :size] += sign * smooth * (np.abs(end - size // 2) < size // 2)[:, None]
+        return shares
 
     def log_weights(self, ends: Array) -> Array:
         """Give the (range, point) logs of the trapezoid rule's weights."""

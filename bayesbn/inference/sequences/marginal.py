@@ -5,31 +5,31 @@ more factor: a table of its integrals, one for each state of the hidden values t
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from bayesbn.arrays import Array, chunks, complete, evenly, starts, summing
-from bayesbn.errors import LimitError, ModelError
+from bayesbn.errors import ModelError
 from bayesbn.inference.cases import Cases, require_possible
 from bayesbn.inference.circuit.draws import leaf_shares, log_rows, sample_cells
-from bayesbn.inference.counts import cut_counts, lengthened
+from bayesbn.inference.counts import lengthened
 from bayesbn.inference.further import with_tables
-from bayesbn.inference.grids import Grids, settle
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.marginal import Marginal
 from bayesbn.inference.marginal import longer_cuts as longer_in_rows
+from bayesbn.inference.question import within
 from bayesbn.inference.sequences.clusters import Clusters
-from bayesbn.inference.sequences.lines import FIRST, Line, chained, lines_of, on_lines, with_lines
+from bayesbn.inference.sequences.lines import Line, lines_of, on_lines
 from bayesbn.inference.sequences.normal import NormalClusters
+from bayesbn.inference.sequences.sums import with_sums
 from bayesbn.inference.sequences.unrolled import Unrolled, unroll
 from bayesbn.progress import once_slow
 
 _PILOT_DRAWS, _MOST_TERMS = 12, 15_000
-# In nats for each value on a grid. Draws from one are spread over its cells, so those are smaller.
-_GRID_TOLERANCE, _FINER_TO_DRAW, _FEW_DRAWS = 5e-4, 2, 200
+_FEW_DRAWS = 200
 # A mean so many scales out, the chance below which it is dropped, and what such means may add.
 _FAR, _NEGLIGIBLE, _MOST_FROM_FAR = 100, 1e-7, 0.01
 # Numbers of all integrals by draws that are held at once.
@@ -39,7 +39,7 @@ _HELD = 2**25
 class Inferred(NamedTuple):
     """The (sequence, draw) log-probabilities, and the (asked, value, draw) results.
 
-    Those are the probabilities of states, or else a number's mean and its mean square.
+    Those are the probabilities of states, or of ranges, or a number's mean and its mean square.
     """
 
     log_prob: Array
@@ -57,6 +57,8 @@ class SequenceMarginal:
         Shape (any, target): the flat owners of a number, or of some states, to infer.
     squares
         Whether a number's mean square is needed. If not, it is given only where it costs nothing.
+    ranges
+        Shape (range, 2): ends between which a number's chances are wanted, in place of its mean.
     drawing
         Whether `sample` will be used.
     settled
@@ -74,13 +76,14 @@ class SequenceMarginal:
         cases: Cases,
         asked: Array | None = None,
         squares: bool = False,
+        ranges: Array | None = None,
         drawing: bool = False,
         settled: bool = False,
     ) -> None:
         assert cases.owner is not None
         assert cases.step is not None
-        self._squares, self.error = squares, 0.0
-        cases = cases if settled else _with_sums(joint, cases, asked, drawing)
+        self._squares, self._ranges, self.error = squares, ranges, 0.0
+        cases = cases if settled else self._with_sums(joint, cases, asked, drawing)
         cases, gridded, self._ends = on_lines(cases)
         self._joint, self.cases, self._clusters = joint, cases, Clusters.of(joint, cases)
         label, normal = self._clusters.label, self._clusters.normal
@@ -114,10 +117,24 @@ class SequenceMarginal:
                 self._ends[own]
             )
 
-    @property
-    def exact(self) -> Array:
-        """Whether each number that is asked for is normal."""
-        return np.isin(self._asked[:, 0], self._normal.cells)
+    def _with_sums(self, joint: Joint, cases: Cases, asked: Array | None, drawing: bool) -> Cases:
+        pilot = joint.take(evenly(joint.n_draws, _PILOT_DRAWS))
+
+        def scores(own: Cases) -> tuple[Array, float]:
+            marginal = SequenceMarginal(pilot, own, settled=True)
+            return marginal.infer().log_prob, marginal.error
+
+        def results(own: Cases) -> Array:
+            # Of only some sequences, the owners that are asked for would be out of place.
+            own = own if asked is None else replace(cases, structure=own.structure)
+            found = SequenceMarginal(pilot, own, asked, ranges=self._ranges, settled=True).infer()
+            return np.append(found.log_prob, found.results[:, 0])
+
+        # Between its points a grid says less, which matters to draws and ranges of its own values.
+        between = drawing and joint.n_draws <= _FEW_DRAWS
+        between |= self._ranges is not None and bool(cases.read.flat[asked].any())
+        open_ended = asked is None and not drawing
+        return with_sums(joint, cases, asked, scores, results, open_ended, 1 + between)
 
     def infer(self) -> Inferred:
         """Evaluate the sequences, and infer what was asked."""
@@ -125,7 +142,8 @@ class SequenceMarginal:
         columns = asked[:1].ravel() % cases.values.shape[1]
         n_states = int(cases.structure.sizes[columns].prod())
         log_prob = np.empty((self._cells.circuit.row_cells.shape[0], n_draws))
-        results = np.zeros((len(asked), n_states or 2, n_draws))
+        n_values = n_states or (2 if self._ranges is None else len(self._ranges))
+        results = np.zeros((len(asked), n_values, n_draws))
         position = np.full(cases.values.size, -1)
         position[asked[:, 0]] = np.arange(len(asked))
         n_own, circuit = self._cells.start[-1], self._cells.circuit
@@ -151,8 +169,8 @@ class SequenceMarginal:
                     solution = self._normal.solve(joint.take(inner), variances=bool(len(asked)))
                     log_prob[:, draws] += solution.log_prob
                     if len(own := np.flatnonzero(position[self._normal.cells] >= 0)):
-                        at, mean = position[self._normal.cells[own]], solution.values[own]
-                        found[at, 0], found[at, 1] = mean, mean**2 + solution.variances[own]
+                        moments = solution.values[own], solution.variances[own]
+                        found[position[self._normal.cells[own]]] = self._of_normal(*moments)
         return Inferred(log_prob, results)
 
     def sample(self, rng: np.random.Generator) -> Array:
@@ -240,12 +258,23 @@ class SequenceMarginal:
             for node in np.flatnonzero((wanted >= 0).any(axis=0)).tolist():
                 cases = np.flatnonzero(wanted[:, node] >= 0)
                 some = replace(own, cases=own.cases.take(cases))
-                powers: list[dict[str, Any]] = [{}, {"power": 2}][: 1 + self._squares]
-                marginals = (self._marginal(some, draws, target=node, **p) for p in powers)
                 with np.errstate(all="ignore"):
-                    moments = np.array([marginal.log_prob_and_mean()[1] for marginal in marginals])
+                    moments = self._of_unknown(some, node, draws)
                 yield first + cases, summing(wanted[cases, node], len(self._asked)), moments
             first += len(own.cases)
+
+    def _of_unknown(self, own: Unrolled, node: int, draws: slice) -> Array:
+        """Give a node's (power or range, case, draw) moments or chances."""
+        if self._ranges is None:
+            powers = (1, 2)[: 1 + self._squares]
+            marginals = (self._marginal(own, draws, target=node, power=k) for k in powers)
+            return np.array([marginal.log_prob_and_mean()[1] for marginal in marginals])
+        ranges, n_cases = np.vstack([self._ranges, [-np.inf, np.inf]]), len(own.cases)
+        copies = own.cases.take(np.tile(np.arange(n_cases), len(ranges)))
+        copies = within(replace(copies, asked=(node,)), node, np.repeat(ranges, n_cases, axis=0))
+        logs = self._marginal(replace(own, cases=copies), draws).log_prob()
+        logs = logs.reshape(len(ranges), n_cases, -1)
+        return np.nan_to_num(np.exp(logs[:-1] - logs[-1])).clip(max=1)
 
     def _marked_values(
         self, cells: Array | slice = slice(None), rng: np.random.Generator | None = None
@@ -296,8 +325,23 @@ class SequenceMarginal:
         if n_states:
             return shares.reshape(len(self._marked), n_states, -1)
         owner, values = self._marked_values()
-        adding = summing(owner, len(self._marked))
-        return np.stack([adding @ (shares * values[:, None] ** k) for k in (1, 2)], axis=1)
+        adding, nodes = summing(owner, len(self._marked)), self._marked % self.cases.values.shape[1]
+        line = lines_of(self.cases).get(nodes[0, 0])
+        if self._ranges is None:
+            weights = np.array([values, values**2])
+        elif line is not None:
+            weights = np.tile(line.shares(self._ranges), len(self._marked))
+        else:
+            weights = (values - 1e-12 > self._ranges[:, :1]) & (
+                values - 1e-12 <= self._ranges[:, 1:]
+            )
+        return np.stack([adding @ (shares * own[:, None]) for own in weights], axis=1)
+
+    def _of_normal(self, mean: Array, variance: Array) -> Array:
+        if self._ranges is None:
+            return np.stack([mean, mean**2 + variance], axis=1)
+        scores = (self._ranges.T[:, None, :, None] - mean[:, None]) / np.sqrt(variance[:, None])
+        return ndtr(scores[1]) - ndtr(scores[0])
 
 
 def longer_cuts(joint: Joint, cases: Cases) -> dict[int, int]:
@@ -306,38 +350,3 @@ def longer_cuts(joint: Joint, cases: Cases) -> dict[int, int]:
         return longer_in_rows(joint, cases)
     pilot = joint.take(evenly(joint.n_draws, _PILOT_DRAWS))
     return lengthened(joint, cases, lambda own: SequenceMarginal(pilot, own).infer().log_prob)
-
-
-def _with_sums(joint: Joint, cases: Cases, asked: Array | None, drawing: bool) -> Cases:
-    """Choose where the sums over counts stop, and grids for numbers that follow each other."""
-    pilot = joint.take(evenly(joint.n_draws, _PILOT_DRAWS))
-    first = np.flatnonzero(cases.step == 0)
-
-    def results(own: Cases) -> Array:
-        # Of only some sequences, the owners that are asked for would be out of place.
-        own = own if asked is None else replace(cases, structure=own.structure)
-        log_prob, found = SequenceMarginal(pilot, own, asked, settled=True).infer()
-        return np.append(log_prob, found[:, 0])
-
-    def cut(own: Cases) -> Cases:
-        counts = [node for node in own.summed_counts if not own.structure.counts[node].cut]
-        return (
-            cut_counts(joint, own, results, asked is None and not drawing, counts)
-            if counts
-            else own
-        )
-
-    def per_value(grids: Grids) -> tuple[Array, Array]:
-        own = with_lines(joint, rough, grids)
-        sizes = np.add.reduceat(own.read[:, list(lines_of(own))].sum(axis=1), first)
-        marginal = SequenceMarginal(pilot, own, settled=True)
-        return marginal.infer().log_prob / np.maximum(sizes, 1)[:, None], np.array(marginal.error)
-
-    if nodes := chained(joint, cases, asked):
-        with suppress(LimitError):
-            rough = cut(with_lines(joint, cases, dict.fromkeys(nodes, FIRST)))
-            if grids := settle(dict.fromkeys(nodes, FIRST), per_value, _GRID_TOLERANCE):
-                finer = _FINER_TO_DRAW if drawing and joint.n_draws <= _FEW_DRAWS else 1
-                grids = {n: own._replace(step=own.step / finer) for n, own in grids.items()}
-                return with_lines(joint, rough, grids)
-    return cut(cases)
