@@ -23,7 +23,7 @@ from bayesbn.model.program import Grid, Program
 # The error in a row's log-likelihood that a grid is chosen for, and that which it may turn out to
 # have. Errors change sign from row to row, so their sum stays far below one nat.
 _WANTED, _ALLOWED = 1e-4, 2e-3
-# Past this many products for a row and node, sampling the latent values is faster.
+# Past this many points in an average node's table, sampling the latent values is faster.
 _MOST_TERMS = 150
 # With few rows the posterior reaches far steeper loadings than its mode has, and points are cheap.
 _FEW_ROWS, _FINE = 200, 0.3
@@ -39,8 +39,12 @@ def with_first_grids(program: Program) -> Program:
     first = grids.FIRST._replace(step=_FINE) if len(cases) < _FEW_ROWS else grids.FIRST
     nodes = [(node.response, node.design.inputs) for node in program.nodes]
     suited = grids.without_closed_form(nodes, cases)
-    terms = grids.terms(cases, dict.fromkeys(suited, grids.FIRST))
-    costly = terms.max() > _MOST_TERMS * len(nodes) or grids.is_tangled(cases, suited)
+    held = np.array(
+        [len(set(cases.structure.numeric(n.node)) & set(suited)) for n in program.nodes]
+    )
+    costly = np.mean(float(grids.FIRST.size) ** held) > _MOST_TERMS or grids.is_tangled(
+        cases, suited
+    )
     return replace(program, grids={} if costly else dict.fromkeys(suited, first))
 
 

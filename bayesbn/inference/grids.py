@@ -80,17 +80,16 @@ def without_closed_form(nodes: Sequence[tuple[Response, Inputs]], cases: Cases) 
     return found
 
 
-def terms(cases: Cases, grids: Grids) -> Array:
-    """Give the products that each case's sums would have."""
-    cases = with_grids(cases, grids)
-    scopes = [cases.structure.summed(node) for node in range(len(cases.structure.names))]
-    return plan(scopes, cases.structure.ranges, cases.hidden, cases.active).terms
-
-
 def is_tangled(cases: Cases, latents: Sequence[int]) -> bool:
     """Tell whether a sum over some latent nodes would need a table in three of them."""
+    if len(latents) < 3:
+        return False
+    # With so many points, such a table outweighs all the smaller ones together.
     long = Grid(reach=5000, step=1)
-    return len(latents) > 2 and terms(cases, dict.fromkeys(latents, long)).max() >= long.size**3
+    cases = with_grids(cases, dict.fromkeys(latents, long))
+    scopes = [cases.structure.summed(node) for node in range(len(cases.structure.names))]
+    found = plan(scopes, cases.structure.ranges, cases.hidden, cases.active)
+    return bool(found.terms.max(initial=0) >= long.size**3)
 
 
 def settle(
