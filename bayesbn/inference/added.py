@@ -52,7 +52,7 @@ def with_predicted(
             sds = variation.sd[h.term_of], h.aux_sd(variation.sd)
             for fitted, sd in zip((variation.deviations(h), variation.aux), sds, strict=True):
                 z = np.stack([rng.standard_normal(fitted.shape[1:]) for rng in rngs]) * sd
-                if fitted.size:
+                if fitted.size and len(relations):
                     mean, spread = h.structure.predict(fitted, variation.shape, relations)
                     z = mean + z * np.expand_dims(spread, tuple(range(1, z.ndim - 1)))
                 added.setdefault(node, []).append(z)
