@@ -9,7 +9,9 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
+import xarray as xr
 from examples import clinic_data, clinic_network, sound_fit
+from named_programs import NAMED
 from pytensor.graph.traversal import ancestors
 
 import bayesbn as bbn
@@ -93,3 +95,17 @@ with pytensor.config.change_flags(mode="FAST_COMPILE"):
     )
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
         assert float(there.stdout) == pytest.approx(model.compile_logp()(model.initial_point()))
+
+
+@pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
+def test_a_model_with_lags_is_not_drawn_and_knows_its_sequences():
+    network, data = NAMED["sequences"]()
+    model = bbn.to_pymc(network, data, by_node=True)
+    with pytest.raises(bbn.ModelError, match="PyMC cannot draw 'sequences'"):
+        pm.draw(model["sequences"], mode=pytensor.compile.Mode(linker="py", optimizer=None))
+    seen = xr.Dataset({"sequences": ("sequence", model.rvs_to_values[model["sequences"]].data)})
+    drawn = bbn.prior(network, data, draws=20, random_seed=0).idata["prior"].to_dataset()
+    idata = xr.DataTree.from_dict({"posterior": drawn, "observed_data": seen})
+    assert bbn.from_pymc(network, data[::-1], idata).joint.n_draws == 20
+    with pytest.raises(bbn.DataError, match="not fitted to the sequences"):
+        bbn.from_pymc(network, data.assign(y=data.y.shift()), idata)
