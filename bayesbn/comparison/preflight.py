@@ -10,7 +10,7 @@ from bayesbn.data.source import Data
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
 from bayesbn.engine.resolution import with_first_grids, within_limits
 from bayesbn.errors import BayesBNError, require_count
-from bayesbn.fitting.loo.sequences import require_enough
+from bayesbn.fitting.loo.segments import refuse_refits
 from bayesbn.inference.rows import scored_node
 from bayesbn.spec.network import Network
 
@@ -38,7 +38,8 @@ def check_comparison(
             schemas[name] = program.schema
             check_size(within_limits(with_first_grids(program)), iterations or count_iterations())
             scored_node(schemas[name], program.table, target)
-            require_enough(program.table)
+            if criterion in ("kfold", "logo"):
+                refuse_refits(program.table)
     check_same_nodes(schemas)
     if criterion == "logo":
         for name, grouping in zip(schemas, refits.left_out(schemas.values(), group), strict=True):

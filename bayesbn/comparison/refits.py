@@ -18,6 +18,7 @@ from bayesbn.errors import ModelError, listing, require_count
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd, level_values
 from bayesbn.fitting.loo.by_sequence import BySequence
+from bayesbn.fitting.loo.segments import refuse_refits
 from bayesbn.fitting.refitting import THOROUGH, Refits, failures, refit, warn_of
 from bayesbn.inference.levels.scores import row_chunks
 from bayesbn.inference.rows import distinct_rows
@@ -83,7 +84,7 @@ def strata_of(scored: Scored) -> Array:
     """Give the `strata` of a fit's rows, or of sequences among the levels that hold several."""
     if isinstance(scored, Fit):
         return strata(scored.schema, scored.rows.group)
-    own = scored.sequences
+    refuse_refits((own := scored.sequences).table)
     shared = [c for c in own.schema.network.groups if own.unfitted(c).mean() < 0.5]
     levels = [own.levels(column) for column in shared]
     return max(levels, key=np.max, default=np.zeros(len(own), np.int64))
@@ -188,6 +189,7 @@ def left_out(schemas: Iterable[Schema], column: str | None) -> list[Grouping | N
 
 def levels_with_rows(fit: Scored, grouping: Grouping) -> tuple[Array, pd.Index]:
     """Give each row's position among a column's levels that have rows, and their labels."""
+    refuse_refits(fit.rows if isinstance(fit, Fit) else fit.sequences.table)
     if isinstance(fit, Fit):
         level = fit.schema.levels(fit.rows.group, grouping.column)
     elif (level := fit.sequences.levels(grouping.column)).min() < 0:

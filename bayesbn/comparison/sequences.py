@@ -14,6 +14,7 @@ from bayesbn.errors import LimitError
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.by_sequence import BySequence, held_out
+from bayesbn.fitting.loo.segments import BySegment, longest_lag
 from bayesbn.fitting.loo.sequences import Own, Sequences
 from bayesbn.fitting.refitting import refit
 from bayesbn.parallel import one_blas_thread
@@ -33,9 +34,13 @@ def by_sequences(fits: Mapping[str, Fit]) -> dict[str, BySequence]:
     (first_name, first), *_ = lagged.items()
     others = {name: fit for name, fit in fits.items() if name not in lagged}
     positions, table = align({first_name: first.fit} | others), first.fit.rows
-    for name, fit in others.items():
-        rows = table.passed[np.argsort(positions[name])]
-        lagged[name] = BySequence(fit, table.sequence[rows], first.steps[rows], first.units)
+    rows = {name: table.passed[np.argsort(positions[name])] for name in others}
+    places = {name: (table.sequence[own], first.steps[own]) for name, own in rows.items()}
+    if isinstance(first, BySegment):
+        # All must score the same steps, so the longest start decides.
+        skipped = max(longest_lag(fit.schema) for fit in fits.values())
+        return {n: BySegment(fit, skipped, *places.get(n, ())) for n, fit in fits.items()}
+    lagged |= {name: BySequence(fits[name], *own, first.units) for name, own in places.items()}
     return {name: lagged[name] for name in fits}
 
 
@@ -58,10 +63,10 @@ def by_node(scored: BySequence, order: Sequence[str], loo: elpd.Pointwise) -> Ar
     """
     sequences, schema = scored.sequences, scored.fit.schema
     nodes, source = np.array([schema.node(name) for name in order]), sequences.timeline.source
-    parts, shares = sequences.parts(None), np.zeros((len(sequences), len(nodes)))
-    totals = np.zeros((len(sequences), len(parts)))
+    parts, shares = sequences.parts(None), np.zeros((len(scored.units), len(nodes)))
+    totals = np.zeros((len(scored.units), len(parts)))
     for part, factors in enumerate(parts):
-        pieces, which = sequences.chunks(scored.joint, None, factors)
+        pieces, which = scored.chunks(None, factors)
         totals[:, part] = elpd.psis(pieces, which.max() + 1, scored.fit.relative_ess).elpd[which]
     if loo.parts is not None:
         totals = np.where(np.isnan(loo.parts[:, :1]), totals, loo.parts[:, parts.argmax(axis=1)])
@@ -99,10 +104,12 @@ def _step_by_step(
     sequences, table = scored.sequences, scored.sequences.table
     joint = scored.joint.take(slice(None, None, max(1, scored.joint.n_draws // _DRAWS)))
     step = scored.steps
-    if (n_steps := int(step.max()) + 1) * len(nodes) > _MOST_PASSES:
+    n_steps = int(step.max()) + 1
+    if n_steps * len(nodes) > _MOST_PASSES or isinstance(scored, BySegment):
         raise LimitError(
-            f"Splitting the scores of {len(nodes)} nodes that missing values or reversed arcs join "
-            f"takes too long for sequences of {n_steps:,} steps. Compare with target= instead."
+            f"Missing values or reversed arcs join {len(nodes)} nodes, whose scores can be split "
+            f"only in 5 or more sequences of up to {_MOST_PASSES // len(nodes)} steps. Compare "
+            "with target= instead."
         )
     terms, before = np.zeros((len(nodes), len(sequences), joint.n_draws)), np.zeros(1)
     for now in once_slow(range(n_steps), "Splitting scores", lambda now: now / n_steps):

@@ -1,15 +1,20 @@
 """What a failed check means, and the settings that mend it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bayesbn.criticism.battery import Check
 from bayesbn.criticism.trials import Trial
+from bayesbn.errors import listing
 from bayesbn.model.regression import Regression
-from bayesbn.spec.node import Node
+from bayesbn.spec.network import Network
+from bayesbn.spec.node import SIDES, Node
+from bayesbn.spec.ties import matched_parents
 
 _CUT = "cut it into levels and declare it ordinal"
+# What a start regression cannot set for itself.
+_OF_COLUMN = ("family", "zeros", "bounds", *SIDES, "level", "same_as")
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ def finding(node: Regression, check: Check, size: float) -> str:
         "proportional.",
         "interaction": f"{about} interact.",
         "curvature": f"The effect of {about} is curved.",
+        "earlier value": f"It depends on its own value {check.lag} step{'s' * (check.lag > 1)} "
+        "before.",
         "groups": f"The groups of {check.column!r} differ.",
         "zeros": f"More rows are zero than the family {family!r} allows, by {size:.0%} of all.",
         "dispersion": f"{residuals} residuals are {'over' if size > 1 else 'under'}dispersed "
@@ -43,6 +50,23 @@ def finding(node: Regression, check: Check, size: float) -> str:
         "tails": f"{residuals} residuals have {'heavy' if size > 0 else 'light'} tails "
         f"(excess kurtosis {size:.1f}).",
     }[check.kind]
+
+
+def applied(network: Network, advice: Iterable[tuple[str, Mapping[str, Any]]]) -> Network:
+    """Give a network with the settings of some pieces of advice, each under its node's name."""
+    nodes, lags, ties = dict(network.nodes), list(network.lags), network.sliced.ties
+    # A start regression builds on its node's settings, so it comes after those have changed.
+    for name, settings in sorted(advice, key=lambda pair: pair[0] not in network.names):
+        name, settings = ties.get(name, name), dict(settings)
+        lags += settings.pop("lags", [])
+        node = nodes.get(name, Node())
+        if name not in network.names:
+            inherited = network.replace(nodes=nodes).sliced.nodes[name]
+            node = replace(inherited, **dict.fromkeys(_OF_COLUMN))
+        if kept := settings.get("monotonic"):
+            settings["monotonic"] = set(kept).intersection(node.monotonic or ())
+        nodes |= {name: merged(node, settings)} if settings else {}
+    return network.replace(nodes=nodes, **({"lags": lags} if lags else {}))
 
 
 def merged(node: Node, changes: dict[str, Any]) -> Node:
@@ -59,7 +83,15 @@ def merged(node: Node, changes: dict[str, Any]) -> Node:
 
 def _use(node: Regression, changes: dict[str, Any], rest: str = "") -> Advice:
     """Spell out the node with some changes, but for its settings that can be long."""
-    whole = merged(node.schema.network.nodes.get(node.name, Node()), changes)
+    network, owner = node.schema.network, node.source.name
+    own, where = network.nodes.get(owner, Node()), ""
+    if node.tied:
+        changes, where = _for_source(node, changes), f" for {owner!r}, whose regression it shares"
+    if (source := network.timing(owner).source) != owner:
+        own, where = replace(own, **dict.fromkeys(_OF_COLUMN)), f" for {owner!r}"
+        if not (changes := {key: v for key, v in changes.items() if key not in _OF_COLUMN}):
+            return Advice(f"A start regression has the family of {source!r}. Change it there.")
+    whole = merged(own, changes)
     short = replace(whole, design=None, priors=None)
     shown = {
         key: list(value) if isinstance(value, tuple) and key != "bounds" else value
@@ -67,7 +99,24 @@ def _use(node: Regression, changes: dict[str, Any], rest: str = "") -> Advice:
     }
     text = ", ".join(f"{key}={value!r}" for key, value in shown.items())
     others = ", with its other settings" * (short != whole)
-    return Advice(f"Use Node({text}){others}.{rest}", changes)
+    return Advice(f"Use Node({text}){where}{others}.{rest}", changes)
+
+
+def _for_source(node: Regression, changes: dict[str, Any]) -> dict[str, Any]:
+    """Put a tied node's changes in terms of its source's parents."""
+    network, found = node.schema.network, dict(changes)
+    names = matched_parents(network.parents, network.nodes, node.source.name, node.name)
+    for key in ("smooth", "monotonic", "spread"):
+        if found.get(key):
+            found[key] = [names[parent] for parent in found[key]]
+    if "add_terms" in found:
+        terms = (own.split(":") if isinstance(own, str) else own for own in found["add_terms"])
+        found["add_terms"] = [_term([names[parent] for parent in own]) for own in terms]
+    return found
+
+
+def _term(parents: list[str]) -> str | tuple[str, ...]:
+    return tuple(parents) if ":" in "".join(parents) else ":".join(parents)
 
 
 def term_advice(node: Regression, check: Check) -> Advice:
@@ -76,10 +125,17 @@ def term_advice(node: Regression, check: Check) -> Advice:
     monotonic = node.schema.network.nodes.get(node.name, Node()).monotonic or ()
     changes: dict[str, Any]
     match check.kind:
+        case "earlier value":
+            tied = (node.schema.variables[own].name for own in node.sharers)
+            lags = [(name, name, check.lag) for name in tied]
+            people = node.schema.network.sequence
+            other = f" If sequences differ for good, try group={people!r} instead."
+            other *= people is not None and people not in node.groups
+            return Advice(f"Add {listing(lags)} to lags.{other}", {"lags": lags})
         case "proportional odds":
             changes = {"family": "nominal"} | ({"monotonic": None} if monotonic else {})
         case "interaction":
-            changes = {"add_terms": [tuple(names) if ":" in "".join(names) else ":".join(names)]}
+            changes = {"add_terms": [_term(names)]}
             if set(names).intersection(monotonic):
                 changes["monotonic"] = [name for name in monotonic if name not in names]
         case "curvature" if node.schema.variables[check.parents[0]].latent:

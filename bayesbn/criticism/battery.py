@@ -1,7 +1,7 @@
 """The tests that one node gets, under one set of its parameters."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -28,11 +28,15 @@ _REACH = 3.0
 
 @dataclass(frozen=True)
 class Check:
-    """One question about a node, and the parents or the grouping column that it concerns."""
+    """One question about a node, and the parents or the grouping column that it concerns.
+
+    With a ``lag``, the parent is the node's own value so many steps before.
+    """
 
     kind: str
     parents: tuple[int, ...] = ()
     column: str = ""
+    lag: int = 0
 
     @property
     def of_shape(self) -> bool:
@@ -91,6 +95,15 @@ def family_checks(
             yield Check("proportional odds" if response.discrete else "spread", (parent,))
 
 
+def unused_lag(node: Regression) -> int:
+    """Give the shortest lag of its own that a node in a sequence lacks; otherwise 0."""
+    network = node.schema.network
+    if not network.lags or node.variable.level or node.node not in node.schema.written:
+        return 0
+    used = {lag.steps for lag in network.lags if lag.parent == lag.child == node.name}
+    return min({*range(1, len(used) + 2)} - used)
+
+
 def term_checks(node: Regression) -> Iterator[Check]:
     """Yield the checks for terms that a node leaves out."""
     schema, parents = node.schema, _parents(node)
@@ -100,9 +113,12 @@ def term_checks(node: Regression) -> Iterator[Check]:
             yield Check("interaction", pair)
     curved = [curve.parents[0] for curve in node.design.inputs.curves]
     yield from (Check("curvature", (p,)) for p in parents if not (schema.sizes[p] or p in curved))
-    level = node.variable.level
+    level, timing = node.variable.level, schema.network.timing(node.name)
+    if lag := unused_lag(node):
+        yield Check("earlier value", (node.node,), lag=lag)
     for own in schema.groupings:
         possible = level is None or own.column in schema.grouping(level).outer
+        possible &= own.column != schema.network.sequence or timing.end > timing.first + 1
         # With one row in each level, their differences cannot be told from the node's own noise.
         if possible and own.column not in node.groups and len(own) > 1 and max(own.sizes) > 1:
             yield Check("groups", column=own.column)
@@ -120,6 +136,8 @@ class Fitted:
         What its values were rounded to.
     by_group
         Shape (varying aux, row): what the groups add to the logs of the node's own auxiliaries.
+    earlier
+        Each row's own value at the lag that is checked, or NaN.
     """
 
     node: Regression
@@ -130,6 +148,18 @@ class Fitted:
     design: Array | None
     step: float
     by_group: Array
+    earlier: Array | None = None
+
+    def columns(self, check: Check) -> Array:
+        """Give the (row, column) terms that a check would add."""
+        schema, table = self.node.schema, self.table
+        if not check.lag or self.earlier is None:
+            return check.columns(schema, table)
+        found, has = np.zeros((len(table), check.width(schema))), ~np.isnan(self.earlier)
+        if has.any():
+            values = np.broadcast_to(self.earlier[has, None], table.values[has].shape)
+            found[has] = check.columns(schema, replace(table.take(has), values=values))
+        return found
 
     def affords(self, check: Check) -> bool:
         """Tell whether the terms that a check would add are few enough to fit."""
@@ -153,7 +183,7 @@ class Fitted:
             elif check.of_shape:
                 yield _SHAPES[check.kind](z)
             elif scores is not None and self.affords(check):
-                yield scores.test(check.columns(schema, self.table), varied), np.nan
+                yield scores.test(self.columns(check), varied), np.nan
             elif scores is not None and check.column:
                 yield scores.likeness(schema.levels(self.table.group, check.column), varied), np.nan
             else:

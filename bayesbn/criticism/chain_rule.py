@@ -18,6 +18,7 @@ from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.scores import level_chunks
 from bayesbn.inference.levels.values import level_nodes
 from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack, target_factors, without
+from bayesbn.inference.sequences import scores as sequences
 from bayesbn.inference.simulation import complete_cases, draw_node
 from bayesbn.posterior.draws import Draws
 
@@ -44,6 +45,11 @@ def log_given_rest(schema: Schema, joint: Joint, table: Table, node: int) -> Arr
 
 def total_log_likelihood(schema: Schema, joint: Joint, table: Table) -> Array:
     """Give that of all nodes by draw, for rows that share no missing value of their level."""
+    if table.step is not None:
+        pieces = (table.take(rows) for _, rows in sequences.in_pieces(table.sequence))
+        given = sequences.conditioned_on(schema, joint, table)
+        each = (sequences.log_likelihood(schema, joint, own, None, given) for own in pieces)
+        return np.sum([own.sum(axis=0) for own in each], axis=0)
     distinct, which = distinct_rows(table)
     counts, total = np.bincount(which), np.zeros(joint.n_draws)
     for rows, log_prob in log_cases(schema, joint, cases_of(schema, distinct)):
@@ -51,6 +57,26 @@ def total_log_likelihood(schema: Schema, joint: Joint, table: Table) -> Array:
     for column in level_nodes(schema):
         total += sum(own.sum(axis=0) for _, own in level_chunks(schema, joint, table, column))
     return total
+
+
+def whole_factors(schema: Schema, table: Table) -> Array:
+    """Mark the (row, node) factors of sequences that read no missing value, and are scored."""
+    cases = cases_of(schema, table)
+    lacking = np.isnan(cases.values)
+    whole = [~lacking[:, [n, *above]].any(axis=1) for n, above in enumerate(schema.parents)]
+    assert cases.structure.timeline is not None
+    spanning = cases.structure.timeline.spanning(np.asarray(table.step), table.group)
+    return np.column_stack(whole) & cases.active & ~spanning
+
+
+def given_parents(
+    fit: Draws, table: Table, node: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draw a node, and give its log-likelihood, by (row, draw) where its parents are observed."""
+    schema, parents = fit.schema, fit.schema.parents[node]
+    cases = cases_of(schema, only(table, [node, *parents]), cut=parents)
+    log_prob = stack(log_cases(schema, fit.joint, cases, levels=False))
+    return draw_node(fit.joint, node, cases.values, table.group, rng), log_prob
 
 
 def draw_given_rest(fit: Draws, table: Table, node: int, rng: np.random.Generator) -> Array:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.criticism import advice, rows, shape
-from bayesbn.criticism.battery import Check, Fitted, family_checks, term_checks
+from bayesbn.criticism.battery import Check, Fitted, family_checks, term_checks, unused_lag
 from bayesbn.criticism.scores import affordable
 from bayesbn.criticism.trials import best_trial
 from bayesbn.data.schema import Table
@@ -22,8 +23,8 @@ from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.seeds import Seed, make_rng
+from bayesbn.spec.lags import Lag
 from bayesbn.spec.network import Network
-from bayesbn.spec.node import Node
 
 # A trial stands in for a curve by a polynomial of this degree in the parent's ranks.
 _DEGREE = 6
@@ -45,14 +46,15 @@ def check_nodes(
     are checked for proportional odds. All are checked for interactions that are left out,
     curvature in a numeric parent, and differences between the groups of each column that they have
     no effects of. Gaps and latent nodes are filled in under each draw, so the checks hold under
-    missingness at random. A node of a group's level counts once in each level.
+    missingness at random. A node of a group's level counts once in each level. With lags,
+    each node is also checked for the first earlier value of its own that it leaves out.
 
     Parameters
     ----------
     fit
         A fit that has its rows. Of more than 5,000 rows, that many are used.
     nodes
-        The nodes to check. By default, all.
+        The nodes to check. By default, all. Start regressions of 20 rows or more go with theirs.
     level
         The most chance that a right model gets any flag at all.
     draws
@@ -72,9 +74,11 @@ def check_nodes(
     require_count("draws", draws)
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ModelError(f"level must lie between 0 and 1, not {level!r}.")
-    chosen = [fit.regressions[node] for node in rows.chosen_nodes(fit.schema, nodes)]
-    rng = make_rng(random_seed)
+    named, rng = rows.chosen_nodes(fit.schema, nodes), make_rng(random_seed)
     table, picks = rows.some_rows(fit, rng), rows.spaced_draws(fit, draws)
+    chosen = map(
+        fit.regressions.__getitem__, rows.with_starts(fit.schema, named, table, shape.LEAST_ROWS)
+    )
     checks = {
         node: _checks(node, table)
         for node in chosen
@@ -87,12 +91,14 @@ def check_nodes(
         return complete_cases(joint, Cases.of(joint.structure, some, uncensor=True), rng)
 
     with one_blas_thread():
-        completed = complete_levels(fit.schema, fit.joint.take(picks), table, complete, rng)
+        if table.step is None:
+            completed = complete_levels(fit.schema, fit.joint.take(picks), table, complete, rng)
+        else:
+            completed = rows.completed(fit, table, picks, named, rng)
         for draw, values in zip(picks, completed, strict=True):
-            whole = Table(values, table.group, table.names)
+            whole = replace(table, values=values)
             for node, own in checks.items():
-                part = whole.take(rows.counted_rows(node, whole, cases.active[:, node.node]))
-                fitted = _fitted(fit, node, draw, part, table)
+                fitted = _fitted(fit, node, draw, whole, cases.active[:, node.node], table)
                 found = fitted.run(own, rng) if fitted else [(np.nan, np.nan)] * len(own)
                 for check, result in zip(own, found, strict=True):
                     results[node, check].append(result)
@@ -105,8 +111,8 @@ def check_nodes(
         words = {}
         for node, own_failed in failed.items():
             seen = ~np.isnan(table.values[:, node.node]) | node.variable.latent
-            part = whole.take(rows.counted_rows(node, whole, seen))
-            fitted = _fitted(fit, node, picks[-1], part, table) if own_failed else None
+            seen &= table.step is None or cases.active[:, node.node]
+            fitted = _fitted(fit, node, picks[-1], whole, seen, table) if own_failed else None
             words[node] = _advise(node, own_failed, fitted, level / len(p_values), rng)
     return _tabulate(list(medians), p_values, failed, words)
 
@@ -129,14 +135,8 @@ def apply_advice(fit: Draws, checks: pd.DataFrame | None = None) -> Network:
     checks = check_nodes(fit) if checks is None else checks
     if not (isinstance(checks, pd.DataFrame) and "settings" in checks):
         raise ModelError("checks must be the table that check_nodes() returns.")
-    nodes = dict(fit.network.nodes)
-    for (name, *_), settings in checks["settings"].items():
-        if settings:
-            node = nodes.get(name, Node())
-            if kept := settings.get("monotonic"):
-                settings = settings | {"monotonic": set(kept).intersection(node.monotonic or ())}
-            nodes[name] = advice.merged(node, settings)
-    return fit.network.replace(nodes=nodes)
+    found = [(name, own) for (name, *_), own in checks["settings"].items() if own]
+    return advice.applied(fit.network, found)
 
 
 def _checks(node: Regression, table: Table) -> list[Check]:
@@ -146,9 +146,14 @@ def _checks(node: Regression, table: Table) -> list[Check]:
     return [*family_checks(node, node.response, node.by_parents, at_zero), *term_checks(node)]
 
 
-def _fitted(fit: Draws, node: Regression, draw: int, part: Table, table: Table) -> Fitted | None:
-    """Give a node under one draw in a completed ``part`` of the rows, if it can be tested."""
-    n = len(part)
+def _fitted(
+    fit: Draws, node: Regression, draw: int, whole: Table, marked: Array, table: Table
+) -> Fitted | None:
+    """Give a node under one draw in some of the ``whole`` completed rows, if it can be tested."""
+    counted, earlier = rows.counted_rows(node, whole, marked), None
+    part, n = whole.take(counted), len(counted)
+    if lag := unused_lag(node):
+        earlier = rows.earlier(whole.values[:, node.node], whole, lag)[counted]
     if n < shape.LEAST_ROWS or not affordable(n, node.n_states, node.n_predictors):
         return None
     own = fit.parameters[node.node].draws(slice(draw, draw + 1))
@@ -157,7 +162,7 @@ def _fitted(fit: Draws, node: Regression, draw: int, part: Table, table: Table) 
     design = node.design.matrix(part.values) if small else None
     step = rows.resolution(table.values[:, node.node])
     by_group = rows.aux_effects(node, own, part.group)[..., 0]
-    return Fitted(node, node.response, part, eta, aux, design, step, by_group)
+    return Fitted(node, node.response, part, eta, aux, design, step, by_group, earlier)
 
 
 def _advise(
@@ -185,12 +190,12 @@ def _added(check: Check, fitted: Fitted) -> Array:
     if not fitted.affords(check):
         return np.zeros((len(fitted.table), 0))
     if check.kind != "curvature":
-        return check.columns(fitted.node.schema, fitted.table)
+        return fitted.columns(check)
     ranks = pd.Series(fitted.table.values[:, check.parents[0]]).rank(pct=True).to_numpy()
     return np.column_stack(
         [
             np.polynomial.legendre.legvander(2 * ranks - 1, _DEGREE),
-            check.columns(fitted.node.schema, fitted.table),
+            fitted.columns(check),
         ]
     )
 
@@ -212,6 +217,7 @@ def _tabulate(
     index, lines = [], []
     for (node, check), p_value in zip(keys, p_values, strict=True):
         parents = [node.schema.variables[parent].name for parent in check.parents]
+        parents = [Lag(name, name, check.lag).copy for name in parents] if check.lag else parents
         column = check.column if len(node.schema.groupings) > 1 else ""
         index.append((node.name, check.kind, column or ":".join(parents)))
         flagged, own = check in failed[node], words[node].get(check, advice.Advice(""))

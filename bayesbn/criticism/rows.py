@@ -17,6 +17,7 @@ from bayesbn.errors import ModelError
 from bayesbn.inference.joint import Regressed
 from bayesbn.inference.levels.drawing import complete_levels
 from bayesbn.inference.levels.values import first_rows
+from bayesbn.inference.sequences import scores as sequences
 from bayesbn.inference.simulation import complete_rows
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
@@ -33,17 +34,41 @@ def require_draws(fit: object, action: str) -> None:
 
 
 def chosen_nodes(schema: Schema, nodes: str | Sequence[str] | None) -> list[int]:
-    """Give the positions of a node, of some, or by default of all."""
-    names = schema.network.names if nodes is None else [nodes] if isinstance(nodes, str) else nodes
-    if not len(names):
+    """Give the positions of a node, of some, or by default of all that were written."""
+    if nodes is None:
+        return list(schema.written)
+    if not len(names := [nodes] if isinstance(nodes, str) else nodes):
         raise ModelError("nodes is empty. Name at least one, or pass None for all.")
-    return list(dict.fromkeys(map(schema.node, names)))
+    found = list(dict.fromkeys(map(schema.node, names)))
+    for name in (name for name in names if schema.network.timing(name).lag):
+        source = schema.network.timing(name).source
+        raise ModelError(f"{name!r} is an earlier value, which has no regression. Name {source!r}.")
+    return found
+
+
+def with_starts(schema: Schema, nodes: Sequence[int], table: Table, least: int) -> list[int]:
+    """Put after each of some nodes those of its start regressions that have enough rows."""
+    found, network = [], schema.network
+    timings = list(enumerate(map(network.timing, network.names)))[len(schema.written) :]
+    for node in nodes:
+        found.append(node)
+        for other, (source, lag, first, end) in timings:
+            n_rows = np.count_nonzero((first <= (step := np.asarray(table.step))) & (step < end))
+            if source == network.names[node] and not lag and n_rows >= least:
+                found.append(other)
+    return list(dict.fromkeys(found))
 
 
 def some_rows(fit: Model, rng: np.random.Generator) -> Table:
-    """Give the fitted rows, standardised: all of them, or a random `MOST_ROWS`."""
+    """Give the fitted rows, standardised: all of them, or a random `MOST_ROWS`.
+
+    With lags those are whole sequences, but for one that may stop early.
+    """
     table = fit.rows
-    if len(table) > MOST_ROWS:
+    if len(table) > MOST_ROWS and table.step is not None:
+        turn = rng.permutation(table.sequence[-1] + 1)[table.sequence]
+        table = table.take(np.sort(np.argsort(turn, kind="stable")[:MOST_ROWS]))
+    elif len(table) > MOST_ROWS:
         table = table.take(np.sort(rng.choice(len(table), MOST_ROWS, replace=False)))
     return replace(table, values=fit.schema.standardise(table.values))
 
@@ -65,6 +90,8 @@ def completed(
     fit: Model, table: Table, draws: Array, nodes: Sequence[int], rng: np.random.Generator
 ) -> Array:
     """Fill the gaps of some nodes and their parents under some draws: (draw, row, node)."""
+    if table.step is not None:
+        return sequences.complete(fit.joint.take(draws), table, rng)
     complete = partial(complete_rows, rng=rng, skip=unrelated(fit.schema, nodes))
     return complete_levels(fit.schema, fit.joint.take(draws), table, complete, rng)
 
@@ -92,6 +119,11 @@ def aux_effects(node: Regression, draws: Parameters, group: Array) -> Array:
     for hierarchy, own in zip(node.hierarchies, draws.groups, strict=True):
         total[:, : hierarchy.n_aux] += own.aux[node.schema.levels(group, hierarchy.column)]
     return total.swapaxes(0, 1)
+
+
+def earlier(values: Array, table: Table, lag: int) -> Array:
+    """Give each row a column's value some steps before, or NaN."""
+    return np.where(np.asarray(table.step) >= lag, np.roll(values, lag), np.nan)
 
 
 def counted_rows(node: Regression, table: Table, marked: Array) -> Array:

@@ -8,8 +8,10 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.criticism.rows import require_draws
+from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.errors import ModelError
 from bayesbn.inference.levels.scores import WholeLikelihood
+from bayesbn.inference.sequences.scores import total_log_likelihood
 from bayesbn.model.labelled import GROUP_EFFECTS
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.prior import log_prior
@@ -46,7 +48,8 @@ def prior_sensitivity(
     fit
         A fit that has its rows.
     nodes
-        The nodes to show. By default, all.
+        The nodes to show. By default all, but for the start regressions of under 5 sequences,
+        which are bound to stay near their priors.
     threshold
         The sensitivity from which a parameter is flagged.
 
@@ -63,10 +66,17 @@ def prior_sensitivity(
     if fit.joint.n_draws < _LEAST_DRAWS:
         raise ModelError(f"Prior sensitivity needs at least {_LEAST_DRAWS} draws.")
     index, posterior = fit.summary(nodes).index, fit._labelled_draws
+    if nodes is None and fit.rows.step is not None and fit.rows.sequence[-1] + 1 < FEW_ROWS:
+        index = index[index.isin(fit.network.names, level="node")]
     results = [np.zeros((0, 2))]
     with one_blas_thread():
         # The model for a given column's gaps learns from its observed cells.
-        likelihood = _weights(WholeLikelihood(fit.schema, fit.rows)(fit.joint, fit.schema.order))
+        if fit.rows.step is None:
+            likelihood = _weights(
+                WholeLikelihood(fit.schema, fit.rows)(fit.joint, fit.schema.order)
+            )
+        else:
+            likelihood = _weights(total_log_likelihood(fit.schema, fit.joint, fit.rows))
         for name in index.unique("node"):
             node = fit.regressions[fit.schema.node(name)]
             blocks = summary_blocks(node, posterior, lambda kind: kind not in GROUP_EFFECTS)

@@ -93,6 +93,9 @@ def _candidates(now: Fitted) -> Iterator[Numeric]:
     values = variable.in_units(now.table.values[:, now.node.node]).round(12)
     whole = SUPPORTS["counts"].holds(values).all() and values.max() <= _LARGEST_COUNT
     yield own
+    if network.timing(variable.name).source != variable.name:
+        # A start regression has its node's family.
+        return
     for plain in (family for family in BUILT_IN.values() if not family.finite):
         bounds = variable.bounds or ((0.0, 100.0) if values.max() > 1 else None)
         bounds = bounds if plain.support == "unit" else None

@@ -42,6 +42,7 @@ class Grouping:
         In such a file, the `Structure.unit` that all of the levels had.
     pools
         In such a file, sets of like small levels, with their sizes and means and no labels.
+        Where the means of single sequences would give cells away, they are sets of all levels.
     """
 
     column: str
@@ -76,10 +77,11 @@ class Grouping:
         """
         if (pools := self.pools) is None:
             return self
+        of_all = sum(pools.sizes) > self.withheld[1]
         return replace(
             self,
             labels=self.labels + pools.labels,
-            sizes=self.sizes + pools.sizes,
+            sizes=((0,) * len(self) if of_all else self.sizes) + pools.sizes,
             outer={c: np.append(own, pools.outer[c]) for c, own in self.outer.items()},
             means={name: np.vstack([own, pools.means[name]]) for name, own in self.means.items()},
             pools=None,

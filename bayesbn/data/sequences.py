@@ -298,6 +298,27 @@ def with_earlier(schema: Schema, table: Table) -> Table:
     return replace(table, values=values)
 
 
+def feeding_back(network: Network) -> set[str]:
+    """List the written nodes whose values bear on their own later ones."""
+    graph = network.written.graph
+    graph.add_edges_from(lag[:2] for lag in network.lags)
+    loops = {n for own in nx.strongly_connected_components(graph) if len(own) > 1 for n in own}
+    return loops | set(nx.nodes_with_selfloops(graph))
+
+
+def behind_means(schema: Schema, table: Table) -> Array:
+    """Give the (row, node) values that levels' means read: of such a node, only the first seen."""
+    network, found = schema.network, table.values.copy()
+    loops = feeding_back(network)
+    for column, name in zip(found.T, network.names, strict=True):
+        if (source := network.timing(name).source) in loops:
+            values = table.values[:, schema.node(source)]
+            seen, column[:] = np.flatnonzero(~np.isnan(values)), np.nan
+            seen = seen[np.unique(table.sequence[seen], return_index=True)[1]]
+            column[seen] = values[seen]
+    return found
+
+
 def with_first_values(schema: Schema, table: Table) -> tuple[Grouping, ...]:
     """Describe the levels. A node that feeds back on itself has its sequences' first values.
 
@@ -306,18 +327,8 @@ def with_first_values(schema: Schema, table: Table) -> tuple[Grouping, ...]:
     depend on where it started (Wooldridge 2005).
     """
     network, found = schema.network, []
-    graph = network.written.graph
-    graph.add_edges_from(lag[:2] for lag in network.lags)
-    loops = {n for own in nx.strongly_connected_components(graph) if len(own) > 1 for n in own}
-    loops |= set(nx.nodes_with_selfloops(graph))
     kept = [n for n, name in enumerate(network.names) if np.isinf(network.timing(name).end)]
-    variables, firsts = [schema.variables[n] for n in kept], table.values[:, kept].copy()
-    for column, variable in zip(firsts.T, variables, strict=True):
-        if (source := network.timing(variable.name).source) in loops:
-            values = table.values[:, schema.node(source)]
-            seen, column[:] = np.flatnonzero(~np.isnan(values)), np.nan
-            seen = seen[np.unique(table.sequence[seen], return_index=True)[1]]
-            column[seen] = values[seen]
+    variables, firsts = [schema.variables[n] for n in kept], behind_means(schema, table)[:, kept]
     for own in schema.groupings:
         level, once = schema.levels(table.group, own.column), np.ones(len(table))
         means = own.describing(level, variables, firsts, once).means

@@ -22,6 +22,7 @@ from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo import repair as loo
 from bayesbn.fitting.loo.by_sequence import BySequence
 from bayesbn.fitting.loo.level_values import with_levels
+from bayesbn.fitting.loo.segments import BySegment, are_few, longest_lag
 from bayesbn.fitting.refitting import Refits, require_repeatable, warn_of
 from bayesbn.fitting.verdict import Verdict, judge
 from bayesbn.inference.covariates import Covariates
@@ -122,12 +123,15 @@ class Fit(Draws):
 
     @cached_property
     def by_sequence(self) -> BySequence | None:
-        """With lags, what scores whole sequences in place of rows."""
-        return None if self.rows.step is None else BySequence(self)
+        """With lags, what scores whole sequences, or segments of a few, in place of rows."""
+        if self.rows.step is None:
+            return None
+        few = are_few(self.rows.sequence)
+        return BySegment(self, longest_lag(self.schema)) if few else BySequence(self)
 
     @property
     def units(self) -> pd.Index:
-        """The labels of what is scored: rows or, with lags, sequences."""
+        """The labels of what is scored: rows or, with lags, sequences or segments."""
         if self.by_sequence:
             return self.by_sequence.units
         return pd.RangeIndex(len(self.rows), name="row")
@@ -169,7 +173,8 @@ class Fit(Draws):
 
         A row with a high Pareto k is scored again by moment matching, or else by refits, within
         a budget. The result is the same every time, also after loading. With lags, the unit
-        is a whole sequence in place of a row.
+        is a whole sequence in place of a row. Under 5 sequences are cut into about 50 segments,
+        each predicted from all the steps before it.
 
         Parameters
         ----------

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,8 +10,15 @@ import xarray as xr
 
 from bayesbn import limits
 from bayesbn.arrays import Array, chunks
-from bayesbn.criticism.chain_rule import draw_given_rest, log_given_rest, only, total_log_likelihood
-from bayesbn.criticism.rows import chosen_nodes, counted_rows
+from bayesbn.criticism.chain_rule import (
+    draw_given_rest,
+    given_parents,
+    log_given_rest,
+    only,
+    total_log_likelihood,
+    whole_factors,
+)
+from bayesbn.criticism.rows import chosen_nodes, counted_rows, with_starts
 from bayesbn.criticism.sensitivity import stated_log_prior
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import LimitError, ModelError, listing, require_count
@@ -47,6 +55,9 @@ def to_arviz(
     observed nodes before it, parents first. So the nodes' log-likelihoods add up to the rows'.
     A node that describes a group has one entry for each, at its first row.
 
+    With lags, a node is predicted one step ahead, in the rows that observe it and all its parents.
+    Its start regressions are apart, and the rest of the log-likelihood is one total.
+
     Parameters
     ----------
     fit
@@ -70,16 +81,24 @@ def to_arviz(
     """
     schema, table, rng = fit.schema, fit.rows, make_rng(random_seed)
     require_count("thin", thin)
-    _require_no_shared_gaps(schema, table)
     seen = ~np.isnan(table.values) & (schema.sizes != 1) & ~schema.given
-    chosen = chosen_nodes(schema, nodes)
+    chosen, lagged = (
+        with_starts(schema, named := chosen_nodes(schema, nodes), table, 1),
+        table.step is not None,
+    )
+    if lagged:
+        seen = (seen & whole_factors(schema, table))[table.passed]
+        table = replace(table.take(table.passed), step=None)
+    else:
+        _require_no_shared_gaps(schema, table)
     if nodes is not None and (
         given := [schema.network.names[n] for n in chosen if schema.given[n]]
     ):
         raise ModelError(f"{listing(given)} is given, so the network has no prediction to check.")
-    blank = [schema.variables[node].name for node in chosen if not seen[:, node].any()]
+    blank = [schema.variables[node].name for node in named if not seen[:, node].any()]
     if blank and nodes is not None:
-        raise ModelError(f"{listing(blank)} is never observed or has one state: nothing to check.")
+        never = "is never observed" + " with all its parents," * lagged
+        raise ModelError(f"{listing(blank)} {never} or has one state: nothing to check.")
     draws, chosen = fit.thin(thin), [node for node in chosen if seen[:, node].any()]
     _require_room(int(seen[:, chosen].sum()), draws.joint.n_draws, thin)
 
@@ -88,16 +107,17 @@ def to_arviz(
     with progress_bar(progressbar) as advance, one_blas_thread():
         for count, node in enumerate(chosen, 1):
             report = advance(f"Predicting node {count} of {len(chosen)}")
-            found = _by_row(draws, table, node, f"{names[node]}.row", rng, report)
+            found = _by_row(draws, table, seen[:, node], node, f"{names[node]}.row", rng, report)
             for group, values in zip(_BY_ROW, found, strict=True):
                 groups[group][names[node]] = values
-        if seen.sum() > seen[:, chosen].sum():
+        if lagged or seen.sum() > seen[:, chosen].sum():
             # Power scaling sums the group, so it must hold the whole likelihood.
             scores = groups["log_likelihood"]
-            rest = draws._labelled(total_log_likelihood(schema, draws.joint, table))
+            rest = draws._labelled(total_log_likelihood(schema, draws.joint, fit.rows))
             for name, own in scores.items():
                 rest -= own.sum(f"{name}.row")
-            scores[_free("other nodes", names)] = rest
+            if not lagged or float(abs(rest).max()) > 1e-6:
+                scores[_free("other nodes", names)] = rest
     groups["log_prior"] = {
         name: draws._labelled(stated_log_prior(node, parameters))
         for name, node, parameters in zip(names, fit.regressions, draws.parameters, strict=True)
@@ -159,18 +179,27 @@ def _names(schema: Schema) -> list[str]:
 
 
 def _by_row(
-    draws: Draws, table: Table, node: int, dim: str, rng: np.random.Generator, report: Report
+    draws: Draws,
+    table: Table,
+    seen: Array,
+    node: int,
+    dim: str,
+    rng: np.random.Generator,
+    report: Report,
 ) -> tuple[xr.DataArray, ...]:
     """Give a node's observed values, their predictive draws and their log-likelihood."""
     schema = draws.schema
-    rows = counted_rows(draws.regressions[node], table, ~np.isnan(table.values[:, node]))
+    rows = counted_rows(draws.regressions[node], table, seen)
     earlier = [*np.flatnonzero(schema.given), *schema.order[: schema.order.index(node) + 1]]
     table = only(table.take(rows), earlier)
     drawn, log_prob = (np.empty((len(rows), draws.joint.n_draws)) for _ in range(2))
     for some in chunks(len(rows), CHUNK / draws.joint.n_draws / max(schema.sizes[node], 4)):
         report(some.start / len(rows), schema.variables[node].name)
-        drawn[some] = draw_given_rest(draws, table.take(some), node, rng)
-        log_prob[some] = log_given_rest(schema, draws.joint, table.take(some), node)
+        if schema.network.lags:
+            drawn[some], log_prob[some] = given_parents(draws, table.take(some), node, rng)
+        else:
+            drawn[some] = draw_given_rest(draws, table.take(some), node, rng)
+            log_prob[some] = log_given_rest(schema, draws.joint, table.take(some), node)
 
     # ArviZ cannot smooth the weights of a value that every draw takes to be certain.
     kept = varies(log_prob) | (draws.joint.n_draws == 1)
@@ -202,13 +231,13 @@ def _constants(
     labels = {
         f"{name}.states": coordinate(variable.states)
         for name, variable in zip(names, schema.variables, strict=True)
-        if variable.discrete
+        if variable.discrete and not schema.network.timing(variable.name).lag
     }
     labels["nodes.order"] = coordinate(
         [names[node] for node in schema.order if not schema.given[node]]
     )
     constants = xr.Dataset(coords=labels | {"row": np.arange(len(table))})
-    for node in np.flatnonzero(schema.given).tolist():
+    for node in np.flatnonzero(schema.given[: len(schema.written)]).tolist():
         constants[names[node]] = ("row", _typed(schema, node, table.values[:, node]))
     for own in schema.groupings:
         levels = schema.levels(table.group, own.column)

@@ -37,7 +37,7 @@ def redact(text: str, schema: Schema, small: Mapping[str, Array]) -> str:
 def refuse_identifiers(schema: Schema, table: Table) -> None:
     """Refuse to share a node whose states, read from the data, name rows or a small group."""
     small = small_groups(schema, table)
-    for variable, values in zip(schema.variables, table.values.T, strict=True):
+    for variable, values in ((schema.variables[n], table.values[:, n]) for n in schema.written):
         if variable.family.name != "nominal" or schema.network.states(variable.name):
             continue
         codes, group = values[~np.isnan(values)].astype(int), table.group[~np.isnan(values)]
@@ -153,6 +153,10 @@ def _rescaled(schema: Schema, table: Table, small: Mapping[str, Array]) -> tuple
     variables, exposed = list(schema.variables), exposed_rows(schema, table, small)
     matched = {name: names for names in matched_columns(schema.network) for name in names}
     for node, variable in enumerate(schema.variables):
+        if node not in schema.written:
+            source = variables[schema.node(schema.network.timing(variable.name).source)]
+            variables[node] = replace(variable, centre=source.centre, scale=source.scale)
+            continue
         names = matched.get(variable.name, [variable.name])
         nodes = list(map(schema.node, names))
         each = (_with_hidden(schema, table, other, exposed, small) for other in nodes)

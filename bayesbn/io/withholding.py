@@ -1,16 +1,17 @@
 """Which levels are too small to share, and a schema without them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bayesbn.arrays import Array
+from bayesbn.arrays import Array, distinct
 from bayesbn.data.grouping import Grouping
 from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.data.schema import Schema, Table
+from bayesbn.data.sequences import behind_means, feeding_back, with_first_values
 from bayesbn.model.coding import centred_parents
 from bayesbn.model.regression import regressions
 from bayesbn.terms.structures import structure_of
@@ -54,6 +55,7 @@ def fixed_centres(schema: Schema) -> set[int]:
         found.update(centred_parents(own))
         found.update(map(schema.node, schema.resolved.settings(own.name).spread or ()))
     variables, declared = schema.variables, schema.network.centre_and_scale
+    found = {schema.node(schema.network.timing(variables[n].name).source) for n in found}
     return {n for n in found if not (variables[n].discrete or declared(variables[n].name))}
 
 
@@ -97,14 +99,16 @@ def exposed_rows(schema: Schema, table: Table, small: Mapping[str, Array]) -> Ar
 
 def without_levels(schema: Schema, table: Table, small: Mapping[str, Array]) -> Schema:
     """Give a schema that holds nothing of the small levels but their number and their pools."""
-    network, rows = schema.network, table.take(~exposed_rows(schema, table, small))
+    network, exposed = schema.network, exposed_rows(schema, table, small)[:, None]
+    rows = replace(table, values=np.where(exposed, np.nan, table.values))
+    described = {own.column: own for own in _described(schema, rows)}
     needed = {schema.variables[parent].name for own in schema.parents for parent in own}
     needed |= {variable.name for variable in schema.variables if variable.level}
     groupings, groups, places = {}, dict(network.groups), dict[str, Array]()
     for own in sorted(schema.groupings, key=lambda own: len(own.outer)):
         hidden, level = small[own.column], schema.levels(rows.group, own.column)
         kept, sizes = np.flatnonzero(~hidden), np.array(own.sizes)
-        fresh = own.describing(level, schema.variables, rows.values, np.ones(len(rows)))
+        fresh = described[own.column]
         # A parent that was balanced must stay so, or it would gain a between-group term.
         same = {n for n, m in own.means.items() if n in own.constant or _is_balanced(schema, n, m)}
         means = {n: (own if n in same else fresh).means[n] for n in own.means if n in needed}
@@ -112,14 +116,18 @@ def without_levels(schema: Schema, table: Table, small: Mapping[str, Array]) -> 
             own, means=means, spreads={n: fresh.spreads[n] for n in needed & {*fresh.spreads}}
         )
         weights = np.bincount(level, _counted(schema, rows), len(own)) * hidden
-        pools = _pools(_standardised(schema, whole), np.flatnonzero(weights), weights, _HALVINGS)
+        members, secret = np.flatnonzero(weights), _of_few_sequences(schema, rows, whole)
+        if secret:
+            members, weights = np.flatnonzero(sizes), np.min(list(secret.values()), axis=0)
+        pools = _pools(_standardised(schema, whole), members, weights, _HALVINGS)
         places[own.column] = place = np.zeros(len(own) + 1, np.int64)
-        place[kept] = np.arange(len(kept))
         for number, members in enumerate(pools, len(kept)):
             place[members] = number
+        place[kept] = np.arange(len(kept))
         whole = replace(whole, outer={c: places[c][outer] for c, outer in own.outer.items()})
+        blank = {name: np.nan * means[name] for name in secret}
         groupings[own.column] = shared = replace(
-            _unrelated(whole, kept),
+            _unrelated(replace(whole, means=means | blank), kept),
             withheld=(int(np.count_nonzero(sizes[hidden])), int(sizes[hidden].sum())),
             unit=structure_of(network.groups[own.column], own).unit,
             pools=_pooled(whole, pools) if pools and means else None,
@@ -131,6 +139,32 @@ def without_levels(schema: Schema, table: Table, small: Mapping[str, Array]) -> 
         network=network.replace(group=groups),
         groupings=tuple(groupings[column] for column in network.groups),
     )
+
+
+def _described(schema: Schema, table: Table) -> Iterable[Grouping]:
+    if table.step is not None:
+        return with_first_values(schema, table)
+    variables, once = schema.variables, np.ones(len(table))
+    return (
+        own.describing(schema.levels(table.group, own.column), variables, table.values, once)
+        for own in schema.groupings
+    )
+
+
+def _of_few_sequences(schema: Schema, table: Table, own: Grouping) -> dict[str, Array]:
+    """Count each level's sequences behind the means that give cells away, if any level has few.
+
+    Those are means of first values, and those of earlier values, which lack only the last.
+    """
+    if table.step is None:
+        return {}
+    loops, level, counts = feeding_back(schema.network), schema.levels(table.group, own.column), {}
+    for variable, values in zip(schema.variables, behind_means(schema, table).T, strict=True):
+        (source, lag, *_), seen = schema.network.timing(variable.name), ~np.isnan(values)
+        if variable.name in own.means and (lag or source in loops):
+            first = distinct([level[seen], table.sequence[seen]], seen.sum())[0]
+            counts[variable.name] = np.bincount(level[seen][first], minlength=len(own))
+    return counts if any(((n > 0) & (n < FEW_ROWS)).any() for n in counts.values()) else {}
 
 
 def _is_balanced(schema: Schema, name: str, means: Array) -> bool:

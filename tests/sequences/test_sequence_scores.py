@@ -197,13 +197,33 @@ def test_groups_are_left_out_with_all_their_sequences():
         bbn.leave_one_group_out(fit, group="t")
 
 
+def test_one_series_is_scored_in_segments_given_the_past():
+    data = panel(1, 102, seed=6)
+    data.loc[[20, 21, 60], "y"] = np.nan
+    fit = bbn.fit(LAGGED, data, **SHORT)
+    fits = {"one": fit, "two": bbn.fit(LAGGED.replace(lags=[("y", "y", 2)]), data, **SHORT)}
+    comparison = bbn.compare(fits | {"none": bbn.fit(LAGGED.replace(lags=None), data, **SHORT)})
+    own, (x, y), terms = draws_of(fit, "y"), data[["x", "y"]].to_numpy().T, []
+    mean, variance = y[1], 0.0
+    for t in range(2, 102):
+        mean = own["Intercept"] + own["x"] * x[t] + own["y[t-1]"] * mean
+        variance = own["sigma"] ** 2 + own["y[t-1]"] ** 2 * variance
+        terms.append(np.nan_to_num(stats.norm.logpdf(y[t], mean, np.sqrt(variance))))
+        mean, variance = (mean, variance) if np.isnan(y[t]) else (y[t], 0.0)
+    whole = (np.hstack(terms) + normal_terms(fit, "x", x[2:])).reshape(-1, 50, 2).sum(axis=2)
+    np.testing.assert_allclose(comparison.pointwise["one"], psis(fit, whole), atol=1e-6)
+    assert comparison.best == "one"
+    assert comparison.by_node.loc[("x", "none"), "elpd_diff"] == pytest.approx(0, abs=0.5)
+    assert fit.loo("y").elpd == pytest.approx(comparison.by_node.loc[("y", "one"), "elpd"], abs=6)
+
+
 def test_what_cannot_be_scored_or_paired_is_refused(plain):
     fit, data = plain
     few = data[data["id"] < "p03"]
     with pytest.raises(ModelError, match="at least 5 of them, not 3"):
-        bbn.fit(LAGGED, few, **SHORT).loo()
+        bbn.kfold(bbn.fit(LAGGED, few, **SHORT), 3)
     with pytest.raises(ModelError, match="at least 5 of them, not 3"):
-        check_comparison({"lagged": LAGGED}, few, "loo")
+        check_comparison({"lagged": LAGGED}, few, "kfold")
     backwards = bbn.fit(LAGGED, data.assign(t=-data["t"]), **SHORT)
     with pytest.raises(DataError, match="different rows"):
         bbn.compare({"one": fit, "other": backwards})

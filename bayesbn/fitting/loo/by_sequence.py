@@ -18,11 +18,11 @@ from bayesbn.data.sequences import sequence_labels
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.levels import DOUBTFUL_K
 from bayesbn.fitting.loo.matching import FAR, LEAST_SHARE, Matcher
-from bayesbn.fitting.loo.sequences import Own, Sequences, require_enough
+from bayesbn.fitting.loo.sequences import Own, Sequences
 from bayesbn.fitting.loo.tempering import serious_problems, short_run
 from bayesbn.fitting.refitting import Refits, failures, refit, require_repeatable
 from bayesbn.inference.rows import CHUNK
-from bayesbn.inference.sequences.scores import scored_sequences
+from bayesbn.inference.sequences.scores import distinct_sequences, in_pieces, scored_sequences
 from bayesbn.model.parameters import Parameters
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.progress import Report, progress_bar
@@ -65,9 +65,8 @@ class BySequence:
             self.steps = step[rows]
             first = np.searchsorted(sequence[rows], sequence[rows])
             table = replace(table.take(rows), step=np.arange(len(rows)) - first)
-        require_enough(table)
         self.units = sequence_labels(fit.schema, table) if units is None else units
-        self.fit, self.sequences = fit, Sequences(fit.schema, table, self.units)
+        self.fit, self.sequences = fit, Sequences(fit.schema, table)
         self._pointwise: dict[tuple[str, int | None], elpd.Pointwise] = {}
         self._repaired: dict[int | None, tuple[elpd.Pointwise, list[str]]] = {}
         self.joint = self.sequences.joint(fit.parameters)
@@ -75,6 +74,14 @@ class BySequence:
     def counted(self, target: int | None = None) -> Array:
         """Tell which sequences have anything to score."""
         return scored_sequences(self.fit.schema, self.sequences.table, target)
+
+    def chunks(self, target: int | None, factors: Array | None = None) -> tuple[elpd.Chunks, Array]:
+        """Give the distinct sequences' log-probabilities in pieces, and each one's place there."""
+        own, joint = self.sequences, self.joint
+        table, which = distinct_sequences(own.table)
+        pieces = in_pieces(table.sequence, len(own.table) / len(own) * CHUNK / joint.n_draws)
+        each = ((s, own.log_prob(joint, table.take(rows), target, factors)) for s, rows in pieces)
+        return each, which
 
     def in_sample(self, target: int | None) -> Array:
         """Give each sequence's log predictive density under the fit that has seen it."""
@@ -84,14 +91,14 @@ class BySequence:
     def pointwise(self, criterion: str, target: int | None = None) -> elpd.Pointwise:
         """Give each sequence's ``"waic"``, or its ``"loo"`` without repairs."""
         if (criterion, target) not in self._pointwise:
-            pieces, which = self.sequences.chunks(self.joint, target)
+            pieces, which = self.chunks(target)
             with one_blas_thread():
                 if criterion == "loo":
                     found = elpd.psis(pieces, which.max() + 1, self.fit.relative_ess)
                 else:
                     found = elpd.waic(pieces, which.max() + 1)
             self._pointwise[criterion, target] = found.take(which)
-        return self._pointwise[criterion, target].take(np.arange(len(self.sequences)))
+        return self._pointwise[criterion, target].take(np.arange(len(self.units)))
 
     def repaired_loo(self, target: int | None, refits: Refits) -> tuple[elpd.Pointwise, list[str]]:
         """Give each sequence's LOO after repairs, and what went wrong in any refit."""

@@ -111,11 +111,13 @@ def unrepaired(rows: Pointwise, n_draws: int, index: pd.Index | None = None) -> 
     limit, units = good_k(n_draws), f"{index.name}s"
     if rows.pareto_k is None or not len(high := np.flatnonzero(rows.pareto_k > limit)):
         return []
+    where = f"{len(high):,} of {len(rows.elpd):,} {units} ({listing(index[high].tolist(), 5)})"
+    if index.name == "segment":
+        return [f"Pareto k is above {limit:.2f} in {where}, so LOO is likely too good there."]
     return [
-        f"Pareto k is still above {limit:.2f} in {len(high):,} of {len(rows.elpd):,} {units} "
-        f"({listing(index[high].tolist(), 5)}) after the repairs that the budget allows, so LOO is "
-        "unreliable and likely too good. reloo, or refit=True in a comparison, has a larger "
-        f"budget. Where there are many such {units}, use K-fold."
+        f"Pareto k is still above {limit:.2f} in {where} after the repairs that the budget allows, "
+        "so LOO is unreliable and likely too good. reloo, or refit=True in a comparison, has a "
+        f"larger budget. Where there are many such {units}, use K-fold."
     ]
 
 

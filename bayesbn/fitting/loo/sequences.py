@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from bayesbn.arrays import Array, chunks, distinct, evenly
@@ -20,21 +19,9 @@ from bayesbn.inference.timeline import Timeline
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression, regressions
 
-FEWEST_SEQUENCES = 5
 _FITTED_DRAWS = 500
 # The share of candidates from the prior: if the level's posterior is the goal, and if it is not.
 _SAFE, _HALF = 0.1, 0.5
-
-
-def require_enough(table: Table) -> None:
-    """Refuse to leave out one of very few sequences."""
-    if table.step is not None and (count := table.sequence[-1] + 1) < FEWEST_SEQUENCES:
-        raise ModelError(
-            f"With lags, whole sequences are left out, and that needs at least "
-            f"{FEWEST_SEQUENCES} of them, not {count}. Cut a long series into ten or more "
-            "stretches, each with a label of its own in the column that sequence= names. Or "
-            "fit the early part, and take log_likelihood of the whole less that of the part."
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +36,16 @@ class Own:
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
-    """Sorted rows with their steps, and the sequences' labels. The network need have no lags."""
+    """Sorted rows with their steps. The network need have no lags."""
 
     schema: Schema
     table: Table
-    labels: pd.Index
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return int(np.count_nonzero(self.table.step == 0))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Sequences, (self.schema, self.table, self.labels)
+        return Sequences, (self.schema, self.table)
 
     @cached_property
     def nodes(self) -> Sequence[Regression]:
@@ -111,15 +97,6 @@ class Sequences:
     ) -> Array:
         """Give the (sequence, draw) log-probabilities of some sequences, or of some factors."""
         return scores.log_likelihood(self.schema, joint, table, target, self.given, factors)
-
-    def chunks(
-        self, joint: Joint, target: int | None, factors: Array | None = None
-    ) -> tuple[Iterator[tuple[slice, Array]], Array]:
-        """Give those of the distinct sequences in pieces, and each one's place among them."""
-        table, which = scores.distinct_sequences(self.table)
-        pieces = scores.in_pieces(table.sequence, len(table) * CHUNK / joint.n_draws / len(self))
-        each = ((s, self.log_prob(joint, table.take(rows), target, factors)) for s, rows in pieces)
-        return each, which
 
     def levels(self, column: str) -> Array:
         """Give each sequence's level in a grouping column, or -1 if it has several."""

@@ -247,16 +247,15 @@ class RowsLikelihood:
 
     def __init__(self, program: Program) -> None:
         self._nodes, schema, table = program.nodes, program.schema, program.table
-        # The kernel is far faster, but it would need values for what the others integrate out.
-        cases = cases_of(schema, table)
+        # The kernel is far faster, but it would need values for what it does not integrate out.
+        cases, kernel = cases_of(schema, table), Likelihood(program)
         integrated = cases.unknown.any(axis=1) | cases.hidden[:, cases.summed_counts].any(axis=1)
         self._kernel, self._whole, self._sequences = None, None, None
-        if table.step is not None:
-            # Sequences may share a level's value, so they cannot be split between the two.
-            self._sequences = table if integrated.any() else None
-            self._kernel = None if integrated.any() else Likelihood(program)
-            self._block, integrated = cases.independent_blocks(), np.zeros_like(integrated)
-        elif integrated.any() and of_levels(schema).any():
+        if not (kernel.layout.n_unknown or cases.summed_counts):
+            self._kernel, integrated[:] = kernel, False
+        elif table.step is not None:
+            self._sequences, self._block, integrated[:] = table, cases.independent_blocks(), False
+        elif of_levels(schema).any():
             # Rows that share a level's values cannot be split between the two.
             self._whole = WholeLikelihood(schema, table)
         elif not integrated.all():
