@@ -111,6 +111,16 @@ def test_own_effects_are_integrated_out(personal, target):
     assert fit.loo(target, repair=False).elpd > expected.sum() + 3
 
 
+def test_effects_in_a_given_columns_model_for_gaps_are_not_integrated():
+    data = panel(30, 4, seed=7)
+    data["x"] += np.repeat(np.random.default_rng(0).normal(0, 3, 30), 4)
+    data.loc[::17, "x"] = np.nan
+    nodes = {name: bbn.Node(pooling="complete") for name in ("y", "y[start]")}
+    fit = bbn.fit(LAGGED.replace(given=["x"], group="id", nodes=nodes), data, **SHORT)
+    assert fit.regressions[0].hierarchies
+    assert fit.loo(progressbar=False).elpd == pytest.approx(fit.loo(repair=False).elpd, abs=1)
+
+
 def test_a_held_out_person_is_a_new_one(personal):
     fit = personal[0]
     scored, fold = fit.by_sequence, np.arange(0, 60, 2)

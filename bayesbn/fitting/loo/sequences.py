@@ -125,7 +125,9 @@ class Sequences:
 
     def own(self, draws: Sequence[Parameters], left_out: Array | None = None) -> Own | None:
         """Learn from all rows the finest levels that sequences take along as they are left out."""
-        columns = {h.column for node in self.nodes for h in node.hierarchies}
+        # A given column's cells are not left out, so the effects in its model for gaps stay.
+        nodes = [n for n in self.nodes if n.hierarchies and not (n.tied or self.given[n.node])]
+        columns = {column for node in nodes for column in node.groups}
         marks = {column: self.unfitted(column, left_out) for column in sorted(columns)}
         if not any(own.any() for own in marks.values()):
             return None
@@ -137,8 +139,8 @@ class Sequences:
             node.node: Posterior.fit(
                 Effects(node, column, draws[node.node].draws(picks), levels, rng)
             )
-            for node in self.nodes
-            if node.hierarchies and column in node.groups and not node.tied
+            for node in nodes
+            if column in node.groups
         }
         return Own(column, np.flatnonzero(marks[column]), levels, posteriors)
 
