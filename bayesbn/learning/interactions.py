@@ -35,6 +35,7 @@ from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import run_all
 from bayesbn.seeds import Seed, make_rng
+from bayesbn.spec.columns import CONTINUOUS
 from bayesbn.spec.network import KINDS, Network
 from bayesbn.spec.node import Node
 
@@ -280,7 +281,9 @@ class _Search:
             **{
                 kind: {n: detail for n, detail in getattr(network, kind).items() if n in kept}
                 for kind in KINDS
+                if kind != "latent"
             },
+            latent={n: states or CONTINUOUS for n, states in network.latent.items() if n in tied},
         )
         columns = [schema.node(n) for n in part.names]
         variables = tuple(

@@ -13,17 +13,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from bayesbn.arrays import Array, distinct
+from bayesbn.arrays import Array, distinct, run_edges
 from bayesbn.comparison.refits import without_rows
 from bayesbn.data.column import Column
 from bayesbn.data.covariates import imputation_order
 from bayesbn.data.level_nodes import never_varies
 from bayesbn.data.schema import Schema, Table, Variable
-from bayesbn.data.sequences import with_copies, with_earlier, with_first_values
+from bayesbn.data.sequences import sequence_labels, with_copies, with_earlier, with_first_values
 from bayesbn.data.sheet import Sheet
 from bayesbn.errors import DataError, LimitError, ModelError, listing
 from bayesbn.families.family import BUILT_IN
+from bayesbn.fitting.loo.sequences import Sequences
 from bayesbn.learning.equivalence import side_arcs
 from bayesbn.learning.pairs import features
 from bayesbn.spec.columns import KINDS
@@ -33,7 +35,7 @@ from bayesbn.spec.node import Node
 
 # Centring shifts a lag's z-score by about sqrt(levels / rows of a level). Up to 0.5 is allowed.
 _ROWS_A_LEVEL = 4
-_MOST_FIXED_LEVELS = 50
+_MOST_FIXED_LEVELS, _LONGEST_DELAY = 50, 2
 
 
 def with_a_lag(network: Network, max_lag: int, steady: Collection[str] = ()) -> Network:
@@ -98,7 +100,11 @@ class Panel:
 
     def windows(self) -> tuple[Schema, Table, int]:
         """Give the windows, and how many of their columns are nodes or copies, which come first."""
-        schema, table, rows = self.schema, self.table, self._rows
+        schema, table, (persons, adjusted) = self.schema, self.table, self._adjusted()
+        rows, adjustments = self._rows, np.zeros((0, 0))
+        if adjusted:
+            rows, firsts = self._first_values()
+            adjustments = np.hstack([firsts, self._other_levels(rows, persons, adjusted)])
         network, n_written = schema.declared.written, len(schema.written)
         variables, columns = list(schema.variables[:n_written]), [*table.values[rows, :n_written].T]
         kinds, nodes = {kind: dict(getattr(network, kind)) for kind in KINDS}, dict(network.nodes)
@@ -108,8 +114,7 @@ class Panel:
             for declared in (own for own in kinds.values() if variables[-1].discrete):
                 declared |= {name: declared[source]} if source in declared else {}
         n_nodes, arcs = len(variables), [a for a in network.arcs if a not in side_arcs(network)]
-        persons, adjusted = self._adjusted()
-        for column in self._adjustments(persons, adjusted).T if adjusted else ():
+        for column in adjustments.T[adjustments.any(axis=0)]:
             name = f"(adjustment {len(variables)})"
             variables.append(Variable(name, BUILT_IN["gaussian"], given=True))
             columns.append(column)
@@ -124,7 +129,7 @@ class Panel:
             **kinds,
             **dict.fromkeys(["sequence", "time", "lags"]),
         )
-        notes = (*table.notes, *self._notes(persons if adjusted else None))
+        notes = (*table.notes, *self._notes(len(rows), persons))
         windows = Table(np.column_stack(columns), table.group[rows], table.names[rows], notes)
         found = Schema(flat, _with_gap_models(flat, variables, windows, schema), schema.groupings)
         return without_rows(found, windows, rows[:0]), windows, n_nodes
@@ -179,14 +184,29 @@ class Panel:
             return own.column, nodes
         return "", []
 
-    def _adjustments(self, persons: str, adjusted: list[str]) -> Array:
-        """Give the (window, column) first values, and the levels of other grouping columns."""
-        schema, table, rows = self.schema, self.table, self._rows
+    def _first_values(self) -> tuple[Array, Array]:
+        """Give the steps that follow their sequence's first values, and the features of those.
+
+        A lag would stand in for a first value that is missing, so a sequence starts a little later
+        if all its nodes have been seen by then.
+        """
+        schema, table, sequence = self.schema, self.table, self.table.sequence
         assert table.step is not None
-        first, found = rows - table.step[rows], [np.zeros((len(rows), 0))]
-        for source, lag, *_ in self.copies.values():
-            node = schema.node(source)
-            found.append(features(table.values[first + lag - 1, node], schema.sizes[node]))
+        latest = pd.DataFrame(table.values).groupby(sequence).ffill().to_numpy()
+        nodes = [schema.node(own.source) for own in self.copies.values()]
+        lacking, ends = np.isnan(latest[:, nodes]).sum(axis=1), run_edges(sequence)[1:] - 1
+        delays = np.bincount(sequence, lacking > lacking[ends][sequence]).astype(int)
+        longest = min(_LONGEST_DELAY, int(np.median(table.step[self._rows] - self.max_lag)))
+        delay = np.minimum(delays, longest)[sequence]
+        rows = self._rows[(table.step >= self.max_lag + delay)[self._rows]]
+        first, found = rows - table.step[rows] + delay[rows], [np.zeros((len(rows), 0))]
+        for node, own in zip(nodes, self.copies.values(), strict=True):
+            found.append(features(latest[first + own.lag - 1, node], schema.sizes[node]))
+        return rows, np.hstack(found)
+
+    def _other_levels(self, rows: Array, persons: str, adjusted: list[str]) -> Array:
+        """Give features for the levels of the other grouping columns, as fixed effects."""
+        schema, table, found = self.schema, self.table, [np.zeros((len(rows), 0))]
         used = {column for name in adjusted for column in schema.declared.settings(name).groups}
         for own in (own for own in schema.groupings if own.column in used - {persons}):
             if len(own) <= _MOST_FIXED_LEVELS:
@@ -198,17 +218,16 @@ class Panel:
                     f"{_MOST_FIXED_LEVELS} levels, and {own.column!r} has {len(own):,}. Add it to "
                     "the learned network."
                 )
-        columns = np.hstack(found)
-        return columns[:, columns.any(axis=0)]
+        return np.hstack(found)
 
-    def _notes(self, persons: str | None) -> list[str]:
+    def _notes(self, n_rows: int, persons: str) -> list[str]:
         steps = f"{self.max_lag} step{'s' * (self.max_lag > 1)}"
-        notes = [f"Tried lags of up to {steps}, on the {len(self._rows):,} rows that have them."]
+        notes = [f"Tried lags of up to {steps}, on the {n_rows:,} rows that have them."]
         if persons:
             notes.append(f"Arcs were judged given the first values, and an effect of {persons!r}.")
         return notes
 
-    def under(self, network: Network) -> tuple[Schema, Table]:
+    def under(self, network: Network) -> Sequences:
         """Give the sequences as a network with the same nodes would have read them."""
         written, network = self.schema.written, network.sliced
         variables = with_copies(network, self.schema.variables[: len(written)])
@@ -216,7 +235,12 @@ class Panel:
         values = np.full((len(self.table), len(variables)), np.nan)
         values[:, written] = self.table.values[:, written]
         table = with_earlier(schema, replace(self.table, values=values))
-        return replace(schema, groupings=with_first_values(schema, table)), table
+        schema = replace(schema, groupings=with_first_values(schema, table))
+        if not network.lags:
+            assert table.source is not None
+            sequence, table = table.sequence[table.source >= 0], table.take(table.source >= 0)
+            table = replace(table, step=np.arange(len(table)) - np.searchsorted(sequence, sequence))
+        return Sequences(schema, table, sequence_labels(schema, table))
 
 
 def _copy(schema: Schema, name: str, source: str) -> Variable:

@@ -1,6 +1,7 @@
 """Cross-validation that repeats the structure search in each fold."""
 
 import warnings
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -8,23 +9,36 @@ from typing import Any
 
 import numpy as np
 
-from bayesbn.arrays import Array
+from bayesbn.arrays import Array, log_mean
 from bayesbn.comparison.held_out import score_held_out
 from bayesbn.comparison.refits import assign_folds, strata, without_rows
-from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
 from bayesbn.engine.preparation import count_iterations
-from bayesbn.errors import ConvergenceWarning, DataWarning
+from bayesbn.errors import AccuracyWarning, ConvergenceWarning, DataWarning
 from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.loo.by_sequence import held_out
+from bayesbn.fitting.loo.sequences import require_enough
 from bayesbn.fitting.refitting import failures
 from bayesbn.fitting.sampling import fit_rows
 from bayesbn.inference.rows import log_predictive, scored_node, scored_rows
+from bayesbn.inference.sequences.scores import scored_sequences
 from bayesbn.learning.climbing import Climber
 from bayesbn.learning.problem import Problem, read_problem
-from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU, check_effort, search
+from bayesbn.learning.structure import (
+    IMPUTATIONS,
+    RESTARTS,
+    TABU,
+    LearnedStructure,
+    check_effort,
+    search,
+)
 from bayesbn.model.program import Program
 from bayesbn.parallel import one_blas_thread, run_all
+from bayesbn.posterior.sequences import require_written
 from bayesbn.seeds import Seed, make_rng
+
+# The scores, the fit's problems, and how many scores rest on few draws.
+type _Fold = tuple[Array, tuple[str, ...], int]
 
 
 def cross_validate_structure(
@@ -49,7 +63,8 @@ def cross_validate_structure(
 
     LOO on the rows that chose a graph flatters it; this scores the whole procedure. With the same
     rows, group, ``folds`` and ``random_seed``, the folds are those of `kfold`. Rows are scored
-    given the nodes that describe their groups.
+    given the nodes that describe their groups. In a search for lags, whole sequences take the
+    place of rows.
 
     Parameters
     ----------
@@ -70,59 +85,103 @@ def cross_validate_structure(
     progressbar
         Whether to show progress, on standard error.
     **settings
-        The arguments of `learn_structure` from ``columns`` to ``max_parents``.
+        The arguments of `learn_structure` from ``columns`` to ``max_lag``.
 
     Returns
     -------
     arviz.ELPDData
-        Pointwise by row. Its ``p`` is the optimism of one more search and fit, on all rows.
+        Pointwise by row, or by sequence. Its ``p`` is the optimism of one more search and fit,
+        on all rows.
     """
     problem, rng = read_problem(data, **settings), make_rng(random_seed)
     check_effort(restarts, tabu, imputations)
     count_iterations(draws, chains, tune)
     if problem.left_out:
         warnings.warn(problem.left_out, DataWarning, stacklevel=2)
-    table, node = problem.table, scored_node(problem.schema, problem.table, target)
-    fold = assign_folds(strata(problem.schema, table.group), folds, rng)
+    whole, units = problem.panel or problem, None
+    node = scored_node(whole.schema, whole.table, target)
+    require_written(whole.schema, [] if node is None else [node])
+    if problem.panel:
+        require_enough(whole.table)
+        sequences = problem.panel.under(whole.schema.network)
+        sequences.require_pooled()
+        fold = assign_folds(sequences.strata(), folds, rng, "sequence")
+        counted, units = scored_sequences(whole.schema, whole.table, node), sequences.labels
+    else:
+        fold = assign_folds(strata(whole.schema, whole.table.group), folds, rng)
+        counted = scored_rows(whole.schema, whole.table, node)
     sampler: dict[str, Any] = {"draws": draws, "chains": chains, "tune": tune}
     cores = 1 if cores is None and executor is not None else cores
     sampler |= {"target_accept": target_accept, "cores": cores}
-    # The schema stays whole, so a state that a fold lacks can still be scored.
-    splits = [(_without(problem, fold == f), table.take(fold == f)) for f in range(folds)]
-    run = partial(_run, Climber(problem.constraints, tabu, restarts), imputations, sampler, node)
+    find = partial(
+        search, climber=Climber(problem.constraints, tabu, restarts), imputations=imputations
+    )
+    run = partial(_by_sequence if problem.panel else _by_row, problem, find, sampler, node)
     seeds = rng.integers(2**63, size=folds + 1).tolist()
-    tasks = [
-        partial(run, training, held_out, seed)
-        for (training, held_out), seed in zip([*splits, (problem, table)], seeds, strict=True)
-    ]
+    # The last fold is empty, and its fit scores all that it has seen.
+    tasks = [partial(run, fold == f, np.random.default_rng(seed)) for f, seed in enumerate(seeds)]
     results = run_all(tasks, executor, progressbar, "Searching and fitting")
-    scores = np.empty(len(table))
+    scores = np.empty(len(fold))
     for f in range(folds):
         scores[fold == f] = results[f][0]
-    for message in failures([problems for _, problems in results]):
+    for message in failures([problems for _, problems, _ in results]):
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    if unreached := sum(count for *_, count in results):
+        warnings.warn(
+            f"The scores of {unreached:,} held-out sequences rest on few draws, and are likely too "
+            "low. Take more draws.",
+            AccuracyWarning,
+            stacklevel=2,
+        )
     rows = elpd.Pointwise(scores, results[-1][0] - scores)
-    return elpd.to_arviz("kfold", rows, scored_rows(problem.schema, table, node), draws * chains)
+    return elpd.to_arviz("kfold", rows, counted, draws * chains, units)
 
 
-def _without(problem: Problem, held_out: Array) -> Problem:
-    schema = without_rows(problem.schema, problem.table, np.flatnonzero(held_out))
-    return replace(problem, schema=schema, table=problem.table.take(~held_out))
-
-
-def _run(
-    climber: Climber,
-    imputations: int,
+def _by_row(
+    problem: Problem,
+    find: Callable[..., LearnedStructure],
     sampler: dict[str, Any],
     target: int | None,
-    problem: Problem,
-    held_out: Table,
-    seed: int,
-) -> tuple[Array, tuple[str, ...]]:
-    rng = np.random.default_rng(seed)
-    schema = search(problem, climber, imputations, rng).estimate.schema
-    fit = fit_rows(Program.of(schema, problem.table), random_seed=rng, **sampler)
+    out: Array,
+    rng: np.random.Generator,
+) -> _Fold:
+    # The states stay whole, so one that a fold lacks can still be scored.
+    table, schema = problem.table, problem.schema
+    schema = without_rows(schema, table, np.flatnonzero(out)) if out.any() else schema
+    training = replace(problem, schema=schema, table=table.take(~out))
+    schema = find(training, rng=rng).estimate.schema
+    fit = fit_rows(Program.of(schema, training.table), random_seed=rng, **sampler)
     with one_blas_thread():
-        if held_out is problem.table:
-            return log_predictive(schema, fit.joint, held_out, target), fit.verdict.problems
-        return score_held_out(fit, held_out, target).scores, fit.verdict.problems
+        if not out.any():
+            return log_predictive(schema, fit.joint, table, target), fit.verdict.problems, 0
+        return score_held_out(fit, table.take(out), target).scores, fit.verdict.problems, 0
+
+
+def _by_sequence(
+    problem: Problem,
+    find: Callable[..., LearnedStructure],
+    sampler: dict[str, Any],
+    target: int | None,
+    out: Array,
+    rng: np.random.Generator,
+) -> _Fold:
+    assert problem.panel is not None
+    table, fold = problem.panel.table, np.flatnonzero(out)
+    panel = replace(problem.panel, table=table.take(~out[table.sequence]))
+    schema, windows, _ = panel.windows()
+    network = find(replace(problem, schema=schema, table=windows, panel=panel), rng=rng).network
+    sequences = problem.panel.under(network)
+    fit = fit_rows(
+        Program.of(sequences.schema, sequences.without(fold)), random_seed=rng, **sampler
+    )
+    with one_blas_thread():
+        if not out.any():
+            pieces, which = sequences.chunks(sequences.joint(fit.parameters), target)
+            return (
+                np.concatenate([log_mean(own) for _, own in pieces])[which],
+                fit.verdict.problems,
+                0,
+            )
+        own = sequences.own(fit.parameters, fold)
+        scores, reached, _ = held_out(sequences, fit, fold, target, own)
+    return scores.sum(axis=1), fit.verdict.problems, int((~reached.all(axis=1)).sum())

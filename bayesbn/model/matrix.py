@@ -7,7 +7,7 @@ from bayesbn import limits
 from bayesbn.arrays import all_codes
 from bayesbn.data.encode import declared_schema, learn
 from bayesbn.data.source import Data
-from bayesbn.errors import LimitError, require_choice
+from bayesbn.errors import LimitError, ModelError, require_choice
 from bayesbn.model.coding import recode
 from bayesbn.model.regression import Regression
 from bayesbn.spec.network import Network
@@ -36,6 +36,10 @@ def design_matrix(
     require_choice("coding", coding, ("treatment", "sum"))
     plain = network.replace(group=None)
     schema = declared_schema(plain, None) if data is None else learn(plain, data)[0]
+    if (timing := schema.network.timing(node)).lag:
+        raise ModelError(
+            f"{node!r} is an earlier value, with no regression. Name {timing.source!r}."
+        )
     regression = Regression(schema, schema.node(node))
     design = regression.design
     if np.prod(design.sizes, dtype=float) * design.width > limits.CELLS:

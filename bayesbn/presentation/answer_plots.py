@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesbn.criticism.rows import chosen_nodes
 from bayesbn.errors import ModelError
 from bayesbn.posterior.answer import Answer
 from bayesbn.posterior.evidence import Settings
@@ -131,7 +132,11 @@ def plot_table(
             f"plot_table needs a fit or a known network, not a {type(model).__name__}."
         )
     schema, index = model.schema, model.schema.node(node)
-    variable, parents = schema.variables[index], list(map(schema.node, model.network.parents[node]))
+    chosen_nodes(schema, node)
+    variable, parents = (
+        schema.variables[index],
+        list(map(schema.node, schema.network.parents[node])),
+    )
     parents = [parent for parent in parents if parent != schema.events.get(index)]
     discrete = [schema.variables[p] for p in parents if schema.sizes[p]]
     column = by_group if isinstance(by_group, str) else next(iter(model.network.groups), None)

@@ -328,7 +328,7 @@ def forecast(
             "--evidence",
             "-e",
             metavar="NODE=VALUE",
-            help="A value or a range that will be seen: at every step, or as NODE[t+1]=VALUE at one.",
+            help="A value or a range that is seen at every step or, as NODE[t+1]=VALUE, at one.",
         ),
     ] = None,
     do: Annotated[

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -12,19 +14,24 @@ from matplotlib.ticker import MaxNLocator
 from bayesbn.arrays import Array
 from bayesbn.criticism import rows
 from bayesbn.data.schema import Table, Variable
+from bayesbn.data.sequences import with_earlier
 from bayesbn.errors import ModelError, require_count
 from bayesbn.inference.covariates import draw_given
 from bayesbn.inference.mix import choose_levels
+from bayesbn.inference.sequences.scores import complete
 from bayesbn.inference.simulation import fill_forwards
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.model import Model
 from bayesbn.posterior.prior import PriorDraws, draw_prior
+from bayesbn.posterior.sequences import require_written
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation import figures
 from bayesbn.presentation.figures import BLUE, INK
+from bayesbn.progress import once_slow
 from bayesbn.seeds import Seed, make_rng
 
 _ROWS_WITHOUT_DATA, _COMPLETIONS, _CURVES, _MOST_PANELS = 500, 10, 30, 100
+_MOST_STEPS = 200
 _BAR = "#cbd2d9"
 
 
@@ -41,6 +48,7 @@ def plot_predictive(
 
     The data's gaps are filled from the posterior, since the observed cells alone are a biased
     sample when missingness depends on other columns. So are the true values of censored times.
+    With lags, whole sequences are simulated, and their first 200 steps are compared.
 
     Parameters
     ----------
@@ -71,16 +79,22 @@ def plot_predictive(
     if nodes is None:
         nodes = [
             variable.name
-            for variable in schema.variables
+            for variable in schema.variables[: len(schema.written)]
             if not (variable.latent or variable.given)
         ]
     chosen = rows.chosen_nodes(schema, nodes)
+    require_written(schema, chosen)
     figures.require_room(len(chosen), "panels", "Choose some with nodes=[...].", _MOST_PANELS)
     table, source = _fitted_rows(fit, rng), fit
     if prior and isinstance(fit, Draws) and not isinstance(fit, PriorDraws):
         source = draw_prior(fit.regressions, draws, rng)
     prior = isinstance(source, PriorDraws)
 
+    if table is None and schema.network.lags:
+        raise ModelError(
+            "With lags, the simulated sequences take after those of the data, and there are none "
+            "here. Plot what simulate(n, steps=...) gives."
+        )
     if table is None:
         if not all(schema.groupings):
             raise ModelError("This file holds no group's parameters. Plot what simulate() gives.")
@@ -89,11 +103,13 @@ def plot_predictive(
         data, group = None, group + np.zeros(_ROWS_WITHOUT_DATA, np.int64)
         given = np.full((len(group), len(schema.variables)), np.nan)
         group = draw_given(fit.covariates, fit.joint.structure, given, group, rng)
+        blank = Table(given, group, pd.RangeIndex(len(group)))
     else:
-        group = table.group
+        table = table if table.step is None else table.take(table.step < _MOST_STEPS)
         data = rows.completed(fit, table, rows.spaced_draws(fit, _COMPLETIONS), chosen, rng)
-        given, data = np.where(schema.given, data[0], np.nan), schema.in_units(data)
-    replicas = _replicas(source, draws, chosen, given, group, rng)
+        blank = replace(table, values=np.where(schema.given, data[0], np.nan))
+        data = schema.in_units(data)
+    replicas = _replicas(source, draws, chosen, blank, rng)
 
     columns = figures.columns_for(len(chosen))
     height = 0.6 + (1.75 if columns > 2 else 2.4) * -(-len(chosen) // columns)
@@ -125,15 +141,25 @@ def plot_predictive(
 
 
 def _replicas(
-    model: Model, count: int, nodes: list[int], given: Array, group: Array, rng: np.random.Generator
+    model: Model, count: int, nodes: list[int], blank: Table, rng: np.random.Generator
 ) -> Array:
     """Simulate (data set, row, node) values in the user's units, but for sets that overflow."""
     found, skip = [], rows.unrelated(model.schema, nodes)
-    for draw in rows.spaced_draws(model, count):
-        values = given.copy()
+    if blank.step is not None:
+        # Earlier values count as given, but these must be simulated as well.
+        written = np.isin(range(len(model.schema.variables)), model.schema.written)
+        blank = with_earlier(
+            model.schema, replace(blank, values=np.where(written, blank.values, np.nan))
+        )
+    draws = rows.spaced_draws(model, count)
+    for turn in once_slow(range(count), "Simulating", lambda turn: turn / count):
+        values, joint = blank.values.copy(), model.joint.take(draws[turn : turn + 1])
         # Under a log link, one far-out parent is enough.
         with suppress(ModelError), np.errstate(all="ignore"):
-            fill_forwards(model.joint.take(slice(draw, draw + 1)), values, group, rng, skip)
+            if blank.step is None:
+                fill_forwards(joint, values, blank.group, rng, skip)
+            else:
+                values = complete(joint, blank, rng)[0]
             if np.isfinite(values[:, nodes]).all():
                 found.append(model.schema.in_units(values)[:, nodes])
     if len(found) < 2:

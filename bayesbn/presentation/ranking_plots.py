@@ -52,7 +52,7 @@ def plot_ranking(comparison: Ranking) -> Figure:
 
 
 def plot_pareto_k(comparison: Ranking) -> Figure:
-    """Plot each row's Pareto k under each model, against the limit for a reliable LOO.
+    """Plot the Pareto k of each row or sequence, against the limit for a reliable LOO.
 
     Parameters
     ----------
@@ -95,7 +95,7 @@ def plot_pareto_k(comparison: Ranking) -> Figure:
                 str(row), where, (-4, 0), textcoords="offset points", ha="right", va="center"
             ).set(fontsize=7.5, color=RED)
         axes.axhline(limit, color=RED, linewidth=0.9, linestyle="--", gid="limit")
-        axes.set_xlabel("Row")
+        axes.set_xlabel(str(table.index.name or "row").capitalize())
         figures.title(axes, name, 90 // columns)
     for axes in grid[::columns]:
         axes.set_ylabel("Pareto k")

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ from bayesbn.presentation.ranking_plots import (
 
 _MOST_PANELS, _MOST_GROUPS = 12, 300
 # Text stays text, for the reader's fonts to draw, and the same input gives the same file.
+# A caution may list the labels of sequences, which are IDs.
+_NAMED_SEQUENCES = re.compile(r"sequences \(.*?\)(?= after| lie)", re.DOTALL)
 _SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "bayesbn", "savefig.bbox": None}
 
 
@@ -74,7 +77,7 @@ def write_report(comparison: Ranking, path: PathLike) -> None:
     def shareable(text: object) -> str:
         for schema, small in hidden:
             text = redact(str(text), schema, small)
-        return str(text)
+        return _NAMED_SEQUENCES.sub("sequences", str(text))
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bayesbn.presentation"),
@@ -98,6 +101,7 @@ def _contents(comparison: Ranking) -> dict[str, Any]:
     return {
         "version": metadata.version("bayesbn"),
         "comparison": comparison,
+        "unit": next((fit.units.name for fit in fits.values() if fit.network.lags), "row"),
         "criterion": CRITERIA[comparison.criterion],
         "limits": {"r_hat": MOST_R_HAT, "ess": LEAST_ESS, "sensitivity": THRESHOLD},
         "ranking_plot": _image(plot_ranking(comparison)) if several else None,
@@ -133,7 +137,7 @@ def _model(name: str, fit: Fit) -> dict[str, Any]:
     checks = _Attempt.of(lambda: _checks(fit))
     observed = [
         variable.name
-        for variable in fit.schema.variables
+        for variable in fit.schema.variables[: len(fit.schema.written)]
         if not (variable.latent or variable.given)
     ]
     failed = checks.value["nodes"] if checks.value else []
@@ -196,7 +200,10 @@ def _endings(parameter: str) -> list[str]:
 
 def _missingness(fit: Fit) -> dict[str, Any]:
     """Count the missing cells of each observed column, in all and by the coarsest groups."""
-    variables, table = fit.schema.variables, fit.rows
+    variables, table = (
+        fit.schema.variables[: len(fit.schema.written)],
+        fit.rows.take(fit.rows.passed),
+    )
     observed = [node for node, variable in enumerate(variables) if not variable.latent]
     gaps = pd.DataFrame(np.isnan(table.values[:, observed]))
     names = [variables[node].name for node in observed]
@@ -204,7 +211,7 @@ def _missingness(fit: Fit) -> dict[str, Any]:
     groups = []
     if coarsest is not None:
         level = fit.schema.levels(table.group, coarsest.column)
-        small = small_groups(fit.schema, table)[coarsest.column]
+        small = small_groups(fit.schema, fit.rows)[coarsest.column]
         shown = np.argsort(np.where(small, 0, -np.array(coarsest.sizes)), kind="stable")
         small[shown[_MOST_GROUPS:]] = True
         others = "Small groups together" if len(shown) <= _MOST_GROUPS else "All other groups"

@@ -39,7 +39,8 @@ def plot_shrinkage(
 
     A group's own estimate is the mode under the node's priors with no pooling. Gaps are filled
     from the fit, finer groups have no effects, and all other parameters stay at their posterior
-    means. It is left out where the fit has no rows, or the group never observes the node.
+    means. It is left out where the fit has no rows, where the group never observes the node,
+    and for a regression that several nodes share.
 
     Parameters
     ----------
@@ -144,7 +145,9 @@ def plot_forest(
 
 def _find(fit: Draws, name: str, column: str | None, action: str) -> tuple[Regression, Hierarchy]:
     rows.require_draws(fit, action)
-    node = fit.regressions[fit.schema.node(name)]
+    node = fit.regressions[rows.chosen_nodes(fit.schema, [name])[0]]
+    if owner := fit.schema.network.ties.get(name):
+        raise ModelError(f"{name!r} has the regression of {owner!r}. Name that node.")
     if not (found := {hierarchy.column: hierarchy for hierarchy in node.hierarchies}):
         raise ModelError(
             f"Node {name!r} is not partially pooled, so nothing shrinks. To compare its groups, "
@@ -220,6 +223,9 @@ def _own_estimates(
     """Give some levels' (level, predictor, random column) coefficients from their rows, or NaN."""
     starts = _coefficients(node, hierarchy, means, levels)[..., 0]
     result = np.full_like(starts[:, :, hierarchy.columns], np.nan)
+    if node.name in fit.schema.network.ties.values():
+        # Its own column is only a part of what a level's estimate would rest on.
+        return result
     try:
         table = fit.rows
     except ModelError:
@@ -228,13 +234,18 @@ def _own_estimates(
     place[levels] = np.arange(len(levels)) if len(levels) <= _MOST_ALONE else -1
     seen = ~np.isnan(table.values[:, node.node]) | node.variable.latent
     seen &= place[fit.schema.levels(table.group, hierarchy.column)] >= 0
-    table = table.take(rows.counted_rows(node, table, seen))
-    if not len(table):
+    if table.step is not None:
+        timing = fit.schema.network.timing(node.name)
+        seen &= (timing.first <= table.step) & (table.step < timing.end)
+    if not len(counted := rows.counted_rows(node, table, seen)):
         return result
+    # A step's gaps are filled from its whole sequence.
+    whole = np.flatnonzero(np.isin(table.sequence, table.sequence[counted]))
+    table, counted = table.take(whole), np.searchsorted(whole, counted)
     table = replace(table, values=fit.schema.standardise(table.values))
     copies = _COMPLETIONS if np.isnan(table.values).any() or fit.schema.events else 1
     values = rows.completed(fit, table, rows.spaced_draws(fit, copies), [node.node], rng)
-    values, group = np.concatenate(values), np.tile(table.group, copies)
+    values, group = np.concatenate(values[:, counted]), np.tile(table.group[counted], copies)
     # The effects of finer levels were learned from these same rows.
     means = means.map(np.copy)
     for other, variation in zip(node.hierarchies, means.groups, strict=True):

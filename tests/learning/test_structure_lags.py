@@ -124,3 +124,33 @@ def test_a_lag_directs_arcs_and_counts_in_the_distance():
     assert bbn.cpdag(shielded).undirected == (("x", "y"),)
     assert bbn.shd(plain, lagged) == 2
     assert bbn.shd(lagged, plain.replace(lags=[("x", "x", 2)])) == 2
+
+
+@pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
+@pytest.mark.parametrize("lags", [[("x", "x"), ("x", "y")], []])
+def test_cross_validation_pairs_with_that_of_a_fixed_graph_by_sequence(lags):
+    frame, sampler = panel(n=40).drop([8, 20]), {"draws": 200, "chains": 2, "tune": 100}
+    required = [(f"{parent}[t-1]", child) for parent, child in lags]
+    settings = {"required": required, "max_parents": len(lags) // 2, "restarts": 0}
+    found = bbn.cross_validate_structure(frame, folds=2, **settings | sampler | KEYS | QUICK)
+    assert found.elpd_i.dims == ("sequence",)
+    assert found.p > 0
+    fit = bbn.fit(bbn.Network("[x][y]", lags=lags, **KEYS), frame, **sampler | QUICK)
+    if lags:
+        expected = bbn.kfold(fit, 2, **QUICK).elpd_i
+        # Each score averages 400 draws of a log-likelihood whose sd is about 0.8.
+        np.testing.assert_allclose(found.elpd_i, expected, atol=0.7)
+    else:
+        rows = fit.log_likelihood().mean(["chain", "draw"]).to_numpy()
+        expected = pd.Series(rows).groupby(frame.person.to_numpy()).sum()
+    assert np.corrcoef(found.elpd_i, expected)[0, 1] > 0.9
+
+
+def test_an_interaction_with_an_earlier_value_is_selected():
+    frame = panel(n=30)
+    frame["a"] = np.random.default_rng(1).random(len(frame)) < 0.5
+    frame["x"] += 4 * (frame.a != frame.a.shift())
+    network = bbn.Network("[a][x|a]", lags=[("a", "x")], **KEYS)
+    chosen = bbn.select_interactions(network, frame, draws=100, **QUICK).network
+    assert chosen.nodes["x"].interactions == 2
+    assert chosen.lags == network.lags

@@ -114,6 +114,11 @@ class Sequences:
             own
         ]
 
+    def strata(self) -> Array:
+        """Give each sequence's level in the finest column whose levels hold several."""
+        shared = [c for c in self.schema.network.groups if self.unfitted(c).mean() < 0.5]
+        return max(map(self.levels, shared), key=np.max, default=np.zeros(len(self), np.int64))
+
     def require_pooled(self) -> None:
         """Refuse a network that has nothing to predict a sequence from."""
         apart = (node for node in self.nodes if node.pooling == "none")
