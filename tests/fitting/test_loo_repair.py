@@ -215,3 +215,17 @@ def test_coordinates_carry_the_prior_and_the_likelihood(seed):
     )
     expected = few.log_likelihood(data).sum("row").to_numpy().ravel()
     np.testing.assert_allclose(found - found[0], expected - expected[0], atol=0.02)
+
+
+def test_moment_matching_leaves_a_latents_intercept_at_zero():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=60)})
+    factor = data["x"] + rng.normal(size=60)
+    data = data.assign(**{name: factor + 0.7 * rng.normal(size=60) for name in "abc"})
+    network = bbn.Network("[x][f|x][a|f][b|f][c|f]", latent={"f": "continuous"})
+    draws = bbn.prior(network, data, draws=50, random_seed=0)
+    system, own = Coordinates(draws.regressions[1], draws.parameters[1]), draws.parameters[1]
+    points = system.points(own)
+    assert points.shape == (1, 50)
+    np.testing.assert_allclose(system.parameters(points, own).coefficients, own.coefficients)
+    assert not system.parameters(points + 1, own).coefficients[:, :, 0].any()

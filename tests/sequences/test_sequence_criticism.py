@@ -1,5 +1,8 @@
 """Checks, the tree for ArviZ and files to share, where there are lags."""
 
+import sys
+import warnings
+
 import arviz_stats as az
 import numpy as np
 import pandas as pd
@@ -107,3 +110,34 @@ def test_a_shared_file_holds_no_first_or_last_value(tmp_path):
     new = history.drop(columns="id").head(1).assign(y=2.0)
     before, after = (float(model.forecast(new, "y").draws.mean()) for model in (fit, shared))
     assert after == pytest.approx(before, abs=0.1)
+
+
+def measure(count):
+    """Print how often right models get any flag, and how often a lag that is left out is found."""
+    warnings.simplefilter("ignore", bbn.ConvergenceWarning)
+    cases = {
+        "sound, 60 sequences of 5": (LAGGED, 60, 5, 0.0),
+        "sound, with people's own effects": (
+            LAGGED.replace(group="id", random="intercept"),
+            60,
+            5,
+            1.0,
+        ),
+        "sound, one series of 200": (LAGGED, 1, 200, 0.0),
+        "the lag left out": (LAGGED.replace(lags=[("x", "y")]), 60, 5, 0.0),
+    }
+    for name, (network, n, length, spread) in cases.items():
+        hits = np.zeros(2, int)
+        for seed in range(count):
+            data = panel(n, length, seed, spread)
+            data.loc[np.random.default_rng([seed, 1]).random(len(data)) < 0.1, "y"] = np.nan
+            checks = bbn.fit(network, data, **BRIEF | {"draws": 100}).check_nodes()
+            found = checks[checks["flagged"]].index.get_level_values("check")
+            hits += [len(found) > 0, "earlier value" in found]
+        print(
+            f"{name}: any flag in {hits[0]}, and that of a lag in {hits[1]}, of {count}", flush=True
+        )
+
+
+if __name__ == "__main__":
+    measure(int(sys.argv[1]))

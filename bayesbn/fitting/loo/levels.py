@@ -47,6 +47,8 @@ class LevelIntegral:
             node
             for node in fit.regressions
             if node.hierarchies and column in node.groups and self._cases.active[:, node.node].any()
+            # The likelihood that weighs the candidates has no term for a given column's own cells.
+            if not node.variable.given
         ]
 
     def log_prob(self, rows: Array, count: int) -> Iterator[tuple[Array, Array]]:

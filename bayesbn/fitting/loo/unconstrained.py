@@ -163,8 +163,13 @@ class Coordinates:
         apart = 0 if node.n_units > 1 else -1
         columns = [apart, *np.repeat(range(len(self._levels)), 2), apart]
         columns += [*[-1] * 3 * len(self._levels), apart]
-        self._column = np.repeat(columns, [np.prod(shape) for shape in self._shapes])
-        self._level = np.concatenate([np.indices(shape)[0].ravel() for shape in self._shapes])
+        column = np.repeat(columns, [np.prod(shape) for shape in self._shapes])
+        level = np.concatenate([np.indices(shape)[0].ravel() for shape in self._shapes])
+        # A continuous latent node's intercept is zero in every draw, so it is no coordinate.
+        self._held = np.zeros((*self._shapes[0], 1), bool)
+        self._held[:, :, :1] = node.response.standard
+        self._free = ~np.pad(self._held.ravel(), (0, len(column) - self._held.size))
+        self._column, self._level = column[self._free], level[self._free]
         self.shared = self._column < 0
 
     def read_by(self, group: Array) -> Array:
@@ -200,7 +205,7 @@ class Coordinates:
                 at = own.hierarchy.columns
                 found = own.of_population(draws).posterior(mean[:, at], sd[:, :, at], np.ones(1))
                 centre[:, :, at], spread[:, :, at] = found
-        return centre, spread
+        return np.where(self._held, 0, centre), np.where(self._held, 1, spread)
 
     def _frames(self, draws: Parameters) -> list[tuple[Array, Array]]:
         return [self._top_frame(draws), *(f for own in self._levels for f in own.frames(draws))]
@@ -209,10 +214,12 @@ class Coordinates:
         """Give the (coordinate, draw) points of some draws."""
         pairs = zip(self._values(draws), self._frames(draws), strict=True)
         parts = [(values - centre) / sd for values, (centre, sd) in pairs] + self._hyper(draws)
-        return np.concatenate([part.reshape(-1, draws.aux.shape[-1]) for part in parts])
+        return np.concatenate([part.reshape(-1, draws.aux.shape[-1]) for part in parts])[self._free]
 
     def parameters(self, points: Array, like: Parameters) -> Parameters:
         """Invert `points`, taking the correlations from the draws that were moved."""
+        free, points = points, np.zeros((len(self._free), points.shape[1]))
+        points[self._free] = free
         edges = starts(np.array([np.prod(shape) for shape in self._shapes]))[1:-1]
         parts = [
             part.reshape(*shape, points.shape[1])
