@@ -5,6 +5,7 @@ variable scores each whole sequence instead.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
@@ -33,12 +34,12 @@ class Sequences(Law):
         self._nodes, self._checksums = program.nodes, checksums(program)
         self._cases = as_sampled(program, cases_of(program.schema, program.table))
         self._references = references_of(program.nodes, self._cases)
-        self._keys: list[list] = []
+        self._keys: list[list[Any]] = []
 
     def observe(self, parameters: Sequence[Mapping[str, Tensor]]) -> None:
         """Add the unknown values, and the variable that scores the rest, to the current model."""
         missing = {node: own.add_values() for node, own in self._references.items()}
-        self._keys = [list(own) for own in (missing, *parameters)]
+        self._keys = [list(missing), *map(list, parameters)]
         inputs = [*missing.values(), *(tensor for own in parameters for tensor in own.values())]
         pm.modelcontext(None).add_coord("sequence", range(len(self._checksums)))
         observe(SEQUENCES, self.variable(*inputs), pt.constant(self._checksums), "sequence")

@@ -11,6 +11,7 @@ from bayesbn.engine.latent.labels import all_labels
 from bayesbn.engine.latent.moves import Moves
 from bayesbn.engine.latent.ordering import turn_to_rise
 from bayesbn.engine.latent.relabel import permute_children, permute_states, relabel
+from bayesbn.engine.latent.search import ASCENTS, Search
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.model.program import Program
 
@@ -110,3 +111,19 @@ def test_a_few_observed_states_name_a_chain():
     effect = fit.coefficients("y").loc["s[well]"]
     assert effect["mean"] == pytest.approx(-3, abs=4 * effect["sd"])
     assert effect["sd"] < 0.3
+
+
+def test_a_childs_own_lag_does_not_hide_a_lasting_state():
+    rng = np.random.default_rng(0)
+    y = rng.normal(3.0 * (np.arange(400) % 40 < 12))
+    for t in range(1, len(y)):
+        y[t] += 0.4 * y[t - 1]
+    network = bbn.Network("[s][y|s]", latent={"s": 2}, lags=[("s", "s"), ("y", "y")])
+    likelihood = Likelihood(Program.read(network, pd.DataFrame({"y": y})))
+    (search := Search(likelihood, rng, 200)).run([None], lambda *_: None)
+    best = max(search.modes, key=lambda mode: mode.height)
+    assert best.ascents >= ASCENTS
+    # Without the state, the slope would be near 0.8. Its standard error is about 0.04.
+    assert best.theta[likelihood.layout.positions[1].coefficients[0, 0, -1]] == pytest.approx(
+        0.4, abs=0.16
+    )

@@ -137,6 +137,13 @@ class Labels:
         """Give the places among a child's discrete parents that have the states."""
         return [i for i, parent in enumerate(child.design.discrete) if parent in self.columns]
 
+    def other_lags(self, child: Regression) -> Array:
+        """Mark a child's columns that hold the earlier values of other nodes."""
+        network, design = child.schema.network, child.design
+        others = set(child.schema.parents[child.node]).difference(self.columns)
+        lagged = {parent for parent in others if network.timing(network.names[parent]).lag}
+        return np.array([not lagged.isdisjoint(t.parents) for t in design.terms])[design.term_of]
+
 
 def _is_start(node: Regression) -> bool:
     return node.schema.network.timing(node.name).source != node.name

@@ -21,6 +21,8 @@ type Move = Callable[[Array], Array]
 # The fewest moves in a round, and the most of each kind.
 _FEWEST, _MOST = 8, 48
 _COMBINATIONS = 1000
+# The log-odds of staying in a state, against each other one, where a chain starts out lasting.
+_LASTING = 3.0
 
 
 class Moves:
@@ -105,6 +107,30 @@ class Moves:
                     _set_effects(node, whole, column, groups, own)
                 at.put(whole, moved[:, None])
         return moved
+
+    def lasting(self, theta: Array) -> tuple[Array, Array]:
+        """Make the states of chains last, and silence the lags that compete with them.
+
+        A child's own past explains its runs nearly as well as a lasting state does, and a climb
+        that learns this first never finds the state. Gives also the places of those lags.
+        """
+        moved, places = theta.copy(), [np.zeros(0, np.int64)]
+        for labels in self._latents:
+            if (node := labels.transition) is None:
+                continue
+            at, (codes, inverse) = self._layout.positions[node.node], self._design(node)
+            before, plain = codes[:, labels.axes(node)[0]], node.design.feature_of == 0
+            if node.response.symmetric:
+                eta = 2 * contrasts(node.n_states)[before]
+            else:
+                eta = 2 * before[:, None] - (node.n_states - 1.0)
+                moved[at.aux] = 2 * _LASTING
+            moved[at.coefficients[:, :, plain]] = _LASTING * (inverse[plain] @ eta).T
+            for child in labels.signs:
+                lagged = labels.other_lags(child)
+                places.append(self._layout.positions[child.node].coefficients[:, :, lagged].ravel())
+        moved[np.concatenate(places)] = 0
+        return moved, np.concatenate(places)
 
     def sort_twins(self, theta: Array) -> Array | None:
         """Exchange two latent nodes that the model cannot tell apart, if the weaker is first."""

@@ -121,13 +121,15 @@ class Search:
     def run(self, guides: Sequence[Likelihood | None], report: Report) -> None:
         """Search, starting from each guide in turn."""
         self._report = report
-        starts = cycle([plain_density(guide) if guide else self._density for guide in guides])
+        densities = [plain_density(guide) if guide else self._density for guide in guides]
+        # Every other start of a chain has states that last.
+        starts = cycle([(own, lasting) for lasting in (True, False) for own in densities])
         spare = self._budget // 4
         while self.climbs < self._budget:
             before = self.climbs
             if self._at_top() < ASCENTS * len(guides):
-                density = next(starts)
-                theta = density.parameters(self._scatter(density))
+                density, lasting = next(starts)
+                theta = density.parameters(self._scatter(density, lasting))
                 self._ascend(self._reach(theta[: density.layout.first_unknown], None)).ascents += 1
             elif spare > 0 and (mode := self._unexplored()):
                 # The modes next to the heaviest may be nearly as heavy, or heavier.
@@ -257,10 +259,17 @@ class Search:
         distances = compare(membership, [np.concatenate(own, axis=-1) for own in each])[0]
         return known[distances.argmin()] if distances.min() < _SAME else None
 
-    def _scatter(self, density: Density) -> Array:
+    def _scatter(self, density: Density, lasting: bool = False) -> Array:
         """Climb from a random start, with scales and unknown values held."""
         x = density.start + ~density.is_scale * self._rng.normal(0, 0.5, density.size)
-        return climb(density, x, ~density.is_scale & density.climbable)[1]
+        free = ~density.is_scale & density.climbable
+        if lasting and any(labels.transition for labels in self._latents):
+            theta, lags = self._moves.lasting(density.values(x))
+            x = density.plain_coordinates(theta)
+            theta[lags] = 1
+            held = ~np.isclose(density.plain_coordinates(theta), x)
+            x = climb(density, x, free & ~held)[1]
+        return climb(density, x, free)[1]
 
     def _climb(self, theta: Array) -> tuple[float, Array]:
         density = self._density
