@@ -84,10 +84,8 @@ def strata_of(scored: Scored) -> Array:
     """Give the `strata` of a fit's rows, or of sequences among the levels that hold several."""
     if isinstance(scored, Fit):
         return strata(scored.schema, scored.rows.group)
-    refuse_refits((own := scored.sequences).table)
-    shared = [c for c in own.schema.network.groups if own.unfitted(c).mean() < 0.5]
-    levels = [own.levels(column) for column in shared]
-    return max(levels, key=np.max, default=np.zeros(len(own), np.int64))
+    refuse_refits(scored.sequences.table)
+    return scored.sequences.strata()
 
 
 def assign_folds(

@@ -13,7 +13,8 @@ from scipy.special import logsumexp
 
 import bayesbn as bbn
 from bayesbn.comparison.preflight import check_comparison
-from bayesbn.errors import DataError, ModelError
+from bayesbn.errors import AccuracyWarning, DataError, ModelError
+from bayesbn.fitting import refitting
 from bayesbn.fitting.loo.by_sequence import held_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesbn.errors.ConvergenceWarning")
@@ -132,7 +133,7 @@ def test_a_held_out_person_is_a_new_one(personal):
     np.testing.assert_allclose(scores.sum(axis=1), sum(parts)[fold], atol=0.15)
 
 
-def test_an_outlier_is_repaired_as_in_the_same_model_without_lags():
+def test_an_outlier_is_repaired_as_in_the_same_model_without_lags(monkeypatch):
     data = panel(30, 2, seed=2)
     data.loc[3, "y"] = 9.0
     wide = data.pivot(index="id", columns="t", values="y").set_axis(["a", "b"], axis=1)
@@ -144,6 +145,13 @@ def test_an_outlier_is_repaired_as_in_the_same_model_without_lags():
     assert not loo.warning
     np.testing.assert_allclose(loo.elpd_i, expected.elpd_i, atol=0.8)
     assert fits[0].loo(repair=False).elpd_i[1] > loo.elpd_i[1] + 1
+    monkeypatch.setattr(refitting, "MOST_MATCHES", 0)
+    refitted = bbn.reloo(fits[0], **QUIET)
+    assert refitted.pareto_k[1] == 0
+    np.testing.assert_allclose(refitted.elpd_i, expected.elpd_i, atol=0.8)
+    monkeypatch.setattr(refitting, "MOST_REFITS", 0)
+    with pytest.warns(AccuracyWarning, match=r"1 of 30 sequences \('p01'\)"):
+        bbn.reloo(fits[0], **QUIET)
 
 
 def test_kfold_equals_fits_to_the_other_sequences():
