@@ -21,7 +21,7 @@ from bayesbn.data.column import Column
 from bayesbn.data.covariates import imputation_order
 from bayesbn.data.level_nodes import never_varies
 from bayesbn.data.schema import Schema, Table, Variable
-from bayesbn.data.sequences import sequence_labels, with_copies, with_earlier, with_first_values
+from bayesbn.data.sequences import with_copies, with_earlier, with_first_values
 from bayesbn.data.sheet import Sheet
 from bayesbn.errors import DataError, LimitError, ModelError, listing
 from bayesbn.families.family import BUILT_IN
@@ -240,7 +240,7 @@ class Panel:
             assert table.source is not None
             sequence, table = table.sequence[table.source >= 0], table.take(table.source >= 0)
             table = replace(table, step=np.arange(len(table)) - np.searchsorted(sequence, sequence))
-        return Sequences(schema, table, sequence_labels(schema, table))
+        return Sequences(schema, table)
 
 
 def _copy(schema: Schema, name: str, source: str) -> Variable:

@@ -12,12 +12,12 @@ import numpy as np
 from bayesbn.arrays import Array, log_mean
 from bayesbn.comparison.held_out import score_held_out
 from bayesbn.comparison.refits import assign_folds, strata, without_rows
+from bayesbn.data.sequences import sequence_labels
 from bayesbn.data.source import Data
 from bayesbn.engine.preparation import count_iterations
 from bayesbn.errors import AccuracyWarning, ConvergenceWarning, DataWarning
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.by_sequence import held_out
-from bayesbn.fitting.loo.sequences import require_enough
 from bayesbn.fitting.refitting import failures
 from bayesbn.fitting.sampling import fit_rows
 from bayesbn.inference.rows import log_predictive, scored_node, scored_rows
@@ -102,11 +102,11 @@ def cross_validate_structure(
     node = scored_node(whole.schema, whole.table, target)
     require_written(whole.schema, [] if node is None else [node])
     if problem.panel:
-        require_enough(whole.table)
         sequences = problem.panel.under(whole.schema.network)
         sequences.require_pooled()
         fold = assign_folds(sequences.strata(), folds, rng, "sequence")
-        counted, units = scored_sequences(whole.schema, whole.table, node), sequences.labels
+        counted = scored_sequences(whole.schema, whole.table, node)
+        units = sequence_labels(whole.schema, whole.table)
     else:
         fold = assign_folds(strata(whole.schema, whole.table.group), folds, rng)
         counted = scored_rows(whole.schema, whole.table, node)
@@ -176,12 +176,8 @@ def _by_sequence(
     )
     with one_blas_thread():
         if not out.any():
-            pieces, which = sequences.chunks(sequences.joint(fit.parameters), target)
-            return (
-                np.concatenate([log_mean(own) for _, own in pieces])[which],
-                fit.verdict.problems,
-                0,
-            )
+            seen = sequences.log_prob(sequences.joint(fit.parameters), sequences.table, target)
+            return log_mean(seen), fit.verdict.problems, 0
         own = sequences.own(fit.parameters, fold)
         scores, reached, _ = held_out(sequences, fit, fold, target, own)
     return scores.sum(axis=1), fit.verdict.problems, int((~reached.all(axis=1)).sum())

@@ -96,6 +96,11 @@ def plot_survival(
     figures.require_room(len(states), "curves", "Use plot_answer().", len(figures.COLOURS))
     try:
         rows: Array | None = model.rows.values
+        if model.rows.step is not None:
+            # A query is about a step past the start.
+            rows = model.rows.values[
+                model.rows.step >= max(lag.steps for lag in model.network.lags)
+            ]
     except ModelError:
         rows = None
     if isinstance(model, Draws):

@@ -70,7 +70,7 @@ def plot_graph(network: Any) -> Figure:
     pairs = [(position[a], position[b]) for a, b in arcs]
     upwards, beside = closing_cycles(len(names), pairs), np.zeros(len(names))
     layers = arrange(
-        len(names), [p[:: -1 if up else 1] for p, up in zip(pairs, upwards, strict=True)]
+        len(names), [(b, a) if up else (a, b) for (a, b), up in zip(pairs, upwards, strict=True)]
     )
     beside[list(loops)] = [LOOP + 0.03 * len(label) for label in loops.values()]
     for ends in pairs[len(network.arcs) :]:
@@ -122,7 +122,8 @@ def _tie_letters(network: Network) -> dict[str, str]:
 
 def _draw_tie(axes: Axes, centre: Array, letter: str, gid: str) -> None:
     disc = {"boxstyle": "circle,pad=0.18", "facecolor": INK, "linewidth": 0}
-    axes.text(*centre, letter, ha="center", va="center", size=6, color="white", bbox=disc, gid=gid)
+    x, y = centre
+    axes.text(x, y, letter, ha="center", va="center", size=6, color="white", bbox=disc, gid=gid)
 
 
 def _draw_arc(axes: Axes, points: Array, lag: str | None, gid: str) -> None:
@@ -135,9 +136,9 @@ def _draw_arc(axes: Axes, points: Array, lag: str | None, gid: str) -> None:
     axes.add_artist(Polygon([base - side, base + side, tip], color=colour, linewidth=0))
     if lag:
         bend = points[:4] if len(points) == 5 else points[-8:-4]
-        at = np.array([1, 3, 3, 1]) / 8 @ bend
+        x, y = np.array([1, 3, 3, 1]) / 8 @ bend
         patch = {"boxstyle": "round,pad=0.1", "facecolor": "white", "linewidth": 0}
-        text = axes.text(*at, lag, ha="center", va="center", size=7, color=RED, bbox=patch)
+        text = axes.text(x, y, lag, ha="center", va="center", size=7, color=RED, bbox=patch)
         # A long label would cover the arcs that run beside this one.
         text.set_rotation(90 * (len(lag) > 2 and np.ptp(bend[:, 0]) < 0.2))
 
@@ -235,7 +236,8 @@ def plot_arcs(arcs: Any) -> Figure:
     children = [name for name in table.index if name in table]
     table = table.loc[[*children, *(name for name in table.index if name not in table)], children]
     values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    (n_rows, n), values = table.shape, np.ma.masked_array(values, np.eye(*table.shape, dtype=bool))
+    n_rows, n = table.shape
+    values = np.ma.masked_array(values, np.eye(n_rows, n, dtype=bool))
     if not (np.abs(values.compressed() - 0.5) <= 0.5 + 1e-9).all():
         raise ModelError("The probabilities of arcs must be numbers between 0 and 1.")
     names = [plain(name, 24) for name in table.index]

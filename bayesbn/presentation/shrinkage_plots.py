@@ -240,8 +240,8 @@ def _own_estimates(
     if not len(counted := rows.counted_rows(node, table, seen)):
         return result
     # A step's gaps are filled from its whole sequence.
-    whole = np.flatnonzero(np.isin(table.sequence, table.sequence[counted]))
-    table, counted = table.take(whole), np.searchsorted(whole, counted)
+    needed = np.flatnonzero(np.isin(table.sequence, table.sequence[counted]))
+    table, counted = table.take(needed), np.searchsorted(needed, counted)
     table = replace(table, values=fit.schema.standardise(table.values))
     copies = _COMPLETIONS if np.isnan(table.values).any() or fit.schema.events else 1
     values = rows.completed(fit, table, rows.spaced_draws(fit, copies), [node.node], rng)

@@ -1,6 +1,7 @@
-"""The command line, on a network with lags."""
+"""The command line, the plots and the report, on a network with lags."""
 
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 
 import bayesbn as bbn
 from bayesbn.errors import ModelError
+from bayesbn.fitting.loo.elpd import Pointwise, unrepaired
 from bayesbn.presentation.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
@@ -102,3 +104,26 @@ def test_what_has_no_place_for_lags_says_so(fit, tmp_path):
             write(tmp_path / "network")
     with pytest.raises(ModelError, match="takes no lags"):
         bbn.kl_divergence(bbn.known(bbn.Network("[y]", continuous=["y"]), {"y": {"sigma": 1}}), fit)
+
+
+def test_plots_and_the_report_show_no_earlier_values_and_name_no_sequence(rows, tmp_path):
+    rows = rows.assign(site=rows.person % 2, person="id" + rows.person.astype(str))
+    network = NETWORK.replace(group="site", random="intercept")
+    fit = bbn.fit(network, rows, draws=60, chains=2, tune=80, random_seed=1, progressbar=False)
+    (axes,) = bbn.plot_predictive(fit, draws=20).axes
+    assert axes.get_title("left").startswith("y")
+    for node in ("y", "y[start]"):
+        assert bbn.plot_table(fit, node).axes
+        assert bbn.plot_shrinkage(fit, node).axes
+    for plot in (bbn.plot_table, bbn.plot_predictive, bbn.plot_shrinkage, bbn.plot_forest):
+        with pytest.raises(ModelError, match="earlier value"):
+            plot(fit, "y[t-1]")
+    comparison = bbn.compare({"lagged": fit}, criterion="waic", progressbar=False)
+    comparison.cautions += unrepaired(Pointwise(*np.ones((3, 40))), 120, fit.units)
+    assert "'id0'" in comparison.verdict
+    comparison.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "fitted to 198 rows of 3 columns" in page
+    assert "whole sequences" in page
+    assert "40 of 40 sequences after" in page
+    assert "id0" not in re.sub(r'src="[^"]*"', "", page)
