@@ -49,7 +49,7 @@ class Marginal:
     A case is a product of *parts* that share no missing value. A part is a mixture of
     *components*, one for each state of the hidden discrete parents of its numeric factors, and
     each value of its hidden counts, and for a hurdle's being zero or not. A
-    component is a product of *pieces*, each one `Integral`.
+    component is a product of *pieces*, each one `Integral` or part of one `Propagation`.
 
     Parameters
     ----------
@@ -146,10 +146,10 @@ class Marginal:
         )
         pattern, errors = distinct(patterns.T, len(pieces))[1], np.zeros(len(components))
         others = np.arange(len(pieces))
-        if suited and (found := propagation(pilot, pieces, suited, target)):
-            component = self._component_of[found[1]]
-            self._propagated, others = [(found[0], component)], np.delete(others, found[1])
-            np.add.at(errors, component, found[0].evaluate(pilot, target, power)[2].max(axis=1))
+        if suited and (chosen := propagation(pilot, pieces, suited, target)):
+            propagated, component = chosen[0], self._component_of[chosen[1]]
+            self._propagated, others = [(propagated, component)], np.delete(others, chosen[1])
+            np.add.at(errors, component, propagated.evaluate(pilot, target, power)[2].max(axis=1))
         for members in (others[own] for own in members_of(pattern[others])):
             integral = Integral(joint, pieces.take(members), target if power > 1 else None)
             levels = np.full(len(members), min(_SURVEY, n_levels(len(integral.dimensions)) // 2))

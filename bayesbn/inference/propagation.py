@@ -104,7 +104,7 @@ class Propagation:
         # What a piece does not lack is given a standard normal density, which integrates to one.
         precision[..., range(size), range(size)] = np.where(unknown, 2 * centre - up - down, 1)
         constant = centre[..., 0] - HALF_LOG_2PI * (~unknown).sum(axis=1)
-        return precision, *map(np.ascontiguousarray, ((up - down) / 2, constant))
+        return precision, np.ascontiguousarray(up - down) / 2, np.ascontiguousarray(constant)
 
     def _draws(self, joint: Joint) -> Iterator[tuple[Array, ...]]:
         """Yield for each draw what `propagate` gives, with the sites' own sums in the logs."""
