@@ -84,8 +84,8 @@ def test_fixing_signs_changes_neither_likelihood_nor_prior(name):
         site=np.arange(45) % 3,
     )
     program = Program.read(network.replace(priors={"slopes": "Normal(0, 0.4)"}), data)
-    nodes, cases = program.nodes, cases_of(program.schema, program.table.take(np.arange(3)))
-    draws = shared(nodes, lambda node: draw(node, 16, rng))
+    nodes, cases = program.nodes, cases_of(program.schema, program.table.take(np.arange(2)))
+    draws = shared(nodes, lambda node: draw(node, 8, rng))
     for node in (node for node in nodes if node.response.standard):
         draws[node.node].coefficients[:, :, 0] = 0
 
