@@ -18,7 +18,7 @@ from bayesbn.inference import grids
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import find_cells
 from bayesbn.inference.components import components_of
-from bayesbn.inference.counts import cut_counts
+from bayesbn.inference.counts import cut_counts, lengthened
 from bayesbn.inference.integral import Integral
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.particles import Weighted, split_costly
@@ -26,7 +26,7 @@ from bayesbn.inference.propagation import Propagation, propagation, suits
 from bayesbn.inference.rules import n_levels, rule
 from bayesbn.inference.sums import Sums
 
-_PILOT_DRAWS, _ROUGH, _TRACE = 12, 0.01, 1e-4
+_PILOT_DRAWS, _ROUGH = 12, 0.01
 _SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
 # The error that a grid may leave. Under few draws it is held to the finest, which costs little.
 _ON_GRID, _FEW_PIECES = 5e-5, 0.1
@@ -345,14 +345,7 @@ def _picked_blocks(
 
 def longer_cuts(joint: Joint, cases: Cases) -> dict[int, int]:
     """Give longer cuts for the cases' missing counts, if theirs leave out more than a trace."""
-    cases = cases.take(cases.read[:, cases.summed_counts].any(axis=1))
-    results = partial(_pilot_results, joint, None)
-    chosen = cut_counts(joint, cases, results)
-    with np.errstate(invalid="ignore"):
-        if np.max(results(chosen) - results(cases)) < _TRACE:
-            return {}
-    ranges = np.maximum(chosen.structure.ranges, cases.structure.ranges)
-    return {node: int(1.25 * ranges[node]) for node in cases.summed_counts}
+    return lengthened(joint, cases, partial(_pilot_results, joint, None))
 
 
 def _pilot_results(joint: Joint, target: int | None, cases: Cases) -> Array:

@@ -39,7 +39,7 @@ class Line(Counts):
         line.grid, line._response, line._zero = grid, response, zero
         return line
 
-    def _replace(self, **changes: Any) -> "Line":  # type: ignore[misc]
+    def _replace(self, **changes: Any) -> "Line":
         return self
 
     def _at(self, positions: Array) -> tuple[Array, Array]:

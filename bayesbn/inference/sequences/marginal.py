@@ -132,7 +132,8 @@ class SequenceMarginal:
 
         # Between its points a grid says less, which matters to draws and ranges of its own values.
         between = drawing and joint.n_draws <= _FEW_DRAWS
-        between |= self._ranges is not None and bool(cases.read.flat[asked].any())
+        if asked is not None and self._ranges is not None:
+            between = bool(cases.read.flat[asked].any())
         open_ended = asked is None and not drawing
         return with_sums(joint, cases, asked, scores, results, open_ended, 1 + between)
 
@@ -169,8 +170,8 @@ class SequenceMarginal:
                     solution = self._normal.solve(joint.take(inner), variances=bool(len(asked)))
                     log_prob[:, draws] += solution.log_prob
                     if len(own := np.flatnonzero(position[self._normal.cells] >= 0)):
-                        moments = solution.values[own], solution.variances[own]
-                        found[position[self._normal.cells[own]]] = self._of_normal(*moments)
+                        normal = solution.values[own], solution.variances[own]
+                        found[position[self._normal.cells[own]]] = self._of_normal(*normal)
         return Inferred(log_prob, results)
 
     def sample(self, rng: np.random.Generator) -> Array:
