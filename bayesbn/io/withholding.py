@@ -115,7 +115,7 @@ def without_levels(schema: Schema, table: Table, small: Mapping[str, Array]) -> 
         whole = replace(
             own, means=means, spreads={n: fresh.spreads[n] for n in needed & {*fresh.spreads}}
         )
-        weights = np.bincount(level, _counted(schema, rows), len(own)) * hidden
+        weights: Array = np.bincount(level, _counted(schema, rows), len(own)) * hidden
         members, secret = np.flatnonzero(weights), _of_few_sequences(schema, rows, whole)
         if secret:
             members, weights = np.flatnonzero(sizes), np.min(list(secret.values()), axis=0)

@@ -98,10 +98,8 @@ class BySegment(BySequence):
             tied &= factors is None or factors
             earlier = tied[: len(before)]
             bottom = known.get((first, earlier.tobytes())) if target is None else None
-            if bottom is None:
-                bottom = (
-                    sequences.log_prob(self.joint, before, None, earlier) if earlier.any() else 0
-                )
+            if bottom is None and earlier.any():
+                bottom = sequences.log_prob(self.joint, before, None, earlier)
             top = sequences.log_prob(self.joint, whole, None, tied)
             known = {(first, tied.tobytes()): top}
-            yield self._segment[rows[:1]], top - bottom
+            yield self._segment[rows[:1]], top if bottom is None else top - bottom
