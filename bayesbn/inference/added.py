@@ -10,11 +10,11 @@ from bayesbn.arrays import Array
 from bayesbn.data.grouping import Grouping
 from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing
-from bayesbn.inference.cases import Structure
 from bayesbn.inference.effects import stream
 from bayesbn.inference.joint import Joint, Regressed
 from bayesbn.inference.mix import choose_levels, even_points
 from bayesbn.inference.new_group import Population
+from bayesbn.inference.structure import Structure
 from bayesbn.model.parameters import Parameters
 from bayesbn.spec.labels import Label
 

@@ -10,13 +10,14 @@ import pandas as pd
 from bayesbn.arrays import Array, chunks, distinct, evenly, members_of, pick
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ImpossibleEvidenceError, ModelError, listing
-from bayesbn.inference.cases import Bounds, Structure
+from bayesbn.inference.cases import Bounds
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.drawing import complete_levels
 from bayesbn.inference.mix import Mix, even_points
 from bayesbn.inference.new_group import Population
 from bayesbn.inference.sequences.scores import complete
 from bayesbn.inference.simulation import complete_rows
+from bayesbn.inference.structure import Structure
 
 _COMPLETIONS = 5
 # The most fitted rows to average over: for one case or a few, and for each row of a table.

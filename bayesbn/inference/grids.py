@@ -13,8 +13,9 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.errors import LimitError
 from bayesbn.families.response import Response
-from bayesbn.inference.cases import Cases, Counts
+from bayesbn.inference.cases import Cases
 from bayesbn.inference.circuit.plan import plan
+from bayesbn.inference.structure import Counts
 from bayesbn.model.program import Grid
 from bayesbn.terms.inputs import Inputs
 

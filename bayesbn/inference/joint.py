@@ -15,10 +15,10 @@ from bayesbn.arrays import Array, chunks, members_of
 from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing
 from bayesbn.families.response import NUMPY, Maths, Response, Tensor
-from bayesbn.inference.cases import Structure
 from bayesbn.inference.cells import Cells
 from bayesbn.inference.circuit.draws import log_rows
 from bayesbn.inference.folding import fold, unknown_part
+from bayesbn.inference.structure import Structure
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 from bayesbn.terms.inputs import Inputs

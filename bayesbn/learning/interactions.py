@@ -29,7 +29,8 @@ from bayesbn.errors import LimitError, require_choice, require_count
 from bayesbn.fitting.loo.elpd import good_k
 from bayesbn.fitting.refitting import Refits
 from bayesbn.fitting.sampling import fit_rows
-from bayesbn.inference.cases import Cases, Structure
+from bayesbn.inference.cases import Cases
+from bayesbn.inference.structure import Structure
 from bayesbn.learning.models import as_input
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression

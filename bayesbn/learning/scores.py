@@ -7,8 +7,8 @@ import numpy as np
 from bayesbn.arrays import Array, log_mean
 from bayesbn.data.schema import Schema, Variable
 from bayesbn.errors import LimitError
-from bayesbn.inference.cases import Structure
 from bayesbn.inference.joint import Joint, Regressed
+from bayesbn.inference.structure import Structure
 from bayesbn.learning.backfitting import Backfit, backfit
 from bayesbn.learning.between import Between
 from bayesbn.learning.models import Graph, Models

@@ -12,8 +12,8 @@ from bayesbn.data.encode import declared_schema
 from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing, suggestion
 from bayesbn.families.response import Response
-from bayesbn.inference.cases import Structure
 from bayesbn.inference.joint import Conditional, Joint, Regressed, from_table
+from bayesbn.inference.structure import Structure
 from bayesbn.model.labelled import from_shown, parts
 from bayesbn.model.regression import Regression
 from bayesbn.posterior.by_states import by_states, finite_numbers

@@ -8,11 +8,12 @@ import numpy as np
 
 from bayesbn.arrays import Array, evenly
 from bayesbn.data.schema import Schema, Table
-from bayesbn.inference.cases import Cases, Structure
+from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import find_cells
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import Marginal
 from bayesbn.inference.sequences.marginal import SequenceMarginal
+from bayesbn.inference.structure import Structure
 
 # Gives (state, cell, draw) log-probabilities, whose sum over the states scores a cell's case.
 type ByState = Callable[[Joint], Array]

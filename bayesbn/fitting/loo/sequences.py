@@ -11,10 +11,11 @@ from bayesbn.arrays import Array, chunks, distinct, evenly
 from bayesbn.data.schema import Schema, Table
 from bayesbn.errors import ModelError, listing
 from bayesbn.fitting.loo.own_effects import Candidates, Effects, Posterior
-from bayesbn.inference.cases import Cases, Structure
+from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint, joint_of
 from bayesbn.inference.rows import CHUNK, without
 from bayesbn.inference.sequences import scores
+from bayesbn.inference.structure import Structure
 from bayesbn.inference.timeline import Timeline
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression, regressions

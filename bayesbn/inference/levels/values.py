@@ -8,7 +8,8 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.data.grouping import one_value
 from bayesbn.data.schema import Schema, Table
-from bayesbn.inference.cases import Structure, cases_of
+from bayesbn.inference.cases import cases_of
+from bayesbn.inference.structure import Structure
 
 
 def level_nodes(schema: Schema) -> dict[str, list[int]]:

@@ -11,10 +11,11 @@ import numpy as np
 from scipy.special import sici
 
 from bayesbn.arrays import Array
-from bayesbn.inference.cases import Cases, Counts
+from bayesbn.inference.cases import Cases
 from bayesbn.inference.grids import Grids
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.sequences.clusters import Clusters
+from bayesbn.inference.structure import Counts
 from bayesbn.model.program import Grid
 
 FIRST = Grid(reach=4.5, step=0.55)

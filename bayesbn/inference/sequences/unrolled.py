@@ -11,9 +11,10 @@ from bayesbn import limits
 from bayesbn.arrays import Array, complete, distinct, run_edges
 from bayesbn.errors import LimitError
 from bayesbn.families.response import Response
-from bayesbn.inference.cases import Cases, Counts, Structure
+from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Conditional, Joint
 from bayesbn.inference.sequences.clusters import Clusters
+from bayesbn.inference.structure import Counts, Structure
 from bayesbn.terms.inputs import Inputs
 
 

@@ -12,8 +12,8 @@ from bayesbn.arrays import Array
 from bayesbn.data.encode import declared_schema
 from bayesbn.data.schema import Schema
 from bayesbn.errors import FileError, LimitError, listing, suggestion
-from bayesbn.inference.cases import Structure
 from bayesbn.inference.joint import Joint, from_table
+from bayesbn.inference.structure import Structure
 from bayesbn.spec.network import Network
 
 
