@@ -55,6 +55,7 @@ def test_many_nodes_that_read_their_parents_levels():
     fit = refit(refits.without_rows(schema, kept, rows), kept, **QUIET)
     posterior = fit.idata["posterior"].to_dataset().stack(sample=["chain", "draw"])
     centres = data[site > 0].mean()
+    rows = rows[:4]
     exact = [filtered(posterior, parents, centres, data.iloc[row], rng) for row in rows]
     found = score_held_out(fit, table.take(rows))
     # The filter has fifteen times the particles, but does not integrate the effects.

@@ -129,7 +129,7 @@ def test_the_samplers_likelihood_integrates_to_that_of_the_rows(kind):
             return np.exp(likelihood(np.append(theta[: len(theta) - len(value)], value))[0])
 
         total = density()
-        for node in likelihood.cases.unknown.nonzero()[1]:
+        for node in likelihood.unknown.nonzero()[1]:
             variable = model.schema.variables[node]
             high = min((variable.support.high - variable.centre) / variable.scale, 40)
             total = integrate.quad(

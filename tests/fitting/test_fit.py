@@ -176,7 +176,8 @@ def test_bad_fit_is_returned_with_a_warning_that_follows_it(clinic, tmp_path):
                 az.rhat(fit.idata, var_names=name)[name],
             ]
             np.testing.assert_allclose(found, expected, rtol=1e-9)
-    assert "'bad': This fit is not reliable" in bbn.compare({"bad": bad, "good": clinic[0]}).verdict
+    comparison = bbn.compare({"bad": bad, "good": clinic[0]}, criterion="waic")
+    assert "'bad': This fit is not reliable" in comparison.verdict
     bad.save(tmp_path / "bad.nc")
     with pytest.warns(bbn.ConvergenceWarning, match="diverged"):
         bbn.load(tmp_path / "bad.nc")

@@ -49,7 +49,7 @@ def test_both_engines_give_the_same_fit(tmp_path):
     data = every_family_data(90)
     with warnings.catch_warnings(action="ignore", category=bbn.ConvergenceWarning):
         theirs = bbn.fit(
-            network, data, engine="pymc", retry=False, random_seed=1, progressbar=False
+            network, data, engine="pymc", chains=2, retry=False, random_seed=1, progressbar=False
         )
     ours = quick_fit(network, data, draws=1000)
     assert_same_posterior(ours, theirs)

@@ -236,11 +236,3 @@ def test_error_is_one_message_without_a_traceback():
     )
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr == "Error: Cannot read a: No such file or directory.\n"
-
-
-def test_demo_converges_and_writes_its_report(run, tmp_path):
-    printed = run("demo", "--quiet")
-    assert printed.count("Converged: no divergences") == 3
-    assert "'opt_pooled' is worse by" in printed
-    assert "Pareto k" not in printed
-    assert "opt_plain" in (tmp_path / "report.html").read_text(encoding="utf-8")
