@@ -323,8 +323,8 @@ def with_first_values(schema: Schema, table: Table) -> tuple[Grouping, ...]:
     """Describe the levels. A node that feeds back on itself has its sequences' first values.
 
     Its mean in a level would hold the very outcomes that a between-group term is to explain, and
-    so bias the lag's effect (Nickell 1981). The first values do not, and they let a level's effect
-    depend on where it started (Wooldridge 2005).
+    so bias the lag's effect. The first values do not, and they let a level's effect depend on where
+    it started.
     """
     network, found = schema.network, []
     kept = [n for n, name in enumerate(network.names) if np.isinf(network.timing(name).end)]
