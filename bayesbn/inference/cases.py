@@ -162,6 +162,11 @@ class Cases:
             return None
         return self.structure.timeline.owners(self.step, self.group)
 
+    @cached_property
+    def sequence(self) -> Array:
+        """The number of each case's sequence, where single rows are sequences of one."""
+        return np.arange(len(self)) if self.step is None else np.cumsum(self.step == 0) - 1
+
     def everywhere(self, of_owners: Array) -> Array:
         """Copy (case, node) entries from each value's owner to wherever the value stands."""
         return of_owners if self.owner is None else of_owners.ravel()[self.owner]
@@ -246,8 +251,7 @@ class Cases:
     def around(self, marked: Array) -> "Cases":
         """Select the marked cases, with the rest of their sequences."""
         if self.step is not None:
-            sequence = np.cumsum(self.step == 0) - 1
-            marked = np.isin(sequence, sequence[marked])
+            marked = np.isin(self.sequence, self.sequence[marked])
         return self.take(marked)
 
     def describe(self, row: int, nodes: Array) -> str:

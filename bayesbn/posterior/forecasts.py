@@ -18,7 +18,7 @@ from bayesbn.posterior.groups import by_column
 from bayesbn.posterior.interventions import check_intervention
 from bayesbn.posterior.sequences import Sequences, require_written
 from bayesbn.posterior.statistics import Statistic
-from bayesbn.seeds import Seed, make_rng
+from bayesbn.seeds import Seed
 
 type Schedule = Mapping[Any, Any] | None
 
@@ -113,11 +113,7 @@ class Forecasts(Generation):
         inquiry = replace(inquiry, cut=cut, bounds=bounds)
         words += sequences.place.words(sequences.model.schema, by_column(schema, group))
         label = statistic.label(", ".join(_shortened(words, steps)), f" at t+{steps}")
-        if predictive:
-            drawn = statistic.in_units(inquiry.sample(make_rng(random_seed)))
-            return self._answer(drawn, statistic, label.removeprefix("E"), 0.0)
-        result, error = statistic.ask(inquiry)
-        return self._answer(result[0], statistic, label, error)
+        return self._of_one_case(inquiry, statistic, label, predictive, random_seed)
 
 
 def _as_table(history: Any) -> Data:

@@ -15,6 +15,8 @@ from bayesbn.data.sheet import Sheet
 from bayesbn.data.source import Data
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.inference import rows as row_likelihood
+from bayesbn.inference.inquiry import Inquiry
+from bayesbn.inference.sequences.inquiry import SequenceInquiry
 from bayesbn.posterior.answer import Answer
 from bayesbn.posterior.base import Base
 from bayesbn.posterior.evidence import (
@@ -99,6 +101,16 @@ class Queries(Base):
 
         words = [*known.words, *place.words(model.schema, by_column(schema, group))]
         label = statistic.label(", ".join(words))
+        return self._of_one_case(inquiry, statistic, label, predictive, random_seed)
+
+    def _of_one_case(
+        self,
+        inquiry: Inquiry | SequenceInquiry,
+        statistic: Statistic,
+        label: str,
+        predictive: bool,
+        random_seed: Seed,
+    ) -> Answer:
         if predictive:
             drawn = statistic.in_units(inquiry.sample(make_rng(random_seed)))
             return self._answer(drawn, statistic, label.removeprefix("E"), 0.0)

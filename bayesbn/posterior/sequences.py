@@ -75,11 +75,12 @@ class Sequences:
         for rows, place in self._alike():
             alone = any(place.new & {*own.groups} for own in _settings(model.schema))
             size = 1 if alone else min(_HELD / (width * model.joint.n_draws), 5000)
+            fitted = None if alone else self._mix(place)
             for _, piece in in_pieces(table.sequence[rows], size):
                 some = rows[piece]
                 part, wanted = table.take(some), np.flatnonzero(asked[some])
-                joint, mix = model.joint, self._mix(place)
-                if alone:
+                joint, mix = model.joint, fitted
+                if mix is None:
                     joint, mix = self._with_new_levels(part, place)
                     part = replace(part, group=part.group * _NEW_LEVELS)
                 most = max(_HELD // (width * len(wanted)), _FEWEST_DRAWS)

@@ -36,7 +36,7 @@ def log_cases(
     missing: Mapping[int, Tensor],
 ) -> Tensor:
     """Score each row, or each sequence, given by node its parameters and its unknown values."""
-    unit = np.arange(len(cases)) if cases.step is None else np.cumsum(cases.step == 0) - 1
+    unit = cases.sequence
     logp, owners = pt.zeros(unit[-1] + 1), cases.unknown.nonzero()[1]
     unknowns = pt.zeros(len(owners))
     for node, values in missing.items():

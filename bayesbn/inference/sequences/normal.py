@@ -41,7 +41,7 @@ class NormalClusters:
         self._cases, self.cells = cases, cells[np.argsort(label.flat[cells], kind="stable")]
         slots = np.full(label.shape, -1)
         slots.flat[self.cells] = np.arange(len(cells))
-        slots, sequence = cases.everywhere(slots), np.cumsum(cases.step == 0) - 1
+        slots, sequence = cases.everywhere(slots), cases.sequence
         self._factors, reach = [], np.arange(len(cells))
         for node in np.flatnonzero((label >= 0).any(axis=0)).tolist():
             rows = np.flatnonzero(label[:, node] >= 0)

@@ -11,7 +11,7 @@ from bayesbn.data.schema import Schema, Table
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.values import levels_of, of_levels
-from bayesbn.inference.rows import CHUNK, warn_of_error, without
+from bayesbn.inference.rows import CHUNK, scored_rows, warn_of_error, without
 from bayesbn.inference.sequences.forwards import fill_steps
 from bayesbn.inference.sequences.marginal import SequenceMarginal
 from bayesbn.progress import once_slow
@@ -60,8 +60,7 @@ def log_likelihood(
         both = table, without(table, target)
         return np.subtract(*(log_likelihood(schema, joint, t, None, given, factors) for t in both))
     table, which = distinct_sequences(table)
-    cases = Cases.of(joint.structure, replace(table, values=schema.standardise(table.values)))
-    cases = cases if factors is None else replace(cases, active=cases.active & factors)
+    cases = _cases(schema, joint, table, factors)
     structure = replace(cases.structure, given=tuple(np.flatnonzero(given).tolist()))
     cases, worst = replace(cases, structure=structure).conditioned(), 0.0
     result = np.empty((which.max() + 1, joint.n_draws))
@@ -82,16 +81,19 @@ def total_log_likelihood(
     schema: Schema, joint: Joint, table: Table, factors: Array | None = None
 ) -> Array:
     """Give that of all sequences by draw as the sampler counts it, on the standardised scale."""
-    cases = Cases.of(joint.structure, replace(table, values=schema.standardise(table.values)))
-    cases = cases if factors is None else replace(cases, active=cases.active & factors)
+    cases = _cases(schema, joint, table, factors)
     parts = (cases.take(rows) for _, rows in in_pieces(table.sequence))
     return np.sum([SequenceMarginal(joint, part).infer().log_prob.sum(0) for part in parts], axis=0)
 
 
+def _cases(schema: Schema, joint: Joint, table: Table, factors: Array | None) -> Cases:
+    cases = Cases.of(joint.structure, replace(table, values=schema.standardise(table.values)))
+    return cases if factors is None else replace(cases, active=cases.active & factors)
+
+
 def scored_sequences(schema: Schema, table: Table, target: int | None = None) -> Array:
     """Tell which have anything to score: any cell that is not given, or else the target's."""
-    seen = ~np.isnan(table.values[:, ~schema.given if target is None else [target]]).all(axis=1)
-    return np.bincount(table.sequence, seen) > 0
+    return np.bincount(table.sequence, scored_rows(schema, table, target)) > 0
 
 
 def level_values(
@@ -101,7 +103,7 @@ def level_values(
     cases, found = Cases.of(joint.structure, table), dict[int, Array]()
     lacking = cases.active & np.isnan(cases.values) & of_levels(schema)
     cases = cases.around(lacking.any(axis=1))
-    for _, rows in in_pieces(np.cumsum(cases.step == 0), CHUNK / joint.n_draws / len(lacking.T)):
+    for _, rows in in_pieces(cases.sequence, CHUNK / joint.n_draws / len(lacking.T)):
         part = cases.take(rows)
         drawn = SequenceMarginal(joint, part, drawing=True).sample(rng)
         for node, level in levels_of(schema, part.group).items():
