@@ -11,6 +11,7 @@ from scipy.special import expit, log_expit, logsumexp, softmax
 
 import bayesbn as bbn
 from bayesbn.data.encode import encode
+from bayesbn.engine.latent.mixture import Mixture
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import plain_density
 from bayesbn.fitting import sampling as fitting
@@ -116,11 +117,19 @@ def test_mixed_draws_are_judged_by_their_runs(monkeypatch):
     def crawl(*launch, run=fitting.run_nuts, **settings):
         return run(*launch, **settings | {"maxdepth": 1, "target_accept": 0.995})
 
+    def spy(self, posterior, runs, parts, diagnose=Mixture._diagnose):
+        seen[:] = (run["u.sigma"].to_numpy() for run in runs)
+        return diagnose(self, posterior, runs, parts)
+
+    seen = []
     monkeypatch.setattr(fitting, "run_nuts", crawl)
+    monkeypatch.setattr(Mixture, "_diagnose", spy)
     fit = quick_fit(TWO_CLASSES, corners_with_share(0.5), draws=500, chains=4)
     assert fit.verdict.modes == 2
-    # Shuffling the modes into each other has hidden how slowly the chains move.
-    assert az.ess(fit.idata)["u.sigma"] > 2 * fit.summary().loc[("u", "sigma"), "ess_bulk"]
+    # Shuffling the modes into each other would hide how slowly the chains move.
+    found, r_hats = fit.summary().loc[("u", "sigma")], [float(az.rhat(run)) for run in seen]
+    assert found["ess_bulk"] <= sum(float(az.ess(run)) for run in seen)
+    assert min(r_hats) <= found["r_hat"] <= max(r_hats)
     assert fit.verdict.r_hat > 1.01
 
 

@@ -100,11 +100,12 @@ def test_the_weights_keep_their_mean_with_gaps_and_everything_varying(target):
     plain = fit.log_likelihood(data.iloc[rows])
     if target:
         plain = plain - fit.log_likelihood(data.iloc[rows].assign(y=np.nan))
-    plain = np.exp(-plain.to_numpy().reshape(-1, len(rows)).T)
+    plain = plain.to_numpy().reshape(-1, len(rows)).T
     ((_, log_prob),) = LevelIntegral(fit, "g", None, target).log_prob(rows, 17)
-    gaps = (np.exp(-log_prob) - plain).reshape(len(rows), 40, -1).mean(axis=-1)
+    gaps = (np.exp(-log_prob) - np.exp(-plain)).reshape(len(rows), 40, -1).mean(axis=-1)
     assert (abs(gaps.mean(axis=1)) < 5.5 * gaps.std(axis=1, ddof=1) / 40**0.5).all()
-    assert np.exp(-log_prob).std(axis=1).sum() < plain.std(axis=1).sum()
+    # One draw can rule the weights' own variance. For their logs the ratio is 0.74, with sd 0.02.
+    assert log_prob.var(axis=1).sum() < 0.9 * plain.var(axis=1).sum()
 
 
 def test_effects_that_cannot_move_alone_are_left_to_a_budget_that_many_effects_shrink(monkeypatch):
