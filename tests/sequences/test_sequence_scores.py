@@ -108,7 +108,8 @@ def test_own_effects_are_integrated_out(personal, target):
     assert (loo.influence_pareto_k > 0.7).sum() > 3
     assert not loo.warning
     np.testing.assert_allclose(loo.elpd_i, expected, atol=0.3)
-    assert loo.elpd == pytest.approx(expected.sum(), abs=1.5)
+    # The sum's Monte Carlo error is at most 0.15.
+    assert loo.elpd == pytest.approx(expected.sum(), abs=0.8)
     assert fit.loo(target, repair=False).elpd > expected.sum() + 3
 
 

@@ -5,6 +5,7 @@ weighted mean likelihood is unbiased. If the draw's own effects are one of the c
 reciprocal that is unbiased, as LOO needs. A poor normal costs precision, never correctness.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -98,11 +99,22 @@ class Candidates:
         self._centre, self._spread = effects.frame(posterior.measured)
         self._log_volume = (np.log(self._spread) + np.log(posterior.sds)).sum(axis=1)
 
-    def draw(self, rng: np.random.Generator) -> Array:
-        """Give one candidate for each level and draw."""
-        noise, own = rng.standard_normal(self._centre.shape), self._normal
-        fitted = self._centre + self._spread * (own.mean + own.axes @ (own.sds * noise))
-        return np.where(rng.random(noise[:, :1].shape) < self._share, noise, fitted)
+    def draw(self, count: int, fitted: bool, rng: np.random.Generator) -> Iterator[Array]:
+        """Yield candidates for each level and draw. If it was ``fitted``, the first is its own.
+
+        They go round the mixture in even steps. Independent ones would at times all come from the
+        prior, and that gives weights so heavy a tail that their mean comes out too low.
+        """
+        own, share = self._normal, self._share
+        place = rng.random(self._centre[:, :1].shape)
+        if fitted:
+            yield (scores := self.effects.scores)
+            of_prior = rng.random(place.shape) < share * np.exp(self.log_weights(scores))[:, None]
+            place = np.where(of_prior, share * place, share + (1 - share) * place)
+        for candidate in range(fitted, count):
+            noise = rng.standard_normal(self._centre.shape)
+            normal = self._centre + self._spread * (own.mean + own.axes @ (own.sds * noise))
+            yield np.where((place + candidate / count) % 1 < share, noise, normal)
 
     def log_weights(self, scores: Array) -> Array:
         """Give the (level, draw) log of the prior's density over the mixture's."""

@@ -182,10 +182,11 @@ class Sequences:
                 for node in owners
             }
             total = np.full(1, -np.inf)
-            for candidate in range(count):
+            series = {node: source.draw(count, fitted, rng) for node, source in sources.items()}
+            for _ in range(count):
                 conditionals, log_weights = list(joint.conditionals), np.zeros(1)
                 for node, source in sources.items():
-                    z = source.effects.scores if fitted and not candidate else source.draw(rng)
+                    z = next(series[node])
                     log_weights = log_weights + source.log_weights(z)[place]
                     for other in (other for other in self.nodes if other.owner == node):
                         conditionals[other.node] = source.effects.conditional(other, z)
