@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from bayesbn.arrays import Array, distinct
-from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.schema import Schema, Variable
+from bayesbn.data.table import Table
 from bayesbn.errors import DataError, listing
 from bayesbn.fitting.fit import Fit
 from bayesbn.spec.labels import Lookup

@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 from bayesbn.arrays import Array, chunks, members_of
 from bayesbn.criticism.chain_rule import log_given_rest, only
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd, level_values
 from bayesbn.inference.cases import cases_of

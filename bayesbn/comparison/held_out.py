@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesbn.arrays import Array, chunks, distinct, log_mean, members_of
 from bayesbn.criticism.chain_rule import with_and_without
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.matching import LEAST_SHARE, Matched, Matcher

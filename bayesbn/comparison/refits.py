@@ -13,7 +13,8 @@ from bayesbn.arrays import Array, log_mean, members_of
 from bayesbn.comparison.held_out import HeldOut, score_held_out
 from bayesbn.comparison.sequences import leave_out
 from bayesbn.data.grouping import Grouping
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError, listing, require_count
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd, level_values

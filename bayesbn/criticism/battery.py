@@ -10,7 +10,8 @@ from bayesbn.arrays import Array
 from bayesbn.criticism import shape
 from bayesbn.criticism.residuals import normal_scores, zero_chances
 from bayesbn.criticism.scores import Scores, affordable
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.families.numeric import Numeric
 from bayesbn.families.response import Response, contrasts
 from bayesbn.model.regression import Regression

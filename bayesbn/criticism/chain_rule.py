@@ -12,7 +12,8 @@ import numpy as np
 
 from bayesbn.arrays import Array, chunks
 from bayesbn.criticism.rows import predictors
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.scores import level_chunks

@@ -13,7 +13,7 @@ from bayesbn.criticism import advice, rows, shape
 from bayesbn.criticism.battery import Check, Fitted, family_checks, term_checks, unused_lag
 from bayesbn.criticism.scores import affordable
 from bayesbn.criticism.trials import best_trial
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError, require_count
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint

@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError
 from bayesbn.inference.joint import Regressed
 from bayesbn.inference.levels.drawing import complete_levels

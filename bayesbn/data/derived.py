@@ -13,7 +13,8 @@ import pandas as pd
 from bayesbn.arrays import Array, distinct, evenly, members_of
 from bayesbn.data import exact
 from bayesbn.data.exact import Measure
-from bayesbn.data.schema import Derivation, Schema, Table
+from bayesbn.data.schema import Derivation, Schema
+from bayesbn.data.table import Table
 
 # In nats, so that chance passes about one candidate in 500 million.
 _ENOUGH = 20.0

@@ -25,7 +25,7 @@ from bayesbn.data.level_nodes import (
     with_levels,
 )
 from bayesbn.data.outside import refuse_outside
-from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.schema import Schema, Variable
 from bayesbn.data.sequences import (
     Steps,
     find_steps,
@@ -39,6 +39,7 @@ from bayesbn.data.sequences import (
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.sides import check_sides, read_events
 from bayesbn.data.source import Data, open_sheet, skip_blank_rows
+from bayesbn.data.table import Table
 from bayesbn.data.times import Clock
 from bayesbn.data.totals import refuse_totals
 from bayesbn.data.variables import declared_variables, learn_variables, require_declared

@@ -8,7 +8,8 @@ from scipy.special import logsumexp
 
 from bayesbn.arrays import Array
 from bayesbn.data.grouping import Grouping, one_value
-from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.schema import Schema, Variable
+from bayesbn.data.table import Table
 from bayesbn.errors import DataError, ModelError
 
 # In nats: values that are dealt out to the rows at random pass once in a million times.

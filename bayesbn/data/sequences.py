@@ -13,8 +13,9 @@ from bayesbn.arrays import Array, distinct
 from bayesbn.data.column import Column
 from bayesbn.data.grouping import Grouping, one_value
 from bayesbn.data.level_nodes import never_varies
-from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.schema import Schema, Variable
 from bayesbn.data.sheet import Sheet
+from bayesbn.data.table import Table
 from bayesbn.data.times import Clock
 from bayesbn.errors import DataError, LimitError
 from bayesbn.spec.network import Network

@@ -13,7 +13,7 @@ import xarray as xr
 from bayesbn.arrays import Array
 from bayesbn.criticism import checks as criticism
 from bayesbn.criticism import sensitivity
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.display import html_table
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
 from bayesbn.files import PathLike

@@ -20,7 +20,8 @@ from bayesbn.criticism.chain_rule import (
 )
 from bayesbn.criticism.rows import chosen_nodes, counted_rows, with_starts
 from bayesbn.criticism.sensitivity import stated_log_prior
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, listing, require_count
 from bayesbn.fitting.loo.elpd import varies
 from bayesbn.inference.levels.shared_gaps import shared_gaps

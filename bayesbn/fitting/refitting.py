@@ -6,7 +6,8 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import AccuracyWarning, ConvergenceWarning, ModelError
 from bayesbn.model.program import Program
 from bayesbn.seeds import Seed

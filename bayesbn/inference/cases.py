@@ -11,7 +11,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import ImpossibleEvidenceError, ModelError, listing
 from bayesbn.inference.structure import Structure
 
@@ -79,18 +80,12 @@ class Cases:
             structure.needed(wanted, cut),
             np.where(structure.sizes == 1, 0.0, table.values),
         )
-        for node, event in structure.events.items():
+        read = np.zeros_like(active)
+        for node in structure.events:
             children = [child for child, above in enumerate(structure.parents) if node in above]
-            censored = (values[:, event] == 0) & ~np.isnan(values[:, node]) & active[:, node]
-            opened = censored & (active[:, children].any(axis=1) | uncensor)
-            values[:, event] = ~censored | opened
-            if opened.any():
-                bounds[node] = bounds.get(node, np.tile([-np.inf, np.inf], (len(table), 1))).copy()
-                bounds[node][opened, 0], values[opened, node] = values[opened, node], np.nan
-        unmodelled = list(structure.unmodelled)
-        if (lacking := (active & np.isnan(values))[:, unmodelled].any(axis=0)).any():
-            raise _lacks_given(structure, np.compress(lacking, unmodelled))
-        active[:, unmodelled] = False
+            read[:, node] = active[:, children].any(axis=1)
+        _open_censored(structure, values, bounds, active, read | uncensor)
+        _leave_out_unmodelled(structure, values, active)
         origin = np.arange(len(table))
         return cls(structure, values, table.group, active, origin, table.names, bounds, keep, keep)
 
@@ -131,24 +126,14 @@ class Cases:
                 ends[other] = np.where(mine[:, None], own, [-np.inf, np.inf])
                 wanted[:, other] |= np.isfinite(ends[other]).any(axis=1)
         active, read = timeline.needed(structure, owner, wanted | kept, at_owners(cut, False))
-        for event in set(structure.events.values()):
-            ended, values[:, event] = values[:, event] == 0, 1
-            for node in (node for node, own in structure.events.items() if own == event):
-                censored = ended & ~np.isnan(values[:, node]) & active[:, node]
-                opened = censored & (read[:, node] | uncensor)
-                values[censored & ~opened, event] = 0
-                if opened.any():
-                    own = ends.setdefault(node, np.tile([-np.inf, np.inf], (len(table), 1)))
-                    own[opened, 0], values[opened, node] = values[opened, node], np.nan
+        _open_censored(structure, values, ends, active, read | uncensor)
         if not apart:
             gaps = active & np.isnan(values)
             timeline.refuse_shared_gaps(structure.names, step, table.group, gaps)
             timeline.count_levels_once(active, table.group)
-        unmodelled = list(structure.unmodelled)
-        if (lacking := (active & np.isnan(values))[:, unmodelled].any(axis=0)).any():
-            where = " Supply them for every step: in a forecast, as evidence or by do."
-            raise _lacks_given(structure, np.compress(lacking, unmodelled), where)
-        active[:, unmodelled], asked = False, tuple(np.flatnonzero(kept.any(axis=0)).tolist())
+        advice = " Supply them for every step: in a forecast, as evidence or by do."
+        _leave_out_unmodelled(structure, values, active, advice)
+        asked = tuple(np.flatnonzero(kept.any(axis=0)).tolist())
         found = values.ravel()[owner], table.group, active, origin, table.names
         return cls(structure, *found, ends, asked, asked, step)
 
@@ -358,9 +343,31 @@ class Cases:
         return replace(self, active=rest), parts, rows[within]
 
 
-def _lacks_given(structure: Structure, nodes: Array, advice: str = "") -> ModelError:
-    names = listing(structure.names[node] for node in nodes)
-    return ModelError(f"This needs values of {names}, which the network takes as given.{advice}")
+def _open_censored(
+    structure: Structure, values: Array, bounds: dict[int, Array], active: Array, wanted: Array
+) -> None:
+    """Turn the censored times whose values are ``wanted`` into gaps with a bound, in place."""
+    for event in set(structure.events.values()):
+        ended, values[:, event] = values[:, event] == 0, 1
+        # A node and its start regressions have one event column.
+        for node in (node for node, own in structure.events.items() if own == event):
+            censored = ended & ~np.isnan(values[:, node]) & active[:, node]
+            opened = censored & wanted[:, node]
+            values[censored & ~opened, event] = 0
+            if opened.any():
+                bounds[node] = bounds.get(node, np.tile([-np.inf, np.inf], (len(values), 1))).copy()
+                bounds[node][opened, 0], values[opened, node] = values[opened, node], np.nan
+
+
+def _leave_out_unmodelled(
+    structure: Structure, values: Array, active: Array, advice: str = ""
+) -> None:
+    """Drop the factors of given columns that have no model, and refuse gaps in those needed."""
+    nodes = list(structure.unmodelled)
+    if (lacking := (active & np.isnan(values))[:, nodes].any(axis=0)).any():
+        names = listing(structure.names[node] for node in np.compress(lacking, nodes))
+        raise ModelError(f"This needs values of {names}, which the network takes as given.{advice}")
+    active[:, nodes] = False
 
 
 def require_possible(log_prob: Array, names: pd.Index) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import Array, chunks, distinct, evenly, members_of, pick
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import ImpossibleEvidenceError, ModelError, listing
 from bayesbn.inference.cases import Bounds
 from bayesbn.inference.joint import Joint

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesbn.arrays import Array, log_mean
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.covariates import FEW, Covariates, Pairs, lacking_cells, pair_up, require
 from bayesbn.inference.new_group import warn_if_unusual

@@ -11,7 +11,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bayesbn.arrays import Array, chunks, distinct
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import AccuracyWarning
 from bayesbn.inference.between import Between
 from bayesbn.inference.cases import Cases, require_possible

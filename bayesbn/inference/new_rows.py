@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayesbn.arrays import Array, choose, chunks, log_mean
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.inference import rows as row_likelihood
 from bayesbn.inference.cases import Cases, require_possible
 from bayesbn.inference.covariates import Covariates, lacking_cells, pair_up, require

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesbn import limits
 from bayesbn.arrays import Array, all_codes, choose
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.counts import draws_by_reach

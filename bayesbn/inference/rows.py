@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from bayesbn.arrays import Array, chunks, distinct, log_mean
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import AccuracyWarning, ModelError
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import Joint

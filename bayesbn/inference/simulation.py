@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from bayesbn.arrays import Array, distinct
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.inference.cases import Cases, require_possible
 from bayesbn.inference.cells import find_cells
 from bayesbn.inference.circuit.draws import log_rows, sample_cells

@@ -11,8 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesbn.data.derived import with_derivations
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
 from bayesbn.data.sequences import with_earlier
+from bayesbn.data.table import Table
 from bayesbn.errors import FileError, ModelError
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.numeric import Numeric

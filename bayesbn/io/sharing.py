@@ -9,7 +9,8 @@ import xarray as xr
 
 from bayesbn.arrays import Array, distinct
 from bayesbn.data.identifiers import FEW_ROWS, MANY_STATES, one_row_each
-from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.schema import Schema, Variable
+from bayesbn.data.table import Table
 from bayesbn.data.tied import matched_columns
 from bayesbn.errors import DataError, ModelError, listing
 from bayesbn.io.fit_file import Contents

@@ -10,8 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from bayesbn.arrays import Array, distinct
 from bayesbn.data.grouping import Grouping
 from bayesbn.data.identifiers import FEW_ROWS
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
 from bayesbn.data.sequences import behind_means, feeding_back, with_first_values
+from bayesbn.data.table import Table
 from bayesbn.model.coding import centred_parents
 from bayesbn.model.regression import regressions
 from bayesbn.terms.structures import structure_of

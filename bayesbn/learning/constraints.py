@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError, listing, require_count
 from bayesbn.learning.equivalence import side_arcs
 from bayesbn.learning.within import sums_by

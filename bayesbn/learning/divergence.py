@@ -9,8 +9,9 @@ import pandas as pd
 from bayesbn.arrays import Array
 from bayesbn.data.encode import encode, encode_present, open_new_rows
 from bayesbn.data.group_columns import group_codes
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError, listing, require_count
 from bayesbn.inference.levels.values import levels_of, needs_groups
 from bayesbn.inference.rows import log_predictive

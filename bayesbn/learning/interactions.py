@@ -21,8 +21,9 @@ import pandas as pd
 from bayesbn.arrays import Array
 from bayesbn.comparison.ranking import distinguishable
 from bayesbn.data.encode import learn
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.display import html_table
 from bayesbn.engine.preparation import prepare
 from bayesbn.errors import LimitError, require_choice, require_count

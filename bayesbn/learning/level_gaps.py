@@ -8,7 +8,8 @@ likelihood of its children.
 import numpy as np
 
 from bayesbn.arrays import Array, choose
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.values import levels_of
 from bayesbn.inference.simulation import draw_node

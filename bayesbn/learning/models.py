@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from bayesbn.data.grouping import Grouping
-from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.schema import Schema, Variable
+from bayesbn.data.table import Table
 from bayesbn.errors import LimitError
 from bayesbn.families.family import BUILT_IN
 from bayesbn.inference.levels.values import level_nodes

@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from bayesbn.arrays import Array, chunks, members_of, starts
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.learning.constraints import Constraints
 
 # A child, and two parents of it.

@@ -20,9 +20,10 @@ from bayesbn.comparison.refits import without_rows
 from bayesbn.data.column import Column
 from bayesbn.data.covariates import imputation_order
 from bayesbn.data.level_nodes import never_varies
-from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.schema import Schema, Variable
 from bayesbn.data.sequences import with_copies, with_earlier, with_first_values
 from bayesbn.data.sheet import Sheet
+from bayesbn.data.table import Table
 from bayesbn.errors import DataError, LimitError, ModelError, listing
 from bayesbn.families.family import BUILT_IN
 from bayesbn.fitting.loo.sequences import Sequences

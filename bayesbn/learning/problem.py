@@ -11,8 +11,9 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.data.encode import learn_from_sheet, open_network
 from bayesbn.data.identifiers import FEW_ROWS, MANY_STATES, find_identifiers
-from bayesbn.data.schema import Schema, Table, Variable
+from bayesbn.data.schema import Schema, Variable
 from bayesbn.data.source import Data, open_sheet
+from bayesbn.data.table import Table
 from bayesbn.errors import (
     DataError,
     LimitError,

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from bayesbn.arrays import Array, distinct
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import LimitError
 from bayesbn.inference.levels.values import first_rows
 from bayesbn.learning.pairs import features

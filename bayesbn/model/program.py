@@ -10,8 +10,9 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.data.derived import with_derivations
 from bayesbn.data.encode import learn
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.spec.network import Network
 

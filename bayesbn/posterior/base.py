@@ -12,9 +12,10 @@ import xarray as xr
 from bayesbn.arrays import Array, chunks
 from bayesbn.data.encode import open_new_rows
 from bayesbn.data.group_columns import find_levels
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError
 from bayesbn.inference import rows as row_likelihood
 from bayesbn.inference.cases import Bounds

@@ -13,8 +13,8 @@ from bayesbn.arrays import Array, distinct
 from bayesbn.data.encode import as_sequences, encode_present, open_new_rows
 from bayesbn.data.group_columns import group_codes
 from bayesbn.data.level_nodes import fill_level_nodes
-from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, require_count
 from bayesbn.inference import new_rows
 from bayesbn.inference.added import new_label

@@ -9,9 +9,9 @@ import xarray as xr
 from bayesbn import limits
 from bayesbn.arrays import log_mean
 from bayesbn.data.encode import encode
-from bayesbn.data.schema import Table
 from bayesbn.data.sequences import sequence_labels
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError
 from bayesbn.inference import new_rows
 from bayesbn.inference import rows as row_likelihood

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import Array, run_edges, starts
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError, listing
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.levels.values import fitted_values, levels_of

@@ -8,8 +8,8 @@ import xarray as xr
 
 from bayesbn import limits
 from bayesbn.data.encode import declared_schema, learn
-from bayesbn.data.schema import Table
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, require_count
 from bayesbn.inference.covariates import Covariates
 from bayesbn.model.labelled import to_dataset

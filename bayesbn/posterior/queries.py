@@ -10,9 +10,9 @@ import pandas as pd
 from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.data.encode import encode_present, open_new_rows
-from bayesbn.data.schema import Table
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.inference import rows as row_likelihood
 from bayesbn.inference.inquiry import Inquiry

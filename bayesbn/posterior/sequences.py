@@ -8,10 +8,11 @@ import numpy as np
 
 from bayesbn.arrays import Array, evenly
 from bayesbn.data.encode import as_sequences, encode_present, open_new_rows
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
 from bayesbn.data.sequences import with_first_values
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError, listing
 from bayesbn.inference.joint import Regressed
 from bayesbn.inference.levels.values import with_known, without_levels

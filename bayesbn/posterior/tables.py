@@ -8,7 +8,8 @@ import pandas as pd
 
 from bayesbn import limits
 from bayesbn.arrays import Array, all_codes
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.files import PathLike
 from bayesbn.inference.mix import sizes_within

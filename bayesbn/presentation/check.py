@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.data.grouping import Grouping
-from bayesbn.data.schema import Derivation, Schema, Table
+from bayesbn.data.schema import Derivation, Schema
 from bayesbn.data.sequences import sequence_labels
 from bayesbn.data.source import Data
+from bayesbn.data.table import Table
 from bayesbn.display import html_table
 from bayesbn.engine.cost import Cost
 from bayesbn.engine.preparation import check_size, count_iterations, prepare

@@ -13,8 +13,9 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesbn.arrays import Array
 from bayesbn.criticism import rows
-from bayesbn.data.schema import Table, Variable
+from bayesbn.data.schema import Variable
 from bayesbn.data.sequences import with_earlier
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError, require_count
 from bayesbn.inference.covariates import draw_given
 from bayesbn.inference.mix import choose_levels

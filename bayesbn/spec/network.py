@@ -2,9 +2,8 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import FrozenInstanceError, replace
+from dataclasses import FrozenInstanceError
 from heapq import merge
-from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
@@ -18,7 +17,6 @@ from bayesbn.errors import (
     listing,
     require_choice,
     require_keys,
-    suggestion,
 )
 from bayesbn.families.family import BUILT_IN, Family, find_family
 from bayesbn.families.zeros import with_zeros
@@ -36,7 +34,7 @@ from bayesbn.spec.missing import Codes, MissingCodes, MissingLike, missing_to_pl
 from bayesbn.spec.model_file import read_settings, write_settings
 from bayesbn.spec.node import POOLINGS, Node, check_interactions
 from bayesbn.spec.priors import Priors
-from bayesbn.spec.scales import learned_slots
+from bayesbn.spec.settings import priors_used, resolve
 from bayesbn.spec.sides import IMPLIED, OF_SIDE, with_sides
 from bayesbn.spec.terms import Term, discrete_terms, parse_term, terms_up_to
 from bayesbn.spec.ties import check_ties, find_ties, with_tied_settings
@@ -338,66 +336,8 @@ class Network:
     def settings(self, name: str) -> Node:
         """Give a node's settings, with the network's and the defaults filled in."""
         if name not in self._settings:
-            self._settings[name] = self.sliced._resolve(name)
+            self._settings[name] = resolve(self.sliced, name)
         return self._settings[name]
-
-    def _resolve(self, name: str) -> Node:
-        if name not in self.parents:
-            raise ModelError(f"There is no node {name!r}. {suggestion(name, self.parents)}")
-        node, family = self.nodes.get(name, Node()), self.family_of(name)
-        chosen = node.terms is not None or node.design is not None
-        interactions = None if chosen else node.interactions or self.interactions
-        variance = node.variance or ("by_parents" if interactions == "saturated" else "shared")
-        pooling = node.pooling or ("complete" if name in self.given else self.pooling)
-        groups = {} if pooling == "complete" else self._groups_of(name, node, pooling)
-        if self.timing(name).end == self.timing(name).first + 1 and node.groups is None:
-            # Each sequence has one such row, whose residual would take in the sequence's effect.
-            groups.pop(str(self.sequence), None)
-        defaults = self.defaults.priors_of(
-            family or BUILT_IN["nominal"], len(self.states(name) or ()) or 1, interactions == "auto"
-        )
-        chosen_priors = Priors.of(node.priors).over(self.priors)
-        # A prior that is given for the sds across groups holds for all of them.
-        defaults = Priors(deviation_sd=chosen_priors.group_sd).over(defaults)
-        return replace(
-            node,
-            family=family,
-            interactions=interactions,
-            pooling=pooling if groups else "complete",
-            groups=groups,
-            random=node.random or self.random,
-            variance=variance if family and not family.finite and family.auxiliaries else None,
-            priors=chosen_priors.over(defaults),
-        )
-
-    def _groups_of(self, name: str, node: Node, pooling: str) -> dict[str, str]:
-        """Give what varies by each of the grouping columns that a node has effects of."""
-        chosen = {
-            column: group
-            for column, group in self.groups.items()
-            if (node.groups is None or column in node.groups)
-            and (column != node.level or (group.structured and pooling == "partial"))
-        }
-        # Beside independent levels, a setting for all columns is not meant for structured ones.
-        mixed, found = not all(group.structured for group in chosen.values()), {}
-        for column, group in chosen.items():
-            own = node.groups[column] if isinstance(node.groups, Mapping) else None
-            if group.structured:
-                usual = "intercept" if mixed or self.random != "slopes" else self.random
-                found[column] = own or (None if mixed else node.random) or group.random or usual
-            else:
-                found[column] = own or node.random or group.random or self.random
-            if group.structured and found[column] == "correlated":
-                raise ModelError(
-                    f"The levels of {column!r} depend on each other, so its effects on "
-                    f"{name!r} cannot be 'correlated' too. Use 'slopes'."
-                )
-        if pooling == "none" and len(found) > 1:
-            raise ModelError(
-                f"Without pooling, {name!r} has a separate regression for each level of one "
-                f"column. Choose it from {listing(found)} with Node(groups=[...])."
-            )
-        return found
 
     def terms(self, name: str) -> Iterator[Term]:
         """Yield a node's terms after the intercept, lowest order first.
@@ -527,37 +467,7 @@ class Network:
 
     def priors_used(self, name: str) -> dict[str, Any]:
         """Give those of a node's priors that apply to one of its parameters."""
-        if self.sliced is not self:
-            return self.sliced.priors_used(name)
-        node, terms = self.settings(name), list(islice(self.terms(name), 1000))
-        if name in self.given or node.same_as:
-            return {}
-        learned = learned_slots(self, name, terms)
-        fixed = [term for term in terms if term not in learned]
-        single = [self.is_numeric(term[0]) for term in fixed if len(term) == 1]
-        family, varying = self.family_of(name), node.groups if node.pooling == "partial" else {}
-        free = self.latent.get(name) != ()
-        groups = [self.groups[column] for column in varying]
-        auxiliaries = family.auxiliaries if family and free else ()
-        used = {
-            "intercept": free,
-            "effects": node.design is not None or not all(single),
-            "slopes": any(single),
-            "effect_sd": "effect_sd" in learned.values(),
-            "interactions": any(len(term) > 1 for term in fixed),
-            "interaction_sd": "interaction_sd" in learned.values(),
-            "smooth_sd": bool(node.smooth),
-            "steps": any(len(self.states(parent) or ()) != 2 for parent in node.monotonic or ()),
-            **dict.fromkeys(auxiliaries, len(self.states(name) or ()) != 2),
-            "spread": bool(node.spread),
-            "group_sd": bool(varying),
-            "deviation_sd": "all" in varying.values() and bool(terms or auxiliaries),
-            "between": "all" in varying.values() and bool(terms),
-            "correlation": "correlated" in varying.values() and bool(self.parents[name]),
-            "autocorrelation": any(group.time == "ar1" for group in groups),
-            "spatial_share": any(g.neighbours is not None and g.independent for g in groups),
-        }
-        return {slot: node.priors.given()[slot] for slot, applies in used.items() if applies}
+        return priors_used(self.sliced, name)
 
     def __repr__(self) -> str:
         return outline(self)

@@ -7,7 +7,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import bayesbn as bbn
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.learning import particles
 
 QUIET = {"random_seed": 1, "progressbar": False}

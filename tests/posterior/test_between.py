@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import bayesbn as bbn
 from bayesbn.data.encode import encode
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.new_group import Population
 from bayesbn.inference.question import Question, Scope

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesbn.arrays import Array, evenly
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import find_cells
 from bayesbn.inference.joint import Joint

@@ -15,7 +15,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, logsumexp, softmax
 
 from bayesbn.arrays import Array, chunks, evenly
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.engine.latent.by_state import Spots, hidden_cells, in_rows, in_sequences
 from bayesbn.engine.latent.labels import Labels, labels_of, unpooled_by
 from bayesbn.engine.likelihood import Likelihood

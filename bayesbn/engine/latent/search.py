@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.engine.coordinates.density import Density
 from bayesbn.engine.latent.labels import Labels, summed_labels
 from bayesbn.engine.latent.mass import MOST_COORDINATES, laplace_width

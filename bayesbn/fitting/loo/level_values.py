@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from bayesbn.arrays import Array, log_mean
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.levels import CANDIDATES, DOUBTFUL_K, SMALL_GROUP, LevelIntegral
 from bayesbn.fitting.loo.matching import Matcher

@@ -14,7 +14,8 @@ import pandas as pd
 
 from bayesbn.arrays import Array, members_of, starts
 from bayesbn.data.identifiers import FEW_ROWS
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.by_sequence import BySequence

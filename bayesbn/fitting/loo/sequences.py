@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from bayesbn.arrays import Array, chunks, distinct, evenly
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError, listing
 from bayesbn.fitting.loo.own_effects import Candidates, Effects, Posterior
 from bayesbn.inference.cases import Cases

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesbn.arrays import Array, evenly
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.engine.bridging import LEAST_OVERLAP, bridge_ratio
 from bayesbn.fitting.refitting import Refits, failures, refit
 from bayesbn.inference.cases import cases_of

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels import sums as shared

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesbn.arrays import Array, log_mean
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.inference import rows as alone
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import Joint

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.inference.levels.values import of_levels
 
 

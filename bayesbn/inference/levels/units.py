@@ -8,7 +8,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.errors import ModelError
 from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.levels.values import level_nodes, of_levels, with_shared

@@ -7,7 +7,8 @@ import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.data.grouping import one_value
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.structure import Structure
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayesbn.arrays import Array, chunks
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.errors import AccuracyWarning
 from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.joint import Joint

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesbn.arrays import Array, distinct, run_edges
-from bayesbn.data.schema import Schema, Table
+from bayesbn.data.schema import Schema
+from bayesbn.data.table import Table
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.values import levels_of, of_levels

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import lsqr
 from scipy.special import logit
 
 from bayesbn.arrays import Array, run_edges, starts
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.engine import positive
 from bayesbn.engine.coordinates.block import Unit
 from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic, logged_aux, raw_aux

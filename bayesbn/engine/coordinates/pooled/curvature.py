@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesbn.arrays import Array
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.engine import positive
 from bayesbn.engine.coordinates import curvature as plain
 from bayesbn.engine.coordinates.curvature import Probe, clip, finite

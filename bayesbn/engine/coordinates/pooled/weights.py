@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesbn.arrays import Array, members_of
-from bayesbn.data.schema import Table
+from bayesbn.data.table import Table
 from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic
 from bayesbn.engine.coordinates.pooled.sequence import Sequencing
 from bayesbn.engine.coordinates.pooled.sets import FEW_ROWS
