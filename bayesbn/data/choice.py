@@ -1,6 +1,6 @@
 """Choosing a family for a numeric column that is not declared."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from scipy import special
@@ -20,17 +20,19 @@ _REACH, _MOST_TERMS = 3, 100_000
 _CLEARLY = 3.0
 
 
-def summable(columns: Mapping[str, Array]) -> set[str]:
+def summable(columns: Mapping[str, Array], gaps_by_row: Callable[[str], Array]) -> set[str]:
     """Pick the columns that could be counts, whose gaps are then summed over.
 
-    Sums over the gaps of one row multiply. So where those would be too many, the columns with the
-    largest values are left to be amounts, which are sampled.
+    Sums over the gaps of one row multiply, and with lags a column can have several there. Where the
+    terms would be too many, the columns with the largest values are left to be amounts, which are
+    sampled.
     """
     sizes = {name: np.nanmax(v, initial=0) for name, v in columns.items() if not np.any(v % 1 > 0)}
     chosen, terms, n_gaps = set(), np.ones(1), np.zeros(1)
     for name in sorted(sizes, key=lambda name: (sizes[name], name)):
-        gaps = np.isnan(columns[name])
-        more = terms * np.where(gaps, _REACH * sizes[name], 1)
+        gaps = gaps_by_row(name)
+        with np.errstate(over="ignore"):
+            more = terms * (_REACH * sizes[name]) ** gaps
         if sizes[name] <= _LARGEST_COUNT and more[n_gaps + gaps > 1].sum() <= _MOST_TERMS:
             chosen.add(name)
             terms, n_gaps = more, n_gaps + gaps

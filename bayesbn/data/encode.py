@@ -17,6 +17,7 @@ from bayesbn.data.column import Column
 from bayesbn.data.descriptions import refuse_descriptions
 from bayesbn.data.group_columns import declared_groupings, group_codes, learn_groupings
 from bayesbn.data.grouping import Grouping, combine
+from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.data.level_nodes import (
     fill_level_nodes,
     find_level_nodes,
@@ -29,6 +30,7 @@ from bayesbn.data.schema import Schema, Variable
 from bayesbn.data.sequences import (
     Steps,
     find_steps,
+    gaps_by_step,
     gaps_in_steps,
     in_sequences,
     key_columns,
@@ -48,6 +50,8 @@ from bayesbn.spec.group import as_one_column
 from bayesbn.spec.labels import Label
 from bayesbn.spec.network import Network
 
+# A regression fits a few rows exactly. If its sd may then go far down, the posterior is a funnel.
+_START_SD = 0.5
 _ADD_STATE = (
     "Declare that state or correct it. If it means unknown, leave those cells empty or list it in "
     "missing=[...]."
@@ -140,9 +144,15 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     fixed = steady_columns(network, columns, steps) if steps else []
     gaps = gaps_in_steps(network, columns, steps, fixed) if steps else {}
 
+    def gaps_by_row(name: str) -> Array:
+        seen = columns[name].codes >= 0
+        if steps and network.lags:
+            return gaps_by_step(network, name, seen, steps)
+        return np.repeat(~seen, repeats)
+
     def read(weights: Mapping[str, Array], found: Mapping[str, str]) -> tuple[Schema, Table]:
         scopes = _scopes(groupings, found)
-        written = learn_variables(network, columns, repeats, weights, scopes, gaps)
+        written = learn_variables(network, columns, repeats, weights, scopes, gaps, gaps_by_row)
         variables = with_copies(network, written)
         schema = Schema(network, with_levels(variables, found), groupings)
         return schema, _table(network, variables, sheet, columns, group)
@@ -175,7 +185,8 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
         numbers[network.frequency] = repeats
     refuse_totals(sheet, numbers, levels.get(str(sheet.keyed), 0 * repeats))
     if steps and network.lags:
-        schema = replace(schema, clock=steps.clock, steady=tuple(fixed))
+        start_sd = _START_SD * (len(steps.lengths) < FEW_ROWS)
+        schema = replace(schema, clock=steps.clock, steady=tuple(fixed), start_sd=start_sd)
         table = fill_level_nodes(schema, in_sequences(schema, table, steps))
         return replace(schema, groupings=with_first_values(schema, table)), table
     groupings = tuple(

@@ -137,7 +137,8 @@ class Schema:
 
     The network is the sliced one, whose written nodes come first. Its ``derivations`` are None
     unless rows were searched for them. With lags, the ``clock`` counts a time in steps, and the
-    ``steady`` given columns never varied within a fitted sequence.
+    ``steady`` given columns never varied within a fitted sequence. Few sequences set ``start_sd``,
+    which `Defaults` describes.
     """
 
     network: Network
@@ -146,6 +147,7 @@ class Schema:
     derivations: tuple[Derivation, ...] | None = field(default=None, compare=False)
     clock: Clock | None = None
     steady: tuple[str, ...] = ()
+    start_sd: float = 0.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "network", self.network.sliced)
@@ -210,6 +212,7 @@ class Schema:
                 nodes[v.name] = replace(own, level=v.level, groups=kept)
         return self.network.replace(
             nodes=nodes,
+            defaults={"start_sd": self.start_sd} | self.network.defaults.changed(),
             ordinal={v.name: v.states for v in seen if v.name in ordered},
             nominal={v.name: v.states for v in seen if v.discrete and v.name not in ordered},
             continuous={v.name: (v.centre, v.scale) for v in numeric if not v.family.counts},
@@ -379,6 +382,7 @@ class Schema:
         }
         if self.network.lags:
             plain |= {"clock": self.clock and vars(self.clock), "steady": list(self.steady)}
+            plain["start_sd"] = self.start_sd
         if self.derivations is not None:
             plain["derivations"] = [asdict(derivation) for derivation in self.derivations]
         return plain
@@ -401,6 +405,7 @@ class Schema:
             tuple(derivations) if "derivations" in plain else None,
             Clock(**plain["clock"]) if plain.get("clock") else None,
             tuple(plain.get("steady", ())),
+            plain.get("start_sd", 0.0),
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbn import limits
-from bayesbn.arrays import Array, distinct
+from bayesbn.arrays import Array, distinct, starts
 from bayesbn.data.column import Column
 from bayesbn.data.grouping import Grouping, one_value
 from bayesbn.data.level_nodes import never_varies
@@ -215,6 +215,21 @@ def gaps_in_steps(
         elif name != network.time or None in columns[name].numbers or network.states(name):
             gaps[name] = int((~seen).sum()) + steps.n_skipped
     return gaps
+
+
+def gaps_by_step(network: Network, name: str, seen: Array, steps: Steps) -> Array:
+    """Count a column's missing values that each step reads: its own, and those of its lags.
+
+    Those past the last that was ``seen`` in a sequence need no sum, and are not counted.
+    """
+    lengths, last = steps.lengths, np.zeros(len(steps.lengths), np.int64)
+    np.maximum.at(last, steps.sequence[seen], steps.step[seen])
+    first = starts(lengths)[:-1]
+    step = np.arange(lengths.sum()) - np.repeat(first, lengths)
+    lacking = step < np.repeat(last, lengths)
+    lacking[(first[steps.sequence] + steps.step)[seen]] = False
+    lags = {0, *(lag.steps for lag in network.lags if lag.parent == name)}
+    return np.sum([np.roll(lacking, lag) & (step >= lag) for lag in lags], axis=0)
 
 
 def with_copies(network: Network, written: Sequence[Variable]) -> tuple[Variable, ...]:

@@ -1,6 +1,6 @@
 """Each node's family, and its states or its scale: from its column, or as declared."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -30,12 +30,13 @@ def learn_variables(
     own_weights: Mapping[str, Array],
     scopes: Mapping[str, Collection[str]],
     gaps_in_steps: Mapping[str, int],
+    gaps_by_row: Callable[[str], Array],
 ) -> tuple[Variable, ...]:
     """Learn each written node's variable. A row counts by its repeats, or by the node's weights."""
     weights = dict.fromkeys(network.written.names, repeats) | dict(own_weights)
     gaps = {name: int(weights[name] @ (column.codes < 0)) for name, column in columns.items()}
     imputed = imputation_order(network.written, gaps | dict(gaps_in_steps), scopes)
-    families = _families(network, columns, weights, imputed)
+    families = _families(network, columns, weights, imputed, gaps_by_row)
     variables = tuple(
         _variable(
             network,
@@ -106,6 +107,7 @@ def _families(
     columns: dict[str, Column],
     weights: Mapping[str, Array],
     imputed: Collection[str],
+    gaps_by_row: Callable[[str], Array],
 ) -> dict[str, Family]:
     """Give every node its family, by its values if it is not declared."""
     families, undeclared = {}, {}
@@ -122,7 +124,7 @@ def _families(
     tied = {name: [n for n in tied_with(network, name) if n in undeclared] for name in undeclared}
     pooled = {name: np.concatenate([undeclared[n] for n in own]) for name, own in tied.items()}
     near_zero = {name: values for name, values in pooled.items() if needs_family(values)}
-    counts = summable({name: undeclared[name] for name in near_zero})
+    counts = summable({name: undeclared[name] for name in near_zero}, gaps_by_row)
     for name, values in near_zero.items():
         count = counts.issuperset(tied[name])
         families[name], cause = choose_family(np.sort(values[~np.isnan(values)]), count)

@@ -224,6 +224,7 @@ def learned_network(
         graph=[*network.names, *(arc for arc in arcs if arc not in sides)],
         lags=list(lags),
         nodes=nodes,
+        defaults=network.defaults.changed(),
         nominal={n: None if n in unlisted else s for n, s in declared.nominal.items()},
         **numeric,
     )

@@ -149,6 +149,8 @@ def _steps(schema: Schema, table: Table, lengths: list[int]) -> Iterator[str]:
     else:
         first, last = table.keys[network.time].cat.categories[[0, -1]]
         yield f"{network.time} from {first} to {last}, in steps of {schema.clock or 'one level'}"
+    if schema.start_sd and not schema.sizes.all():
+        yield "So few sequences cannot tell a start regression's spread, which gets a narrow prior"
     if schema.steady:
         yield f"Never changing within a sequence: {', '.join(schema.steady)}"
 

@@ -1,7 +1,7 @@
 """What a network assumes where nothing is said. Files spell it out, so that they keep it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from numbers import Real
 from typing import Any
@@ -9,7 +9,16 @@ from typing import Any
 from bayesbn.errors import ModelError, require_choice, require_count, require_keys
 from bayesbn.families.family import BUILT_IN, SLOPE, Family, find_family
 from bayesbn.families.zeros import with_zeros
-from bayesbn.priors import LKJ, Beta, Exponential, Gamma, HalfNormal, HalfStudentT, Normal
+from bayesbn.priors import (
+    LKJ,
+    Beta,
+    Exponential,
+    Gamma,
+    HalfNormal,
+    HalfStudentT,
+    LogNormal,
+    Normal,
+)
 from bayesbn.spec.priors import Priors
 
 # The families that a column can get by its values.
@@ -64,6 +73,9 @@ class Defaults:
     auto_sd
         Under ``interactions="auto"``, the scale of the half-normal prior of ``interaction_sd``. A
         numeric node has a third of it.
+    start_sd
+        If not 0, the sd of the log in a start regression's lognormal priors, as of ``sigma`` or
+        ``shape``. Data with too few sequences to learn those set it.
     priors
         By family, the priors that differ from today's defaults.
     """
@@ -75,6 +87,7 @@ class Defaults:
     many_parents: int = 8
     cutpoint_span: float = 6.0
     auto_sd: float = 3.0
+    start_sd: float = 0.0
     priors: Mapping[str, Priors] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -85,8 +98,8 @@ class Defaults:
         require_choice("undeclared", self.undeclared, ("by_values", "continuous"))
         require_choice("levels", self.levels, ("found", "declared"))
         require_count("many_parents", self.many_parents, least=0)
-        for name, size in (("cutpoint_span", self.cutpoint_span), ("auto_sd", self.auto_sd)):
-            if not (isinstance(size, Real) and 0 < size <= 200):
+        for name in ("cutpoint_span", "auto_sd", *["start_sd"] * (self.start_sd != 0)):
+            if not (isinstance(size := getattr(self, name), Real) and 0 < size <= 200):
                 raise ModelError(f"{name} must be from 0 to 200, not {size!r}.")
         if not isinstance(self.priors, Mapping):
             raise ModelError(f"The default priors go by family, unlike {self.priors!r}.")
@@ -107,13 +120,18 @@ class Defaults:
         require_keys(value or (), (item.name for item in fields(cls)), "There is no default called")
         return cls(**(value or {}))
 
-    def priors_of(self, family: Family, n_states: int = 0, auto: bool = False) -> Priors:
+    def priors_of(
+        self, family: Family, n_states: int = 0, auto: bool = False, start: bool = False
+    ) -> Priors:
         """Give a node's default priors. Without ``n_states``, those that do not depend on it."""
         priors = self.priors.get(family.name, Priors()).over(usual_priors(family))
         if auto:
             # Whoever asks for it expects interactions, which a prior massed at zero would blunt.
             scale = self.auto_sd if family.finite else self.auto_sd / 3
             priors = Priors(interaction_sd=HalfNormal(scale)).over(priors)
+        for name in family.auxiliaries if start and self.start_sd else ():
+            if isinstance(usual := priors.given().get(name), LogNormal):
+                priors = Priors.of({name: replace(usual, sigma=self.start_sd)}).over(priors)
         if n_states and "gaps" in family.auxiliaries:
             rate = round(max(n_states - 1, 1) / (self.cutpoint_span / 2), 2)
             priors = priors.over(Priors(gaps=Gamma(2, rate)))

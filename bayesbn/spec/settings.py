@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from bayesbn.errors import ModelError, listing, suggestion
@@ -29,7 +30,10 @@ def resolve(network: "Network", name: str) -> Node:
         # Each sequence has one such row, whose residual would take in the sequence's effect.
         groups.pop(str(network.sequence), None)
     defaults = network.defaults.priors_of(
-        family or BUILT_IN["nominal"], len(network.states(name) or ()) or 1, interactions == "auto"
+        family or BUILT_IN["nominal"],
+        len(network.states(name) or ()) or 1,
+        auto=interactions == "auto",
+        start=network.timing(name).end < inf,
     )
     chosen_priors = Priors.of(node.priors).over(network.priors)
     # A prior that is given for the sds across groups holds for all of them.

@@ -156,3 +156,12 @@ def test_counts_that_are_missing_together_become_amounts_if_their_sums_would_be_
         families = bbn.check(network, gaps).nodes["family"]
         assert families["a"] == "negative_binomial"
         assert families.str.match(family)["b"]
+
+
+def test_counts_of_rows_and_of_levels_get_their_families_together():
+    rng, site = np.random.default_rng(0), np.arange(200) // 5
+    data = pd.DataFrame({"site": site, "beds": rng.geometric(0.03, 40)[site]})
+    data["visits"] = rng.geometric(0.05, 200)
+    schema = bbn.prior(bbn.Network("[beds][visits|beds]", group="site"), data, draws=1).schema
+    found = [(v.family.name, v.level) for v in schema.variables]
+    assert found == [("negative_binomial", "site"), ("negative_binomial", None)]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from by_hand import CrossLagged
+from examples import quick_fit
 
 import bayesbn as bbn
 from bayesbn.model.program import Program
@@ -132,3 +133,43 @@ def test_skipped_times_keep_what_is_known_of_them():
     assert [v.name for v in program.schema.variables if v.imputed_from is not None] == ["dose"]
     by_year = Program.read(SERIES.replace(group="t"), rows.drop(index=5))
     np.testing.assert_array_equal(by_year.table.group, np.tile(range(4), 30))
+
+
+@pytest.mark.parametrize(
+    ("lacking", "skipped", "family"),
+    [
+        ([3, 5, 29, 31], [], "negative_binomial"),
+        ([27, 28, 29, 57, 58, 59], [], "negative_binomial"),
+        ([3, 4], [], "gamma"),
+        ([3], [4], "gamma"),
+    ],
+    ids=["apart", "dropout", "adjacent", "beside a skipped time"],
+)
+def test_large_counts_that_are_missing_in_a_run_are_taken_as_amounts(lacking, skipped, family):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.arange(60) // 30, "t": np.arange(60) % 30})
+    data["y"] = np.append(200, np.ceil(rng.gamma(1.5, 30, 59)))
+    data.loc[lacking, "y"] = np.nan
+    network, data = SERIES.replace(continuous=[]), data.drop(skipped).sample(frac=1, random_state=0)
+    assert Program.read(network, data).schema.variables[0].family.name == family
+
+
+@pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
+@pytest.mark.parametrize(("n", "sd"), [(4, 0.5), (5, 2)])
+def test_few_sequences_narrow_the_prior_of_a_start_regression_s_spread(n, sd, tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.arange(40) % n, "t": np.arange(40) // n})
+    data["y"], network = rng.gamma(2, size=40), SERIES.replace(nodes={"y": {"family": "gamma"}})
+    draws = bbn.prior(network, data, draws=4000, random_seed=0).idata["prior"]
+    for name, expected in (("y.shape", 2), ("y[start].shape", sd)):
+        assert np.log(draws[name]).std() == pytest.approx(expected, rel=4.5 / 8000**0.5)
+
+    quick_fit(network, data).save(tmp_path / "fit.nc")
+    read = bbn.load(tmp_path / "fit.nc")
+    assert read.network == network
+    assert read.schema.declared.priors_used("y[start]")["shape"] == bbn.LogNormal(1.5, sd)
+    own = Program.read(network.replace(priors={"shape": "LogNormal(0, 3)"}), data).schema.declared
+    assert own.priors_used("y[start]")["shape"] == bbn.LogNormal(0, 3)
+    # Other data may have more sequences.
+    learned = bbn.learn_structure(data, sequence="id", time="t", progressbar=False).network
+    assert not learned.defaults.start_sd
