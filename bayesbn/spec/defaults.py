@@ -98,8 +98,10 @@ class Defaults:
         require_choice("undeclared", self.undeclared, ("by_values", "continuous"))
         require_choice("levels", self.levels, ("found", "declared"))
         require_count("many_parents", self.many_parents, least=0)
-        for name in ("cutpoint_span", "auto_sd", *["start_sd"] * (self.start_sd != 0)):
-            if not (isinstance(size := getattr(self, name), Real) and 0 < size <= 200):
+        for name in ("cutpoint_span", "auto_sd", "start_sd"):
+            size = getattr(self, name)
+            unset = name == "start_sd" and size == 0
+            if not (unset or (isinstance(size, Real) and 0 < float(size) <= 200)):
                 raise ModelError(f"{name} must be from 0 to 200, not {size!r}.")
         if not isinstance(self.priors, Mapping):
             raise ModelError(f"The default priors go by family, unlike {self.priors!r}.")
