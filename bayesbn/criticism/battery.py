@@ -119,7 +119,7 @@ def term_checks(node: Regression) -> Iterator[Check]:
         yield Check("earlier value", (node.node,), lag=lag)
     for own in schema.groupings:
         possible = level is None or own.column in schema.grouping(level).outer
-        possible &= own.column != schema.network.sequence or timing.end > timing.first + 1
+        possible &= own.column != schema.network.sequence or not timing.once
         # With one row in each level, their differences cannot be told from the node's own noise.
         if possible and own.column not in node.groups and len(own) > 1 and max(own.sizes) > 1:
             yield Check("groups", column=own.column)

@@ -265,7 +265,7 @@ class Schema:
         graph.add_edges_from((p, v.name) for v in self.variables for p in v.imputed_from or ())
         timings = {name: self.network.timing(name) for name in graph}
         # A node's children read the value that its start regression gives.
-        graph.add_edges_from((n, own.source) for n, own in timings.items() if own.end < math.inf)
+        graph.add_edges_from((n, own.source) for n, own in timings.items() if own.is_start)
         return tuple(map(self.node, nx.lexicographical_topological_sort(graph)))
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import networkx as nx
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbn import limits
-from bayesbn.arrays import Array, distinct, starts
+from bayesbn.arrays import Array, distinct, spans, starts
 from bayesbn.data.column import Column
 from bayesbn.data.grouping import Grouping, one_value
 from bayesbn.data.level_nodes import never_varies
@@ -45,7 +46,7 @@ class Steps:
     keys: pd.DataFrame
     clock: Clock | None
 
-    @property
+    @cached_property
     def lengths(self) -> Array:
         """Each sequence's steps, with those that were skipped."""
         return pd.Series(self.step).groupby(self.sequence).max().to_numpy() + 1
@@ -54,6 +55,13 @@ class Steps:
     def n_skipped(self) -> int:
         """The steps that have no row."""
         return int(self.lengths.sum()) - len(self.step)
+
+    def laid_out(self, ahead: int = 0) -> tuple[Array, Array, Array]:
+        """Give each step's sequence, its position there, and its row of the sheet or -1."""
+        lengths = self.lengths + ahead
+        source = np.full(lengths.sum(), -1)
+        source[starts(lengths)[self.sequence] + self.step] = np.arange(len(self.step))
+        return np.repeat(np.arange(len(lengths)), lengths), spans(0 * lengths, lengths), source
 
 
 def key_columns(network: Network) -> list[str]:
@@ -222,12 +230,10 @@ def gaps_by_step(network: Network, name: str, seen: Array, steps: Steps) -> Arra
 
     Those past the last that was ``seen`` in a sequence need no sum, and are not counted.
     """
-    lengths, last = steps.lengths, np.zeros(len(steps.lengths), np.int64)
+    last = np.zeros_like(steps.lengths)
     np.maximum.at(last, steps.sequence[seen], steps.step[seen])
-    first = starts(lengths)[:-1]
-    step = np.arange(lengths.sum()) - np.repeat(first, lengths)
-    lacking = step < np.repeat(last, lengths)
-    lacking[(first[steps.sequence] + steps.step)[seen]] = False
+    sequence, step, source = steps.laid_out()
+    lacking = (step < last[sequence]) & ((source < 0) | ~seen[source])
     lags = {0, *(lag.steps for lag in network.lags if lag.parent == name)}
     return np.sum([np.roll(lacking, lag) & (step >= lag) for lag in lags], axis=0)
 
@@ -250,9 +256,7 @@ def in_sequences(schema: Schema, table: Table, steps: Steps, ahead: int = 0) -> 
             f"The sequences have {lengths.sum():,} steps of {len(schema.variables)} values; the "
             f"limit is {limits.TABLE_CELLS:,} cells. Use a sample of the sequences."
         )
-    first, sequence = np.cumsum(lengths) - lengths, np.repeat(np.arange(len(lengths)), lengths)
-    source = np.full(len(sequence), -1)
-    source[first[steps.sequence] + steps.step] = np.arange(len(table))
+    sequence, step, source = steps.laid_out(ahead)
     real, position = source >= 0, np.arange(len(source))
     latest = source[np.maximum.accumulate(np.where(real, position, 0))]
     values = np.where(real[:, None], table.values[latest], np.nan)
@@ -278,7 +282,7 @@ def in_sequences(schema: Schema, table: Table, steps: Steps, ahead: int = 0) -> 
     notes = table.notes
     if skipped := steps.n_skipped:
         notes += (f"Took {skipped:,} skipped time{'s' * (skipped > 1)} as missing rows.",)
-    rows = Table(values, group, table.names[latest], notes, None, position - first[sequence])
+    rows = Table(values, group, table.names[latest], notes, None, step)
     return with_earlier(schema, replace(rows, source=source, keys=keys))
 
 
@@ -343,7 +347,7 @@ def with_first_values(schema: Schema, table: Table) -> tuple[Grouping, ...]:
     it started.
     """
     network, found = schema.network, []
-    kept = [n for n, name in enumerate(network.names) if np.isinf(network.timing(name).end)]
+    kept = [n for n, name in enumerate(network.names) if not network.timing(name).is_start]
     variables, firsts = [schema.variables[n] for n in kept], behind_means(schema, table)[:, kept]
     for own in schema.groupings:
         level, once = schema.levels(table.group, own.column), np.ones(len(table))

@@ -41,6 +41,16 @@ class Timing(NamedTuple):
     first: int = 0
     end: float = inf
 
+    @property
+    def is_start(self) -> bool:
+        """Whether the node is a start regression."""
+        return self.end < inf
+
+    @property
+    def once(self) -> bool:
+        """Whether it is in use at only one step of a sequence."""
+        return self.end == self.first + 1
+
 
 def read_lags(lags: object, parents: Parents) -> tuple[Lag, ...]:
     """Read the ``lags`` setting."""

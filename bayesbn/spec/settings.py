@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
-from math import inf
 from typing import TYPE_CHECKING, Any
 
 from bayesbn.errors import ModelError, listing, suggestion
@@ -26,14 +25,14 @@ def resolve(network: "Network", name: str) -> Node:
     variance = node.variance or ("by_parents" if interactions == "saturated" else "shared")
     pooling = node.pooling or ("complete" if name in network.given else network.pooling)
     groups = {} if pooling == "complete" else _groups_of(network, name, node, pooling)
-    if network.timing(name).end == network.timing(name).first + 1 and node.groups is None:
+    if network.timing(name).once and node.groups is None:
         # Each sequence has one such row, whose residual would take in the sequence's effect.
         groups.pop(str(network.sequence), None)
     defaults = network.defaults.priors_of(
         family or BUILT_IN["nominal"],
         len(network.states(name) or ()) or 1,
         auto=interactions == "auto",
-        start=network.timing(name).end < inf,
+        start=network.timing(name).is_start,
     )
     chosen_priors = Priors.of(node.priors).over(network.priors)
     # A prior that is given for the sds across groups holds for all of them.
