@@ -107,6 +107,12 @@ def chunks(length: int, size: float) -> Iterator[slice]:
         yield slice(start, min(start + step, length))
 
 
+def as_slice(positions: Array) -> Array | slice:
+    """Turn ascending positions into a slice if they are one run, so that they need no copy."""
+    whole = len(positions) and positions[-1] - positions[0] == len(positions) - 1
+    return slice(positions[0], positions[-1] + 1) if whole else positions
+
+
 def evenly(length: int, most: int) -> Array:
     """Pick at most ``most`` distinct positions in ``range(length)``, evenly spaced."""
     return np.linspace(0, length - 1, min(length, most)).astype(int)

@@ -1,15 +1,17 @@
 """Running many independent tasks, here or on an executor."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
 
 from bayesbn.errors import ModelError
-from bayesbn.progress import progress_bar
+from bayesbn.progress import once_slow, progress_bar
 
+_MOST_THREADS = 6
 _lock, _limits, _users = threading.Lock(), ExitStack(), 0
 
 
@@ -32,6 +34,25 @@ def one_blas_thread() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limits.close()
+
+
+def available_cores() -> int:
+    """Count the cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads[S, T](work: Callable[[S], T], items: Sequence[S], stage: str) -> list[T]:
+    """Do array work, which lets go of the GIL, on all cores. Progress shows once it is slow."""
+    if len(items) == 1:
+        return [work(items[0])]
+    # Past a few threads, the time that each holds the GIL adds up to all there is.
+    pool = ThreadPoolExecutor(min(available_cores(), _MOST_THREADS))
+    try:
+        with one_blas_thread():
+            results = enumerate(pool.map(work, items), 1)
+            return [own for _, own in once_slow(results, stage, lambda own: own[0] / len(items))]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def run_all[T](

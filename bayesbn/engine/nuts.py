@@ -1,6 +1,5 @@
 """Running nutpie's NUTS on a density."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -40,11 +39,6 @@ class Run:
 
     draws: Array
     statistics: dict[str, Array]
-
-
-def available_cores() -> int:
-    """Count the cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _nutpie_model(density: Density, start: Callable[[int], Array]) -> Any:

@@ -146,6 +146,10 @@ class Response:
         """Give the log-probability of every state or, as one entry, the density of ``value``."""
         raise NotImplementedError
 
+    def probabilities(self, eta: Array, aux: Array) -> Array:
+        """Give the probability of every state."""
+        return np.exp(self.log_prob(eta, aux, None))
+
     def log_observed(self, eta: Array, aux: Array, value: Array) -> Array:
         """Give the log-probability or log-density of ``value`` alone."""
         log_prob = self.log_prob(eta, aux, value)

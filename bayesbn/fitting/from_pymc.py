@@ -19,7 +19,7 @@ from bayesbn.engine.latent.ordering import turn_to_rise
 from bayesbn.engine.latent.relabel import relabel
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.mixing import diagnose
-from bayesbn.engine.nuts import PYMC_NAMES, available_cores, thinned
+from bayesbn.engine.nuts import PYMC_NAMES, thinned
 from bayesbn.errors import ConvergenceWarning, DataError, ModelError, listing
 from bayesbn.families.family import DEFINED
 from bayesbn.fitting.fit import Fit
@@ -30,6 +30,7 @@ from bayesbn.model.parameters import Parameters, Variation, shared
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.model.signs import orient
+from bayesbn.parallel import available_cores
 from bayesbn.pymc.model import model_of, read_program
 from bayesbn.pymc.names import SEQUENCES, checksums, observations, variable_names
 from bayesbn.spec.labels import safe_name

@@ -18,7 +18,7 @@ from bayesbn.engine.latent.weighing import Sampler
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.mixing import diagnose
 from bayesbn.engine.modes import latent_nodes
-from bayesbn.engine.nuts import Run, available_cores, run_nuts
+from bayesbn.engine.nuts import Run, run_nuts
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
 from bayesbn.engine.resolution import finer_grids, resolved, within_limits
 from bayesbn.engine.warmup import Launch, warm_up
@@ -34,7 +34,7 @@ from bayesbn.inference.sequences.marginal import longer_cuts
 from bayesbn.model.labelled import to_dataset
 from bayesbn.model.program import Program
 from bayesbn.model.signs import orient
-from bayesbn.parallel import one_blas_thread
+from bayesbn.parallel import available_cores, one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.progress import Advance, progress_bar
 from bayesbn.seeds import Seed, make_rng

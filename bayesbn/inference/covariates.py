@@ -186,12 +186,15 @@ class Pairs:
         The pairs, with the fitted row changing fastest.
     done
         The share of the fitted rows that these rows have now met.
+    effective
+        How many fitted rows of equal weight would give an average as precise as all of them do.
     """
 
     rows: Array
     log_shares: Array
     table: Table
     done: float
+    effective: float
 
     def by_row(self, values: Array) -> Array:
         """Split the first axis into the row and the fitted row."""
@@ -225,4 +228,5 @@ def pair_up(
                     np.log(donors.shares[some]),
                     Table(values, group, table.names[row]),
                     some.stop / len(donors.group),
+                    1 / float(donors.shares @ donors.shares),
                 )

@@ -10,6 +10,7 @@ from bayesbn.arrays import Array, log_mean
 from bayesbn.data.table import Table
 from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.covariates import FEW, Covariates, Pairs, lacking_cells, pair_up, require
+from bayesbn.inference.downstream import downstream
 from bayesbn.inference.new_group import warn_if_unusual
 from bayesbn.inference.pinned import with_sure_values
 from bayesbn.inference.question import Question, Scope
@@ -67,7 +68,8 @@ class Inquiry:
             possible = np.isfinite(log_weights).all(axis=1)
             results = np.zeros((len(pairs.table), *total.shape[1:]))
             if possible.any():
-                results[possible], error = self._given(scope, pairs.table.take(possible), ranges)
+                table = pairs.table.take(possible)
+                results[possible], error = self._given(scope, table, ranges, pairs.effective)
                 worst = max(worst, error)
             log_weights = pairs.by_row(np.where(possible[:, None], log_weights, -np.inf)[:, None])
             rows, highest = pairs.rows, np.maximum(top[pairs.rows], log_weights.max(axis=1))
@@ -140,9 +142,15 @@ class Inquiry:
         cut, bounds = [*self.cut, *self.averaged], self._bounds(len(table))
         return Question(scope, table, self.targets, cut, bounds, ranges, pruned, self.power)
 
-    def _given(self, scope: Scope, table: Table, ranges: Array | None) -> tuple[Array, float]:
-        """Answer for rows that have all their given values."""
+    def _given(
+        self, scope: Scope, table: Table, ranges: Array | None, n_averaged: float
+    ) -> tuple[Array, float]:
+        """Answer for rows that have all their given values, and so many of which are averaged."""
         if self.targets[0] not in self.averaged:
+            plain = not (scope.population or scope.barred or self._bounds(1) or self.power > 1)
+            arguments = table, self.targets, [*self.cut, *self.averaged], ranges, n_averaged
+            if plain and (found := downstream(scope.joint, *arguments, lambda _, own: own)):
+                return np.concatenate(found[0]), found[1]
             return self._question(scope, table, ranges).answer()
         values = table.values[:, self.targets[0]]
         if ranges is None and not scope.joint.structure.sizes[self.targets[0]]:

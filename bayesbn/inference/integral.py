@@ -21,15 +21,16 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from bayesbn.arrays import Array, chunks, complete, distinct, starts
+from bayesbn.arrays import Array, chunks, complete, starts
 from bayesbn.families.numeric import draw_between
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import plan_cases
 from bayesbn.inference.circuit.build import build
 from bayesbn.inference.circuit.draws import log_rows
-from bayesbn.inference.folding import fold, unknown_part
+from bayesbn.inference.folding import unknown_part
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.normal import NormalSystem, Residual
+from bayesbn.inference.predictor import Predictor
 from bayesbn.priors import HALF_LOG_2PI
 
 # Quadrature nodes z stand for sinh(a z + b z^3) / a, which reaches far enough into the tails: to
@@ -193,20 +194,17 @@ class Integral:
             cases.codes(slice(None), parents), cases.structure.sizes[parents]
         )
         conditional, group = joint.conditionals[factor].take(draws), cases.group[source]
-        first, config = distinct([group, *codes.T], len(source))
-        slopes, aux = conditional.at(group[first], codes[first])
         known = {
             parent: cases.values[source, parent] for parent in cases.structure.continuous[factor]
         }
-        slopes = fold(conditional.inputs, slopes, config, known, self._unknown)
-        aux = aux[:, config] if aux.shape[1] > 1 else aux
+        own = Predictor.of(conditional, group, codes, known, self._unknown)
 
         def arrange(array: Array) -> Array:
             n_cases = len(cases) if array.shape[-2] > 1 else 1
             shape = (*array.shape[:-2], n_cases, 1, array.shape[-2] // n_cases, array.shape[-1])
             return np.ascontiguousarray(array.reshape(shape).swapaxes(-2, -4))
 
-        return arrange(slopes), arrange(aux)
+        return arrange(own.slopes), arrange(own.aux)
 
     def _residuals(
         self, factors: list[int], local: Local, x: Mapping[int, Array]

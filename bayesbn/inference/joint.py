@@ -11,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bayesbn.arrays import Array, chunks, members_of
+from bayesbn.arrays import Array, as_slice, chunks, members_of
 from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing
 from bayesbn.families.response import NUMPY, Maths, Response, Tensor
@@ -82,7 +82,7 @@ class Regressed:
     """A regression, with (unit, predictor, column, draw) coefficients and any groups' deviations.
 
     Its auxiliaries are shaped (unit, stratum, aux, draw). ``unit_of`` turns group codes into units,
-    if not as the regression does.
+    if not as the regression does. ``renumbered`` are its inputs, if its parents have moved.
     """
 
     regression: Regression
@@ -90,6 +90,7 @@ class Regressed:
     aux: Array
     deviations: tuple[Deviations, ...] = ()
     unit_of: Callable[[Array], Array] | None = None
+    renumbered: Inputs | None = None
     breadth = 1
 
     @classmethod
@@ -111,7 +112,7 @@ class Regressed:
     @property
     def inputs(self) -> Inputs:
         """The design's inputs."""
-        return self.regression.design.inputs
+        return self.renumbered or self.regression.design.inputs
 
     def _units(self, group: Array) -> Array:
         return (self.unit_of or self.regression.unit)(group)
@@ -125,18 +126,23 @@ class Regressed:
 
     def at(self, group: Array, codes: Array) -> tuple[Array, Array]:
         """Multiply design rows by each group's coefficients."""
+        design = self.regression.design
+        return self.slopes(group, design.rows(codes), design.feature_of), self.aux_at(group, codes)
+
+    def slopes(self, group: Array, rows: Array, feature_of: Array) -> Array:
+        """Multiply (row, column) values by the coefficients, and add up each feature's columns."""
         design, (n_units, n_predictors, _, n_draws) = (
             self.regression.design,
             self.coefficients.shape,
         )
-        rows = design.rows(codes)
-        slopes = np.empty((len(self.inputs), n_predictors, len(rows), n_draws))
-        by_feature = [np.flatnonzero(design.feature_of == index) for index in range(len(slopes))]
+        slopes = np.empty((feature_of.max() + 1, n_predictors, len(rows), n_draws))
+        by_feature = [as_slice(np.flatnonzero(feature_of == k)) for k in range(len(slopes))]
         sets = members_of(group if self.deviations else self._units(group) * (n_units > 1))
         # With few rows for each group, a product for each would be all overhead.
         gathered = n_units == 1 and not design.steps and len(rows) < _ROWS_A_PRODUCT * len(sets)
-        for members in [np.arange(len(rows))] if gathered else sets:
-            own = self.coefficients if gathered else self.coefficients_at(group[members[:1]])
+        plain = gathered or (n_units == 1 and not self.deviations)
+        for members in [slice(None)] if plain else sets:
+            own = self.coefficients if plain else self.coefficients_at(group[members][:1])
             own = design.effective(own[0])
             for feature, columns in zip(slopes, by_feature, strict=True):
                 feature[:, members] = rows[members][:, columns] @ own[:, columns]
@@ -144,8 +150,8 @@ class Regressed:
             level = deviations.level_of(group)
             for j, column in enumerate(deviations.columns):
                 effects = deviations.effects[level, :, j].swapaxes(0, 1)
-                slopes[design.feature_of[column]] += effects * rows[:, column, None]
-        return slopes, self.aux_at(group, codes)
+                slopes[feature_of[column]] += effects * rows[:, column, None]
+        return slopes
 
     def aux_at(self, group: Array, codes: Array) -> Array:
         """Give the auxiliaries alone."""

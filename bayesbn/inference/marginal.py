@@ -21,10 +21,11 @@ from bayesbn.inference.components import components_of
 from bayesbn.inference.counts import cut_counts, lengthened
 from bayesbn.inference.integral import Integral
 from bayesbn.inference.joint import BLOCK, Joint
-from bayesbn.inference.particles import Weighted, split_costly
+from bayesbn.inference.particles import split_costly
 from bayesbn.inference.propagation import Propagation, propagation, suits
 from bayesbn.inference.rules import n_levels, rule
 from bayesbn.inference.sums import Sums
+from bayesbn.inference.weighting import Weighted, alike
 
 _PILOT_DRAWS, _ROUGH = 12, 0.01
 _SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
@@ -100,12 +101,14 @@ class Marginal:
             Marginal, joint, cases, tolerance, target, relative, whole, most_terms=most_terms
         )
         self._joint, self._target, self._n_cases = joint, target, len(cases)
-        whole, self._weighted = whole or joint, list[tuple[int, Weighted]]()
+        whole, self._weighted = whole or joint, list[tuple[Array, Weighted]]()
         if most_terms < np.inf:
             cases, costly, owners = split_costly(whole, cases, most_terms)
-            parts = (costly.take(np.array([part])) for part in range(len(costly)))
-            found = (Weighted(whole, part, target, len(costly), power) for part in parts)
-            self._weighted = list(zip(owners.tolist(), found, strict=True))
+            sets = alike(costly, target)
+            self._weighted = [
+                (owners[own], Weighted(whole, costly.take(own), target, len(sets), power))
+                for own in sets
+            ]
         if any(not cases.structure.counts[node].cut for node in cases.summed_counts):
             cases = cut_counts(whole, cases, partial(_pilot_results, whole, target), open_ended)
         suited = grids.without_closed_form(
@@ -119,8 +122,8 @@ class Marginal:
         is_target = np.arange(cases.values.shape[1]) == target
         self._wanted = self._parts.unknown | (self._parts.hidden & is_target)
         self.error = np.zeros(len(cases))
-        for case, weighted in self._weighted:
-            self.error[case] += weighted.error
+        for owners, weighted in self._weighted:
+            self.error[owners] += weighted.error
         self._integrals: list[tuple[Integral, Array, Array]] = []
         self._size = len(cases)
         self._propagated: list[tuple[Propagation, Array]] = []
@@ -188,11 +191,11 @@ class Marginal:
             log_prob[:, draws] += self._part_sum @ parts
             if self._target is not None:
                 mean[:, draws] += self._part_sum @ np.add.reduceat(shares * means, self._first[:-1])
-        for case, weighted in self._weighted:
+        for owners, weighted in self._weighted:
             own, own_mean = weighted.evaluate(self._joint)
-            log_prob[case] += own
+            log_prob[owners] += own
             if weighted.target is not None:
-                mean[case] = own_mean
+                mean[owners] = own_mean
         return log_prob, mean
 
     def sample(self, rng: np.random.Generator, proposals: int = PROPOSALS) -> dict[int, Array]:
@@ -236,11 +239,11 @@ class Marginal:
                     for node, value in x.items():
                         where = case[members[i]], draws.start + some[d]
                         values[node][where] = np.broadcast_to(value, shape)[point[i, d], i, d]
-        for owner, weighted in self._weighted:
+        for owners, weighted in self._weighted:
             if weighted.target is not None:
                 blank = np.full((self._n_cases, self._joint.n_draws), np.nan)
                 drawn = weighted.evaluate(self._joint, rng)[1]
-                values.setdefault(weighted.target, blank)[owner] = drawn
+                values.setdefault(weighted.target, blank)[owners] = drawn
         return values
 
     def _draw_blocks(self) -> Iterator[tuple[slice, Joint]]:

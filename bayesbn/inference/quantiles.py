@@ -11,15 +11,20 @@ from bayesbn.families.numeric import Numeric
 # Brackets are narrowed to this, in normal scores of their probabilities. Few go on to the second.
 _NARROW, _NARROWEST = 0.03, 1e-7
 _ROUNDS, _NEW_POINTS, _MOST_POINTS, _FARTHEST = 40, 24, 1000, 30.0
+# After a pilot: the step of the first grid, how far it reaches in sds, and how narrow will do.
+_STEP, _REACH, _AFTER_PILOT = 0.125, 5.0, 0.25
+
+# What gives the (row, range, draw) probabilities of some (range, 2) ranges, and their error.
+type Chances = Callable[[Array], tuple[Array, float]]
 
 
 def quantiles(
-    chances: Callable[[Array], tuple[Array, float]], response: Numeric, levels: Array
+    chances: Chances, response: Numeric, levels: Array, pilot: Chances | None = None
 ) -> tuple[Array, float]:
     """Give the standardised (row, level, draw) quantiles, and their error.
 
-    ``chances`` gives the (row, range, draw) probabilities of some (range, 2) ranges. The grid
-    is even in the inverse hyperbolic sine of the support's link, so it reaches far in few steps.
+    The grid is even in the inverse hyperbolic sine of the support's link, so it reaches far in few
+    steps. Where each of its points is costly, a ``pilot`` under a few draws says where to put them.
     """
     whole = response.support.whole
 
@@ -31,7 +36,17 @@ def quantiles(
 
     reach = 200 / response.line[1] if response.support.bounded else np.inf
     grid, new, error = np.zeros(0), np.linspace(-2, 2, 9), 0.0
-    parts: list[Array] = []
+    parts, narrow = list[Array](), None
+    if pilot is not None:
+        rough = quantiles(pilot, response, levels)[0]
+        rough = np.arcsinh(rough if whole else response.to_line(rough))
+        mean, spread = rough.mean(axis=2).ravel(), _REACH * rough.std(axis=2).ravel()
+        ends = zip((mean - spread) // _STEP, (mean + spread) // _STEP + 2, strict=True)
+        if (
+            len(near := np.unique(np.concatenate([np.arange(*own) for own in ends])))
+            < _MOST_POINTS / 10
+        ):
+            new, narrow = _STEP * near, _AFTER_PILOT
     for _ in range(_ROUNDS):
         edges, which = np.unique(value(new), return_inverse=True)
         found, own = chances(np.column_stack([np.full(len(edges), -np.inf), edges]))
@@ -45,7 +60,7 @@ def quantiles(
         low, high = (
             ndtri(np.take_along_axis(cdf, i, 1).clip(1e-15, 1 - 1e-15)) for i in (lower, upper)
         )
-        new = _further_points(t, value, above, high - low, response)
+        new = _further_points(t, value, above, high - low, response, narrow)
         if not len(new) or len(grid) + len(new) > _MOST_POINTS:
             break
     if whole:
@@ -61,7 +76,12 @@ def quantiles(
 
 
 def _further_points(
-    t: Array, value: Callable[[Array], Array], above: Array, gaps: Array, response: Numeric
+    t: Array,
+    value: Callable[[Array], Array],
+    above: Array,
+    gaps: Array,
+    response: Numeric,
+    narrow: float | None,
 ) -> Array:
     """Give points past an end that some quantile lies beyond, and within each wide bracket."""
     points = [np.zeros(0)]
@@ -74,8 +94,10 @@ def _further_points(
     if response.support.whole:
         wide = used[steps[used] > 1.5 / response.scale]
     else:
-        wide = np.unique(above[inner & (gaps > (_NARROW if len(used) > 4 else _NARROWEST))])
+        wide = np.unique(
+            above[inner & (gaps > (narrow or (_NARROW if len(used) > 4 else _NARROWEST)))]
+        )
         wide = wide[steps[wide] > 1e-12]
-    count = max(1, _NEW_POINTS // max(len(wide), 1))
+    count = 1 if narrow else max(1, _NEW_POINTS // max(len(wide), 1))
     points += [np.linspace(t[i - 1], t[i], count + 2)[1:-1] for i in wide]
     return np.concatenate(points)

@@ -19,7 +19,7 @@ from bayesbn.inference.levels import sums
 from bayesbn.inference.levels.units import Units
 from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.marginal import Marginal
-from bayesbn.inference.particles import forwards
+from bayesbn.inference.particles import Particles
 from bayesbn.inference.simulation import complete_cases, fill_forwards
 
 # The effective particles to complete a part from, and to score it from.
@@ -94,13 +94,13 @@ def _relative(log_weights: Array) -> Array:
 def _particles(
     joint: Joint, parts: Cases, enough: int, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """Yield some parts' positions with what `forwards` gives, once that is effectively enough."""
+    """Yield some parts' positions with their values and log-weights, once enough count."""
     pending, size = np.arange(len(parts)), 3 * enough
     while len(pending):
         short = []
         for some in chunks(len(pending), _CHUNK / size / len(joint.conditionals)):
-            found = forwards(joint, parts.take(pending[some]), size, rng, complete=True)
-            values, log_weights = (own[..., 0] for own in found)
+            found = Particles(joint, parts.take(pending[some]), size, rng, complete=True)
+            values, log_weights = found.values[..., 0], found.log_weights[..., 0]
             weights = _relative(log_weights)
             done = weights.sum(axis=1) ** 2 > enough * (weights**2).sum(axis=1)
             done |= size >= _MOST_PARTICLES

@@ -44,6 +44,20 @@ class Curve(Term):
         """Give ones, since no discrete parent bears on it."""
         return np.ones((1, self.width))
 
+    def total(self, coefficients: Array, x: Array) -> Array:
+        """Add up its columns at (..., draw) values, under (column, predictor, draw) coefficients.
+
+        Each draw has one cubic for each piece, which is cheaper than every column at every value.
+        """
+        ends, n_draws = self.spline.x, coefficients.shape[-1]
+        cubics = np.einsum("opc,ckd->okpd", self.spline.c, coefficients, optimize=True)
+        piece = np.searchsorted(ends[1:-1], x, side="right")
+        offset, at = x - ends[piece], piece * n_draws + np.arange(n_draws)
+        found: Any = 0.0
+        for power in cubics:
+            found = found * offset + power.reshape(len(power), -1).take(at, axis=1)
+        return found
+
     def prior(self, priors: Priors) -> Any:
         """Give the prior before its learned scale."""
         return Normal()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,14 @@ class Inputs:
     def parents(self) -> tuple[tuple[int, ...], ...]:
         """The parents behind each feature."""
         return (*self.monomials, *(c.parents for c in self.curves for _ in range(c.width)))
+
+    def renumbered(self, number: Mapping[int, int]) -> "Inputs":
+        """Give the same inputs in a network where the parents have other positions."""
+        curves = tuple(map(copy, self.curves))
+        for curve in curves:
+            curve.parents = (number[curve.parents[0]],)
+        monomials = tuple(tuple(number[parent] for parent in own) for own in self.monomials)
+        return Inputs(monomials, curves, tuple(number[side] for side in self.sides))
 
     def features(self, values: Mapping[int, Any]) -> Iterator[Any]:
         """Yield each feature, from the parents' standardised values by node."""

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from math import sqrt
 
+import numpy as np
+
 from bayesbn.arrays import Array
 from bayesbn.families.family import Family, Parameter
 from bayesbn.families.kernels import register
@@ -30,6 +32,16 @@ class Nominal(Response):
     def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
         """Give the log-softmax of the logits."""
         return maths.log_softmax(maths.xp.tensordot(contrasts(1 + self.n_predictors), eta, axes=1))
+
+    def probabilities(self, eta: Array, aux: Array) -> Array:
+        """Give the softmax, which for two states takes just one exponential."""
+        if self.n_predictors > 1:
+            return super().probabilities(eta, aux)
+        found = np.empty((2, *eta.shape[1:]))
+        odds = np.exp(np.minimum(eta[0] * -differences(2)[0, 0], 700.0), out=found[0])
+        np.reciprocal(1 + odds, out=found[1])
+        odds *= found[1]
+        return found
 
     @property
     def kernel(self) -> int:

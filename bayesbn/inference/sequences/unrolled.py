@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -116,7 +115,7 @@ def _unroll(
     for node, (k, found) in owns.items():
         factor, inner = int(factors[k]), joint.conditionals[factors[k]]
         groups = old.group_of(factor, cases.group[rows[first, k]])
-        conditionals[node] = _Moved(inner, _renumbered(inner.inputs, found), groups)
+        conditionals[node] = _Moved(inner, inner.inputs.renumbered(found), groups)
         parents[node] = tuple(found[parent] for parent in old.parents[factor])
         grouped[node] = old.grouped[factor]
 
@@ -159,11 +158,3 @@ def _unroll(
         cluster[source],
         where,
     )
-
-
-def _renumbered(inputs: Inputs, number: dict[int, int]) -> Inputs:
-    curves = tuple(map(copy, inputs.curves))
-    for curve in curves:
-        curve.parents = (number[curve.parents[0]],)
-    monomials = tuple(tuple(number[parent] for parent in own) for own in inputs.monomials)
-    return Inputs(monomials, curves, tuple(number[side] for side in inputs.sides))
