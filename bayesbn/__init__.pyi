@@ -1,3 +1,5 @@
+from .causal.claims import adjustment_sets as adjustment_sets
+from .causal.claims import independences as independences
 from .comparison.refits import kfold as kfold
 from .comparison.refits import leave_one_group_out as leave_one_group_out
 from .comparison.refits import reloo as reloo
@@ -43,6 +45,7 @@ from .presentation.check import check as check
 from .presentation.comparison import Comparison as Comparison
 from .presentation.comparison import compare as compare
 from .presentation.curve_plots import plot_survival as plot_survival
+from .presentation.effect_plots import plot_effect as plot_effect
 from .presentation.graph_plots import plot_arcs as plot_arcs
 from .presentation.graph_plots import plot_graph as plot_graph
 from .presentation.predictive_plots import plot_predictive as plot_predictive

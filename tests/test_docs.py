@@ -13,8 +13,8 @@ from bayesbn import limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = """families spec datasets data terms model inference engine pymc io posterior criticism
-fitting comparison learning"""
+LAYERS = """families spec datasets data terms model inference engine pymc io causal posterior
+criticism fitting comparison learning"""
 
 
 def blocks(page, language):

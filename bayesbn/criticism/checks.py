@@ -70,10 +70,7 @@ def check_nodes(
         applies Holm's correction over the table, and flagged rows have a ``finding``,
         ``advice`` and the ``settings`` that `apply_advice` would change.
     """
-    rows.require_draws(fit, "Checking nodes")
-    require_count("draws", draws)
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise ModelError(f"level must lie between 0 and 1, not {level!r}.")
+    require_settings(fit, "Checking nodes", level, draws)
     named, rng = rows.chosen_nodes(fit.schema, nodes), make_rng(random_seed)
     table, picks = rows.some_rows(fit, rng), rows.spaced_draws(fit, draws)
     chosen = map(
@@ -98,21 +95,21 @@ def check_nodes(
         for draw, values in zip(picks, completed, strict=True):
             whole = replace(table, values=values)
             for node, own in checks.items():
-                fitted = _fitted(fit, node, draw, whole, cases.active[:, node.node], table)
+                fitted = fitted_node(fit, node, draw, whole, cases.active[:, node.node], table)
                 found = fitted.run(own, rng) if fitted else [(np.nan, np.nan)] * len(own)
                 for check, result in zip(own, found, strict=True):
                     results[node, check].append(result)
         medians = {key: np.median(found, axis=0) for key, found in results.items()}
         # Each draw's p-value is uniform, and twice their median is a p-value however they depend.
         p_values = np.minimum(1, 2 * np.array([p for p, _ in medians.values()]))
-        flagged, failed = _holm(p_values, level), defaultdict[Regression, dict](dict)
+        flagged, failed = holm(p_values, level), defaultdict[Regression, dict](dict)
         for ((node, check), (_, size)), flag in zip(medians.items(), flagged, strict=True):
             failed[node] |= {check: size} if flag else {}
         words = {}
         for node, own_failed in failed.items():
             seen = ~np.isnan(table.values[:, node.node]) | node.variable.latent
             seen &= table.step is None or cases.active[:, node.node]
-            fitted = _fitted(fit, node, picks[-1], whole, seen, table) if own_failed else None
+            fitted = fitted_node(fit, node, picks[-1], whole, seen, table) if own_failed else None
             words[node] = _advise(node, own_failed, fitted, level / len(p_values), rng)
     return _tabulate(list(medians), p_values, failed, words)
 
@@ -139,6 +136,14 @@ def apply_advice(fit: Draws, checks: pd.DataFrame | None = None) -> Network:
     return advice.applied(fit.network, found)
 
 
+def require_settings(fit: Draws, action: str, level: float, draws: int) -> None:
+    """Refuse arguments that no check can run with."""
+    rows.require_draws(fit, action)
+    require_count("draws", draws)
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise ModelError(f"level must lie between 0 and 1, not {level!r}.")
+
+
 def _checks(node: Regression, table: Table) -> list[Check]:
     values = table.values[:, node.node]
     least = node.variable.in_units(np.nanmin(values, initial=np.inf, keepdims=True))
@@ -146,7 +151,7 @@ def _checks(node: Regression, table: Table) -> list[Check]:
     return [*family_checks(node, node.response, node.by_parents, at_zero), *term_checks(node)]
 
 
-def _fitted(
+def fitted_node(
     fit: Draws, node: Regression, draw: int, whole: Table, marked: Array, table: Table
 ) -> Fitted | None:
     """Give a node under one draw in some of the ``whole`` completed rows, if it can be tested."""
@@ -200,7 +205,8 @@ def _added(check: Check, fitted: Fitted) -> Array:
     )
 
 
-def _holm(p_values: Array, level: float) -> Array:
+def holm(p_values: Array, level: float) -> Array:
+    """Flag p-values so that the chance of any false flag is at most ``level``. NaN is not one."""
     order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
     flagged = np.zeros(len(p_values), bool)
     passed = p_values[order] * np.arange(len(order), 0, -1) <= level

@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from bayesbn.arrays import Array
+from bayesbn.criticism import arcs, sensitivity
 from bayesbn.criticism import checks as criticism
-from bayesbn.criticism import sensitivity
 from bayesbn.data.table import Table
 from bayesbn.display import html_table
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
@@ -59,6 +59,8 @@ class Fit(Draws):
     """
 
     _diagnostics: xr.Dataset
+    fitted = True
+    check_arcs = arcs.check_arcs
     check_nodes = criticism.check_nodes
     apply_advice = criticism.apply_advice
     prior_sensitivity = sensitivity.prior_sensitivity
@@ -314,10 +316,11 @@ class Fit(Draws):
         return f"Fit of {len(self.schema.written)} nodes{rows}{groups}, with {draws}"
 
     def __repr__(self) -> str:
-        return f"{self._heading()}.\n{self.verdict}"
+        return "\n".join([f"{self._heading()}.", str(self.verdict), *self._notes])
 
     def _repr_html_(self) -> str:
-        return html_table(self._heading(), self.summary(), str(self.verdict), most=60)
+        notes = "\n".join([str(self.verdict), *self._notes])
+        return html_table(self._heading(), self.summary(), notes, most=60)
 
 
 def _from_contents(c: storage.Contents) -> Fit:

@@ -18,9 +18,11 @@ from bayesbn.data.source import Data
 from bayesbn.display import html_table
 from bayesbn.errors import ConvergenceWarning, LimitError, ModelError, require_choice, require_count
 from bayesbn.learning.augmentation import augment
+from bayesbn.learning.averaging import Averaging
 from bayesbn.learning.climbing import Climber, perturb, to_arcs, toggled
 from bayesbn.learning.constraints import Constraints
 from bayesbn.learning.equivalence import side_arcs
+from bayesbn.learning.graph_sample import GraphSample
 from bayesbn.learning.layers import COOLING, exact_arcs, sample_arcs, tabulate
 from bayesbn.learning.missing import explore
 from bayesbn.learning.models import Graph
@@ -39,8 +41,8 @@ _MOST_ERROR = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ArcProbabilities:
-    """A posterior over graphs, summarised by arc.
+class ArcProbabilities(Averaging):
+    """A posterior over graphs: summarised by arc, and answering questions averaged over them.
 
     Attributes
     ----------
@@ -71,6 +73,7 @@ class ArcProbabilities:
     empty: Network
     notes: tuple[str, ...] = ()
     _copies: dict[str, Timing] = field(default_factory=dict)
+    _sample: GraphSample | None = None
 
     def consensus(self, threshold: float = 0.5) -> Network:
         """Join the pairs of nodes that are probably joined, each in its likelier direction.
@@ -171,7 +174,8 @@ def arc_probabilities(
     Returns
     -------
     ArcProbabilities
-        The probabilities, their Monte Carlo error, and a consensus graph.
+        The probabilities, their Monte Carlo error and a consensus graph. Its ``effect`` and
+        ``query`` average over the graphs.
 
     Warns
     -----
@@ -207,7 +211,7 @@ def arc_probabilities(
             ]
             completions = run_all(tasks, executor, progressbar, "Completing")
             scorers = [problem.scorer(scorer.models, values[None]) for values in completions]
-        runs = []
+        runs, sampled = list[Any](), list[Array]()
         for index, own in enumerate(scorers):
             problem.start(own)
             stage = f" ({index + 1} of {len(scorers)})" * gaps
@@ -215,15 +219,20 @@ def arc_probabilities(
             weights = np.array(run_all(tasks, executor, progressbar, f"Scoring{stage}"))
             if exact:
                 runs.append([exact_arcs(tabulate(chosen, weights)) if width else np.zeros((1, 1))])
+                sampled.append(weights)
                 continue
             starts = [to_arcs(perturb(own, constraints, best, rng)) for _ in range(chains)]
-            tasks = [
+            walks = [
                 partial(
                     _chain, chosen, weights, constraints.required, start, draws, temperatures, seed
                 )
                 for start, seed in zip(starts, rng.integers(2**63, size=chains), strict=True)
             ]
-            runs.append(run_all(tasks, executor, progressbar, f"Sampling{stage}"))
+            arcs, graphs = zip(
+                *run_all(walks, executor, progressbar, f"Sampling{stage}"), strict=True
+            )
+            runs.append(arcs)
+            sampled.append(np.concatenate(graphs))
 
     shares = np.where(constraints.required, 1, np.clip(runs, 0, 1) * constraints.allowed)
     shares *= ~constraints.sides
@@ -251,6 +260,7 @@ def arc_probabilities(
         problem.network(((),) * len(names), scorer.poolings(best)),
         problem.notes,
         problem.copies,
+        GraphSample(problem, scorers, chosen, sampled, exact, int(rng.integers(2**63))),
     )
 
 
@@ -321,10 +331,10 @@ def _chain(
     draws: int,
     rungs: int,
     seed: int,
-) -> Array:
+) -> tuple[Array, Array]:
     (n, width), nodes = candidates.shape, np.arange(len(candidates))[:, None]
     if not width:
-        return np.zeros((1, 1))
+        return np.zeros((1, 1)), np.zeros((1, 1), np.int64)
     ladder = [tabulate(candidates, weights * COOLING**rung) for rung in range(rungs)]
     first, fallback = (
         arcs[candidates, nodes] @ (1 << np.arange(width)) for arcs in (start, required)

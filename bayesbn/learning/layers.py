@@ -83,42 +83,74 @@ def _next_layers(t: Tables, placed: int, last: int, own: Array, layer: Array) ->
 
 
 @kernel
+def _onward(t: Tables) -> Array:
+    """Sum over all later layers, by the nodes placed so far and the last layer among them."""
+    n = len(t.weights)
+    everyone, after = (1 << n) - 1, np.full((1 << n, 1 << n), -np.inf)
+    own, layer, after[everyone] = np.empty(n), np.empty(1 << n), 0.0
+    for placed in range(everyone - 1, -1, -1):
+        for last in range(min(placed, 1), placed + 1):
+            if last & ~placed:
+                continue
+            _next_layers(t, placed, last, own, layer)
+            free, members = everyone - placed, 0
+            while members != free:
+                members = (members - free) & free
+                onward = layer[members] + after[placed | members, members]
+                after[placed, last] = add_logs(after[placed, last], onward)
+    return after
+
+
+@kernel
 def exact_arcs(t: Tables) -> Array:
     """Give the (parent, child) probabilities, summing forwards and backwards over layers."""
-    n = len(t.weights)
-    everyone, arcs = (1 << n) - 1, np.zeros((n, n))
-    # Both are indexed by the nodes placed so far, and by the last layer among them.
-    before, after = np.full((1 << n, 1 << n), -np.inf), np.full((1 << n, 1 << n), -np.inf)
-    own, layer, share = np.empty(n), np.empty(1 << n), np.empty(n)
-    before[0, 0], after[everyone] = 0.0, 0.0
-    for backwards in (True, False):
-        for count in range(everyone):
-            placed = everyone - 1 - count if backwards else count
-            for last in range(min(placed, 1), placed + 1):
-                if last & ~placed:
-                    continue
-                _next_layers(t, placed, last, own, layer)
-                free, members, share[:] = everyone - placed, 0, 0.0
-                while members != free:
-                    members = (members - free) & free
-                    onward = after[placed | members, members]
-                    if backwards:
-                        after[placed, last] = add_logs(after[placed, last], layer[members] + onward)
-                        continue
-                    path = before[placed, last] + layer[members]
-                    before[placed | members, members] = add_logs(
-                        before[placed | members, members], path
-                    )
-                    probability = exp(path + onward - after[0, 0])
-                    for node in range(n):
-                        share[node] += probability * (members >> node & 1)
+    n, after = len(t.weights), _onward(t)
+    everyone, arcs, before = (1 << n) - 1, np.zeros((n, n)), np.full(after.shape, -np.inf)
+    own, layer, share, before[0, 0] = np.empty(n), np.empty(1 << n), np.empty(n), 0.0
+    for placed in range(everyone):
+        for last in range(min(placed, 1), placed + 1):
+            if last & ~placed:
+                continue
+            _next_layers(t, placed, last, own, layer)
+            free, members, share[:] = everyone - placed, 0, 0.0
+            while members != free:
+                members = (members - free) & free
+                path = before[placed, last] + layer[members]
+                before[placed | members, members] = add_logs(
+                    before[placed | members, members], path
+                )
+                probability = exp(path + after[placed | members, members] - after[0, 0])
                 for node in range(n):
-                    for parent in range(n):
-                        if share[node] > 0 and placed >> parent & 1:
-                            pool = _without(placed & ~(1 << parent), node)
-                            rest = _hitting(t.within, node, pool, _without(last, node) & pool)
-                            arcs[parent, node] += share[node] * (1 - exp(rest - own[node]))
+                    share[node] += probability * (members >> node & 1)
+            for node in range(n):
+                for parent in range(n):
+                    if share[node] > 0 and placed >> parent & 1:
+                        pool = _without(placed & ~(1 << parent), node)
+                        rest = _hitting(t.within, node, pool, _without(last, node) & pool)
+                        arcs[parent, node] += share[node] * (1 - exp(rest - own[node]))
     return arcs
+
+
+@kernel
+def exact_graphs(t: Tables, count: int, rng: np.random.Generator) -> Array:
+    """Draw independent graphs, as (graph, node) sets of candidates, a layer at a time."""
+    n, after = len(t.weights), _onward(t)
+    graphs, own, layer = np.zeros((count, n), np.int64), np.empty(n), np.empty(1 << n)
+    for parents in graphs:
+        placed = last = 0
+        while placed != (1 << n) - 1:
+            _next_layers(t, placed, last, own, layer)
+            free, members, chosen, u = (1 << n) - 1 - placed, 0, 0, rng.random()
+            while members != free and u >= 0:
+                members = (members - free) & free
+                share = exp(layer[members] + after[placed | members, members] - after[placed, last])
+                chosen, u = members if share > 0 else chosen, u - share
+            for node in range(n):
+                if placed and chosen >> node & 1:
+                    pool, needed = _without(placed, node), _without(last, node)
+                    parents[node] = _draw_parents(t, node, pool, needed, rng)
+            placed, last = placed | chosen, chosen
+    return graphs
 
 
 @kernel
@@ -312,8 +344,8 @@ def sweep(
 
 def sample_arcs(
     ladder: list[Tables], pairs: Array, start: Array, draws: int, rng: np.random.Generator
-) -> Array:
-    """Run one chain, and give the share of its graphs that have each (parent, child) arc.
+) -> tuple[Array, Array]:
+    """Run one chain. Give the share of its graphs that have each arc, and some of those graphs.
 
     Rung ``i`` of the ladder has the log-weights times ``COOLING ** i``. Its flatter posterior lets
     a graph cross between modes, and neighbouring rungs swap graphs. Half as many sweeps as
@@ -321,12 +353,14 @@ def sample_arcs(
     """
     nodes, graphs = np.arange(len(start)), np.tile(start, (len(ladder), 1))
     n_rounds, total = -(-draws // _BETWEEN_SWAPS), np.zeros((len(start), len(start)))
+    kept = np.empty((n_rounds, len(start)), np.int64)
     for count in range(-(n_rounds // 2), n_rounds):
         total += sweep(ladder[0], pairs, graphs[0], _BETWEEN_SWAPS, rng) * (count >= 0)
+        kept[max(count, 0)] = graphs[0]
         for tables, graph in zip(ladder[1:], graphs[1:], strict=True):
             sweep(tables, pairs, graph, 1, rng)
         weights = ladder[0].weights[nodes, graphs].sum(axis=1)
         for i in range(count % 2, len(ladder) - 1, 2):
             if log(rng.random()) < COOLING**i * (1 - COOLING) * (weights[i + 1] - weights[i]):
                 graphs[[i, i + 1]] = graphs[[i + 1, i]]
-    return total / n_rounds
+    return total / n_rounds, kept

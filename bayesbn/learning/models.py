@@ -203,6 +203,7 @@ def learned_network(
     poolings: Iterable[str],
     unlisted: Collection[str],
     lags: Iterable[Lag] = (),
+    learned: bool = False,
 ) -> Network:
     """Give a schema's network other arcs, and each node's pooling where that is not the usual."""
     network, declared = schema.network.written, schema.declared.written
@@ -223,6 +224,7 @@ def learned_network(
     return declared.replace(
         graph=[*network.names, *(arc for arc in arcs if arc not in sides)],
         lags=list(lags),
+        learned=learned,
         nodes=nodes,
         defaults=network.defaults.changed(),
         nominal={n: None if n in unlisted else s for n, s in declared.nominal.items()},

@@ -48,7 +48,9 @@ _ADVICE = {
     "lags": "A search tries all up to max_lag. To insist on one, use required=[('x[t-1]', 'y')].",
 }
 _OF_NETWORK = [
-    key for key in inspect.signature(Network).parameters if key not in ("graph", "latent", "lags")
+    key
+    for key in inspect.signature(Network).parameters
+    if key not in ("graph", "learned", *_ADVICE)
 ]
 
 
@@ -84,7 +86,7 @@ class Problem:
         """Give the network that a graph stands for."""
         schema = self.panel.schema if self.panel else self.schema
         arcs, lags = split_arcs(named_arcs(self.schema, graph), self.copies)
-        return learned_network(schema, arcs, poolings, self.unlisted, lags)
+        return learned_network(schema, arcs, poolings, self.unlisted, lags, learned=True)
 
     @property
     def copies(self) -> dict[str, Timing]:

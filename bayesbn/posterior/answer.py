@@ -48,7 +48,7 @@ class Answer:
 
     Answers from the same fit add, subtract, multiply and divide draw by draw, which gives
     contrasts and ratios their own posteriors. So do NumPy's functions of single numbers, such as
-    ``np.exp(answer)``. ``answer["yes"]`` picks one state.
+    ``np.exp(answer)``. ``answer["yes"]`` picks one state, or one subgroup or level of an effect.
 
     Attributes
     ----------
@@ -61,12 +61,15 @@ class Answer:
         0 where the answer is exact.
     source
         What tells one fit's draws from another's.
+    notes
+        What a reader should know, such as a lack of overlap. They are printed with it.
     """
 
     draws: xr.DataArray
     label: str
     error: float = 0.0
     source: int = 0
+    notes: tuple[str, ...] = ()
 
     def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
         """Tabulate the mean, the standard deviation and an equal-tailed interval.
@@ -85,17 +88,20 @@ class Answer:
         return pd.DataFrame(describe_draws(values, ci_prob), index)
 
     def __getitem__(self, state: Any) -> "Answer":
-        if "state" not in self.draws.dims:
+        dims = [dim for dim in ("state", "level", "subgroup") if dim in self.draws.dims]
+        if not dims:
             raise ModelError(f"{self.label} has no states to choose from.")
-        states = self.draws.indexes["state"].tolist()
-        if isinstance(state, tuple):
-            position = states.index(state) if state in states else None
-        else:
-            position = Lookup(states).find(state)
-        if position is None:
-            raise ModelError(f"{self.label} has no state {state!r}, only {listing(states)}.")
-        draws = self.draws.drop_vars(set(self.draws.xindexes.get_all_coords("state")))
-        return replace(self, draws=draws.isel(state=position), label=f"{self.label}[{state}]")
+        choices = {dim: self.draws.indexes[dim].tolist() for dim in dims}
+        for dim, states in choices.items():
+            if isinstance(state, tuple):
+                position = states.index(state) if state in states else None
+            else:
+                position = Lookup(states).find(state)
+            if position is not None:
+                draws = self.draws.drop_vars(set(self.draws.xindexes.get_all_coords(dim)))
+                return replace(self, draws=draws[{dim: position}], label=f"{self.label}[{state}]")
+        states = [own for labels in choices.values() for own in labels]
+        raise ModelError(f"{self.label} has no {dims[0]} {state!r}, only {listing(states)}.")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc.nout > 1 or len(inputs) > 2:
@@ -107,7 +113,7 @@ class Answer:
         draws = _as_numbers(ufunc(self.draws))
         error = _typical(abs(ufunc(self.draws + self.error) - draws)) if self.error else 0.0
         label = f"{ufunc.__name__}({self.label})"
-        return Answer(draws.drop_attrs(deep=False), label, error, self.source)
+        return replace(self, draws=draws.drop_attrs(deep=False), label=label, error=error)
 
     def _combine(self, other: object, sign: str, op: Callable[..., Any], flip: bool = False) -> Any:
         if isinstance(other, np.ndarray) and not other.ndim:
@@ -183,10 +189,21 @@ class Answer:
     __radd__, __rmul__ = __add__, __mul__
 
     def _note(self) -> str:
-        return f"Integration error: about {self.error:.1g} in each draw." if self.error else ""
+        error = f"Integration error: about {self.error:.1g} in each draw."
+        return "\n".join([*self.notes, *[error] * bool(self.error)])
 
     def __repr__(self) -> str:
-        table = self.summary().to_string(
+        return self.to_text()
+
+    def to_text(self, ci_prob: float = CI_PROB) -> str:
+        """Give the label, the `summary` and the notes, as they are printed.
+
+        Parameters
+        ----------
+        ci_prob
+            The probability inside the interval.
+        """
+        table = self.summary(ci_prob).to_string(
             float_format="{:.4g}".format, index=self.draws.ndim > 2, max_rows=60
         )
         return f"{self.label}\n{table}\n{self._note()}".rstrip()

@@ -35,10 +35,16 @@ from bayesbn.spec.network import Network
 
 # The most combinations of levels to mix, unless one column has more; and beside a new level.
 _MOST_MIXED, _MOST_BESIDE_NEW = 2000, 256
+_GRAPH_TAKEN_AS_KNOWN = (
+    "The graph was learned from data, and these intervals take it as known, so they are too "
+    "narrow. To average over graphs, use arc_probabilities(data).effect(...) or .query(...)."
+)
 
 
 class Base:
-    """A network with draws of its parameters."""
+    """A network with draws of its parameters, which are ``fitted`` if rows gave them."""
+
+    fitted = False
 
     def __init__(self, schema: Schema, joint: Joint, chains: int = 1, source: int = 0) -> None:
         self.schema, self.joint, self._chains, self._source = schema, joint, chains, source
@@ -56,6 +62,11 @@ class Base:
         return self.schema.network.written
 
     @property
+    def _notes(self) -> tuple[str, ...]:
+        """What a reader of its intervals should know."""
+        return (_GRAPH_TAKEN_AS_KNOWN,) * (self.network.learned and self._whole.fitted)
+
+    @property
     def groups(self) -> Any:
         """The labels of the groups: a tuple or, with several columns, a dictionary of those."""
         labels = {own.column: own.labels for own in self.schema.groupings}
@@ -65,6 +76,11 @@ class Base:
     def rows(self) -> Table:
         """The coded rows that were fitted."""
         raise ModelError("This network was not fitted to rows, so it needs data to be passed.")
+
+    @property
+    def _averaged_rows(self) -> Table:
+        """The rows that an effect is averaged over."""
+        return self.rows
 
     @cached_property
     def covariates(self) -> Covariates | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from bayesbn.arrays import Array, distinct
 from bayesbn.data.encode import as_sequences, encode_present, open_new_rows
 from bayesbn.data.group_columns import group_codes
 from bayesbn.data.level_nodes import fill_level_nodes
+from bayesbn.data.sheet import Sheet
 from bayesbn.data.source import Data
 from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, require_count
@@ -77,22 +78,13 @@ class Generation(Queries):
             A censored time stays as it is, and an imputed one has the event 1.
         """
         require_count("m", m)
-        model, rng = self._reaching(data), make_rng(random_seed)
-        schema, grouped = model.schema, needs_groups(model.schema, self.joint.structure)
-        data = schema.to_frame(self.rows) if data is None else data
-        sheet = open_new_rows(schema, data, grouped, expand=True)
-        codes = group_codes(schema, sheet) if grouped else 0
-        table = encode_present(schema, sheet, codes)
-        if grouped:
-            # Only to refuse a level whose rows disagree.
-            fill_level_nodes(schema, table)
+        rng = make_rng(random_seed)
+        model, sheet, table = self._read_rows(data)
+        schema = model.schema
         if table.values.size * m > limits.DRAW_VALUES:
             raise LimitError(f"{m} tables would hold over {limits.DRAW_VALUES:,} cells. Lower m.")
         n_draws = self.joint.n_draws
         joint = model.joint.take(rng.choice(n_draws, m, replace=m > n_draws))
-        for node, event in schema.events.items():
-            # An imputed time is the true one, whatever its event cell said.
-            table.values[np.isnan(table.values[:, node]), event] = np.nan
         known = with_known(schema, table).values
         if self.network.lags:
             steps = with_known(schema, as_sequences(schema, sheet, table))
@@ -123,6 +115,21 @@ class Generation(Queries):
             names = (schema.variables[node].name for node in hidden)
             frames.append(frame.assign(**{name: found[name].array for name in names}))
         return frames
+
+    def _read_rows(self, data: Data | None) -> tuple[Self, Sheet, Table]:
+        """Read rows that may lack columns, and give the model that has all their levels."""
+        model = self._reaching(data)
+        schema, grouped = model.schema, needs_groups(model.schema, self.joint.structure)
+        data = schema.to_frame(self.rows) if data is None else data
+        sheet = open_new_rows(schema, data, grouped, expand=True)
+        table = encode_present(schema, sheet, group_codes(schema, sheet) if grouped else 0)
+        if grouped:
+            # Only to refuse a level whose rows disagree.
+            fill_level_nodes(schema, table)
+        for node, event in schema.events.items():
+            # An imputed time is the true one, whatever its event cell said.
+            table.values[np.isnan(table.values[:, node]), event] = np.nan
+        return model, sheet, table
 
     def simulate(
         self,

@@ -17,11 +17,12 @@ from bayesbn.inference import new_rows
 from bayesbn.inference import rows as row_likelihood
 from bayesbn.inference.levels.values import fitted_values, needs_groups, with_known
 from bayesbn.inference.sequences import scores as sequences
+from bayesbn.posterior.effects import Effects
 from bayesbn.posterior.forecasts import Forecasts
 from bayesbn.posterior.tables import Tables
 
 
-class Model(Forecasts, Tables):
+class Model(Forecasts, Effects, Tables):
     """A network with draws of its parameters. Known parameters are one chain of one draw.
 
     `read_network` and `known` return one; `Fit` and what `prior` returns are kinds of it.

@@ -101,7 +101,8 @@ class Queries(Base):
 
         words = [*known.words, *place.words(model.schema, by_column(schema, group))]
         label = statistic.label(", ".join(words))
-        return self._of_one_case(inquiry, statistic, label, predictive, random_seed)
+        found = self._of_one_case(inquiry, statistic, label, predictive, random_seed)
+        return replace(found, notes=self._notes) if known.cut else found
 
     def _of_one_case(
         self,

@@ -1,5 +1,6 @@
 """What a question asks of its target: its distribution or mean, a tail, or a quantile."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -12,12 +13,16 @@ from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, listing
 from bayesbn.families.numeric import Numeric
 from bayesbn.inference.inquiry import Inquiry
-from bayesbn.inference.quantiles import quantiles
+from bayesbn.inference.quantiles import Chances, quantiles
 from bayesbn.inference.sequences.inquiry import SequenceInquiry
 from bayesbn.posterior.evidence import read_number, require_order, state_index
 
 # About how many points of a cdf a search for quantiles holds.
 _GRID = 200
+
+
+# What does as `Inquiry.answer` does.
+type Answers = Callable[[Array | None], tuple[Array, float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,16 +108,20 @@ class Statistic:
 
     def ask(self, inquiry: Inquiry | SequenceInquiry) -> tuple[Array, float]:
         """Give its (row, value, draw) values in the user's units, and their error."""
+        return self.of_answers(inquiry.answer)
+
+    def of_answers(self, answer: Answers, pilot: Chances | None = None) -> tuple[Array, float]:
+        """Do the same from any answers. A cheap ``pilot`` of those shortens a quantile's search."""
         variable = self.schema.variables[self.targets[0]]
         if self.kind in ("above", "at_most"):
-            return self._tails(inquiry)
+            return self._tails(answer)
         if not self.kind:
-            result, error = inquiry.answer()
+            result, error = answer(None)
         else:
             column = Numeric(
                 variable.family, variable.centre, variable.scale, None, variable.bounds
             )
-            result, error = quantiles(inquiry.answer, column, np.array(self.points, float))
+            result, error = quantiles(answer, column, np.array(self.points, float), pilot)
             return self.in_units(result), error * variable.scale
         return result * variable.scale + variable.centre, error * variable.scale
 
@@ -131,13 +140,13 @@ class Statistic:
         """Turn standardised values of the target into ones that its column can hold."""
         return self.schema.variables[self.targets[0]].in_units(values)
 
-    def _tails(self, inquiry: Inquiry | SequenceInquiry) -> tuple[Array, float]:
+    def _tails(self, answer: Answers) -> tuple[Array, float]:
         variable, above = self.schema.variables[self.targets[0]], self.kind == "above"
         if variable.discrete:
-            result, error = inquiry.answer()
+            result, error = answer(None)
             last = np.array(list(map(variable.code, self.points)))[:, None]
             return ((np.arange(len(variable.states)) > last) == above) @ result, error
         points = np.floor(self.points) if variable.family.counts else np.array(self.points)
         ranges = np.tile([-np.inf, np.inf], (len(points), 1))
         ranges[:, 0 if above else 1] = (points - variable.centre) / variable.scale
-        return inquiry.answer(ranges)
+        return answer(ranges)

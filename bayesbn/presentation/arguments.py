@@ -129,23 +129,29 @@ def with_ranges(values: dict[str, Any], schema: Any) -> dict[str, Any]:
     """Turn each ``LOW..HIGH`` that is not a state into a range. Either end may be left out."""
     found = dict(values)
     for name, text in values.items():
-        if text.count("..") == 1 and text not in schema.variables[schema.node(name)].states:
+        labels = {v.name: v.states for v in schema.variables}.get(name.partition("[t-")[0], ())
+        if text.count("..") == 1 and text not in labels and name not in schema.network.groups:
             found[name] = tuple(end.strip() or None for end in text.split(".."))
     return found
 
 
-def assignments(option: str, texts: Iterable[str] | None, network: Any) -> dict[str, Any]:
-    """Read ``NODE=VALUE`` texts. Either side may itself hold an equals sign."""
+def assignments(
+    option: str, texts: Iterable[str] | None, network: Any, any_column: bool = False
+) -> dict[str, Any]:
+    """Read ``NODE=VALUE`` texts. Either side may itself hold an equals sign.
+
+    With ``any_column``, the names are left for the caller to check.
+    """
     values: dict[str, Any] = {}
-    names = network.sliced.names
+    names = (*network.sliced.names, *(network.groups if any_column else ()))
     for text in texts or ():
         splits = [(text[:i].strip(), text[i + 1 :]) for i, sign in enumerate(text) if sign == "="]
         if not splits:
             raise ModelError(f"{option} takes NODE=VALUE, not {text!r}.")
         name, value = next((s for s in reversed(splits) if s[0] in names), splits[0])
-        if name in network.groups:
+        if name in network.groups and not any_column:
             raise ModelError(f"{name!r} is a group column, not a node. Use --group.")
-        if name not in names:
+        if name not in names and not any_column:
             raise ModelError(f"There is no node {name!r}. {suggestion(name, names)}")
         if name in values:
             raise ModelError(f"{option} gives {name!r} twice.")
@@ -227,6 +233,7 @@ def search_settings(model: Path) -> dict[str, Any]:
     if "latent" in settings:
         raise ModelError(f"{model} sets 'latent', which a search cannot use.")
     del settings["graph"]
+    settings.pop("learned", None)
     if settings.pop("lags", None):
         settings["max_lag"] = max(lag.steps for lag in network.lags)
     return settings | {"columns": network.names, "required": arcs_of(network)}

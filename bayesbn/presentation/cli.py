@@ -9,7 +9,7 @@ from typer import Option, Typer
 
 import bayesbn as bbn
 from bayesbn.errors import BayesBNError
-from bayesbn.presentation.commands import fitting, learning, questions
+from bayesbn.presentation.commands import effects, fitting, learning, questions
 
 app = Typer(
     help="Fit, compare and query fully Bayesian networks.",
@@ -18,7 +18,7 @@ app = Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (fitting, learning, questions):
+for commands in (fitting, learning, questions, effects):
     app.add_typer(commands.app)
 
 

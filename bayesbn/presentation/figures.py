@@ -4,6 +4,7 @@ import io
 import math
 import textwrap
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesbn.arrays import Array
 from bayesbn.errors import LimitError
+from bayesbn.files import write_bytes
 from bayesbn.posterior.summary import describe_draws
 
 INK, GREY, FAINT, BLUE, RED = "#1f2933", "#7b8794", "#e4e7eb", "#0072b2", "#d55e00"
@@ -41,6 +43,13 @@ def new_figure(width: float, height: float, arranged: bool = True) -> Figure:
     )
     FigureCanvasAgg(figure)
     return figure
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write a figure in the format that its file's name ends in."""
+    image = io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=192)
+    write_bytes(path, image.getvalue())
 
 
 def columns_for(count: int) -> int:

@@ -17,6 +17,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesbn.comparison.ranking import CRITERIA, Ranking
+from bayesbn.criticism.arcs import check_arcs
 from bayesbn.criticism.checks import check_nodes
 from bayesbn.criticism.sensitivity import THRESHOLD, prior_sensitivity
 from bayesbn.data.identifiers import FEW_ROWS
@@ -35,7 +36,7 @@ from bayesbn.presentation.ranking_plots import (
     require_ranking,
 )
 
-_MOST_PANELS, _MOST_GROUPS = 12, 300
+_MOST_PANELS, _MOST_GROUPS, _MOST_ARCS = 12, 300, 15
 # Text stays text, for the reader's fonts to draw, and the same input gives the same file.
 # A caution may list the labels of sequences, which are IDs.
 _NAMED_SEQUENCES = re.compile(r"sequences \(.*?\)(?= after| lie)", re.DOTALL)
@@ -151,6 +152,7 @@ def _model(name: str, fit: Fit) -> dict[str, Any]:
         "graph": _image(plot_graph(fit)),
         "nodes": fit.schema.declared.describe(),
         "checks": checks,
+        "arcs": _Attempt.of(lambda: _arcs(fit)),
         "sensitivity": _Attempt.of(lambda: _sensitivity(fit)),
         "predictive": _Attempt.of(lambda: _image(plot_predictive(fit, nodes))),
         "panels": (len(nodes), len(observed)),
@@ -160,16 +162,23 @@ def _model(name: str, fit: Fit) -> dict[str, Any]:
 def _checks(fit: Fit) -> dict[str, Any]:
     table = check_nodes(fit)
     failed = table[table["flagged"]]
-    return {
-        "run": int(table["p_value"].notna().sum()),
-        "skipped": int(table["p_value"].isna().sum()),
-        "count": len(failed),
+    return _tally(table) | {
         "nodes": list(failed.index.unique("node")),
         "rows": [
             (node, list(part["finding"]), advice)
             for (node, advice), part in failed.groupby(["node", "advice"], sort=False)
         ],
     }
+
+
+def _arcs(fit: Fit) -> dict[str, Any]:
+    table = check_arcs(fit)
+    return _tally(table) | {"rows": _records(table[table["flagged"]].head(_MOST_ARCS))}
+
+
+def _tally(checks: pd.DataFrame) -> dict[str, Any]:
+    skipped = int(checks["p_value"].isna().sum())
+    return {"run": len(checks) - skipped, "skipped": skipped, "count": int(checks["flagged"].sum())}
 
 
 def _sensitivity(fit: Fit) -> dict[str, Any]:

@@ -104,6 +104,8 @@ class Network:
     defaults
         What holds where neither the network nor a node says otherwise, as a saved model file
         spells it out. By default, this version's.
+    learned
+        Whether a search chose the graph. Fits then say that their intervals take it as known.
 
     Attributes
     ----------
@@ -138,6 +140,7 @@ class Network:
     time: str | None
     lags: tuple[Lag, ...]
     defaults: Defaults
+    learned: bool
     sliced: "Network"
     written: "Network"
     _timings: dict[str, Timing]
@@ -169,7 +172,9 @@ class Network:
         time: str | None = None,
         lags: Iterable[Iterable[str | int]] | None = None,
         defaults: Mapping[str, Any] | None = None,
+        learned: bool = False,
     ) -> None:
+        require_choice("learned", learned, (False, True))
         require_choice("pooling", pooling, (None, *POOLINGS))
         require_choice("random", random, RANDOM)
         if not isinstance(nodes, Mapping | None):
@@ -200,6 +205,7 @@ class Network:
             time=time,
             lags=read_lags(lags, parents),
             defaults=Defaults.of(defaults),
+            learned=learned,
             sliced=self,
             written=self,
             _timings={},
@@ -413,6 +419,7 @@ class Network:
             "priors": self.priors.to_dict(),
             "nodes": {name: node.to_dict() for name, node in self.nodes.items() if node != Node()},
             "defaults": self.defaults.changed(),
+            "learned": self.learned,
         }
         for kind in KINDS:
             details = getattr(self, kind)
@@ -476,7 +483,9 @@ class Network:
         return html_table(heading(self), self.describe())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Network) and self._arguments() == other._arguments()
+        # Where a graph came from is no part of the model.
+        same = {"learned": None}
+        return isinstance(other, Network) and self._arguments() | same == other._arguments() | same
 
     def __hash__(self) -> int:
         return hash(self.arcs)
