@@ -75,12 +75,17 @@ class Diagram:
     hidden: frozenset[Moment]
 
     @classmethod
-    def of(cls, network: Network, back: int = 0, lasting: Collection[str] = ()) -> "Diagram":
-        """Draw a network, with all the parents of what lies up to ``back`` steps ago."""
+    def of(
+        cls, network: Network, back: int = 0, lasting: Collection[str] = (), whole: bool = False
+    ) -> "Diagram":
+        """Draw a network, with all the parents of what lies up to ``back`` steps ago.
+
+        If that is the ``whole`` sequence, there is nothing before.
+        """
         network, graph = network.written, nx.DiGraph()
         names = [name for name in network.names if network.role(name) != "event"]
         arcs = [*(Lag(*arc, 0) for arc in network.arcs if arc[0] in names), *network.lags]
-        longest = max((lag.steps for lag in network.lags), default=0)
+        longest = max((lag.steps for lag in network.lags), default=0) * (not whole)
 
         def at(name: str, lag: int) -> Moment:
             return Moment(name, lag * (name not in lasting))
@@ -93,7 +98,8 @@ class Diagram:
                 )
                 graph.add_edges_from((at(n, 0), _EARLIER_TIMES) for n in {*names} & {*lasting})
             else:
-                graph.add_edges_from((at(p, lag + k), at(child, lag)) for p, child, k in arcs)
+                own = (arc for arc in arcs if lag + arc.steps <= back + longest)
+                graph.add_edges_from((at(p, lag + k), at(child, lag)) for p, child, k in own)
         graph.add_edges_from([(_AMONG_GIVEN, own) for own in graph if own.name in network.given])
         hidden = (own for own in graph if own.lag < 0 or own.name in network.latent)
         return cls(graph, frozenset(hidden))

@@ -120,8 +120,9 @@ def require_identified(
             whole = next(own for own in _districts(diagram, whole) if district <= own)
             earlier = above(graph.subgraph(whole | hidden), district) - hidden
             if earlier == whole != district:
-                tied = _ties(diagram, whole)
-                _refuse(graph, "this effect", shortest_path(tied, whole & causes, district), hidden)
+                ends = district & below(graph, whole & causes)
+                path = shortest_path(_ties(diagram, whole), whole & causes, ends)
+                _refuse(graph, "this effect", path, hidden)
             whole = earlier
         sees = _seen_values(diagram, district, causes, natural)
         for cause in sorted(causes):
@@ -130,7 +131,7 @@ def require_identified(
                 kinds["own"] = {cause}
             if len(kinds) > 1:
                 what = "the effect in this subgroup" if "own" in kinds else "natural effects"
-                first, second, *_ = (kinds[kind] for kind in sorted(kinds, key="own".__ne__))
+                first, second, *_ = (kinds[kind] for kind in ("own", "from", "to") if kind in kinds)
                 tied = _ties(diagram, district)
                 _refuse(graph, what, shortest_path(tied, first, second), hidden)
 
@@ -159,6 +160,6 @@ def _seen_values(
 def _refuse(graph: nx.DiGraph, what: str, path: list[Moment], hidden: Collection[Moment]) -> None:
     names = listing(dict.fromkeys(own.name for own in path if own in hidden))
     raise ModelError(
-        f"The graph does not identify {what}, because of the path {in_words(graph, path)}, on "
-        f"which {names} is latent. {_MEASURE}"
+        f"The graph does not identify {what}, because of the path {in_words(graph, path)}, which "
+        f"goes through the latent {names}. {_MEASURE}"
     )

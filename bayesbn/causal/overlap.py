@@ -12,8 +12,8 @@ import pandas as pd
 
 from bayesbn.arrays import Array, distinct, evenly
 
-# A gap counts once chance would have put this many rows in it.
-_EXPECTED = 5
+# A gap counts once chance would have put this many rows in it, and a tail once it has this share.
+_EXPECTED, _LEAST_TAIL = 5, 0.1
 # A dose counts as seen within this many residual sds of one that was.
 _MARGIN = 0.25
 _MOST_STATES, _MOST_ROWS = 50, 20_000
@@ -63,6 +63,8 @@ class Overlap:
             return np.ones(self.n_rows, bool)
         score = self._score(has)
         lowest = (score < score[treated].min() - 1e-6).astype(np.int64)
+        # Under any confounding, the last few rows of a tail have none.
+        lowest *= lowest[seen].mean() >= _LEAST_TAIL or not lowest[seen].any()
         lacking = np.zeros(self.n_rows, bool)
         for stratum in (*self._strata, lowest):
             expected = np.bincount(stratum, seen) * treated.sum() / seen.sum()

@@ -50,7 +50,7 @@ def downstream[T](
     The rows will be averaged about ``n_averaged`` at a time. Where exact sums would take too long,
     only such averages are accurate, and the error is theirs.
     """
-    if len(targets) > 1 or len(table) * joint.n_draws <= _SMALL:
+    if len(targets) > 1:
         return None
     target, values = targets[0], table.values.copy()
     values[:, target] = np.nan
@@ -65,7 +65,7 @@ def downstream[T](
         return None
     cases = replace(cases, active=np.broadcast_to(active, gaps.shape))
     size = max(len(cases), n_averaged) * joint.n_draws
-    most = np.clip(_AFFORDABLE / size, _FEW_TERMS, _MOST_TERMS)
+    most = np.clip(_AFFORDABLE / size, _FEW_TERMS, _MOST_TERMS if size > _SMALL else _FEW_TERMS)
     if found := _Sums(joint, cases, nodes, ranges).answer(most, keep):
         return found
     if joint.structure.sizes[nodes].all() or n_averaged * joint.n_draws <= _SMALL:

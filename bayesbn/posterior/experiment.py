@@ -118,7 +118,7 @@ class Experiment:
     def _identified(self) -> Worlds:
         schema, outcome, conditions = self.schema, self.outcome, self.subgroups.nodes
         forced, (back, step) = [*self.treatments, *self.held], self._steps()
-        diagram = Diagram.of(schema.network, back, self._lasting)
+        diagram = Diagram.of(schema.network, back, self._lasting, whole=back == step)
         graph, natural = diagram.graph, set[Moment]()
         identification.require_earlier(graph, forced, outcome, conditions)
         changed = identification.affected(graph, forced, outcome)

@@ -21,7 +21,7 @@ from bayesbn.posterior.evidence import read_evidence
 from bayesbn.posterior.subgroups import Column, Subgroups
 
 # Rows with gaps are completed so many times, each under a draw, or as often as so many rows allow.
-_MOST_COMPLETIONS, _LEAST_COMPLETIONS, _COMPLETED_ROWS = 100, 10, 30_000
+_MOST_COMPLETIONS, _LEAST_COMPLETIONS, _COMPLETED_ROWS = 50, 10, 30_000
 # A few sequences are resampled in stretches of steps, so that there are about this many.
 _LEAST_UNITS = 20
 

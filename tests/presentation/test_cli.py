@@ -236,3 +236,25 @@ def test_error_is_one_message_without_a_traceback():
     )
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr == "Error: Cannot read a: No such file or directory.\n"
+
+
+@pytest.mark.filterwarnings("ignore::bayesbn.AccuracyWarning")
+def test_effect(run, clinic, tmp_path):
+    fit, among = clinic[0], {"age": (40, 60), "site": "a"}
+    printed = run(
+        "effect", "fit.nc", "stay", "smoker", "--among", "age=40..60", "--among", "site=a"
+    )
+    assert printed.strip() == repr(fit.effect("stay", "smoker", among=among))
+    options = ["--state", "severe", "--scale", "ratio", "--by", "age=50", "--ci-prob", "0.95"]
+    printed = run("effect", "fit.nc", "pain", "smoker", *options, "--plot", "effect.svg")
+    expected = fit.effect("pain", "smoker", state="severe", scale="ratio", by={"age": [50]})
+    assert printed.startswith(expected.to_text(0.95))
+    assert "<svg" in (tmp_path / "effect.svg").read_text()
+    printed = run("effect", "fit.nc", "stay", "age", "--levels", "45,55", "--mediator", "pain")
+    assert repr(fit.mediation("stay", "age", "pain", (45, 55))["indirect"]) in printed
+    printed = run("effect", "fit.nc", "stay", "age", "pain", "--levels=45,55", "--levels=none,mild")
+    assert "age=55, pain=mild against age=45, pain=none" in printed
+    assert "with pain=mild" in run("effect", "fit.nc", "stay", "age", "--do", "pain=mild")
+    assert "Did you mean 'age'" in run("effect", "fit.nc", "stay", "smoker", "--among", "Age=4")
+    assert "--plot writes" in run("effect", "fit.nc", "stay", "smoker", "--plot", "fit.txt")
+    assert "must lie" in run("effect", "fit.nc", "stay", "smoker", "--ci-prob", "95")
