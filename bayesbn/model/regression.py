@@ -134,7 +134,8 @@ class Regression:
 
     def _learned_scales(self) -> tuple[tuple[Scale, ...], Array]:
         network, terms = self.schema.resolved, self.design.terms
-        slots = learned_slots(network, self.name, list(network.terms(self.name)))
+        drawn = self.schema.declared.sliced.parents
+        slots = learned_slots(network, self.name, list(network.terms(self.name)), drawn)
         found: dict[int, Scale] = {}
         for index, term in enumerate(terms if self.n_predictors else ()):
             names = tuple(self.schema.variables[parent].name for parent in term.parents)
@@ -152,6 +153,13 @@ class Regression:
         """For each slot of `Priors` that the node has learned scales of, their positions."""
         slots = [scale.slot for scale in self.scales]
         return {s: slice(slots.index(s), slots.index(s) + slots.count(s)) for s in slots}
+
+    @property
+    def shrunk_parents(self) -> set[int]:
+        """The parents whose main effects have a learned scale."""
+        ranks = range(len(self.scales))[self.scale_slots.get("effect_sd", slice(0))]
+        terms = self.design.term_of[np.isin(self.scale_of, ranks)]
+        return {self.design.terms[term].parents[0] for term in terms}
 
     @property
     def n_free(self) -> int:

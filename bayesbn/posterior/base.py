@@ -230,6 +230,10 @@ class Base:
                 found.add(node)
         return found
 
+    def _shrunk_parents(self, node: int) -> set[int]:
+        """Give the parents whose effects on a node have a learned scale."""
+        return set()
+
     @property
     def _pinned(self) -> Mapping[int, Pinned]:
         """The nodes of fitted levels, with their values under all of `_whole`'s draws."""

@@ -250,6 +250,9 @@ class Draws(Model):
     def _pinned(self) -> Mapping[int, Pinned]:
         return self._whole._fitted_values
 
+    def _shrunk_parents(self, node: int) -> set[int]:
+        return self.regressions[node].shrunk_parents
+
     def _population_draws(self) -> tuple[Sequence[Parameters], int]:
         return self.parameters, self._seed
 

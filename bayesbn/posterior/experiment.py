@@ -1,6 +1,6 @@
 """An experiment that was never run: what is set, in whom, and what is measured."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -75,6 +75,7 @@ class Experiment:
         self._check_roles()
         self.notes = list(model._notes)
         self.worlds = self._identified()
+        self.notes += self._shrinkage() if model._whole.fitted else []
 
     def _check_roles(self) -> None:
         roles = [self.outcome, *self.treatments, *self.mediators, *self.held]
@@ -135,6 +136,20 @@ class Experiment:
                 f"{' past do' * bool(self.held)}, so the graph itself says that there is no effect."
             )
         return Worlds(schema, outcome, changed, forced, natural, step, self._lasting)
+
+    def _shrinkage(self) -> Iterator[str]:
+        """Say which arcs on the way to the outcome are shrunk along with many others."""
+        names, worlds = self.schema.network.names, self.worlds
+        changed = {*worlds.copies, *(at for own in self.treatments for at in worlds.slots[own])}
+        arcs = {(p, n) for n, own in worlds.copies.values() for p in own if own[p] in changed}
+        for parent, node in sorted(arcs):
+            if parent in self.model._shrunk_parents(node):
+                child, cause = names[node], names[parent]
+                yield (
+                    f"{child!r} has many parents, so their effects are shrunk towards zero, that "
+                    f"of {cause!r} too. To leave it unshrunk, give it a prior of its own in that "
+                    f"node's priors, under 'terms'."
+                )
 
     @cached_property
     def population(self) -> OverRows | OverNetwork:

@@ -1,5 +1,6 @@
 """Which terms of a node have a scale that is learned, and so are shrunk as far as the data ask."""
 
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from bayesbn.priors import Normal, StudentT
@@ -15,8 +16,13 @@ if TYPE_CHECKING:
 BEFORE_SCALE = {"interaction_sd": Normal(), "effect_sd": StudentT(2), "smooth_sd": Normal()}
 
 
-def learned_slots(network: "Network", name: str, terms: list[Term]) -> dict[Term, str]:
-    """Give the slot of each of a node's ``terms`` that has a learned scale. Curves always do."""
+def learned_slots(
+    network: "Network", name: str, terms: list[Term], parents: Mapping[str, Collection[str]]
+) -> dict[Term, str]:
+    """Give the slot of each of a node's ``terms`` that has a learned scale. Curves always do.
+
+    ``parents`` is the graph as it was drawn, without the arcs that only fill gaps.
+    """
     node, interactions = network.nodes.get(name, Node()), network.settings(name).interactions
     priors, fixed = Priors.of(node.priors).over(network.priors), set(network.added_terms(name))
     if node.design is not None:
@@ -26,7 +32,9 @@ def learned_slots(network: "Network", name: str, terms: list[Term]) -> dict[Term
     if interactions in ("discrete", "auto"):
         fixed |= own if interactions == "discrete" else set()
         slots = {term: "interaction_sd" for term in terms if len(term) > 1 and term not in fixed}
-    main = [term for term in terms if len(term) == 1]
+    # A parent that follows from the others is a treatment or a mediator, whose effect is wanted.
+    others = set(parents.get(name, ()))
+    main = [t for t in terms if len(t) == 1 and others.isdisjoint(parents.get(t[0], ()))]
     chosen = priors.effects or priors.slopes or interactions == "saturated"
     if 0 < network.defaults.many_parents <= len(main) and not chosen:
         slots |= {term: "effect_sd" for term in main if term not in own}

@@ -84,7 +84,7 @@ def priors_used(network: "Network", name: str) -> dict[str, Any]:
     node, terms = network.settings(name), list(islice(network.terms(name), 1000))
     if name in network.given or node.same_as:
         return {}
-    learned = learned_slots(network, name, terms)
+    learned = learned_slots(network, name, terms, network.parents)
     fixed = [term for term in terms if term not in learned]
     single = [network.is_numeric(term[0]) for term in fixed if len(term) == 1]
     family, varying = network.family_of(name), node.groups if node.pooling == "partial" else {}

@@ -108,6 +108,28 @@ def test_which_terms_have_a_learned_scale(n_parents, settings, learned, fixed):
     assert {slot for slot in network.priors_used("y") if "_sd" in slot} == set(node.scale_slots)
 
 
+def test_a_confounded_treatment_is_not_shrunk_and_an_effect_says_if_another_is():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(400, 10))).add_prefix("x")
+    data["t"] = rng.normal(0.5 * data.x0)
+    design = np.column_stack([data, np.ones(400)])
+    # The least-squares slope is exactly three standard errors, where shrinkage does most.
+    noise = rng.normal(size=400)
+    data["y"] = 0.15 * data.t + noise - design @ np.linalg.lstsq(design, noise)[0]
+    # Gaps give the covariates arcs of their own, which must not count.
+    data.iloc[0, :3] = np.nan
+    plain = star(data.columns[:-1])
+    confounded = plain.replace(graph=[*plain.arcs, ("x0", "t")], given=list(data)[:10])
+    fit = sound_fit(confounded, data)
+    effect = fit.effect("y", "t", (0, 1))
+    assert effect.draws.mean() == pytest.approx(0.15, abs=0.01)
+    assert "shrunk" not in repr(effect)
+    assert fit.regressions[fit.schema.node("y")].shrunk_parents == {
+        fit.schema.node(name) for name in data.columns[:10]
+    }
+    assert "that of 't' too" in repr(quick_fit(plain, data).effect("y", "t"))
+
+
 def test_prior_draws_and_density_of_many_effects():
     network = star(COINS, nominal=COINS | {"y": list("pqr")})
     node = bbn.prior(network, draws=2, random_seed=0).regressions[network.names.index("y")]

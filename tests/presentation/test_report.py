@@ -122,6 +122,16 @@ def test_each_model_has_its_graph_terms_diagnostics_and_criticism(page, fits):
     assert "The residuals are skewed" in page.text["model-1"]
 
 
+def test_an_arc_that_is_left_out_and_a_learned_graph_are_named(page, tmp_path):
+    assert "leaves out no arc" in page.text["model-1"]
+    apart = NETWORK.replace(graph=list(NETWORK.names), learned=True)
+    own = written(bbn.compare({"apart": quick_fit(apart, rows(3))}), tmp_path)
+    assert "The data call for 1 arc that 'apart' leaves out" in own.text["verdict"]
+    assert "Add an arc between" in own.text["model-1"]
+    assert "take it as known" in own.text["model-1"]
+    assert "script" not in [tag for tag, _ in own.tags]
+
+
 def test_missing_cells_are_counted_by_column_and_site(page):
     header, (name, total, *by_site) = page.rows["missing"]
     gaps = rows(3)["größe"].isna().sum()
