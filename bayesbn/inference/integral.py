@@ -153,10 +153,8 @@ class Integral:
             x |= {v: point[v] for v in self._pivots}
             total = total + guess.log_volume(self._pivots)
         system = NormalSystem(self._free, self._residuals(self._linear, local, x))
-        centre = x | system.point({})
-        total = total + system.log_volume(self._free)
-        total = total + sum(self._log_prob(f, local, centre)[0, 0] for f in self._linear)
-        x |= system.point(z) if z else centre
+        total = total + system.log_peak + system.log_volume(self._free)
+        x |= system.point(z)
         if self._others:
             total = total + self._log_circuit(cases, local, x)
         for v in self._leaves + self._tails * (rng is not None):

@@ -1,6 +1,9 @@
-"""Sparse Gaussian elimination, for whole arrays of small systems at once."""
+"""Sparse Gaussian elimination, for whole arrays of small systems at once.
 
-from collections import defaultdict
+Factors are merged by Gentleman's (1973) rotations. Adding up their precisions would lose every
+digit where one sd is a hundred million times another, as it is in some draws from a prior.
+"""
+
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +13,9 @@ from bayesbn.arrays import Array
 from bayesbn.priors import HALF_LOG_2PI
 
 type Residual = tuple[Any, dict[int, Any], Array]
+
+# The precision of a variable that no factor has reached yet.
+_FLAT = 1e-150
 
 
 class NormalSystem:
@@ -22,28 +28,46 @@ class NormalSystem:
     residuals
         For each factor ``(constant, slopes, variance)``: the residual
         ``constant + sum(slopes[v] * x[v])`` is normal around zero. Arrays broadcast.
+
+    Attributes
+    ----------
+    log_peak
+        The log of the product at its mode.
     """
 
     def __init__(self, order: Sequence[int], residuals: Iterable[Residual]) -> None:
-        self.order, rank = order, {variable: i for i, variable in enumerate(order)}
-        # The precision's upper triangle, which becomes its Cholesky factor.
-        self._upper: dict[int, dict[int, Any]] = {v: defaultdict(float) for v in order}
-        self._linear: dict[int, Any] = dict.fromkeys(order, 0.0)
+        self.order, self._rank = order, {variable: i for i, variable in enumerate(order)}
+        # Each variable's residual given the later ones, with a precision in place of the variance.
+        self._given: dict[int, Residual] = {}
+        self.log_peak: Any = 0.0
+        others = []
         for constant, slopes, variance in residuals:
-            for u, slope in slopes.items():
-                weighted = slope / variance
-                self._linear[u] = self._linear[u] - weighted * constant
-                for v in (v for v in slopes if rank[v] >= rank[u]):
-                    self._upper[u][v] = self._upper[u][v] + weighted * slopes[v]
-        self._root: dict[int, Array] = {}
-        for pivot in order:
-            root = self._root[pivot] = np.sqrt(self._upper[pivot].pop(pivot))
-            row = self._upper[pivot] = {v: entry / root for v, entry in self._upper[pivot].items()}
-            self._linear[pivot] = self._linear[pivot] / root
-            for u in row:
-                self._linear[u] = self._linear[u] - row[u] * self._linear[pivot]
-                for v in (v for v in row if rank[v] >= rank[u]):
-                    self._upper[u][v] = self._upper[u][v] - row[u] * row[v]
+            self.log_peak = self.log_peak - HALF_LOG_2PI - 0.5 * np.log(variance)
+            first = self._first(slopes) if slopes else None
+            if first is not None and isinstance(slopes[first], float) and slopes[first] == 1:
+                # A variable's own factor has that form already, if its parents come later.
+                later = {v: slope for v, slope in slopes.items() if v != first}
+                self._given[first] = constant, later, 1 / variance
+            else:
+                others.append((constant, dict(slopes), 1 / variance))
+        for residual in others:
+            self._absorb(*residual)
+
+    def _first(self, variables: Iterable[int]) -> int:
+        return min(variables, key=self._rank.__getitem__)
+
+    def _absorb(self, constant: Any, slopes: dict[int, Any], precision: Array) -> None:
+        """Rotate a factor into each of its variables' residuals, until a constant is left."""
+        while slopes:
+            lead = slopes.pop(pivot := self._first(slopes))
+            offset, later, held = self._given.get(pivot, (0.0, {}, np.full(1, _FLAT)))
+            total = held + (pull := precision * lead) * lead
+            gain, kept = pull / total, held / total
+            merged = _combined(kept, later, gain, slopes)
+            self._given[pivot] = kept * offset + gain * constant, merged, total
+            constant, precision = constant - lead * offset, kept * precision
+            slopes |= {v: slopes.get(v, 0.0) - lead * slope for v, slope in later.items()}
+        self.log_peak = self.log_peak - 0.5 * precision * constant**2
 
     def point(self, z: Mapping[int, Array]) -> dict[int, Array]:
         """Map standard normal values to the variables.
@@ -52,10 +76,16 @@ class NormalSystem:
         """
         x: dict[int, Array] = {}
         for v in reversed(self.order):
-            known = sum(entry * x[u] for u, entry in self._upper[v].items())
-            x[v] = (self._linear[v] + z.get(v, 0.0) - known) / self._root[v]
+            offset, later, precision = self._given[v]
+            noise = z[v] / np.sqrt(precision) if v in z else np.zeros(precision.shape)
+            x[v] = noise - sum((slope * x[u] for u, slope in later.items()), offset)
         return x
 
     def log_volume(self, variables: Iterable[int]) -> Any:
         """Give minus the log-density of some last variables at their mean."""
-        return sum(HALF_LOG_2PI - np.log(self._root[v]) for v in variables)
+        return sum(HALF_LOG_2PI - 0.5 * np.log(self._given[v][2]) for v in variables)
+
+
+def _combined(a: Any, first: dict[int, Any], b: Any, second: dict[int, Any]) -> dict[int, Any]:
+    found = {v: a * slope for v, slope in first.items()}
+    return found | {v: found[v] + b * s if v in found else b * s for v, s in second.items()}

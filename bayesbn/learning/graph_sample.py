@@ -178,7 +178,11 @@ class GraphSample:
             for node in kept
         )
         derived = tuple(d for d in whole.derivations or () if nodes.keys() >= {*d.members})
-        return Schema(Network.from_dict(settings), tuple(variables), whole.groupings, derived), kept
+        groupings = tuple(
+            replace(own, constant=tuple(name for name in own.constant if name in nodes))
+            for own in whole.groupings
+        )
+        return Schema(Network.from_dict(settings), tuple(variables), groupings, derived), kept
 
     def _rows(self, completion: int | None, kept: list[int]) -> Table:
         """Give some columns in the data's units, as they were seen or as they were completed."""

@@ -85,7 +85,8 @@ class Subgroups:
     def _cut_at(self, cuts: Array) -> "Subgroups":
         ends = [f"{cut:.6g}" for cut in cuts]
         inner = (f"over {low} to {high}" for low, high in pairwise(ends))
-        return replace(self, cuts=tuple(cuts), labels=(f"to {ends[0]}", *inner, f"over {ends[-1]}"))
+        labels = f"up to {ends[0]}", *inner, f"over {ends[-1]}"
+        return replace(self, cuts=tuple(cuts), labels=labels)
 
     def bands(self, seen: Column) -> "Subgroups":
         """Choose a numeric ``by``'s bands from the values that were seen, unless it has some."""
@@ -95,7 +96,12 @@ class Subgroups:
             name = str(self.by)
             raise ModelError(f"No row has {name!r}, so say where to cut it: by={{{name!r}: [0]}}.")
         if len(own := np.unique(values)) > _FEW_VALUES:
-            return self._cut_at(np.unique(np.quantile(values, [0.25, 0.5, 0.75], method="lower")))
+            cuts = np.quantile(values, [0.25, 0.5, 0.75], method="lower")
+            if span := np.ptp(cuts):
+                # Short labels. Rounded up, a cut keeps the values that are tied with it.
+                step = 10 ** np.floor(np.log10(span / 30))
+                cuts = np.ceil(cuts / step - 1e-6) * step + 0.0
+            return self._cut_at(np.unique(cuts))
         labels = [int(value) if value.is_integer() else value for value in own.tolist()]
         return replace(self, cuts=tuple((own[:-1] + own[1:]) / 2), labels=tuple(labels))
 

@@ -190,7 +190,7 @@ def test_linear_effects_are_sums_of_products_of_slopes():
     jointly = fit.mediation("y", "x", ["a", "b"], (2, 3))["indirect"]
     np.testing.assert_allclose(flat(jointly), through_a + through_b, rtol=1e-6)
     bands = fit.effect("y", "x", (2, 3), by={"z": [35, 45]}, among={"w": (0, None)})
-    assert list(bands.summary().index) == ["to 35", "over 35 to 45", "over 45"]
+    assert list(bands.summary().index) == ["up to 35", "over 35 to 45", "over 45"]
     inside = (data.z > 35) & (data.z <= 45) & (data.w >= 0)
     assert_bootstrapped(flat(bands["over 35 to 45"]), direct + through_a + through_b, inside)
     low, high = np.quantile(data.x, [0.25, 0.75], method="nearest")

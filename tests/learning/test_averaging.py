@@ -92,3 +92,16 @@ def test_a_learned_network_says_that_its_fit_takes_the_graph_as_known(tmp_path):
         assert "arc_probabilities" in shown._repr_html_()
     assert drawn == network
     assert "as known" not in repr(quick_fit(drawn, data).effect("y", "x"))
+
+
+def test_a_treatment_that_describes_a_site_is_averaged_over_graphs():
+    rng, site = np.random.default_rng(0), np.arange(400) % 40
+    size = rng.normal(size=40)[site]
+    data = confounded(400).assign(site=site, size=size)
+    data["y"] += size
+    tiers = [["z", "size"], ["x"], ["y"]]
+    found = bbn.arc_probabilities(data, group="site", tiers=tiers, random_seed=0, progressbar=False)
+    # The standard error of that slope is about 0.06.
+    assert found.effect("y", "size", (0, 1)).draws.mean() == pytest.approx(1, abs=0.25)
+    new = [found.query("y", do={"size": own}, group=bbn.NEW_GROUP) for own in (0, 1)]
+    assert (new[1] - new[0]).draws.mean() == pytest.approx(1, abs=0.25)

@@ -108,3 +108,23 @@ def test_sigma_and_log_odds_obey_labels_too():
     rows = pd.DataFrame({"c": STATES["c"], "y": 0.0})
     density = np.array([1, 2, 5]) / 8 / (np.array([1, 2, 3]) * np.sqrt(2 * np.pi))
     np.testing.assert_allclose(np.ravel(model.log_likelihood(rows)), np.log(density))
+
+
+@pytest.mark.parametrize("sds", [(1, 1e-12, 1), (1e12, 1, 1e-12), (1e-12, 1e12, 1e-12)])
+def test_sds_of_very_different_sizes_lose_no_digits(sds):
+    """Draws from a prior have such sds in some groups."""
+    slopes = {"z": {"Intercept": 1}, "x": {"z": 0.3}, "y": {"x": 0.7, "z": -1.1}}
+    parameters = {
+        name: {"coefficients": own, "sigma": sd}
+        for (name, own), sd in zip(slopes.items(), sds, strict=True)
+    }
+    model = bbn.known(bbn.Network("[z][x|z][y|x:z]", continuous=[*"zxy"]), parameters)
+    total = 0.3 * 0.7 - 1.1
+    variance = (total * sds[0]) ** 2 + (0.7 * sds[1]) ** 2 + sds[2] ** 2
+    assert model.query("y").draws.item() == pytest.approx(total)
+    seen = model.query("z", {"y": 2}).draws.item()
+    assert seen == pytest.approx(1 + total * sds[0] ** 2 / variance * (2 - total))
+    score = model.log_likelihood(pd.DataFrame({"z": [np.nan], "x": np.nan, "y": 2.0})).item()
+    assert score == pytest.approx(
+        -0.5 * (np.log(2 * np.pi * variance) + (2 - total) ** 2 / variance)
+    )
