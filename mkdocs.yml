@@ -34,6 +34,7 @@ nav:
       - Data: data.md
       - Fitting: fitting.md
       - Asking questions: queries.md
+      - Effects of a treatment: effects.md
       - Comparing models: comparison.md
       - Model criticism: criticism.md
       - Using ArviZ: arviz.md
