@@ -122,10 +122,9 @@ class Standardisation:
         mass, squares = np.zeros((2, n_subgroups, len(kept)))
         for part in self._parts:
             totals = part.bags.sum(axis=1)[part.chosen] * part.times
-            for sums, own in ((mass, totals), (squares, totals**2)):
-                sums[:, part.draws] += np.bincount(part.member[part.chosen], own, n_subgroups)[
-                    :, None
-                ]
+            member = part.member[part.chosen]
+            mass[:, part.draws] += np.bincount(member, totals, n_subgroups)[:, None]
+            squares[:, part.draws] += np.bincount(member, totals**2, n_subgroups)[:, None]
         self.present = (mass > 0).all(axis=1)
         effective = mass[self.present] ** 2 / squares[self.present]
         self._n_averaged = float(np.median(effective)) if effective.size else 1.0

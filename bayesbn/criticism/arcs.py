@@ -27,6 +27,8 @@ from bayesbn.seeds import Seed, make_rng
 
 # With no gaps to fill and no group effects, the tests hardly differ from draw to draw.
 _FEW_DRAWS = 3
+# An arc whose median p-value is this high after so many draws will not be flagged after more.
+_CLEAR, _FIRST_DRAWS = 0.15, 5
 # The share of a numeric parent's level that goes to the test of a bend, beside its slope.
 _FOR_A_BEND = 0.2
 
@@ -88,6 +90,11 @@ def check_arcs(
         completed = rows.completed(fit, table, picks, schema.order, rng) if by_child else picks[:0]
         work = list(enumerate((at, child) for at in range(len(completed)) for child in by_child))
         for _, (at, child) in once_slow(work, "Checking arcs", lambda own: own[0] / len(work)):
+            if at == _FIRST_DRAWS:
+                doubt = max(_CLEAR, level)
+                by_child[child] = [a for a in by_child[child] if not np.median(results[a]) > doubt]
+            if not by_child[child]:
+                continue
             node, whole = fit.regressions[child], replace(table, values=completed[at])
             fitted = fitted_node(fit, node, picks[at], whole, active[:, child], table)
             counted = rows.counted_rows(node, whole, active[:, child])

@@ -157,10 +157,11 @@ class Column:
             return "nominal"
         levels = sorted(set(numbers))
         shown = f"[{listing(levels, MOST_CODES)}]"
+        count = f", count=[{self.name!r}]" if levels[0] >= 0 else ""
         raise DataError(
             f"Column {self.name!r} holds the whole numbers {shown}, which could be codes, levels "
             f"or measurements. Declare one of: nominal=[{self.name!r}], "
-            f"ordinal={{{self.name!r}: {shown}}}, continuous=[{self.name!r}]. If it "
+            f"ordinal={{{self.name!r}: {shown}}}, continuous=[{self.name!r}]{count}. If it "
             "identifies rows, leave it out."
         )
 

@@ -86,10 +86,8 @@ class Averaging:
         """
         sample, names = self._graphs(), self._graphs().schema.network.names
         treated, (target, *_) = _nodes(sample, treatment), _nodes(sample, [outcome])
-        forced, conditions = (
-            treated | _nodes(sample, do),
-            _nodes(sample, among) | _nodes(sample, by),
-        )
+        forced = treated | _nodes(sample, do)
+        conditions = _nodes(sample, among) | _nodes(sample, by)
         for name in (names[node] for node in forced if names[node] in sample.problem.copies):
             raise ModelError(
                 f"An average over graphs takes treatments at the present step, unlike {name!r}. "
@@ -133,17 +131,10 @@ def _nodes(sample: GraphSample, named: Any) -> set[int]:
     """Give the positions of the nodes that an argument names."""
     if named is None:
         return set()
-    names = (
-        named.keys()
-        if hasattr(named, "keys")
-        else named
-        if isinstance(named, list | tuple)
-        else [named]
-    )
-    groups = sample.schema.network.groups
-    return {
-        sample.schema.node(name) for name in names if not (isinstance(name, str) and name in groups)
-    }
+    names = named.keys() if hasattr(named, "keys") else named
+    names = names if isinstance(names, Collection) and not isinstance(names, str) else [names]
+    groups = list(sample.schema.network.groups)
+    return {sample.schema.node(name) for name in names if name not in groups}
 
 
 def _digraph(graph: Graph, cut: Collection[int]) -> nx.DiGraph:
@@ -177,9 +168,6 @@ def _averaged(
     draws = xr.concat([own.draws.drop_vars("draw") for own in answers], "draw", join="inner")
     positions = (DRAWS_EACH * np.argsort(order)[:, None] + np.arange(DRAWS_EACH)).ravel()
     draws = draws.isel(draw=positions).assign_coords(draw=np.arange(len(positions)))
-    error = float(
-        np.average(
-            [own.error for own in answers], weights=[own.draws.sizes["draw"] for own in answers]
-        )
-    )
+    sizes = [own.draws.sizes["draw"] for own in answers]
+    error = float(np.average([own.error for own in answers], weights=sizes))
     return Answer(draws, answers[0].label, error, sample.seed, tuple(notes))

@@ -108,15 +108,13 @@ class GraphSample:
         rng, found = np.random.default_rng(self.seed), []
         shares = np.array_split(np.arange(GRAPHS), len(self._scorers))
         bits = 1 << np.arange(self._candidates.shape[1])
-        for completion, (own, count) in enumerate(
-            zip(self._sampled, map(len, shares), strict=True)
-        ):
+        for completion, count in enumerate(map(len, shares)):
+            own = self._sampled[completion]
             if self._exact and len(bits):
                 own = exact_graphs(tabulate(self._candidates, own), _OVERSAMPLING * count, rng)
             own = own[np.lexsort(own.T)].astype(np.int64)
-            for sets in own[
-                ((np.arange(count) + rng.random()) * len(own) / max(count, 1)).astype(int)
-            ]:
+            picks = (np.arange(count) + rng.random()) * len(own) / max(count, 1)
+            for sets in own[picks.astype(int)]:
                 pairs = zip(self._candidates, sets, strict=True)
                 graph = tuple(tuple(pool[chosen & bits > 0].tolist()) for pool, chosen in pairs)
                 found.append((completion, graph))
@@ -130,13 +128,10 @@ class GraphSample:
         for completion, graph in self.graphs:
             scorer = self._scorers[completion]
             found.append([])
-            for node, (parents, pooling) in enumerate(
-                zip(graph, scorer.poolings(graph), strict=True)
-            ):
-                parents = (*parents, *scorer.models.adjustments[node])
-                found[-1].append(
-                    _Family(node, parents, pooling, completion * int(gaps[[node, *parents]].any()))
-                )
+            for node, pooling in enumerate(scorer.poolings(graph)):
+                parents = (*graph[node], *scorer.models.adjustments[node])
+                own = completion if gaps[[node, *parents]].any() else 0
+                found[-1].append(_Family(node, parents, pooling, own))
         return found
 
     @cached_property
@@ -163,12 +158,9 @@ class GraphSample:
         nodes = {names[n]: Node(level=whole.variables[n].level) for n in kept if n not in modelled}
         graph: list[object] = [names[node] for node in kept]
         for node, parents, pooling, _ in families:
-            own = nodes[names[node]] = replace(
-                declared.nodes.get(names[node], Node()), pooling=pooling
-            )
-            graph += [
-                (names[p], names[node]) for p in parents if names[p] not in own.sides.values()
-            ]
+            name = names[node]
+            own = nodes[name] = replace(declared.nodes.get(name, Node()), pooling=pooling)
+            graph += [(names[p], name) for p in parents if names[p] not in own.sides.values()]
         settings = declared.to_dict() | {"graph": graph, "nodes": nodes, "missing": None}
         for kind in KINDS:
             settings[kind] = {n: own for n, own in getattr(declared, kind).items() if n in nodes}
@@ -229,11 +221,9 @@ class GraphSample:
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        sets = list(enumerate(alike.items()))
-        for _, ((completion, families), members) in once_slow(
-            sets, "Averaging over graphs", lambda own: own[0] / len(sets)
-        ):
-            yield members, self._part(completion, families, members, others)
+        sets = enumerate(alike.items())
+        for _, (key, members) in once_slow(sets, "Averaging", lambda own: own[0] / len(alike)):
+            yield members, self._part(*key, members, others)
 
     def _part(
         self,

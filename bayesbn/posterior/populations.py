@@ -40,11 +40,8 @@ class OverRows:
     def __init__(self, model: Base, table: Table, worlds: Worlds, subgroups: Subgroups) -> None:
         self._model, self._worlds, self.schema = model, worlds, model.schema
         self._table = table = with_known(model.schema, table)
-        self.rows, self._unit, self._weights = (
-            np.arange(len(table)),
-            table.sequence,
-            np.ones(len(table)),
-        )
+        self.rows, self._unit = np.arange(len(table)), table.sequence
+        self._weights = np.ones(len(table))
         if table.step is not None:
             first = max([worlds.first_step, *(own.lag for own in subgroups.nodes)])
             within = (table.step >= first) & (table.step <= worlds.last_step)
@@ -97,10 +94,8 @@ class OverRows:
         lacking = np.zeros(len(self.rows), bool)
         for moment in (*self._worlds.inputs, *self._subgroups.nodes):
             lacking |= self._column(unknown, self.rows, moment)
-        every, whole, open_ = (
-            np.arange(model.joint.n_draws),
-            *map(np.flatnonzero, (~lacking, lacking)),
-        )
+        every = np.arange(model.joint.n_draws)
+        whole, open_ = np.flatnonzero(~lacking), np.flatnonzero(lacking)
         column = partial(self._column, self._standard, self.rows[whole])
         yield whole, self._rows(self.rows[whole], column, every)
         if not len(open_):
@@ -124,9 +119,8 @@ class OverRows:
             values[:, position] = 1 if position in self.schema.events.values() else column(moment)
         weights = subgroups.weights(column, group) * self._weights[rows]
         read = self.schema.restrict(group, self._columns) if self.schema.groupings else group
-        return Rows(
-            values, read, subgroups.members(column, group), weights, self._unit[rows], draws
-        )
+        members = subgroups.members(column, group)
+        return Rows(values, read, members, weights, self._unit[rows], draws)
 
     @cached_property
     def _columns(self) -> list[str]:
@@ -162,10 +156,8 @@ class OverNetwork:
         """Give what `OverRows.answer` does."""
         schema, worlds, found = self._model.schema, self._worlds, []
         for evidence, group in self._cases:
-            known, (model, place) = (
-                read_evidence(schema, evidence, None),
-                self._model._place(group or None),
-            )
+            known = read_evidence(schema, evidence, None)
+            model, place = self._model._place(group or None)
             changed = [node for node, _ in worlds.copies.values()]
             scope = model._scope(place, bounds=known.bounds, free=changed)
             scope = replace(scope, joint=worlds.joint(scope.joint))
