@@ -85,7 +85,8 @@ def check_arcs(
     plain = not (schema.groupings or np.isnan(table.values[:, schema.written]).any())
     picks = rows.spaced_draws(fit, min(draws, _FEW_DRAWS) if plain and not schema.events else draws)
     # Where a node and all its descendants are missing, filling it in would only add noise.
-    active, results = Cases.of(fit.joint.structure, table, uncensor=True).active, defaultdict(list)
+    active = Cases.of(fit.joint.structure, table, uncensor=True).active
+    results = defaultdict[_Arc, list[float]](list)
     with one_blas_thread():
         completed = rows.completed(fit, table, picks, schema.order, rng) if by_child else picks[:0]
         work = list(enumerate((at, child) for at in range(len(completed)) for child in by_child))
