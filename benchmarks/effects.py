@@ -119,7 +119,11 @@ def study(kind, n, seed, x=None, natural=None):
     w = 1 * (rng.random(n) < expit(z))
     shift = np.linspace(-1, 1, 12)[site] * (kind == "groups")
     pull = 0.8 * z + 0.8 * w - 0.4 + shift
+    if kind == "confounders":
+        pull += 0.6 * (extra := rng.normal(size=(len(NOISE), n))).sum(axis=0)
     taken = rng.normal(0.5 * pull) if kind == "dose" else 1 * (rng.random(n) < expit(pull))
+    if kind == "clusters":
+        taken = (cluster := np.arange(n) // 10) % 2
     x = taken if x is None else np.full(n, x)
     m = rng.normal((x if natural is None else natural) + 0.4 * z)
     noise, steps = rng.normal(size=n), rng.logistic(size=n)
@@ -135,6 +139,14 @@ def study(kind, n, seed, x=None, natural=None):
             # A prior that shrank it with the rest would bias an effect of this size the most.
             others = dict(zip(NOISE, rng.normal(size=(len(NOISE), n)), strict=True))
             return rows.assign(**others, y=0.35 * x + 0.3 * z + 0.3 * w + noise)
+        case "confounders":
+            others = dict(zip(NOISE, extra, strict=True))
+            return rows.assign(**others, y=0.35 * x + 0.15 * extra.sum(axis=0) + z + w + noise)
+        case "clusters":
+            # Whole sites are treated, and a site's mean of m adds to a row's own.
+            context = (np.bincount(cluster, m) / np.bincount(cluster))[cluster]
+            shared = rng.normal(0, 0.3, n)[cluster]
+            return rows.assign(site=cluster, m=m, y=0.5 * (m + context) + z + w + shared + noise)
         case "groups":
             return rows.assign(site=site, y=x * (1 + 0.5 * shift) + z + w + 2 * shift + noise)
     # The effect varies so much with z that the rows' own sampling error is half of the variance.
@@ -163,6 +175,8 @@ STUDIES = {
     "groups": "12 sites that confound",
     "mediation": "Binary outcome with a mediator",
     "many": "Ten more covariates that do nothing",
+    "confounders": "Ten more confounders",
+    "clusters": "40 sites are randomised, with a mediator",
 }
 
 
@@ -181,6 +195,8 @@ def held(answer, truth):
 
 def network_of(kind):
     graph = "[z][w|z][x|z:w]" + ("[m|x:z][y|x:m:z:w]" if kind == "mediation" else "[y|x:z:w]")
+    if kind == "clusters":
+        return bbn.Network("[z][w|z][x][m|x:z][y|x:m:z:w]", group="site")
     network = bbn.Network(graph)
     match kind:
         case "varying" | "gaps":
@@ -189,8 +205,9 @@ def network_of(kind):
             return network.replace(count=["y"])
         case "groups":
             return network.replace(group="site")
-        case "many":
-            arcs = [*network.arcs, *((name, "y") for name in NOISE)]
+        case "many" | "confounders":
+            children = "y" if kind == "many" else "xy"
+            arcs = [*network.arcs, *((name, child) for name in NOISE for child in children)]
             return bbn.Network(arcs, given=NOISE)
     return network
 

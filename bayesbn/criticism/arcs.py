@@ -232,7 +232,7 @@ def _words(schema: Schema, parent: Moment, child: str, either: bool) -> tuple[st
     parents = schema.network.parents
     finding = f"{child} depends on {parent}{', given its parents' * bool(parents[child])}."
     if parent.lag:
-        return finding, f"Add {(parent.name, child)!r} to lags."
+        return finding, f"Add {(parent.name, child)!r} to lags, or a cause that they share."
     arc = f"an arc between {parent} and {child}" if either else f"the arc {parent} -> {child}"
     roots = not (
         parents[child] or parents[parent.name] or {child, parent.name} & {*schema.network.latent}

@@ -310,8 +310,8 @@ def _find(own: Grouping, column: Column, above: Array | None, unfitted: bool) ->
                 f"Column {column.name!r} holds {column.labels[code]!r} in "
                 f"{column.sheet.name_rows(np.flatnonzero(which == len(levels)).tolist())}, but its "
                 f"fitted groups are {listing(own.labels, 30) or 'all withheld'}"
-                f"{', none of them so named' * bool(there)}{there}. Take such rows out and predict "
-                "them apart, with group=bayesbn.NEW_GROUP (--new-group), or fit again with them."
+                f"{', none of them so named' * bool(there)}{there}. Fit again with such rows, or "
+                "take them out. To predict them, pass group=bayesbn.NEW_GROUP (--new-group)."
             )
         levels.append(level)
     return Found(np.array(levels, np.int64)[which], [label for _, label in new.values()])

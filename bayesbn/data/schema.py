@@ -21,6 +21,9 @@ from bayesbn.spec.labels import Label, Lookup, in_order
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import Node
 
+# A chosen hurdle has a share of zeros for each combination of its parents' states, up to this many.
+_MOST_HURDLES = 32
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -203,7 +206,8 @@ class Schema:
         nodes, usual = dict(self.network.written.nodes), self.network.defaults.continuous
         for v in numeric:
             if self.network.family_of(v.name) is None and v.family.name != usual:
-                nodes[v.name] = replace(nodes.get(v.name, Node()), family=v.family)
+                own = replace(nodes.get(v.name, Node()), family=v.family)
+                nodes[v.name] = self._with_moving_zeros(v, own)
         for v in written:
             if v.level is not None:
                 own, above = nodes.get(v.name, Node()), self.groups_above(v.level)
@@ -218,6 +222,17 @@ class Schema:
             continuous={v.name: (v.centre, v.scale) for v in numeric if not v.family.counts},
             count={v.name: (v.centre, v.scale) for v in numeric if v.family.counts},
         )
+
+    def _with_moving_zeros(self, variable: Variable, node: Node) -> Node:
+        """Let the share of zeros follow the parents, in a hurdle that nobody asked for."""
+        if "zeros" not in variable.family.parameters or variable.given or node.same_as:
+            return node
+        parents = [self.variables[p] for p in self.parents[self.node(variable.name)]]
+        if 1 < math.prod(len(p.states) or 1 for p in parents) <= _MOST_HURDLES:
+            node = replace(node, variance=node.variance or "by_parents")
+        written = {*self.network.written.parents[variable.name]} - {*node.sides.values()}
+        numbers = [p.name for p in parents if p.name in written and not (p.discrete or p.latent)]
+        return replace(node, spread=numbers) if numbers and node.spread is None else node
 
     @cached_property
     def resolved(self) -> Network:

@@ -56,9 +56,9 @@ class Steps:
         """The steps that have no row."""
         return int(self.lengths.sum()) - len(self.step)
 
-    def laid_out(self, ahead: int = 0) -> tuple[Array, Array, Array]:
+    def laid_out(self, ahead: int | Array = 0) -> tuple[Array, Array, Array]:
         """Give each step's sequence, its position there, and its row of the sheet or -1."""
-        lengths = self.lengths + ahead
+        lengths: Array = self.lengths + ahead
         source = np.full(lengths.sum(), -1)
         source[starts(lengths)[self.sequence] + self.step] = np.arange(len(self.step))
         return np.repeat(np.arange(len(lengths)), lengths), spans(0 * lengths, lengths), source
@@ -248,7 +248,7 @@ def with_copies(network: Network, written: Sequence[Variable]) -> tuple[Variable
     return (*written, *added)
 
 
-def in_sequences(schema: Schema, table: Table, steps: Steps, ahead: int = 0) -> Table:
+def in_sequences(schema: Schema, table: Table, steps: Steps, ahead: int | Array = 0) -> Table:
     """Sort coded rows into sequences, with a row for each skipped time and some ``ahead``."""
     network, lengths = schema.network, steps.lengths + ahead
     if lengths.sum() * len(schema.variables) > limits.TABLE_CELLS:
@@ -284,6 +284,22 @@ def in_sequences(schema: Schema, table: Table, steps: Steps, ahead: int = 0) -> 
         notes += (f"Took {skipped:,} skipped time{'s' * (skipped > 1)} as missing rows.",)
     rows = Table(values, group, table.names[latest], notes, None, step)
     return with_earlier(schema, replace(rows, source=source, keys=keys))
+
+
+def continued(schema: Schema, table: Table, length: int) -> Table:
+    """Add missing steps to the sequences that are shorter than this.
+
+    A given column that has no model of its gaps keeps its last value.
+    """
+    if not (ahead := (length - np.bincount(table.sequence)).clip(min=0)).any():
+        return table
+    real = table.take(kept := np.asarray(table.source) >= 0)
+    keys = pd.DataFrame(index=range(len(real))) if real.keys is None else real.keys
+    steps = Steps(table.sequence[kept], np.asarray(real.step), keys, schema.clock)
+    longer = in_sequences(schema, real, steps, ahead)
+    known = [node for node in schema.written if not schema.variables[node].modelled]
+    longer.values[:, known] = pd.DataFrame(longer.values[:, known]).groupby(longer.sequence).ffill()
+    return with_earlier(schema, longer)
 
 
 def _rows_of_the_same_time(schema: Schema, latest: pd.Categorical, since: Array) -> Array:

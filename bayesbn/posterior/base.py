@@ -230,6 +230,10 @@ class Base:
                 found.add(node)
         return found
 
+    def _under(self, forced: Collection[int]) -> Self:
+        """Give the model that answers for an intervention on some nodes."""
+        return self
+
     def _shrunk_parents(self, node: int) -> set[int]:
         """Give the parents whose effects on a node have a learned scale."""
         return set()

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesbn.arrays import Array
+from bayesbn.causal.clusters import with_whole_effects
 from bayesbn.data.schema import Schema
 from bayesbn.errors import require_count
 from bayesbn.inference.added import unpooled, with_predicted, with_withheld
@@ -235,6 +236,24 @@ class Draws(Model):
         found = object.__new__(type(self))
         vars(found).update(vars(self), schema=schema, joint=joint, _populations={}, **shared)
         vars(found).pop("_fitted_values", None)
+        return found
+
+    def _under(self, forced: Collection[int]) -> Self:
+        names = {self.schema.variables[node].name for node in forced}
+        shared = any(names.intersection(own.constant) for own in self.schema.groupings)
+        return self._with_whole_effects if shared and self._whole.fitted else self
+
+    @cached_property
+    def _with_whole_effects(self) -> Self:
+        if self._thinned_from is None:
+            pairs = zip(self.regressions, self.parameters, strict=True)
+            whole, parameters = None, [with_whole_effects(*own, self._seed) for own in pairs]
+        else:
+            whole = self._thinned_from._with_whole_effects
+            parameters = [own.draws(self._kept) for own in whole.parameters]
+        found = self._as(self.schema, joint_of(self.regressions, parameters))
+        vars(found).update(parameters=parameters, _thinned_from=whole, _completed={})
+        found._with_whole_effects = found
         return found
 
     @cached_property

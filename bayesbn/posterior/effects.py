@@ -71,7 +71,7 @@ class Effects(Generation):
         above, at_most, quantile
             As for `query`: compare a tail's probability or a quantile, in place of the mean.
         data
-            Rows to average over, in place of the fitted ones.
+            Rows to average over, in place of the fitted ones. They too count as a sample.
 
         Returns
         -------
@@ -87,14 +87,15 @@ class Effects(Generation):
         Warns
         -----
         AccuracyWarning
-            If the data have no overlap: no rows like some of these had one of the levels.
+            If the data have no overlap: no rows like some of these had one of the levels. Also if
+            a regression's settings hold back a part of the effect.
         """
         experiment = Experiment(self, outcome, treatment, None, among, by, do, data)
         asked = {"above": above, "at_most": at_most, "quantile": quantile}
         measure = Measure.of(self.schema, experiment.outcome.name, scale, state, **asked)
         chosen = experiment.read_levels(levels, 1 if scale == "mean" else 2)
         means = experiment.under(measure, [(level, level) for level in chosen])
-        notes = _with_overlap(experiment, chosen)
+        notes = _with_cautions(experiment, chosen)
         return labelled(experiment, measure, chosen, means, notes)
 
     def mediation(
@@ -144,7 +145,7 @@ class Effects(Generation):
         measure = Measure.of(self.schema, experiment.outcome.name, scale, state, True, **asked)
         pair = low, high = experiment.read_pair(levels)
         start, between, end = experiment.under(measure, [(low, low), (high, low), (high, high)])
-        notes, names = _with_overlap(experiment, pair), ", ".join(map(str, experiment.mediators))
+        notes, names = _with_cautions(experiment, pair), ", ".join(map(str, experiment.mediators))
         parts = {
             "total": ((start, end), "total "),
             "direct": ((start, between), f"direct (not through {names}) "),
@@ -193,9 +194,15 @@ def labelled(
     )
 
 
-def _with_overlap(experiment: Experiment, levels: Sequence[Level]) -> list[str]:
-    """Give an experiment's notes, and warn of any level that the data do not support."""
-    lacking = lack_of_overlap(experiment, levels, unsupported(experiment, levels))
-    if lacking:
-        warnings.warn(lacking, AccuracyWarning, stacklevel=3)
-    return [*filter(None, [lacking]), *experiment.notes]
+def _with_cautions(experiment: Experiment, levels: Sequence[Level]) -> list[str]:
+    """Give an experiment's notes, and warn of its cautions and of levels that lack support."""
+    shares = unsupported(experiment, levels)
+    if experiment.mediators:
+        # A direct effect pairs the second level with the mediators of the first.
+        shares[1:] = np.maximum(
+            shares[1:], unsupported(experiment, levels[1:], experiment.mediators)
+        )
+    lacking = lack_of_overlap(experiment, levels, shares)
+    for caution in (cautions := [*filter(None, [lacking]), *experiment.cautions]):
+        warnings.warn(caution, AccuracyWarning, stacklevel=3)
+    return [*cautions, *experiment.notes]

@@ -36,8 +36,8 @@ class Experiment:
     ----------
     outcome, treatments, mediators, held
         The last has the value of each node in ``do``.
-    notes
-        What a reader of the answer should know.
+    notes, cautions
+        What a reader of the answer should know, and what in the model may have biased it.
     """
 
     def __init__(
@@ -51,14 +51,7 @@ class Experiment:
         do: Settings = None,
         data: Data | None = None,
     ) -> None:
-        self._table: Table | None = None
-        self._new = data is not None
-        if data is not None:
-            model, sheet, table = model._read_rows(data)
-            self._table = as_sequences(model.schema, sheet, table)
-        elif model._whole.fitted:
-            self._table = _fitted_rows(model)
-        self.model, self.schema = model, (schema := model.schema)
+        schema = model.schema
         self._lasting = lasting = {v.name for v in schema.variables if v.level} | {*schema.steady}
         self.outcome = read_moment(schema.network, outcome, lasting)
         self.treatments = read_moments(schema.network, treatment, "treatment", lasting)
@@ -68,6 +61,15 @@ class Experiment:
         if not isinstance(do, Mapping | None):
             raise ModelError(f"do must be a dictionary from nodes to values, not {do!r}.")
         held = {read_moment(schema.network, name, lasting): own for name, own in (do or {}).items()}
+        model = model._under([schema.node(own.name) for own in (*self.treatments, *held)])
+        self._table: Table | None = None
+        self._new = data is not None
+        if data is not None:
+            model, sheet, table = model._read_rows(data)
+            self._table = as_sequences(model.schema, sheet, table)
+        elif model._whole.fitted:
+            self._table = _fitted_rows(model)
+        self.model, self.schema = model, (schema := model.schema)
         self.held = {
             own: self._code(own, value) for own, value in held.items() if value is not None
         }
@@ -75,7 +77,7 @@ class Experiment:
         self._check_roles()
         self.notes = list(model._notes)
         self.worlds = self._identified()
-        self.notes += self._shrinkage() if model._whole.fitted else []
+        self.cautions = list(self._cautions()) if model._whole.fitted else []
 
     def _check_roles(self) -> None:
         roles = [self.outcome, *self.treatments, *self.mediators, *self.held]
@@ -111,7 +113,9 @@ class Experiment:
             # It acts at every step, so its effect builds up from the start of the sequence.
             step = int(np.quantile(self._table.step[lasts], 0.5, method="higher"))
             step = min(step, limits.EFFECT_STEPS)
-            self.notes.append(f"The outcome is taken at step {step + 1} of each sequence.")
+            short = np.count_nonzero(self._table.step[lasts] < step)
+            ended = f" That includes {short:,} that ended before it." * bool(short)
+            self.notes.append(f"The outcome is taken at step {step + 1} of each sequence.{ended}")
         if back > step:
             raise ModelError(f"This goes back {back} steps, and the sequences have {step + 1}.")
         return (step if self.lasts else back), step
@@ -137,18 +141,26 @@ class Experiment:
             )
         return Worlds(schema, outcome, changed, forced, natural, step, self._lasting)
 
-    def _shrinkage(self) -> Iterator[str]:
-        """Say which arcs on the way to the outcome are shrunk along with many others."""
-        names, worlds = self.schema.network.names, self.worlds
+    def _cautions(self) -> Iterator[str]:
+        """Say which arcs on the way to the outcome cannot carry their whole effect."""
+        schema, worlds, names = self.schema, self.worlds, self.schema.network.names
         changed = {*worlds.copies, *(at for own in self.treatments for at in worlds.slots[own])}
         arcs = {(p, n) for n, own in worlds.copies.values() for p in own if own[p] in changed}
         for parent, node in sorted(arcs):
+            child, cause, own = names[node], names[parent], schema.resolved.settings(names[node])
             if parent in self.model._shrunk_parents(node):
-                child, cause = names[node], names[parent]
                 yield (
                     f"{child!r} has many parents, so their effects are shrunk towards zero, that "
-                    f"of {cause!r} too. To leave it unshrunk, give it a prior of its own in that "
-                    f"node's priors, under 'terms'."
+                    f"of {cause!r} too. Draw arcs to {cause!r} from its confounders, or pass "
+                    "defaults={'many_parents': 0}."
+                )
+            discrete = schema.sizes[parent]
+            varies = own.variance == "by_parents" if discrete else cause in (own.spread or ())
+            if "zeros" in schema.variables[node].family.parameters and not varies:
+                setting = "variance='by_parents'" if discrete else f"spread=[{cause!r}]"
+                yield (
+                    f"In this model {cause!r} cannot change the share of extra zeros in {child!r}. "
+                    f"To let it, give that node {setting}."
                 )
 
     @cached_property

@@ -180,7 +180,7 @@ class Generation(Queries):
         )
         if n * len(schema.variables) > limits.TABLE_CELLS:
             raise LimitError(f"{n:,} rows would hold over {limits.TABLE_CELLS:,} cells. Lower n.")
-        rates, (model, place) = missing_rates(schema, missing), self._place(group)
+        rates, (model, place) = missing_rates(schema, missing), self._under(known.cut)._place(group)
         check_intervention(schema, known, None, self.query)
         draw = int(rng.integers(self.joint.n_draws)) if draw is None else draw
         require_count("draw", draw, least=0)

@@ -11,6 +11,7 @@ from bayesbn.arrays import Array
 from bayesbn.causal.diagram import Moment
 from bayesbn.causal.standardisation import Asked, Rows, Standardisation
 from bayesbn.causal.worlds import Worlds
+from bayesbn.data.sequences import continued
 from bayesbn.data.table import Table
 from bayesbn.errors import ImpossibleEvidenceError, ModelError, listing
 from bayesbn.inference import new_rows
@@ -39,13 +40,16 @@ class OverRows:
 
     def __init__(self, model: Base, table: Table, worlds: Worlds, subgroups: Subgroups) -> None:
         self._model, self._worlds, self.schema = model, worlds, model.schema
+        # Under a lasting treatment, those who dropped out belong to the population too.
+        everyone = np.isfinite(worlds.last_step)
+        table = continued(model.schema, table, int(worlds.last_step) + 1) if everyone else table
         self._table = table = with_known(model.schema, table)
         self.rows, self._unit = np.arange(len(table)), table.sequence
         self._weights = np.ones(len(table))
         if table.step is not None:
             first = max([worlds.first_step, *(own.lag for own in subgroups.nodes)])
             within = (table.step >= first) & (table.step <= worlds.last_step)
-            self.rows = np.flatnonzero(within & (np.asarray(table.source) >= 0))
+            self.rows = np.flatnonzero(within & (everyone | (np.asarray(table.source) >= 0)))
             if self._unit[-1] < _LEAST_UNITS:
                 self._unit = np.arange(len(table)) // max(1, round(len(table) ** (1 / 3)))
         if level := self.schema.variables[self.schema.node(worlds.outcome.name)].level:

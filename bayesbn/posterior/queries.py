@@ -84,7 +84,7 @@ class Queries(Base):
             single number. A list of values or quantiles stands for the states.
         """
         schema, known = self.schema, read_evidence(self.schema, evidence, do)
-        targets, (model, place) = read_targets(schema, target), self._place(group)
+        targets, (model, place) = read_targets(schema, target), self._under(known.cut)._place(group)
         statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
         if fixed := [schema.variables[n].name for n in targets if not np.isnan(known.values[n])]:
             raise ModelError(f"{listing(fixed)} is the target, so it cannot also be given a value.")

@@ -57,7 +57,9 @@ class Subgroups:
                 levels[name] = [schema.group_code(label, name) for label in labels]
             elif value is not None:
                 moment = read_moment(network, name, lasting)
-                several = isinstance(value, set | frozenset)
+                variable = schema.variables[schema.node(moment.name)]
+                unordered = variable.discrete and variable.name not in schema.declared.ordinal
+                several = isinstance(value, (set, frozenset, *(list, tuple) * unordered))
                 nodes[moment] = dict.fromkeys(value, 1) if several else value
         found = cls(schema, nodes, levels)
         _ = found.words

@@ -14,10 +14,16 @@ from bayesbn.posterior.populations import OverRows
 # The share of a subgroup's rows that may lack overlap without a word.
 TOLERATED = 0.05
 _MOST_NAMED = 3
+_UNCHECKED = "Overlap was not checked, since this fit was saved without its rows."
 
 
-def unsupported(experiment: Experiment, levels: Sequence[Level]) -> Array:
-    """Give the (level, subgroup) shares of the rows that are like no fitted row at that level."""
+def unsupported(
+    experiment: Experiment, levels: Sequence[Level], mediators: Sequence[Moment] = ()
+) -> Array:
+    """Give the (level, subgroup) shares of the rows that are like no fitted row at that level.
+
+    They must be alike in some ``mediators`` too.
+    """
     population, schema = experiment.population, experiment.schema
     found = np.zeros((len(levels), len(population.labels)))
     if not (isinstance(population, OverRows) and experiment.model._whole.fitted):
@@ -25,9 +31,10 @@ def unsupported(experiment: Experiment, levels: Sequence[Level]) -> Array:
     try:
         fitted = experiment.fitted_population
     except ModelError:
+        experiment.notes += [_UNCHECKED] * (_UNCHECKED not in experiment.notes)
         return found
     sources, n = list(dict.fromkeys([population, fitted])), len(population.rows)
-    overlap, lacking = _overlap(experiment, sources), np.zeros((len(levels), n), bool)
+    overlap, lacking = _overlap(experiment, sources, mediators), np.zeros((len(levels), n), bool)
     forced = [*experiment.treatments, *experiment.held]
     # Among the treated, nobody is untreated, and that is no fault.
     own_rows = population is fitted and not {*forced} & {*experiment.subgroups.nodes}
@@ -58,9 +65,11 @@ def unsupported(experiment: Experiment, levels: Sequence[Level]) -> Array:
     return np.maximum(found, sums / np.bincount(population.member, population.weights))
 
 
-def _overlap(experiment: Experiment, sources: list[OverRows]) -> Overlap:
+def _overlap(
+    experiment: Experiment, sources: list[OverRows], mediators: Sequence[Moment]
+) -> Overlap:
     schema, numbers, states = experiment.schema, list[Array](), list[Array]()
-    for moment in experiment.worlds.inputs:
+    for moment in (*experiment.worlds.inputs, *mediators):
         variable = schema.variables[schema.node(moment.name)]
         if not (variable.latent or schema.network.role(moment.name) == "event"):
             column = np.concatenate([own.seen(moment) for own in sources])

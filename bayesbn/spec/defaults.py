@@ -68,7 +68,7 @@ class Defaults:
         column. ``"declared"`` does so only for ``Node(level=...)``.
     many_parents
         With this many parents, a node learns the scale of their main effects. 0 means never.
-        A parent that is a child of another of them does not count, and is not shrunk.
+        Two of them that an arc joins do not count, and are not shrunk.
     cutpoint_span
         About how far an ordinal node's cutpoints reach in all, however many levels it has.
     auto_sd

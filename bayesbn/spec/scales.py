@@ -32,9 +32,11 @@ def learned_slots(
     if interactions in ("discrete", "auto"):
         fixed |= own if interactions == "discrete" else set()
         slots = {term: "interaction_sd" for term in terms if len(term) > 1 and term not in fixed}
-    # A parent that follows from the others is a treatment or a mediator, whose effect is wanted.
+    # Of two parents that an arc joins, one is a treatment or a mediator, whose effect is wanted.
+    # To shrink the other would leave some of its confounding in that effect.
     others = set(parents.get(name, ()))
-    main = [t for t in terms if len(t) == 1 and others.isdisjoint(parents.get(t[0], ()))]
+    joined = {end for p in others for q in parents[p] if q in others for end in (p, q)}
+    main = [term for term in terms if len(term) == 1 and term[0] not in joined]
     chosen = priors.effects or priors.slopes or interactions == "saturated"
     if 0 < network.defaults.many_parents <= len(main) and not chosen:
         slots |= {term: "effect_sd" for term in main if term not in own}

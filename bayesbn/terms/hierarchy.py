@@ -93,7 +93,7 @@ class Hierarchy:
             parents.update(design.discrete)
         # Where tied nodes read different columns, no one mean stands for a level.
         parents = {parent for parent in parents if len(design.matched[parent]) == 1}
-        found = {p: self._centred_means(schema, p) for p in sorted(parents - constant)}
+        found = {p: self.centred_means(schema, p) for p in sorted(parents - constant)}
         self.centres = {p: centre for p, (_, centre) in found.items() if len(centre)}
         means = {p: own for p, (own, _) in found.items()}
         means = {p: own for p, own in means.items() if np.abs(own).max(initial=0) > _BALANCED}
@@ -105,7 +105,7 @@ class Hierarchy:
         multiples = [2 if term.sizes else 1 for term in self.between for _ in range(term.width)]
         self.between_sd = priors.between.sigma * np.array(multiples, float)
 
-    def _centred_means(self, schema: Schema, parent: int) -> tuple[Array, Array]:
+    def centred_means(self, schema: Schema, parent: int) -> tuple[Array, Array]:
         """Give a parent's standardised mean in each level, less that of all rows; and that one."""
         variable, everyone = schema.variables[parent], self.grouping.population
         sizes = np.array(everyone.sizes, float)

@@ -108,7 +108,7 @@ def test_which_terms_have_a_learned_scale(n_parents, settings, learned, fixed):
     assert {slot for slot in network.priors_used("y") if "_sd" in slot} == set(node.scale_slots)
 
 
-def test_a_confounded_treatment_is_not_shrunk_and_an_effect_says_if_another_is():
+def test_a_treatment_and_its_confounder_are_not_shrunk_and_an_effect_says_if_one_is():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(400, 10))).add_prefix("x")
     data["t"] = rng.normal(0.5 * data.x0)
@@ -125,9 +125,11 @@ def test_a_confounded_treatment_is_not_shrunk_and_an_effect_says_if_another_is()
     assert effect.draws.mean() == pytest.approx(0.15, abs=0.01)
     assert "shrunk" not in repr(effect)
     assert fit.regressions[fit.schema.node("y")].shrunk_parents == {
-        fit.schema.node(name) for name in data.columns[:10]
+        fit.schema.node(name) for name in data.columns[1:10]
     }
-    assert "that of 't' too" in repr(quick_fit(plain, data).effect("y", "t"))
+    shrunk = quick_fit(plain, data)
+    with pytest.warns(bbn.AccuracyWarning, match="that of 't' too"):
+        shrunk.effect("y", "t")
 
 
 def test_prior_draws_and_density_of_many_effects():

@@ -35,7 +35,9 @@ def effect(
     ] = None,
     among: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN=VALUE", help="A value, or a range LOW..HIGH. Repeat for more."),
+        Option(
+            metavar="COLUMN=VALUE", help="A value, a range LOW..HIGH or states A,B. Repeatable."
+        ),
     ] = None,
     by: Annotated[
         str | None, Option(metavar="COLUMN[=CUT,...]", help="Give the effect in each level.")
@@ -67,9 +69,7 @@ def effect(
     options: dict[str, Any] = {
         "levels": _levels(levels, treatment),
         "state": state,
-        "among": arg.with_ranges(
-            arg.assignments("--among", among, model.network, True), model.schema
-        ),
+        "among": _among(among, model),
         "by": _by(by, model.network),
         "data": data,
         **({"scale": scale} if scale else {}),
@@ -95,6 +95,17 @@ def _levels(texts: list[str] | None, treatments: list[str]) -> list[Any] | None:
     if len(listed) not in (1, len(treatments)) or len(set(map(len, listed))) > 1:
         raise ModelError("Give --levels once, or once for each treatment with as many values.")
     return listed[0] if len(listed) == 1 else list(zip(*listed, strict=True))
+
+
+def _among(texts: list[str] | None, model: Any) -> dict[str, Any]:
+    found = arg.with_ranges(arg.assignments("--among", texts, model.network, True), model.schema)
+    labels = {v.name: v.states for v in model.schema.variables}
+    labels |= {own.column: own.labels for own in model.schema.groupings}
+    for name, text in found.items():
+        own = labels.get(name.partition("[t-")[0], ())
+        if own and isinstance(text, str) and "," in text and text not in own:
+            found[name] = set(arg.fields(text))
+    return found
 
 
 def _by(text: str | None, network: Any) -> Any:
