@@ -196,12 +196,12 @@ def labelled(
 
 def _with_cautions(experiment: Experiment, levels: Sequence[Level]) -> list[str]:
     """Give an experiment's notes, and warn of its cautions and of levels that lack support."""
-    shares = unsupported(experiment, levels)
-    if experiment.mediators:
-        # A direct effect pairs the second level with the mediators of the first.
-        shares[1:] = np.maximum(
-            shares[1:], unsupported(experiment, levels[1:], experiment.mediators)
-        )
+    shares, first = unsupported(experiment, levels), experiment.treatments[0]
+    if experiment.mediators and experiment.schema.sizes[experiment.schema.node(first.name)]:
+        # A direct effect pairs the second state with the mediators of the first. No row has those
+        # of a dose.
+        alike = unsupported(experiment, levels[1:], experiment.mediators)
+        shares[1:] = np.maximum(shares[1:], alike)
     lacking = lack_of_overlap(experiment, levels, shares)
     for caution in (cautions := [*filter(None, [lacking]), *experiment.cautions]):
         warnings.warn(caution, AccuracyWarning, stacklevel=3)

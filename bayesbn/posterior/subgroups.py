@@ -54,7 +54,7 @@ class Subgroups:
         for name, value in (among or {}).items():
             if name in network.groups:
                 labels = value if isinstance(value, list | tuple | set) else [value]
-                levels[name] = [schema.group_code(label, name) for label in labels]
+                levels[name] = sorted({schema.group_code(label, name) for label in labels})
             elif value is not None:
                 moment = read_moment(network, name, lasting)
                 variable = schema.variables[schema.node(moment.name)]

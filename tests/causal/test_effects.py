@@ -1,5 +1,6 @@
 """Effects and mediation, against enumeration and closed forms."""
 
+from contextlib import nullcontext
 from functools import cache
 from itertools import product
 
@@ -269,7 +270,8 @@ def test_every_family_has_the_effect_that_its_link_implies(node, draw, link):
         size = t[:, None] if "trials" in node else 1
         assert_bootstrapped(flat(fit.effect("y", "x")), size * (expit(eta + slope) - expit(eta)))
     else:
-        found = fit.effect("y", "x", scale="ratio" if link == "log" else "difference")
+        with pytest.warns(match="share of extra zeros") if "zeros" in node else nullcontext():
+            found = fit.effect("y", "x", scale="ratio" if link == "log" else "difference")
         np.testing.assert_allclose(
             flat(found), np.exp(slope) if link == "log" else slope, rtol=1e-6
         )

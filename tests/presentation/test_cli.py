@@ -245,6 +245,11 @@ def test_effect(run, clinic, tmp_path):
         "effect", "fit.nc", "stay", "smoker", "--among", "age=40..60", "--among", "site=a"
     )
     assert printed.strip() == repr(fit.effect("stay", "smoker", among=among))
+    printed = run(
+        "effect", "fit.nc", "stay", "pain", "--among", "site=a,b", "--among=smoker=no,yes"
+    )
+    assert "smoker in {no, yes}" in printed
+    assert "site=a or b" in printed
     options = ["--state", "severe", "--scale", "ratio", "--by", "age=50", "--ci-prob", "0.95"]
     printed = run("effect", "fit.nc", "pain", "smoker", *options, "--plot", "effect.svg")
     expected = fit.effect("pain", "smoker", state="severe", scale="ratio", by={"age": [50]})
