@@ -5,6 +5,8 @@ mean, the term has taken over a part of the arm's effect. This gives it back: it
 groups' effects to the arm's coefficient, which leaves the predictor of every fitted row as it was.
 """
 
+from collections.abc import Mapping, Sequence
+
 import networkx as nx
 import numpy as np
 
@@ -17,14 +19,30 @@ from bayesbn.terms.hierarchy import Hierarchy
 from bayesbn.terms.product import Product
 
 
-def with_whole_effects(node: Regression, draws: Parameters, seed: int) -> Parameters:
-    """Give a node's parameters for an intervention: the same object, if they need no change."""
-    schema, found = node.schema, draws
-    main = {
-        term.parents[0]: node.design.columns(at)
-        for at, term in enumerate(node.design.terms)
-        if isinstance(term, Product) and term.order == 1
-    }
+def with_whole_effects(
+    nodes: Sequence[Regression], parameters: Sequence[Parameters], seed: int
+) -> list[Parameters]:
+    """Give each node's parameters for an intervention."""
+    found, effects = list(parameters), dict[tuple[str, int], Array]()
+    for at in nodes[0].schema.order:
+        node = nodes[at]
+        found[at] = _moved(node, found[at], effects, seed)
+        for cause, columns in _main_columns(node).items():
+            effects[node.name, cause] = found[at].coefficients[0][:, columns].swapaxes(0, 1)
+    return found
+
+
+def _main_columns(node: Regression) -> dict[int, slice]:
+    terms = enumerate(node.design.terms)
+    main = ((at, term) for at, term in terms if isinstance(term, Product) and term.order == 1)
+    return {term.parents[0]: node.design.columns(at) for at, term in main}
+
+
+def _moved(
+    node: Regression, draws: Parameters, effects: Mapping[tuple[str, int], Array], seed: int
+) -> Parameters:
+    """Change one node, given the (column, predictor, draw) ``effects`` on the earlier ones."""
+    schema, found, main = node.schema, draws, _main_columns(node)
     for at, hierarchy in enumerate(node.hierarchies):
         shared = {*map(schema.node, hierarchy.grouping.constant)} & main.keys()
         edges = starts(np.array([term.width for term in hierarchy.between], np.int64))
@@ -34,6 +52,8 @@ def with_whole_effects(node: Regression, draws: Parameters, seed: int) -> Parame
             for cause, slope in slopes.items():
                 found = draws.map(np.copy) if found is draws else found
                 between = draws.groups[at].between[:, first : first + term.width]
+                own = effects.get((schema.variables[term.parents[0]].name, cause))
+                slope = slope if own is None or own.shape != slope.shape else _along(slope, own)
                 moved = np.einsum("kbd,cbd->kcd", between, slope)
                 values, centre = hierarchy.centred_means(schema, cause)
                 found.coefficients[:, :, main[cause]] += moved
@@ -41,6 +61,19 @@ def with_whole_effects(node: Regression, draws: Parameters, seed: int) -> Parame
                 taken = np.einsum("kcd,gc->gkd", moved, values[: hierarchy.n_levels])
                 found.groups[at].effects[:, :, 0] -= taken
     return found
+
+
+def _along(draws: Array, guide: Array) -> Array:
+    """Keep some draws' mean and covariance, and make them rise and fall with a ``guide``.
+
+    The parent's own regression estimates the same effect from the same rows, so it errs alike.
+    """
+    mean = draws.mean(axis=-1, keepdims=True)
+    own, other = (
+        np.linalg.svd((a - a.mean(axis=-1, keepdims=True)).reshape(-1, a.shape[-1]), False)
+        for a in (draws, guide)
+    )
+    return mean + ((own.U * own.S) @ own.U.T @ other.U @ other.Vh).reshape(draws.shape)
 
 
 def _causes(schema: Schema, parent: int, shared: set[int]) -> tuple[list[int], list[int]]:

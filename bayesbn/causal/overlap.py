@@ -27,12 +27,15 @@ class Overlap:
     ----------
     numbers, states, groups
         Columns of standardised numbers, of states' codes, and of grouping columns' levels.
+    together
+        How many rows got their treatment together, on average.
     """
 
     numbers: list[Array]
     states: list[Array]
     groups: list[Array]
     n_rows: int
+    together: float = 1
 
     @cached_property
     def _strata(self) -> list[Array]:
@@ -67,7 +70,7 @@ class Overlap:
         lowest *= lowest[seen].mean() >= _LEAST_TAIL or not lowest[seen].any()
         lacking = np.zeros(self.n_rows, bool)
         for stratum in (*self._strata, lowest):
-            expected = np.bincount(stratum, seen) * treated.sum() / seen.sum()
+            expected = np.bincount(stratum, seen) * treated.sum() / seen.sum() / self.together
             # A stratum that only new rows have is as empty as can be.
             empty = (expected >= _EXPECTED) | (expected == 0) & (stratum is not self._strata[-1])
             lacking |= (empty & (np.bincount(stratum, treated) == 0))[stratum]

@@ -246,8 +246,8 @@ class Draws(Model):
     @cached_property
     def _with_whole_effects(self) -> Self:
         if self._thinned_from is None:
-            pairs = zip(self.regressions, self.parameters, strict=True)
-            whole, parameters = None, [with_whole_effects(*own, self._seed) for own in pairs]
+            whole = None
+            parameters = with_whole_effects(self.regressions, self.parameters, self._seed)
         else:
             whole = self._thinned_from._with_whole_effects
             parameters = [own.draws(self._kept) for own in whole.parameters]

@@ -77,7 +77,11 @@ def _overlap(
     # A treatment that whole groups or sequences share was never meant to vary within them.
     levels = () if experiment.lasts else zip(*(own.levels for own in sources), strict=True)
     groups = [np.concatenate(own) for own in levels]
-    return Overlap(numbers, states, groups, sum(len(own.rows) for own in sources))
+    fitted = sources[-1]
+    columns = (schema.variables[schema.node(own.name)].level for own in experiment.treatments)
+    units = [len(np.unique(schema.levels(fitted.group, own))) for own in columns if own]
+    together = len(fitted.rows) / min(units, default=len(fitted.rows))
+    return Overlap(numbers, states, groups, sum(len(own.rows) for own in sources), together)
 
 
 def lack_of_overlap(experiment: Experiment, levels: Sequence[Level], shares: Array) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from examples import sound_fit
+from examples import quick_fit, sound_fit
 from fixed_draws import flat
 from scipy.special import expit
 
@@ -106,3 +106,12 @@ def test_mediators_that_the_arms_do_not_share_lack_overlap():
     assert "overlap" not in repr(fit.effect("y", "arm"))
     with pytest.warns(bbn.AccuracyWarning, match="no overlap"):
         fit.mediation("y", "arm", "m")
+
+
+def test_a_few_whole_sites_of_one_arm_are_no_lack_of_overlap():
+    rng, site = np.random.default_rng(0), np.arange(1200) // 40
+    # The four smallest of 30 sites happen to be controls.
+    arm = (site % 2) * (site > 3)
+    data = pd.DataFrame({"site": site, "size": site + 0.5, "arm": arm, "y": rng.normal(arm)})
+    network = bbn.Network("[size][arm][y|arm:size]", given=["size", "arm"], group="site")
+    assert "overlap" not in repr(quick_fit(network, data).effect("y", "arm"))
