@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import json
+import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
@@ -36,6 +37,11 @@ def short_fit(network, data, seed, **settings):
     settings = {"draws": 500, "chains": 2, "tune": 150, "cores": 1, "retry": False} | settings
     with warnings.catch_warnings(action="ignore", category=bbn.ConvergenceWarning):
         return bbn.fit(network, data, random_seed=seed, progressbar=False, **settings)
+
+
+def timed(function, *arguments, **settings):
+    start = time.perf_counter()
+    return function(*arguments, **settings), time.perf_counter() - start
 
 
 def study_parser(description):

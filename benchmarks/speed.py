@@ -8,7 +8,6 @@ import argparse
 import os
 import re
 import tempfile
-import time
 import timeit
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
@@ -18,7 +17,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from common import example, short_fit
+from common import example, short_fit, timed
 from workloads import WORK, alarm, gaussian
 
 import bayesbn as bbn
@@ -57,11 +56,6 @@ def row(measure, ours, other, ratio, target):
         "met" if met else "**missed**",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def timed(function, *arguments, **settings):
-    start = time.perf_counter()
-    return function(*arguments, **settings), time.perf_counter() - start
 
 
 def best_time(function, seconds=1.0):

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesbn.arrays import Array, starts, summing
 from bayesbn.data.schema import Schema
+from bayesbn.data.sequences import graph_with_lags
 from bayesbn.inference.effects import stream
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
@@ -43,12 +44,13 @@ def _moved(
 ) -> Parameters:
     """Change one node, given the (column, predictor, draw) ``effects`` on the earlier ones."""
     schema, found, main = node.schema, draws, _main_columns(node)
+    n_draws = draws.coefficients.shape[-1]
     for at, hierarchy in enumerate(node.hierarchies):
         shared = {*map(schema.node, hierarchy.grouping.constant)} & main.keys()
         edges = starts(np.array([term.width for term in hierarchy.between], np.int64))
         for term, first in zip(hierarchy.between if shared else (), edges, strict=False):
             causes, others = _causes(schema, term.parents[0], shared)
-            slopes = _slopes(hierarchy, schema, term.parents[0], causes, others, draws, seed)
+            slopes = _slopes(hierarchy, schema, term.parents[0], causes, others, n_draws, seed)
             for cause, slope in slopes.items():
                 found = draws.map(np.copy) if found is draws else found
                 between = draws.groups[at].between[:, first : first + term.width]
@@ -78,8 +80,7 @@ def _along(draws: Array, guide: Array) -> Array:
 
 def _causes(schema: Schema, parent: int, shared: set[int]) -> tuple[list[int], list[int]]:
     """Give the ``shared`` nodes that lead to a parent, and its causes that they do not change."""
-    written, names = schema.network.written, schema.network.names
-    graph = nx.compose(written.graph, nx.DiGraph([lag[:2] for lag in written.lags]))
+    graph, names = graph_with_lags(schema.network), schema.network.names
     above = nx.ancestors(graph, schema.network.timing(names[parent]).source)
     causes = above.intersection(names[node] for node in shared)
     others = above.difference(causes, *(nx.descendants(graph, name) for name in causes))
@@ -92,7 +93,7 @@ def _slopes(
     parent: int,
     causes: list[int],
     others: list[int],
-    draws: Parameters,
+    n_draws: int,
     seed: int,
 ) -> dict[int, Array]:
     """Regress the levels' means of a parent on its causes, as (column, mean, draw) slopes."""
@@ -119,6 +120,6 @@ def _slopes(
             column, cluster = str(outer), own
     pulls = (solve.T[:, :, None] * residuals[:, None]).reshape(len(design), -1)
     pulls = summing(cluster[seen], int(cluster.max()) + 1) @ pulls
-    noise = stream(seed, column, "slopes").standard_normal((len(pulls), draws.aux.shape[-1]))
+    noise = stream(seed, column, "slopes").standard_normal((len(pulls), n_draws))
     drawn = slopes[..., None] + (pulls.T @ noise).reshape(*slopes.shape, -1)
     return dict(zip(causes, np.split(drawn, edges[1:]), strict=False))

@@ -35,7 +35,7 @@ class Overlap:
     states: list[Array]
     groups: list[Array]
     n_rows: int
-    together: float = 1
+    together: float
 
     @cached_property
     def _strata(self) -> list[Array]:

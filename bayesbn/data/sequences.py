@@ -334,10 +334,16 @@ def with_earlier(schema: Schema, table: Table) -> Table:
     return replace(table, values=values)
 
 
-def feeding_back(network: Network) -> set[str]:
-    """List the written nodes whose values bear on their own later ones."""
+def graph_with_lags(network: Network) -> nx.DiGraph:
+    """Give the written graph with an arc for each lag, so that it may have cycles."""
     graph = network.written.graph
     graph.add_edges_from(lag[:2] for lag in network.lags)
+    return graph
+
+
+def feeding_back(network: Network) -> set[str]:
+    """List the written nodes whose values bear on their own later ones."""
+    graph = graph_with_lags(network)
     loops = {n for own in nx.strongly_connected_components(graph) if len(own) > 1 for n in own}
     return loops | set(nx.nodes_with_selfloops(graph))
 

@@ -203,6 +203,9 @@ def _with_cautions(experiment: Experiment, levels: Sequence[Level]) -> list[str]
         alike = unsupported(experiment, levels[1:], experiment.mediators)
         shares[1:] = np.maximum(shares[1:], alike)
     lacking = lack_of_overlap(experiment, levels, shares)
-    for caution in (cautions := [*filter(None, [lacking]), *experiment.cautions]):
+    for caution in (cautions := [*filter(None, [lacking]), *experiment.cautions()]):
         warnings.warn(caution, AccuracyWarning, stacklevel=3)
-    return [*cautions, *experiment.notes]
+    notes = [*cautions, *experiment.notes]
+    if experiment.model._whole.fitted and experiment.fitted_population is None:
+        notes.append("Overlap was not checked, since this fit was saved without its rows.")
+    return notes

@@ -36,8 +36,8 @@ class Experiment:
     ----------
     outcome, treatments, mediators, held
         The last has the value of each node in ``do``.
-    notes, cautions
-        What a reader of the answer should know, and what in the model may have biased it.
+    notes
+        What a reader of the answer should know.
     """
 
     def __init__(
@@ -77,7 +77,6 @@ class Experiment:
         self._check_roles()
         self.notes = list(model._notes)
         self.worlds = self._identified()
-        self.cautions = list(self._cautions()) if model._whole.fitted else []
 
     def _check_roles(self) -> None:
         roles = [self.outcome, *self.treatments, *self.mediators, *self.held]
@@ -141,8 +140,10 @@ class Experiment:
             )
         return Worlds(schema, outcome, changed, forced, natural, step, self._lasting)
 
-    def _cautions(self) -> Iterator[str]:
-        """Say which arcs on the way to the outcome cannot carry their whole effect."""
+    def cautions(self) -> Iterator[str]:
+        """Say which of a fit's arcs on the way to the outcome cannot carry their whole effect."""
+        if not self.model._whole.fitted:
+            return
         schema, worlds, names = self.schema, self.worlds, self.schema.network.names
         changed = {*worlds.copies, *(at for own in self.treatments for at in worlds.slots[own])}
         arcs = {(p, n) for n, own in worlds.copies.values() for p in own if own[p] in changed}
@@ -171,12 +172,17 @@ class Experiment:
         return OverRows(self.model, self._table, self.worlds, self.subgroups)
 
     @cached_property
-    def fitted_population(self) -> OverRows:
-        """The fitted rows: that same population, unless other rows were passed."""
+    def fitted_population(self) -> OverRows | None:
+        """The fitted rows, if there are any: that same population, unless others were passed."""
+        if not self.model._whole.fitted:
+            return None
         if isinstance(self.population, OverRows) and not self._new:
             return self.population
         everyone = Subgroups(self.schema, {}, {})
-        return OverRows(self.model, self.model._whole.rows, self.worlds, everyone)
+        try:
+            return OverRows(self.model, self.model._whole.rows, self.worlds, everyone)
+        except ModelError:
+            return None
 
     def _code(self, moment: Moment, value: Any) -> float:
         if pd.isna(value) is True:

@@ -59,7 +59,8 @@ class Subgroups:
                 moment = read_moment(network, name, lasting)
                 variable = schema.variables[schema.node(moment.name)]
                 unordered = variable.discrete and variable.name not in schema.declared.ordinal
-                several = isinstance(value, (set, frozenset, *(list, tuple) * unordered))
+                listed = unordered and isinstance(value, list | tuple)
+                several = listed or isinstance(value, set | frozenset)
                 nodes[moment] = dict.fromkeys(value, 1) if several else value
         found = cls(schema, nodes, levels)
         _ = found.words

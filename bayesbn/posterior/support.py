@@ -7,14 +7,13 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.causal.diagram import Moment
 from bayesbn.causal.overlap import Overlap
-from bayesbn.errors import ModelError, listing
+from bayesbn.errors import listing
 from bayesbn.posterior.experiment import Experiment, Level
 from bayesbn.posterior.populations import OverRows
 
 # The share of a subgroup's rows that may lack overlap without a word.
 TOLERATED = 0.05
 _MOST_NAMED = 3
-_UNCHECKED = "Overlap was not checked, since this fit was saved without its rows."
 
 
 def unsupported(
@@ -26,12 +25,7 @@ def unsupported(
     """
     population, schema = experiment.population, experiment.schema
     found = np.zeros((len(levels), len(population.labels)))
-    if not (isinstance(population, OverRows) and experiment.model._whole.fitted):
-        return found
-    try:
-        fitted = experiment.fitted_population
-    except ModelError:
-        experiment.notes += [_UNCHECKED] * (_UNCHECKED not in experiment.notes)
+    if not isinstance(population, OverRows) or (fitted := experiment.fitted_population) is None:
         return found
     sources, n = list(dict.fromkeys([population, fitted])), len(population.rows)
     overlap, lacking = _overlap(experiment, sources, mediators), np.zeros((len(levels), n), bool)
