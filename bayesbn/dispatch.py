@@ -1,10 +1,11 @@
-"""Numba's compiled functions, made to run without a disk cache and to stop at Ctrl-C."""
+"""Numba's compiled functions, made to load fast, to need no disk cache and to stop at Ctrl-C."""
 
 import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -13,34 +14,63 @@ import numba
 import platformdirs
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
+from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
+
+from bayesbn.collector import rare_collections
+from bayesbn.linking import Code, Library
+from bayesbn.progress import compiling
 
 
-class _Cache(FunctionCache):
-    """A cache whose failure, as on a full disk, costs only the time to compile."""
+class _Cache(NullCache):
+    """A cache in the folder of a stamp. A failure, as on a full disk, costs only a compile."""
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def __init__(self, function: Callable[..., Any], stamp: str, inlined: bool = False) -> None:
+        self._function, self._stamp, self._inlined = function, stamp, inlined
+
+    @cached_property
+    def _disk(self) -> FunctionCache | None:
+        config = numba.config
+        before = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
+        try:
+            folder = before[0] or platformdirs.user_cache_dir("bayesbn")
+            config.CACHE_DIR = str(Path(folder, self._stamp))
+            # Numba's other places have no stamp, and would serve stale code after an upgrade.
+            config.CACHE_LOCATOR_CLASSES = "UserProvidedCacheLocator"
+            return FunctionCache(self._function)
+        except RuntimeError:
+            return None
+        finally:
+            config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = before
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it can compile, which loading has no use for.
+        rtsys.initialize(context)
         with suppress(OSError):
-            return super().load_overload(*arguments)
+            if disk := self._disk:
+                code = disk._cache_file.load(disk._index_key(signature, context.codegen()))
+                return code and code()
 
-    def save_overload(self, *arguments: Any) -> None:
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # These are addresses, which hold in this process alone.
+        if compiled.library.has_dynamic_globals:
+            return
+        code = Code(compiled, self._inlined)
         with suppress(OSError):
-            super().save_overload(*arguments)
+            if disk := self._disk:
+                disk._impl.locator.ensure_cache_path()
+                disk._cache_file.save(disk._index_key(signature, compiled.codegen), code)
 
 
-def _cache(function: Callable[..., Any], stamp: str) -> Any:
-    """Give a cache in the folder of that stamp, or none where that cannot be written."""
-    config = numba.config
-    before = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
-    try:
-        config.CACHE_DIR = str(Path(before[0] or platformdirs.user_cache_dir("bayesbn"), stamp))
-        # Numba's other places have no stamp, and would serve stale code after an upgrade.
-        config.CACHE_LOCATOR_CLASSES = "UserProvidedCacheLocator"
-        return _Cache(function)
-    except RuntimeError:
-        return NullCache()
-    finally:
-        config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = before
+class _Compiler(Compiler):
+    """What runs when a kernel is not in the cache."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = Library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        with compiling(), rare_collections():
+            return super().compile_extra(function)
 
 
 @contextmanager
@@ -79,6 +109,9 @@ class _Dispatcher(CPUDispatcher):
                 cause = cause.__cause__
             raise cause from None
 
+    def _compilation_chain_init_hook(self) -> None:
+        """Skip the search of every installed package for extensions of Numba."""
+
     def compile(self, signature: Any) -> Any:
         with _interrupts_outside_llvm():
             return super().compile(signature)
@@ -86,15 +119,16 @@ class _Dispatcher(CPUDispatcher):
 
 def lazy_function(function: Callable[..., Any], stamp: str, **options: Any) -> Any:
     """Do what ``numba.njit(cache=True)`` does, with a cache folder named ``stamp``."""
-    dispatcher = _Dispatcher(function, targetoptions={"nopython": True, **options})
-    dispatcher._cache = _cache(function, stamp)
+    options = {"nopython": True, "no_cfunc_wrapper": True, **options}
+    dispatcher = _Dispatcher(function, targetoptions=options, pipeline_class=_Compiler)
+    dispatcher._cache = _Cache(function, stamp, options.get("forceinline", False))
     return dispatcher
 
 
 def c_function(function: Callable[..., Any], signature: Any, stamp: str, **options: Any) -> Any:
     """Do the same for ``numba.cfunc``."""
-    compiled = CFunc(function, (signature.args, signature.return_type), {}, options)
-    compiled._cache = _cache(function, stamp)
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, options, _Compiler)
+    compiled._cache = _Cache(function, stamp)
     with _interrupts_outside_llvm():
         compiled.compile()
     return compiled

@@ -17,11 +17,14 @@ from numba.np.arrayobj import populate_array
 from bayesbn.dispatch import c_function, lazy_function
 
 _STAMPS: dict[str, str] = {}
+_OWN_SOURCE = b"".join(
+    Path(__file__).with_stem(name).read_bytes() for name in ("jit", "dispatch", "linking")
+)
 
 # Reordered sums let loops vectorise. Infinities and NaN keep their meaning.
 _FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
 # Without reference counts, taking a view of an array costs no atomic operation.
-_INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True}
 
 
 def source_stamp(module_name: str) -> str:
@@ -36,7 +39,7 @@ def source_stamp(module_name: str) -> str:
             value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
             for value in vars(module).values()
         }
-        digest = hashlib.sha256(Path(__file__).read_bytes())
+        digest = hashlib.sha256(_OWN_SOURCE)
         digest.update(Path(str(module.__file__)).read_bytes())
         for name in sorted(used & _STAMPS.keys()):
             digest.update(_STAMPS[name].encode())

@@ -25,6 +25,7 @@ from bayesbn.inference.levels.scores import row_chunks
 from bayesbn.inference.rows import distinct_rows
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.posterior.groups import inside
+from bayesbn.progress import heeds_progressbar
 from bayesbn.seeds import Seed, make_rng
 
 # What is scored unit by unit: a fit's rows, or its sequences.
@@ -205,6 +206,7 @@ def by_group(rows: elpd.Pointwise, group: Array) -> elpd.Pointwise:
     return elpd.Pointwise(np.bincount(group, rows.elpd), np.bincount(group, rows.p))
 
 
+@heeds_progressbar
 def kfold(
     fit: Fit,
     folds: int = 10,
@@ -249,6 +251,7 @@ def kfold(
     return result
 
 
+@heeds_progressbar
 def leave_one_group_out(
     fit: Fit,
     *,
@@ -293,6 +296,7 @@ def leave_one_group_out(
     return result
 
 
+@heeds_progressbar
 def reloo(
     fit: Fit,
     *,

@@ -42,6 +42,7 @@ from bayesbn.model.regression import Regression, regressions
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.sequences import require_written
+from bayesbn.progress import heeds_progressbar
 
 # The largest log-likelihood that `idata` holds: 400 MB.
 _STORED_VALUES = 50_000_000
@@ -168,6 +169,7 @@ class Fit(Draws):
             tree["log_likelihood"] = values[..., varies].to_dataset(name="observed")
         return tree
 
+    @heeds_progressbar
     def loo(
         self, target: str | None = None, *, repair: bool = True, progressbar: bool = True
     ) -> Any:

@@ -30,7 +30,7 @@ from bayesbn.model.labelled import coordinate, part_key
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.prior import draw_prior
-from bayesbn.progress import Report, progress_bar
+from bayesbn.progress import Report, heeds_progressbar, progress_bar
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.labels import safe_name
 
@@ -42,6 +42,7 @@ _TAKEN = ("chain", "draw", "sample", "group", "component", "plot_axis")
 _BY_ROW = ("observed_data", "posterior_predictive", "log_likelihood")
 
 
+@heeds_progressbar
 def to_arviz(
     fit: "Fit",
     nodes: str | Sequence[str] | None = None,

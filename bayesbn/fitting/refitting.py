@@ -92,4 +92,4 @@ def warn_of(failed: Sequence[str], inaccurate: Sequence[str]) -> None:
     """Warn the caller's caller of refits that failed, and of scores that stayed inaccurate."""
     for problems, kind in ((failed, ConvergenceWarning), (inaccurate, AccuracyWarning)):
         for problem in problems:
-            warnings.warn(problem, kind, stacklevel=3)
+            warnings.warn(problem, kind, stacklevel=4)

@@ -36,7 +36,7 @@ from bayesbn.model.program import Program
 from bayesbn.model.signs import orient
 from bayesbn.parallel import available_cores, one_blas_thread
 from bayesbn.posterior.draws import Draws
-from bayesbn.progress import Advance, progress_bar
+from bayesbn.progress import Advance, heeds_progressbar, progress_bar
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.network import Network
 
@@ -47,6 +47,7 @@ _LEAST_TUNING, _MOST_COUPLED = 150, (400, 3000)
 _ENOUGH_DRAWS, _HOPELESS_R_HAT = 2000, 1.2
 
 
+@heeds_progressbar
 def fit(
     network: Network,
     data: Data,
@@ -113,7 +114,7 @@ def fit(
         engine=engine,
     )
     if not result.verdict.ok:
-        warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=2)
+        warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=3)
     return result
 
 

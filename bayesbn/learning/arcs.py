@@ -31,7 +31,7 @@ from bayesbn.learning.problem import Problem, read_problem
 from bayesbn.learning.scores import Scorer
 from bayesbn.learning.structure import IMPUTATIONS, RESTARTS, TABU
 from bayesbn.parallel import one_blas_thread, run_all
-from bayesbn.progress import progress_bar
+from bayesbn.progress import heeds_progressbar, progress_bar
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.lags import Timing
 from bayesbn.spec.network import Network
@@ -126,6 +126,7 @@ class ArcProbabilities(Averaging):
         return html_table(self._heading(), self._pairs(0.1), self._notes())
 
 
+@heeds_progressbar
 def arc_probabilities(
     data: Data,
     *,
@@ -242,7 +243,7 @@ def arc_probabilities(
             f"The chains disagree: some arc's probability has a standard error of {error:.2f}. "
             "Raise temperatures or draws, or narrow the graphs with tiers or max_parents.",
             ConvergenceWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
     prior = "uniform over the graphs that meet the constraints"
     if constraints.max_parents < width:

@@ -36,6 +36,7 @@ from bayesbn.learning.models import as_input
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import run_all
+from bayesbn.progress import heeds_progressbar
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.columns import CONTINUOUS
 from bayesbn.spec.network import KINDS, Network
@@ -89,6 +90,7 @@ class Selection:
         return html_table(self._heading(), self.table)
 
 
+@heeds_progressbar
 def select_interactions(
     network: Network,
     data: Data,

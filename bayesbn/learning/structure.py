@@ -22,7 +22,7 @@ from bayesbn.learning.problem import SETTINGS, Problem, read_problem
 from bayesbn.learning.scores import Scorer
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.model import Model
-from bayesbn.progress import progress_bar
+from bayesbn.progress import heeds_progressbar, progress_bar
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.missing import MissingLike
 from bayesbn.spec.network import INTERACTIONS, Network
@@ -124,6 +124,7 @@ class LearnedStructure:
         return html_table(self._heading(), self._arcs(), "\n".join(self._remarks()))
 
 
+@heeds_progressbar
 def learn_structure(
     data: Data,
     *,

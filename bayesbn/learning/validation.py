@@ -35,12 +35,14 @@ from bayesbn.learning.structure import (
 from bayesbn.model.program import Program
 from bayesbn.parallel import one_blas_thread, run_all
 from bayesbn.posterior.sequences import require_written
+from bayesbn.progress import heeds_progressbar
 from bayesbn.seeds import Seed, make_rng
 
 # The scores, the fit's problems, and how many scores rest on few draws.
 type _Fold = tuple[Array, tuple[str, ...], int]
 
 
+@heeds_progressbar
 def cross_validate_structure(
     data: Data,
     *,
@@ -97,7 +99,7 @@ def cross_validate_structure(
     check_effort(restarts, tabu, imputations)
     count_iterations(draws, chains, tune)
     if problem.left_out:
-        warnings.warn(problem.left_out, DataWarning, stacklevel=2)
+        warnings.warn(problem.left_out, DataWarning, stacklevel=3)
     whole, units = problem.panel or problem, None
     node = scored_node(whole.schema, whole.table, target)
     require_written(whole.schema, [] if node is None else [node])
@@ -125,13 +127,13 @@ def cross_validate_structure(
     for f in range(folds):
         scores[fold == f] = results[f][0]
     for message in failures([problems for _, problems, _ in results]):
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     if unreached := sum(count for *_, count in results):
         warnings.warn(
             f"The scores of {unreached:,} held-out sequences rest on few draws, and are likely too "
             "low. Take more draws.",
             AccuracyWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
     rows = elpd.Pointwise(scores, results[-1][0] - scores)
     return elpd.to_arviz("kfold", rows, counted, draws * chains, units)

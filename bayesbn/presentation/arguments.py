@@ -7,12 +7,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 from typer.core import TyperCommand
 
 import bayesbn as bbn
 from bayesbn.errors import FileError, ModelError, listing, suggestion
 from bayesbn.files import check_writable
+from bayesbn.progress import showing
+
+
+def _heed(context: Context, quiet: bool) -> bool:
+    context.with_resource(showing(not quiet))
+    return quiet
+
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A TOML model file.")]
 DataFile = Annotated[
@@ -31,7 +38,7 @@ Tune = Annotated[int, Option(help="Tuning steps before each chain's draws.")]
 TargetAccept = Annotated[float | None, Option(help="Raise this towards 0.99 after divergences.")]
 Cores = Annotated[int | None, Option(help="Chains to run at once. By default, one for each core.")]
 Seed = Annotated[int | None, Option("--seed", "--random-seed", help="Makes the result repeat.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", callback=_heed, help="Show no progress.")]
 Group = Annotated[
     list[str] | None,
     Option(

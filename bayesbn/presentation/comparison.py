@@ -9,6 +9,7 @@ from bayesbn.display import html_table
 from bayesbn.files import PathLike
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.refitting import Refits
+from bayesbn.progress import heeds_progressbar
 from bayesbn.seeds import Seed
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Comparison(Ranking):
         return html_table(f"Comparison by {CRITERIA[self.criterion]}", shown, self.verdict)
 
 
+@heeds_progressbar
 def compare(
     fits: Mapping[str, Fit],
     criterion: str = "loo",

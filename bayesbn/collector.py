@@ -1,0 +1,22 @@
+"""Keeping Python's garbage collector from going over the same objects again and again."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_OBJECTS_BETWEEN = 500_000
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Collect seldom during work whose objects mostly last, such as importing or compiling."""
+    usual = gc.get_threshold()
+    # Zero means that collection is off.
+    if not 0 < usual[0] < _OBJECTS_BETWEEN:
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
