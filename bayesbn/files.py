@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import ftfy
-
 from bayesbn import limits
 from bayesbn.errors import FileError, LimitError
 
@@ -34,10 +32,18 @@ def read_bytes(path: PathLike) -> bytes:
     return raw
 
 
+def _guess(raw: bytes) -> str:
+    with suppress(UnicodeDecodeError):
+        return raw.decode()
+    import ftfy
+
+    return ftfy.guess_bytes(raw)[0]
+
+
 def decode(raw: bytes, path: PathLike) -> str:
     """Turn a file's bytes into text."""
     try:
-        text = ftfy.guess_bytes(raw)[0].removeprefix("\ufeff")
+        text = _guess(raw).removeprefix("\ufeff")
     except UnicodeError:
         raise FileError(f"{path} is damaged or cut short. Save it again, as UTF-8.") from None
     if "\0" in text:

@@ -4,7 +4,8 @@ Each gives a p-value and the size of the departure.
 """
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bayesbn.arrays import Array
 
@@ -28,9 +29,9 @@ def zeros(seen: Array, chances: Array) -> tuple[float, float]:
     count, expected = int(seen.sum()), chances.sum()
     if count <= expected:
         return 1.0, 0.0
-    return float(stats.poisson_binom.sf(count - 1, chances.clip(0, 1))), (count - expected) / len(
-        seen
-    )
+    return float(scipy.stats.poisson_binom.sf(count - 1, chances.clip(0, 1))), (
+        count - expected
+    ) / len(seen)
 
 
 def humps(z: Array) -> tuple[float, float]:
@@ -66,4 +67,4 @@ def skew(z: Array) -> tuple[float, float]:
 
 def tails(z: Array) -> tuple[float, float]:
     """Test the fourth moment, as Anscombe and Glynn (1983) do. The size is the excess kurtosis."""
-    return stats.kurtosistest(z).pvalue, np.mean((z - z.mean()) ** 4) / z.var() ** 2 - 3
+    return scipy.stats.kurtosistest(z).pvalue, np.mean((z - z.mean()) ** 4) / z.var() ** 2 - 3

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize
+import scipy
+from scipy import linalg
 
 from bayesbn.arrays import Array
 from bayesbn.criticism.battery import Check, Fitted, family_checks
@@ -148,7 +149,9 @@ def _try(
     limits = [(None, None)] * width + [(log - 8, log + 8) for log in typical]
     with np.errstate(all="ignore"):
         start = np.append(np.zeros(width), typical)
-        found = optimize.minimize(loss, start, jac=True, bounds=limits, options={"maxiter": 200})
+        found = scipy.optimize.minimize(
+            loss, start, jac=True, bounds=limits, options={"maxiter": 200}
+        )
         eta, aux = arguments(found.x)
         at_zero = node.variable.in_units(value).round(12).min() == 0
         checks = list(family_checks(node, response, split, at_zero))

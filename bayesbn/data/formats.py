@@ -5,12 +5,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
-import pyarrow.parquet as pq
 
 from bayesbn.data.delimited import read_delimited
 from bayesbn.data.labelled import read_labelled
 from bayesbn.data.sheet import Sheet
-from bayesbn.data.workbook import read_workbook
 from bayesbn.errors import BayesBNError, FileError
 from bayesbn.files import PathLike, decode, read_bytes
 
@@ -20,6 +18,8 @@ def read_file(path: PathLike, wanted: Collection[str]) -> Sheet:
     raw, suffix = read_bytes(path), Path(path).suffix.lower()
     try:
         if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+            from bayesbn.data.workbook import read_workbook
+
             return read_workbook(raw, path, wanted)
         if suffix in (".parquet", ".pq"):
             return Sheet(_read_parquet(raw))
@@ -33,6 +33,8 @@ def read_file(path: PathLike, wanted: Collection[str]) -> Sheet:
 
 
 def _read_parquet(raw: bytes) -> pd.DataFrame:
+    import pyarrow.parquet as pq
+
     columns = (pq.read_schema(io.BytesIO(raw)).pandas_metadata or {}).get("columns", [])
     # pandas cannot read back its own name for the dtype of an Arrow dictionary.
     arrow = any(str(column["numpy_type"]).startswith("dictionary<") for column in columns)

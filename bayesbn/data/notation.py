@@ -45,8 +45,9 @@ _LIKE_DAYS = [
     rf"{_NAME}[-/ ](\d\d)?\d?\d|{_NTH}[-/ ]{_NAME}|{_YEAR}[-/ ]{_NAME}",
     _TIME,
 ]
+# These are slow to compile, so `re` does that when a label with a digit first needs one.
 _DATE, _MAYBE_DATE = (
-    re.compile(rf"([^\W\d]{{2,10}}\.?,? )??({'|'.join(forms)})({_THEN_TIME})?", re.I)
+    rf"(?i)([^\W\d]{{2,10}}\.?,? )??({'|'.join(forms)})({_THEN_TIME})?"
     for forms in (_DAYS, _DAYS + _LIKE_DAYS)
 )
 # Versions and ratios are not padded with zeros, as 01.02.24 and 01/03 are.
@@ -71,7 +72,8 @@ def holds_dates(values: Array, labels: Sequence[Label]) -> bool:
     if 2 * sum(isinstance(value, _DATE_TYPES) for value in values) > len(sample):
         return True
     pattern = _MAYBE_DATE if len(labels) > MOST_CODES or _padded_days(sample) else _DATE
-    dates = sum(pattern.fullmatch(str(label)) is not None for label in sample)
+    texts = (text for text in map(str, sample) if any(map(str.isdigit, text)))
+    dates = sum(re.fullmatch(pattern, text) is not None for text in texts)
     # Some whole numbers read as 20240207 by chance, so it takes them all.
     numbers = all(str(label).isdigit() for label in sample)
     return dates > 2 and (dates == len(sample) if numbers else 2 * dates > len(sample))

@@ -3,9 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Container
 from functools import cache
-
-from spellchecker import SpellChecker
 
 from bayesbn.arrays import Array
 from bayesbn.data.column import Column
@@ -110,7 +109,9 @@ def _placeholder(states: list[str]) -> str | None:
 
 
 @cache
-def _english() -> SpellChecker:
+def _english() -> Container[str]:
+    from spellchecker import SpellChecker
+
     return SpellChecker(language="en")
 
 

@@ -1,7 +1,7 @@
 """Bridge sampling (Meng and Wong, 1996): the ratio of two densities' normalising constants."""
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import expit
 
 from bayesbn.arrays import Array
@@ -22,5 +22,5 @@ def bridge_ratio(upper: Array, lower: Array) -> tuple[float, float]:
     ends = max(upper.min(), -1e15) - 50, min(max(upper.max(), lower.max()), 1e15) + 50
     if imbalance(ends[0]) >= 0 or imbalance(ends[1]) <= 0:
         return float(np.median(upper)), 0.0
-    log_ratio = brentq(imbalance, *ends, maxiter=1000)
+    log_ratio = scipy.optimize.brentq(imbalance, *ends, maxiter=1000)
     return log_ratio, 2 * float(expit(log_ratio - upper).mean())

@@ -6,7 +6,7 @@ A *guide* is the same rows with some hidden values filled in. Climbing it first 
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from bayesbn.arrays import Array
 from bayesbn.engine.components import start_at_components
@@ -101,6 +101,8 @@ def maximise(function: Function, start: Array, free: Array, steps: int) -> tuple
         return (-value, -grad[free]) if fine else (1e100, 0 * values)
 
     options = {"maxiter": steps, "gtol": 1e-2, "ftol": 1e-12}
-    result = minimize(loss, start[free], jac=True, method="L-BFGS-B", options=options)
+    result = scipy.optimize.minimize(
+        loss, start[free], jac=True, method="L-BFGS-B", options=options
+    )
     x[free] = result.x
     return -result.fun, x

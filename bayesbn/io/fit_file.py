@@ -18,6 +18,7 @@ from bayesbn.errors import FileError, ModelError
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.numeric import Numeric
 from bayesbn.files import PathLike, read_bytes, write_bytes
+from bayesbn.io.netcdf import read_groups
 from bayesbn.io.packing import pack, unpack
 from bayesbn.model.labelled import coordinate
 from bayesbn.spec.labels import safe_name
@@ -110,32 +111,32 @@ def read(path: PathLike) -> Contents:
     if not raw.startswith(_HDF5):
         raise FileError(f"{path} is not a fit: it is not a NetCDF-4 file.")
     try:
-        tree = xr.load_datatree(io.BytesIO(raw), engine="h5netcdf")
+        attributes, tree = read_groups(raw)
     except Exception as error:  # HDF5 and xarray raise many kinds for a damaged file.
         raise FileError(f"{path} is cut short or damaged: {error}") from None
-    found = tree.attrs.get("bayesbn_format")
+    found = attributes.get("bayesbn_format")
     if found is None:
         raise FileError(f"{path} is a NetCDF file, but not a fit that bayesbn saved.")
     if not any(np.array_equal(found, known) for known in (1, FORMAT)):
         raise FileError(
-            f"{path} has format {found}, from bayesbn {tree.attrs.get('bayesbn_version')}. "
+            f"{path} has format {found}, from bayesbn {attributes.get('bayesbn_version')}. "
             f"This version reads up to format {FORMAT}. Upgrade bayesbn."
         )
     try:
-        description = json.loads(tree.attrs["bayesbn"])
+        description = json.loads(attributes["bayesbn"])
         description = _from_format_1(description) if found == 1 else description
         _require_families(path, description["families"])
-        schema = Schema.from_dict(unpack(description["schema"], tree.children.get("groupings")))
+        schema = Schema.from_dict(unpack(description["schema"], tree.get("groupings")))
         rows = _rows(schema, tree) if "observed_data" in tree else None
         if schema.derivations is None and rows is not None:
             schema = with_derivations(schema, rows)
         return Contents(
             schema,
-            tree["posterior"].to_dataset(),
-            tree["sample_stats"].to_dataset(),
+            tree["posterior"],
+            tree["sample_stats"],
             rows,
             description["settings"],
-            tree["diagnostics"].to_dataset(),
+            tree["diagnostics"],
         )
     except FileError:
         raise
@@ -184,7 +185,7 @@ def _require_families(path: PathLike, signatures: dict[str, Any]) -> None:
             )
 
 
-def _rows(schema: Schema, tree: xr.DataTree) -> Table:
+def _rows(schema: Schema, tree: dict[str, xr.Dataset]) -> Table:
     group = tree["constant_data"]["group_code"].to_numpy()
     values = np.full((len(group), len(schema.variables)), np.nan)
     for node in schema.written:

@@ -1,6 +1,9 @@
 """The ``bayesbn`` command: its subcommands, and how it shows errors and warnings."""
 
+import atexit
+import gc
 import io
+import os
 import sys
 import warnings
 from typing import Annotated
@@ -8,6 +11,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 import bayesbn as bbn
+from bayesbn.collector import rare_collections
 from bayesbn.errors import BayesBNError
 from bayesbn.presentation.commands import effects, fitting, learning, questions
 
@@ -43,8 +47,13 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the terminal cannot show must not cost the user a finished fit's output.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Typer loads Pydantic, which would search every installed package for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # Python would go over every object several times more on its way out.
+    atexit.register(gc.freeze)
     try:
-        app()
+        with rare_collections():
+            app()
     except BayesBNError as error:
         sys.exit(f"Error: {error}")
     except MemoryError:

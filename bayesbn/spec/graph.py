@@ -8,7 +8,6 @@ import pandas as pd
 
 from bayesbn.errors import ModelError, suggestion
 from bayesbn.spec.graph_tables import from_columns, from_frame, from_rows
-from bayesbn.spec.graph_text import from_text
 
 type Parents = dict[str, tuple[str, ...]]
 type GraphLike = str | nx.DiGraph | pd.DataFrame | Iterable[str | Iterable[str]]
@@ -50,7 +49,11 @@ def to_plain(parents: Mapping[str, tuple[str, ...]]) -> str | list[str | list[st
 
 def _parents(graph: GraphLike) -> Parents:
     if isinstance(graph, str):
-        return _from_arcs(from_text(graph)) if _DAGITTY_OR_DOT.match(graph) else _from_string(graph)
+        if not _DAGITTY_OR_DOT.match(graph):
+            return _from_string(graph)
+        from bayesbn.spec.graph_text import from_text
+
+        return _from_arcs(from_text(graph))
     if isinstance(graph, nx.Graph):
         if not graph.is_directed():
             raise ModelError("The graph must be directed. Use a networkx.DiGraph.")

@@ -6,6 +6,7 @@ from its line by about ``s``. Past the end knots it goes on straight.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,42 @@ from bayesbn.spec.priors import Priors
 from bayesbn.terms.term import Term
 
 
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """Cubic pieces, laid out as in SciPy's ``PPoly``, which takes long to import.
+
+    Attributes
+    ----------
+    x, c
+        The pieces' ends, and their (power, piece, column) coefficients from the cube down. The end
+        pieces go on for ever.
+    """
+
+    x: Array
+    c: Array
+
+    def locate(self, x: Array) -> tuple[Array, Array]:
+        """Give each value's piece, and its distance from the start of that."""
+        piece = np.searchsorted(self.x[1:-1], x, side="right")
+        return piece, x - self.x[piece]
+
+    def __call__(self, x: Array) -> Array:
+        """Give the columns at some values, along a new last axis."""
+        piece, offset = self.locate(x)
+        found = self.c[0].take(piece, axis=0)
+        for power in self.c[1:]:
+            found *= offset[..., None]
+            found += power.take(piece, axis=0)
+        return found
+
+
 class Curve(Term):
     """A column for each inner knot of a numeric parent.
 
     Attributes
     ----------
     spline
-        The columns as a `scipy.interpolate.PPoly` in the standardised parent. Its first and last
-        pieces are straight, and go on for ever.
+        The columns as functions of the standardised parent. The first and last pieces are straight.
     """
 
     order, bends = 1, True
@@ -49,10 +78,9 @@ class Curve(Term):
 
         Each draw has one cubic for each piece, which is cheaper than every column at every value.
         """
-        ends, n_draws = self.spline.x, coefficients.shape[-1]
+        n_draws, (piece, offset) = coefficients.shape[-1], self.spline.locate(x)
         cubics = np.einsum("opc,ckd->okpd", self.spline.c, coefficients, optimize=True)
-        piece = np.searchsorted(ends[1:-1], x, side="right")
-        offset, at = x - ends[piece], piece * n_draws + np.arange(n_draws)
+        at = piece * n_draws + np.arange(n_draws)
         found: Any = 0.0
         for power in cubics:
             found = found * offset + power.reshape(len(power), -1).take(at, axis=1)
@@ -63,20 +91,21 @@ class Curve(Term):
         return Normal()
 
 
-def _basis(knots: Array) -> Any:
-    from scipy.interpolate import CubicSpline, PPoly, make_interp_spline
-
+def _basis(knots: Array) -> Spline:
     widths = np.diff(knots)
     # The integral of the squared second derivative, in its values at the inner knots.
     penalty = np.diag(widths[:-1] + widths[1:]) / 3 + np.diag(widths[1:-1], -1) / 6
     # Unlike eigenvectors, a Cholesky factor is the same on every machine, as saved fits need.
     bends = np.pad(np.linalg.inv(np.linalg.cholesky(penalty)).T, [(1, 1), (0, 0)])
-    values = make_interp_spline(knots, bends, k=1).antiderivative(2)(knots)
-    line = np.vander(knots, 2)
-    values -= line @ np.linalg.lstsq(line, values)[0]
-    spline = CubicSpline(knots, values / np.sqrt(np.sum(values**2) / len(knots)), bc_type="natural")
-    ends = np.zeros((4, 2, values.shape[1]))
-    ends[2], ends[3] = spline(knots[[0, -1]], 1), spline(knots[[0, -1]])
-    ends[3, 0] -= ends[2, 0]
-    pieces = np.concatenate([ends[:, :1], spline.c, ends[:, 1:]], axis=1)
-    return PPoly(pieces, np.concatenate([[knots[0] - 1], knots, [knots[-1] + 1]]))
+    # The second derivative is straight between knots, so two running sums give the values.
+    steps, start = widths[:, None], np.zeros_like(bends[:1])
+    slopes = np.vstack([start, np.cumsum(steps * (bends[:-1] + bends[1:]) / 2, axis=0)])
+    rises = steps * slopes[:-1] + steps**2 * (2 * bends[:-1] + bends[1:]) / 6
+    values, line = np.vstack([start, np.cumsum(rises, axis=0)]), np.vander(knots, 2)
+    trend = np.linalg.lstsq(line, values)[0]
+    values, slopes = values - line @ trend, slopes - trend[0]
+    jerks = np.vstack([np.diff(bends, axis=0) / steps, start])
+    before = np.array([start, start, slopes[:1], values[:1] - slopes[:1]])
+    pieces = np.concatenate([before, [jerks / 6, bends / 2, slopes, values]], axis=1)
+    ends = np.concatenate([[knots[0] - 1], knots, [knots[-1] + 1]])
+    return Spline(ends, pieces / np.sqrt(np.sum(values**2) / len(knots)))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 from scipy.special import expit, logsumexp, softmax
 
 from bayesbn.arrays import Array, chunks, evenly
@@ -196,7 +196,7 @@ def _fits(where: Scarce, joint: Joint, table: Table) -> Array:
 
 
 def _best_order(fits: Array) -> Array:
-    return linear_sum_assignment(fits.mean(axis=-1), maximize=True)[1]
+    return scipy.optimize.linear_sum_assignment(fits.mean(axis=-1), maximize=True)[1]
 
 
 def _hidden_by_state(where: Scarce, joint: Joint, table: Table) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from bayesbn.arrays import Array
 from bayesbn.engine.latent.labels import Labels, all_labels
@@ -108,7 +108,9 @@ def _by_size(sets: Sequence[_Matched], across: Array) -> Array:
 
 def assign(gains: Array) -> Array:
     """Give the (row, draw) columns that sum to the most in (draw, row, column) gains."""
-    return np.array([linear_sum_assignment(gain, maximize=True)[1] for gain in gains]).T
+    return np.array(
+        [scipy.optimize.linear_sum_assignment(gain, maximize=True)[1] for gain in gains]
+    ).T
 
 
 def by_predictor(draws: Parameters, groups: slice = slice(None)) -> list[Array]:
