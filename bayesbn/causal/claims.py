@@ -1,11 +1,11 @@
 """What a graph claims before any data: what to adjust for, and what is independent."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
-
-import networkx as nx
 
 from bayesbn.causal.diagram import (
     Diagram,
@@ -20,6 +20,7 @@ from bayesbn.causal.diagram import (
     without_arcs_from,
     without_arcs_to,
 )
+from bayesbn.deferred import nx
 from bayesbn.errors import ModelError, require_count
 from bayesbn.progress import once_slow
 from bayesbn.spec.network import Network

@@ -7,12 +7,12 @@ groups' effects to the arm's coefficient, which leaves the predictor of every fi
 
 from collections.abc import Mapping, Sequence
 
-import networkx as nx
 import numpy as np
 
 from bayesbn.arrays import Array, starts, summing
 from bayesbn.data.schema import Schema
 from bayesbn.data.sequences import graph_with_lags
+from bayesbn.deferred import nx
 from bayesbn.inference.effects import stream
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression

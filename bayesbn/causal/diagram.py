@@ -1,14 +1,15 @@
 """A network as a causal diagram, with its earlier times and its unmeasured causes drawn in."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-import networkx as nx
-
 from bayesbn import limits
+from bayesbn.deferred import nx
 from bayesbn.errors import LimitError, ModelError, suggestion
 from bayesbn.spec.lags import Lag
 from bayesbn.spec.network import Network
@@ -77,7 +78,7 @@ class Diagram:
     @classmethod
     def of(
         cls, network: Network, back: int = 0, lasting: Collection[str] = (), whole: bool = False
-    ) -> "Diagram":
+    ) -> Diagram:
         """Draw a network, with all the parents of what lies up to ``back`` steps ago.
 
         If that is the ``whole`` sequence, there is nothing before.

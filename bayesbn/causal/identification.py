@@ -6,10 +6,10 @@ treated or a natural direct one does, also needs each district to see only one o
 (Shpitser, 2013).
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-
-import networkx as nx
 
 from bayesbn.causal.diagram import (
     Diagram,
@@ -22,6 +22,7 @@ from bayesbn.causal.diagram import (
     without_arcs_to,
 )
 from bayesbn.data.schema import Schema
+from bayesbn.deferred import nx
 from bayesbn.errors import ModelError, listing
 
 _LEAST_INDICATORS = 3

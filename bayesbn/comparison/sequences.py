@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.comparison.alignment import align, check_same_nodes, same_steps
 from bayesbn.comparison.held_out import HeldOut, mean_error
+from bayesbn.deferred import nx
 from bayesbn.errors import LimitError
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -18,6 +17,7 @@ from bayesbn.criticism.checks import fitted_node, holm, require_settings
 from bayesbn.criticism.scores import Scores
 from bayesbn.data.schema import Schema
 from bayesbn.data.table import Table
+from bayesbn.deferred import nx
 from bayesbn.inference.cases import Cases
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -17,6 +16,7 @@ from bayesbn.data.times import Clock
 from bayesbn.errors import ModelError, listing, suggestion
 from bayesbn.families.family import Family, find_family
 from bayesbn.families.support import CLOSEST, SUPPORTS, Support
+from bayesbn.spec.graph import parents_first
 from bayesbn.spec.labels import Label, Lookup, in_order
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import Node
@@ -276,12 +276,13 @@ class Schema:
     @cached_property
     def order(self) -> tuple[int, ...]:
         """The nodes with parents before children."""
-        graph = self.network.graph
-        graph.add_edges_from((p, v.name) for v in self.variables for p in v.imputed_from or ())
-        timings = {name: self.network.timing(name) for name in graph}
-        # A node's children read the value that its start regression gives.
-        graph.add_edges_from((n, own.source) for n, own in timings.items() if own.is_start)
-        return tuple(map(self.node, nx.lexicographical_topological_sort(graph)))
+        parents = {name: list(above) for name, above in self.network.parents.items()}
+        for variable in self.variables:
+            parents[variable.name] += variable.imputed_from or ()
+            # A node's children read the value that its start regression gives.
+            if (timing := self.network.timing(variable.name)).is_start:
+                parents[timing.source].append(variable.name)
+        return tuple(map(self.node, parents_first(parents)))
 
     @cached_property
     def given(self) -> Array:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -18,6 +17,7 @@ from bayesbn.data.schema import Schema, Variable
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.table import Table
 from bayesbn.data.times import Clock
+from bayesbn.deferred import nx
 from bayesbn.errors import DataError, LimitError
 from bayesbn.spec.network import Network
 
@@ -334,7 +334,7 @@ def with_earlier(schema: Schema, table: Table) -> Table:
     return replace(table, values=values)
 
 
-def graph_with_lags(network: Network) -> nx.DiGraph:
+def graph_with_lags(network: Network) -> "nx.DiGraph":
     """Give the written graph with an arc for each lag, so that it may have cycles."""
     graph = network.written.graph
     graph.add_edges_from(lag[:2] for lag in network.lags)

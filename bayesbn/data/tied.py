@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import networkx as nx
 import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.data.codes import with_extent
 from bayesbn.data.covariates import with_knots
 from bayesbn.data.schema import Schema, Variable
+from bayesbn.deferred import nx
 from bayesbn.errors import ModelError, listing
 from bayesbn.spec.labels import Lookup
 from bayesbn.spec.network import Network
@@ -23,6 +23,8 @@ def _counterparts(network: Network, name: str, source: str) -> dict[str, str]:
 
 def matched_columns(network: Network) -> list[list[str]]:
     """List the sets of written nodes that are tied, or that ties match as parents."""
+    if not network.ties:
+        return []
     graph = nx.Graph()
     for name, source in network.ties.items():
         for pair in _counterparts(network, name, source).items():

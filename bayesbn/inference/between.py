@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import wraps
 from typing import Any, cast
 
-import networkx as nx
 import numpy as np
 from scipy.special import ndtri, softmax
 
 from bayesbn.arrays import Array, pick
 from bayesbn.data.schema import Schema, Variable
+from bayesbn.deferred import nx
 from bayesbn.families.response import contrasts
 from bayesbn.inference.effects import Effects, Point, stream
 from bayesbn.inference.pinned import draw_at

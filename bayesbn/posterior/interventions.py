@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from bayesbn.data.schema import Derivation, Schema
+from bayesbn.deferred import nx
 from bayesbn.errors import ModelError, listing
 from bayesbn.posterior.answer import Answer
 from bayesbn.posterior.evidence import Evidence

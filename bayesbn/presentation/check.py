@@ -18,6 +18,7 @@ from bayesbn.engine.preparation import check_size, count_iterations, prepare
 from bayesbn.engine.resolution import with_first_grids, within_limits
 from bayesbn.errors import listing
 from bayesbn.model.regression import Regression
+from bayesbn.parallel import one_blas_thread
 from bayesbn.spec.description import pooling_of
 from bayesbn.spec.network import Network
 
@@ -92,6 +93,7 @@ class Check:
         return html_table(self._heading(), self.nodes, self._footer())
 
 
+@one_blas_thread()
 def check(
     network: Network, data: Data, *, draws: int = 1000, chains: int = 4, tune: int = 300
 ) -> Check:

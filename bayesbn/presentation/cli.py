@@ -3,7 +3,6 @@
 import atexit
 import gc
 import io
-import os
 import sys
 import warnings
 from typing import Annotated
@@ -47,8 +46,6 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the terminal cannot show must not cost the user a finished fit's output.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Typer loads Pydantic, which would search every installed package for plugins.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Python would go over every object several times more on its way out.
     atexit.register(gc.freeze)
     try:

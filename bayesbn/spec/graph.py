@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
-import networkx as nx
 import pandas as pd
 
+from bayesbn.deferred import nx
 from bayesbn.errors import ModelError, suggestion
 from bayesbn.spec.graph_tables import from_columns, from_frame, from_rows
 
@@ -21,15 +23,25 @@ def parse_graph(graph: GraphLike) -> Parents:
     parents = _parents(graph)
     if not parents:
         raise ModelError("The graph has no nodes.")
-    digraph = to_digraph(parents)
-    if not nx.is_directed_acyclic_graph(digraph):
-        cycle = [tail for tail, _ in nx.find_cycle(digraph)]
+    if len(parents_first(parents)) < len(parents):
+        cycle = [tail for tail, _ in nx.find_cycle(to_digraph(parents))]
         path = " -> ".join(map(repr, [*cycle, cycle[0]]))
         raise ModelError(f"The graph has a cycle: {path}. Remove or reverse one of these arcs.")
     return parents
 
 
-def to_digraph(parents: Mapping[str, tuple[str, ...]]) -> nx.DiGraph:
+def parents_first(parents: Mapping[str, Iterable[str]]) -> list[str]:
+    """Sort nodes after their parents, and otherwise by name. Any in or below a cycle drop out."""
+    sorter, ready, order = TopologicalSorter(parents), list[str](), []
+    with suppress(CycleError):
+        sorter.prepare()
+    while ready := sorted([*ready, *sorter.get_ready()]):
+        order.append(ready.pop(0))
+        sorter.done(order[-1])
+    return order
+
+
+def to_digraph(parents: Mapping[str, tuple[str, ...]]) -> "nx.DiGraph":
     """Build the networkx form."""
     graph = nx.DiGraph()
     graph.add_nodes_from(parents)

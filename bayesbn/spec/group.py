@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import networkx as nx
-
+from bayesbn.deferred import nx
 from bayesbn.errors import ModelError, listing, require_choice, require_keys, suggestion
 from bayesbn.spec.relations import Covariance, Neighbours, Relation
 
@@ -156,6 +155,8 @@ def _merged(column: str, first: Group, second: Group) -> Group:
 
 def outermost_first(groups: Mapping[str, Group]) -> list[str]:
     """List the columns, each after the one that it is declared to be nested in."""
+    if not any(own.outer for own in groups.values()):
+        return list(groups)
     graph = nx.DiGraph()
     graph.add_nodes_from(groups)
     graph.add_edges_from((own.outer, column) for column, own in groups.items() if own.outer)

@@ -7,9 +7,9 @@ from heapq import merge
 from types import MappingProxyType
 from typing import Any
 
-import networkx as nx
 import pandas as pd
 
+from bayesbn.deferred import nx
 from bayesbn.display import html_table
 from bayesbn.errors import (
     BayesBNError,
@@ -280,7 +280,7 @@ class Network:
         return tuple((parent, child) for child, above in self.parents.items() for parent in above)
 
     @property
-    def graph(self) -> nx.DiGraph:
+    def graph(self) -> "nx.DiGraph":
         """A copy of the graph."""
         return to_digraph(self.parents)
 

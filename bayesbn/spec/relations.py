@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
 from bayesbn import limits
 from bayesbn.arrays import Array
+from bayesbn.deferred import nx
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.spec.labels import Label, Lookup, in_order, loose, to_label, to_number
 

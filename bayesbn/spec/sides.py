@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-import networkx as nx
-
+from bayesbn.deferred import nx
 from bayesbn.errors import ModelError, listing
 from bayesbn.families.family import Family
 from bayesbn.spec.graph import to_digraph

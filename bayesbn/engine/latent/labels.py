@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import networkx as nx
 import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.data.tied import matched_columns
+from bayesbn.deferred import nx
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import latent_nodes
 from bayesbn.model.regression import Regression

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from lxml import etree
-
+from bayesbn.deferred import etree
 from bayesbn.errors import FileError
 
 type Element = Any

@@ -4,10 +4,9 @@ import re
 from collections.abc import Sequence
 from itertools import product
 
-from lxml import etree
-
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema
+from bayesbn.deferred import etree
 from bayesbn.errors import FileError, ModelError
 from bayesbn.files import PathLike, write_bytes
 from bayesbn.io.networks.elements import XML_SPACE, Element

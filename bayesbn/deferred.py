@@ -1,0 +1,23 @@
+"""Libraries that are slow to import and that most commands never use. Each loads on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["etree", "nx"]
+
+
+class _Module:
+    """Stands for a module. Unlike those of `importlib.util.LazyLoader`, threads can share it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(import_module(self._name), attribute)
+
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from lxml import etree
+else:
+    etree, nx = _Module("lxml.etree"), _Module("networkx")
