@@ -1,6 +1,8 @@
 """Keeping Python's garbage collector from going over the same objects again and again."""
 
+import atexit
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,3 +22,22 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+@contextmanager
+def sparing_imports() -> Iterator[None]:
+    """Never collect what imports make, nor anything at exit. For a whole program's use."""
+    n_modules = 0
+
+    def spare(phase: str, details: dict[str, int]) -> None:
+        nonlocal n_modules
+        if phase == "start" and len(sys.modules) != n_modules:
+            n_modules = len(sys.modules)
+            gc.freeze()
+
+    atexit.register(gc.freeze)
+    gc.callbacks.append(spare)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(spare)

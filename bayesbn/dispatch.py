@@ -12,6 +12,7 @@ from typing import Any
 
 import numba
 import platformdirs
+from numba.core import types
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler import Compiler
@@ -97,6 +98,10 @@ def _interrupts_outside_llvm() -> Iterator[None]:
             signal.raise_signal(signal.SIGINT)
 
 
+def _is_signed(kind: Any) -> bool:
+    return isinstance(kind, types.Integer) and kind.signed
+
+
 class _Dispatcher(CPUDispatcher):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         try:
@@ -111,6 +116,11 @@ class _Dispatcher(CPUDispatcher):
 
     def _compilation_chain_init_hook(self) -> None:
         """Skip the search of every installed package for extensions of Numba."""
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        # A caller's int32 and each of its constants would get a kernel of their own.
+        wide = (types.int64 if _is_signed(own) else own for own in arguments)
+        return super().get_call_template(tuple(wide), keywords)
 
     def compile(self, signature: Any) -> Any:
         with _interrupts_outside_llvm():

@@ -1,4 +1,4 @@
-"""Compiled code runs where nothing can be written, and stops at Ctrl-C."""
+"""Compiled code is made once, says so, runs where nothing can be written, and stops at Ctrl-C."""
 
 import os
 import shutil
@@ -16,7 +16,10 @@ KERNELS = """
 import ctypes, os, signal, threading
 import numpy as np
 from numba import types
-from bayesbn.jit import callback, kernel
+from bayesbn import linking, progress
+from bayesbn.jit import callback, inner, kernel
+
+progress._PATIENCE = 1e3
 
 @kernel
 def arrays(n):
@@ -28,6 +31,22 @@ def arrays(n):
 @callback(types.int64(types.int64))
 def twice(n):
     return 2 * n
+
+@inner
+def square(x):
+    return x * x
+
+@kernel
+def fourth(x):
+    return square(square(x))
+
+@kernel
+def above(x):
+    return fourth(x) + 1
+
+@kernel
+def beside(x):
+    return square(2) + square(np.int32(x))
 
 def use():
     call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(twice())
@@ -109,3 +128,36 @@ except KeyboardInterrupt:
 use()
 """
     assert run(code) == (["stopped", "3", "42", "0"], "")
+
+
+def test_a_large_callee_is_called_by_its_symbol_and_travels_with_its_callers(run, tmp_path):
+    code = """
+linking._LARGE = 0
+print(above(2.0), len(square.overloads))
+bodies = above.overloads[above.signatures[0]].library.get_defined_functions()
+print(any("fourth" in body.name for body in bodies))
+"""
+    assert run(code)[0] == ["17.0", "1", "False"]
+    for callee in ("square", "fourth"):
+        for entry in (tmp_path / "home").rglob(f"*{callee}*"):
+            entry.unlink()
+    assert run("print(above(2.0), len(square.overloads), fourth(3.0))")[0] == ["17.0", "0", "81.0"]
+
+
+def test_a_plain_numba_caller_brings_its_callees_back_from_its_own_cache(run, tmp_path):
+    (tmp_path / "install" / "plain.py").write_text(
+        "import numba, kernels\n@numba.njit(cache=True)\ndef f(x): return kernels.above(x)"
+    )
+    run("linking._LARGE = 0; above(2.0)")
+    code = "from plain import f; print(f(2.0), len(above.overloads))"
+    assert [run(code)[0] for _ in range(2)] == [["17.0", "1"], ["17.0", "0"]]
+
+
+def test_constants_and_narrow_integers_share_a_kernel(run):
+    assert run("print(beside(3), len(square.overloads))")[0] == ["13", "1"]
+
+
+def test_compiling_is_announced_and_loading_is_not(run):
+    code = "progress._PATIENCE = 0; use()"
+    assert "Compiling once for this machine" in run(code)[1]
+    assert run(code)[1] == ""

@@ -1,8 +1,7 @@
 """The ``bayesbn`` command: its subcommands, and how it shows errors and warnings."""
 
-import atexit
-import gc
 import io
+import os
 import sys
 import warnings
 from typing import Annotated
@@ -10,7 +9,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 import bayesbn as bbn
-from bayesbn.collector import rare_collections
+from bayesbn.collector import sparing_imports
 from bayesbn.errors import BayesBNError
 from bayesbn.presentation.commands import effects, fitting, learning, questions
 
@@ -46,10 +45,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the terminal cannot show must not cost the user a finished fit's output.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Python would go over every object several times more on its way out.
-    atexit.register(gc.freeze)
+    # Idle BLAS threads would spin for longer than a short command works.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     try:
-        with rare_collections():
+        with sparing_imports():
             app()
     except BayesBNError as error:
         sys.exit(f"Error: {error}")

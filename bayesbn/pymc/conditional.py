@@ -19,7 +19,7 @@ from bayesbn.model.regression import Regression
 from bayesbn.pymc.laws import Law
 from bayesbn.pymc.names import GAP
 from bayesbn.pymc.priors import recoding
-from bayesbn.terms.curve import Curve
+from bayesbn.terms.curve import Curve, Spline
 from bayesbn.terms.hierarchy import Hierarchy
 from bayesbn.terms.monotonic import Steps
 from bayesbn.terms.term import Term
@@ -256,8 +256,8 @@ class Conditional:
         return (self._parents[parent] - schema.centres[parent]) / schema.scales[parent]
 
 
-def _piecewise(spline: Any, x: Tensor) -> Tensor:
-    """Evaluate a `scipy.interpolate.PPoly`, whose end pieces go on for ever."""
+def _piecewise(spline: Spline, x: Tensor) -> Tensor:
+    """Evaluate a `Spline`."""
     piece = (x[:, None] >= spline.x[1:-1]).sum(axis=1)
     distance, found = (x - pt.as_tensor(spline.x)[piece])[:, None], 0.0
     for coefficients in spline.c:
