@@ -81,7 +81,10 @@ def from_source(source: str, name: str, module: str, names: dict[str, Any]) -> A
     """Compile, as `inner` does, a function that a module has written out, with those globals."""
     scope = {"__name__": module, **names}
     exec(compile(source, str(sys.modules[module].__file__), "exec"), scope)
-    return kernel(scope[name], hashlib.sha256(source.encode()).hexdigest()[:12], **_INNER)
+    version = hashlib.sha256(source.encode()).hexdigest()[:12]
+    # Kernels are found by their symbols, and those made in different processes could share one.
+    scope[name].__qualname__ += f"_{version}"
+    return kernel(scope[name], version, **_INNER)
 
 
 def inline(function: Callable[..., Any]) -> Any:

@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Container
 from functools import cache
+from typing import Any
 
 from bayesbn.arrays import Array
 from bayesbn.data.column import Column
@@ -109,7 +109,7 @@ def _placeholder(states: list[str]) -> str | None:
 
 
 @cache
-def _english() -> Container[str]:
+def _english() -> Any:
     from spellchecker import SpellChecker
 
     return SpellChecker(language="en")
