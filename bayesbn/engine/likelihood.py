@@ -1,7 +1,7 @@
 """Laying out a network's cells and circuit for the likelihood kernel."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,15 @@ from bayesbn.inference.levels.values import with_shared
 from bayesbn.model.parameters import Layout
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
+
+
+class Reached(NamedTuple):
+    """The points of a node: groups, parents' states, (state, point) cells, and complete rows."""
+
+    group: Array
+    codes: Array
+    cells: Array
+    sure: Array
 
 
 class Likelihood:
@@ -49,6 +58,8 @@ class Likelihood:
         The products in its Gaussian integrals that the sizes of those arrays do not tell.
     readouts
         For each node with several grouping columns, what `by_point` needs of its segments.
+    reached
+        For each `tallied` node, the points that the rows can reach.
     """
 
     def __init__(self, program: Program, eliminate: bool = True) -> None:
@@ -71,12 +82,16 @@ class Likelihood:
         weights, root_weights = np.split(terms.weights, cells.start[-1:])
         moved, integrals, self.n_operations = np.zeros(cells.start[-1], np.int64), 0, 0
         _check_design_size(nodes, cells.points)
+        self.reached: dict[int, Reached] = {}
         for node, points in cells.points.items():
             span, shape = slice(*cells.start[node : node + 2]), (-1, len(points))
             parts = tabulate(nodes[node], points), weights[span].reshape(shape)
             moved[span] = segments.add(
                 nodes[node], points, *parts, in_sums[span].reshape(shape)
             ).ravel()
+            if nodes[node].tallied:
+                where = points.group[points.config], points.codes[points.config]
+                self.reached[node] = Reached(*where, moved[span].reshape(shape), parts[1].sum(0))
         if len(terms.blocks):
             span = slice(cells.start[len(nodes)], None)
             patterns = Patterns(nodes, terms.blocks, terms.sampled, weights[span], in_sums[span])
@@ -122,11 +137,15 @@ class Likelihood:
             n_values=circuit.n_values,
             n_work=pools.n_work,
         )
-        self.n_work = pools.n_work
+        self.n_work, self._counts = pools.n_work, root["counts"]
 
     def __call__(self, theta: Array) -> tuple[float, Array]:
         """Return the log-likelihood and its gradient."""
         return likelihood_kernel.evaluate(np.ascontiguousarray(theta), self.ints, self.floats)
+
+    def expected_counts(self, work: Array) -> Array:
+        """Read the cells' expected counts from the scratch space of the last evaluation."""
+        return work[self._counts :][: self.n_cells].copy()
 
     def by_point(self, node: Regression, work: Array) -> Iterator[tuple[Array, Array, Array]]:
         """Read a node's points from the scratch space of the last evaluation.

@@ -33,7 +33,7 @@ def plain_density(likelihood: Likelihood) -> Density:
         for _, prior, positions in positives(node, at):
             theta[positions] = prior.typical
     unknown = np.zeros(layout.n_unknown), np.ones(layout.n_unknown)
-    flat = fit_quadratics(likelihood, Probe(layout, np.zeros_like, theta[None], 0), np.zeros(0))
+    flat = fit_quadratics(Probe(likelihood, np.zeros_like, np.zeros(0), theta[None], 0))
     return Density(likelihood, flat, unknown, {})
 
 

@@ -38,6 +38,11 @@ class Pools:
         self._n_floats += self._floats[-1].size
         return self._n_floats - self._floats[-1].size
 
+    def singles(self, values: Any) -> int:
+        """Store floats in single precision, two in the place of one."""
+        flat = np.asarray(values, np.float32).ravel()
+        return self.floats(np.pad(flat, (0, flat.size % 2)).view(float))
+
     def records(self, kind: np.dtype, rows: Sequence[Mapping[str, Any]]) -> int:
         """Store headers."""
         return self.ints([[row[name] for name in kind.names or ()] for row in rows])

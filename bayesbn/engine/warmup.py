@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.engine.coordinates.block import blocks
-from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.coordinates.density import Density, fit_quadratics
 from bayesbn.engine.coordinates.stretch import fit_stretch
-from bayesbn.engine.coordinates.warp import fit_warps, is_table
+from bayesbn.engine.coordinates.table import is_table, table_maps
+from bayesbn.engine.coordinates.warp import fit_warps
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import climb, find_modes, latent_nodes, plain_density
 from bayesbn.engine.nuts import run_nuts
@@ -33,7 +33,7 @@ def warm_up(
 
 def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int) -> Launch:
     """Prepare to sample around a mode of a plain density."""
-    layout, latent = density.layout, bool(latent_nodes(density.likelihood))
+    latent = bool(latent_nodes(density.likelihood))
     for _ in range(2):
         density = refit(density, x[None], 1)
         x, free = density.start, density.climbable
@@ -45,13 +45,12 @@ def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int)
             x = climb(density, x, free & ~density.is_scale)[1]
     draws = x[None]
     # Warps find their own way from the mode, so a network of tables needs no pilot.
-    if latent or not all(map(is_table, layout.nodes)):
+    if not only_tables(density.likelihood):
         density = refit(density, draws, 1)
         pilot = _pilot(density, rng, cores)
         # Chains may label latent states differently, and no one quadratic suits both.
         draws = pilot[0] if latent else pilot.reshape(-1, density.size)
-    # A warp that suits one labelling would trap a chain that finds another.
-    final = refit(density, draws, 6, None if latent else rng)
+    final = refit(density, draws, 6, rng)
     data = final.likelihood
     if not latent and (data.program.grids or (data.cases.unknown & ~data.unknown).any()):
         # What is integrated out ties the parameters of its readers together.
@@ -68,6 +67,12 @@ def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int)
     return final, dispersed
 
 
+def only_tables(likelihood: Likelihood) -> bool:
+    """Tell whether every modelled node is a table, and none is latent."""
+    nodes = (node for node in likelihood.layout.nodes if node.n_free)
+    return all(map(is_table, nodes)) and not latent_nodes(likelihood)
+
+
 def _pilot(density: Density, rng: np.random.Generator, cores: int) -> Array:
     def near_mode(seed: int) -> Array:
         return density.start + np.random.default_rng(seed).normal(0, 0.3, density.size)
@@ -81,9 +86,12 @@ def refit(
     """Give a density whose coordinates suit some points of another; with ``rng``, warps too."""
     layout, gradient = density.layout, density.likelihood_gradient
     thetas = np.array([density.parameters(x) for x in points])
-    quadratics = density.quadratics(thetas, n_curved)
-    linear = blocks(layout.nodes, quadratics, density.likelihood.cases)
-    warps = fit_warps(layout, linear, gradient, thetas, rng) if rng else {}
+    probe = density.probe(thetas, n_curved)
+    # A table's map suits one labelling of latent states, and would trap a chain that finds another.
+    tables = {} if latent_nodes(density.likelihood) else table_maps(probe)
+    quadratics = fit_quadratics(probe, flat={node for node, _ in tables})
+    if rng:
+        tables = fit_warps(layout, tables, gradient, thetas, rng)
     unknown = thetas[:, layout.first_unknown :]
     scale = unknown.std(axis=0) + 1e-9 if len(points) > 1 else np.ones(layout.n_unknown)
-    return Density(density.likelihood, quadratics, (unknown.mean(axis=0), scale), warps)
+    return Density(density.likelihood, quadratics, (unknown.mean(axis=0), scale), tables)

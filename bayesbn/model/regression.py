@@ -167,6 +167,12 @@ class Regression:
         return self.n_predictors * self.design.width + self.n_strata * self.n_aux
 
     @property
+    def tallied(self) -> bool:
+        """Whether its logits are linear in its coefficients, and it reads only states."""
+        plain = not (self.design.continuous or self.design.steps or self.hierarchies)
+        return plain and self.n_predictors == self.n_states - 1
+
+    @property
     def n_parameters(self) -> int:
         """All its own parameters, with group effects and learned scales. A tied node has none."""
         if self.tied:

@@ -16,7 +16,8 @@ from scipy import linalg, stats
 
 import bayesbn as bbn
 from bayesbn.data.encode import encode
-from bayesbn.engine.coordinates import curvature
+from bayesbn.engine.coordinates import curvature, table
+from bayesbn.engine.coordinates.density import Density
 from bayesbn.engine.coordinates.pooled import sequence, sets
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import plain_density
@@ -246,7 +247,58 @@ def test_sparse_tables_are_warped_exactly_and_towards_normal(pooling):
     assert np.std(misfits[0]) < np.std(misfits[1]) / 2
 
 
+@pytest.mark.parametrize("most_scores", [4, 1200])
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_table_with_few_rows_reached_keeps_the_posterior(missing, most_scores, monkeypatch):
+    monkeypatch.setattr(table, "_MOST_SCORES", most_scores)
+    monkeypatch.setattr(table, "_SMALL", 8)
+    rng = np.random.default_rng(0)
+    a = rng.integers(4, size=40)
+    data = pd.DataFrame({"a": a, "b": (a + (rng.random(40) < 0.1)) % 4, "c": a % 3})
+    states = {"a": range(4), "b": range(4), "c": range(3)}
+    network = bbn.Network("[a][b][c|a:b]", nominal=states, given=["b"], interactions="saturated")
+    data["a"] = data["a"].mask(rng.random(40) < missing)
+    density = warm_up(Likelihood(prepare(network, data)), rng, 1)[0]
+    maps = table.table_maps(density.probe(density.parameters(density.start)[None], 1))
+    assert len(maps[2, 0].spread) < 16 or missing
+    assert_gradient(density, rng)
+    assert_density(density, rng)
+
+
+@pytest.mark.parametrize("pooling", ["complete", "none"])
+@pytest.mark.parametrize("interactions", [1, "saturated"])
+def test_complete_categorical_rows_give_their_curvature_by_counting(interactions, pooling):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(4, size=200), rng.integers(9, size=200)
+    data = pd.DataFrame({"a": a, "b": b, "c": (a + b // 2) % 3, "d": a == 1, "g": a % 2})
+    data.loc[::3, "d"] = ~data["d"]
+    settings = {"nominal": ["a", "b", "c"], "ordinal": {"d": [False, True]}, "group": "g"}
+    network = bbn.Network(
+        "[a][b][c|a:b][d|a]", **settings, interactions=interactions, pooling=pooling
+    )
+    plain = plain_density(Likelihood(prepare(network, data)))
+    density = refit(plain, plain.start + rng.normal(0, 0.2, (1, plain.size)), 1)
+    function = density.function()
+    hessian = finite_differences(lambda x: function(x)[1], density.start)
+    np.testing.assert_allclose(hessian, -np.eye(density.size), atol=1e-4)
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_gradients_before_the_first_draw_do_not_grow_with_the_tables(missing, monkeypatch):
+    calls, gradient = [], Density.likelihood_gradient
+    monkeypatch.setattr(Density, "likelihood_gradient", lambda *a: calls.append(1) or gradient(*a))
+    counts, rng = [], np.random.default_rng(0)
+    for n_states in (5, 14):
+        data = pd.DataFrame(rng.integers(n_states, size=(200, 3)), columns=list("abc"))
+        network = bbn.Network("[a][b][c|a:b]", nominal=dict.fromkeys("abc", range(n_states)))
+        data = data.mask(rng.random(data.shape) < missing)
+        warm_up(Likelihood(prepare(network.replace(interactions="saturated"), data)), rng, 1)
+        counts.append(len(calls) - sum(counts))
+    assert counts[1] < 1.2 * counts[0]
+
+
 def test_table_without_a_measured_curvature_keeps_its_linear_map(monkeypatch):
     monkeypatch.setattr(curvature, "MOST_ENTRIES", 0)
+    monkeypatch.setattr(table, "MOST_ENTRIES", 0)
     data, rng = pd.DataFrame({"a": list("pqr" * 9), "b": list("stt" * 9)}), np.random.default_rng(0)
     assert_density(warm_up(Likelihood(prepare(bbn.Network("[a][b|a]"), data)), rng, 1)[0], rng)

@@ -8,13 +8,17 @@ import numpy as np
 
 from bayesbn.arrays import Array, evenly
 from bayesbn.engine import positive
-from bayesbn.model.parameters import Layout, Parameters
+from bayesbn.engine.coordinates.tallies import Tally, counted_curvature, tally
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
 
 # A log-density with kinks has no curvature between them, so a step must pass over many.
 _STEP, _ACROSS_KINKS = 1e-6, 0.3
 # Past these sizes, a node's curvature would cost more than it saves.
 MOST_PARAMETERS, MOST_ENTRIES = 1500, 20_000_000
+# Each parameter takes nine gradients, so differences for more would rival the sampling.
+MOST_DIFFERENCES = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +53,50 @@ class Probe:
     """Some packed vectors, and the likelihood's gradient at and near them.
 
     The curvature is the observed information at ``n_curved`` of the points, by differences of
-    gradients. Counting expected rows instead would overstate what a column with gaps can tell.
+    gradients. ``gradient`` leaves the likelihood's scratch space in ``work``.
     """
 
     def __init__(
-        self, layout: Layout, gradient: Callable[[Array], Array], points: Array, n_curved: int
+        self,
+        likelihood: Likelihood,
+        gradient: Callable[[Array], Array],
+        work: Array,
+        points: Array,
+        n_curved: int,
     ) -> None:
-        self.layout, self.gradient, self.points = layout, gradient, points
+        self.likelihood, self.layout = likelihood, likelihood.layout
+        self.gradient, self.work, self.points = gradient, work, points
         self.curved = evenly(len(points), n_curved)
 
     @cached_property
     def gradients(self) -> Array:
         """The gradient at each point."""
         return np.array([self.gradient(point) for point in self.points])
+
+    @cached_property
+    def _counts(self) -> Array:
+        total = np.zeros(self.likelihood.n_cells)
+        for point in self.points[self.curved]:
+            self.gradient(point)
+            total += self.likelihood.expected_counts(self.work)
+        return total / len(self.curved)
+
+    def tally(self, node: Regression) -> list[Tally]:
+        """Give what the rows are worth to each unit of a `tallied` node."""
+        return tally(node, self.likelihood, self._counts)
+
+    def counts_rows(self, node: Regression) -> bool:
+        """Tell whether a node's curvature should come from its tally, in place of differences."""
+        columns = [own for n in node.sharers for own in (n, *node.schema.parents[n])]
+        return node.tallied and (self._is_large or not self._gaps[columns].any())
+
+    @cached_property
+    def _gaps(self) -> Array:
+        return np.isnan(self.likelihood.cases.values).any(axis=0)
+
+    @cached_property
+    def _is_large(self) -> bool:
+        return sum(node.n_free for node, _ in self.layout.own) > MOST_DIFFERENCES
 
     @cached_property
     def typical(self) -> list[Parameters]:
@@ -98,13 +133,30 @@ def _to_raw(node: Regression, at: Parameters, theta: Array) -> tuple[Array, Arra
     return positions, raw, slope
 
 
-def fit_quadratic(node: Regression, probe: Probe) -> Quadratic:
-    """Fit a quadratic to the mean gradient. It is flat if no point is curved."""
+def fit_quadratic(node: Regression, probe: Probe, flat: bool = False) -> Quadratic:
+    """Fit a quadratic to the mean gradient. It is ``flat`` also if no point is curved."""
+    at, points, curved = probe.layout.positions[node.node], probe.points, probe.curved
+    positions, raw, _ = _to_raw(node, at, points)
+    centre = raw.mean(axis=0)
+    if flat or not (len(curved) and is_measured(node)):
+        return Quadratic(centre, None, 0 * centre, probe.typical[node.node])
+    if probe.counts_rows(node):
+        units = zip(
+            probe.tally(node), points[curved][:, at.coefficients].swapaxes(0, 1), strict=True
+        )
+        curvature = np.array([counted_curvature(node, *unit) for unit in units])
+        score = probe.gradients[:, positions].mean(axis=0)
+    else:
+        curvature, score = _differences(node, probe)
+    linear = np.nan_to_num(score) + np.einsum("gij,gj->gi", curvature, centre)
+    return Quadratic(centre, curvature, linear, probe.typical[node.node])
+
+
+def _differences(node: Regression, probe: Probe) -> tuple[Array, Array]:
+    """Measure each unit's curvature, and its gradient at the mean of the points."""
     at, points, curved = probe.layout.positions[node.node], probe.points, probe.curved
     positions, raw, slope = _to_raw(node, at, points)
     (n_units, size), centre, n = positions.shape, raw.mean(axis=0), at.coefficients[0].size
-    if not (len(curved) and is_measured(node)):
-        return Quadratic(centre, None, 0 * centre, probe.typical[node.node])
     curvature, moments = np.zeros((n_units, size, size)), np.zeros((n_units, size))
     for i in curved:
         step = probe.step(node, i)
@@ -124,9 +176,7 @@ def fit_quadratic(node: Regression, probe: Probe) -> Quadratic:
         score = scores[curved].mean(axis=0) + moments / len(curved)
         # A residual sd scales the curvature, which is not a correlation with the coefficients.
         curvature[:, :n, n:] = curvature[:, n:, :n] = 0
-    curvature = clip(curvature)
-    linear = np.nan_to_num(score) + np.einsum("gij,gj->gi", curvature, centre)
-    return Quadratic(centre, curvature, linear, probe.typical[node.node])
+    return clip(curvature), score
 
 
 def finite(values: Array) -> Array:

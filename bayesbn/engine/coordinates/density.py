@@ -1,8 +1,7 @@
 """The posterior density in coordinates that make it close to standard normal."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,8 @@ from bayesbn.engine.coordinates.pooled.curvature import (
 )
 from bayesbn.engine.coordinates.pooled.kernel import POOLED
 from bayesbn.engine.coordinates.scales_kernel import SCALES
-from bayesbn.engine.coordinates.warp import Warp, Warps
+from bayesbn.engine.coordinates.table import TableMap, TableMaps
+from bayesbn.engine.coordinates.table_kernel import TABLE
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.pools import Pools
 from bayesbn.model.parameters import Parameters, shared
@@ -40,8 +40,8 @@ class Density:
         Each node's quadratic.
     unknown
         The centres and the scales of the unknown continuous values.
-    warps
-        What replaces the quadratics of sparse tables.
+    tables
+        What replaces the quadratics of large or sparse tables.
 
     Attributes
     ----------
@@ -63,7 +63,7 @@ class Density:
         A linear map, as `fit_stretch` gives it, that only NUTS goes through; at first none.
     log_volume
         The constant part of the log-Jacobian, which the density leaves out. With it, densities
-        in different coordinates have the same integral. It does not cover warps.
+        in different coordinates have the same integral. It does not cover tables.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class Density:
         likelihood: Likelihood,
         quadratics: Sequence[Quadratic | SparseQuadratic],
         unknown: tuple[Array, Array],
-        warps: Warps,
+        tables: TableMaps,
     ) -> None:
         self.likelihood, self.layout = likelihood, likelihood.layout
         self._pools = pools = Pools(density_kernel.ROOT)
@@ -83,17 +83,19 @@ class Density:
         self._blocks: list[tuple[Block | PooledBlock, int]] = []
         self._unknown, self.log_volume = unknown, float(np.log(unknown[1]).sum())
         self.size, scales, statics, leading, pooled = 0, [], [], [], []
-        tails: list[dict[str, Any]] = []
+        tails, mapped = list[dict[str, Any]](), []
         for block in self._all_blocks(quadratics):
             self._blocks.append((block, self.size))
             sds = pools.work(block.node.design.width)
             if isinstance(block, PooledBlock):
                 scales.append(self._learned(block, sds))
                 pooled.append(self._pooled(block, sds))
+            elif table := tables.get((block.node.node, block.unit)):
+                mapped.append(self._table(block, table))
             else:
                 if block.node.scales or block.n_leading:
                     scales.append(self._learned(block, sds))
-                statics.append(self._static(block, warps.get((block.node.node, block.unit)), sds))
+                statics.append(self._static(block, sds))
                 if block.n_leading:
                     leading.append(self._leading(block, statics[-1]["shift"], sds))
             tails += self._tails(block)
@@ -113,6 +115,8 @@ class Density:
             scales=pools.records(SCALES, scales),
             n_scales=len(scales),
             statics=pools.records(density_kernel.STATIC, statics),
+            tables=pools.records(TABLE, mapped),
+            n_tables=len(mapped),
             leading=pools.records(LEADING, leading),
             pooled=pools.records(POOLED, pooled),
             anchors=pools.records(density_kernel.ANCHOR, anchors),
@@ -142,10 +146,10 @@ class Density:
                 yield PooledBlock(node, quadratic, rows_of(node, data.program.table))
             yield from blocks([node], [quadratic], cases)
 
-    def quadratics(self, points: Array, n_curved: int) -> list[Quadratic | SparseQuadratic]:
-        """Fit each node's quadratic at some vectors that `parameters` gave."""
-        probe = Probe(self.layout, self.likelihood_gradient, points, n_curved)
-        return fit_quadratics(self.likelihood, probe, self._work[self._n_own :])
+    def probe(self, points: Array, n_curved: int) -> Probe:
+        """Give a probe of the likelihood at some vectors that `parameters` gave."""
+        work = self._work[self._n_own :]
+        return Probe(self.likelihood, self.likelihood_gradient, work, points, n_curved)
 
     def function(self) -> Callable[[Array], tuple[float, Array]]:
         """Give the log-density with its gradient, as a function with scratch space of its own."""
@@ -250,11 +254,16 @@ class Density:
             "steps": pools.work(4 * n + 1),
         }
 
-    def _static(self, block: Block, warp: Warp | None, sds: int) -> dict[str, Any]:
+    def _table(self, block: Block, table: TableMap) -> dict[str, Any]:
+        at = self.layout.positions[block.node.node].coefficients[block.unit]
+        self.size += at.size
+        return {"x": self.size - at.size, "at": at.flat[0], **table.record(self._pools, block)}
+
+    def _static(self, block: Block, sds: int) -> dict[str, Any]:
         node, pools, at = block.node, self._pools, self.layout.positions[block.node.node]
         positions = np.append(at.coefficients[block.unit], at.aux[block.unit])[block.static]
         n_coefficients = len(positions) - at.aux[0].size
-        root = warp.root if warp else block.static_root()
+        root = block.static_root()
         precision = block.prior_sd[block.static] ** -2
         precision[: block.n_shrunk] = 0
         self.size += len(positions)
@@ -264,7 +273,7 @@ class Density:
             "n": len(positions),
             "n_coefficients": n_coefficients,
             "at": pools.ints(positions),
-            "centre": pools.floats(warp.centre if warp else block.centre[block.static]),
+            "centre": pools.floats(block.centre[block.static]),
             "root": pools.floats(root),
             "dense": root.ndim == 2,
             "mean": pools.floats(block.prior_mean[block.static]),
@@ -272,10 +281,6 @@ class Density:
             "prior": pools.floats([prior.form for prior in node.aux_priors * node.n_strata]),
             "shift": pools.work(len(positions)),
             "slopes": pools.work(len(positions)),
-            "warped": warp is not None,
-            "basis": pools.floats(warp.basis if warp else ()),
-            "skew": pools.floats(warp.skew if warp else ()),
-            "spare": pools.work(len(positions) if warp else 0),
             **self._shrunk(block, sds),
         }
 
@@ -391,18 +396,15 @@ class Density:
             )
 
 
-def fit_quadratics(
-    likelihood: Likelihood, probe: Probe, work: Array
-) -> list[Quadratic | SparseQuadratic]:
-    """Fit each node's quadratic, given the scratch space in which the probe runs the likelihood."""
-    by_point = partial(likelihood.by_point, work=work)
+def fit_quadratics(probe: Probe, flat: Container[int] = ()) -> list[Quadratic | SparseQuadratic]:
+    """Fit each node's quadratic, but leave those of some nodes ``flat``."""
 
     def fit(node: Regression) -> Quadratic | SparseQuadratic:
         if node.hierarchies:
-            return fit_sparse_quadratic(node, probe, likelihood, by_point)
-        return fit_quadratic(node, probe)
+            return fit_sparse_quadratic(node, probe)
+        return fit_quadratic(node, probe, node.node in flat)
 
-    return shared(likelihood.layout.nodes, fit)
+    return shared(probe.layout.nodes, fit)
 
 
 def _plain_scores(block: Block, own: Parameters) -> Array:

@@ -1,10 +1,10 @@
 """The log-posterior in the sampler's coordinates, and its gradient, for any network.
 
 Four steps lead from the coordinates to the packed parameters. Learned scales come first. Static
-blocks are a fixed linear map, except that sparse tables are bent and shrunk coefficients follow
-their scales. A partially pooled node has a map of its own. Anchored values are unknown continuous
-values that are sampled as residuals, so that they follow their node's coefficients. Unknown values
-with bounds are sampled on the scale of their link.
+blocks are a fixed linear map, except that shrunk coefficients follow their scales. A sparse table
+or a partially pooled node has a map of its own. Anchored values are unknown continuous values that
+are sampled as residuals, so that they follow their node's coefficients. Unknown values with bounds
+are sampled on the scale of their link.
 
 The maps count a normal prior for every coefficient. Where the prior is Student-t with a fixed
 scale, the difference is added afterwards.
@@ -18,11 +18,12 @@ from numba import carray, types
 
 from bayesbn import priors
 from bayesbn.arrays import Array
-from bayesbn.engine.coordinates import leading_kernel, scales_kernel, shrunk_kernel, warp_kernel
+from bayesbn.engine.coordinates import leading_kernel, scales_kernel, shrunk_kernel, table_kernel
 from bayesbn.engine.coordinates.leading_kernel import LEADING
 from bayesbn.engine.coordinates.pooled import kernel as pooled_kernel
 from bayesbn.engine.coordinates.pooled.kernel import POOLED
 from bayesbn.engine.coordinates.scales_kernel import SCALES
+from bayesbn.engine.coordinates.table_kernel import TABLE
 from bayesbn.engine.likelihood_kernel import log_likelihood
 from bayesbn.engine.pools import record
 from bayesbn.engine.positive import FORM_SIZE, constrain
@@ -31,13 +32,12 @@ from bayesbn.jit import at_address, callback, headers, inner, kernel, view
 
 ROOT = record(
     *("statics", "n_statics", "leading", "n_leading", "pooled", "n_pooled", "anchors", "n_anchors"),
-    *("scales", "n_scales", "tails", "n_tails", "bounded", "n_bounded"),
+    *("scales", "n_scales", "tails", "n_tails", "bounded", "n_bounded", "tables", "n_tables"),
     *("n_unknown", "unknown_centre", "unknown_scale", "n_theta", "n_work"),
 )
 STATIC = record(
     *("x", "n", "n_coefficients"),  # shrunk coefficients, other coefficients, then auxiliaries
     *("at", "centre", "root", "dense", "mean", "precision", "prior", "shift", "slopes"),
-    *("warped", "basis", "skew", "spare"),
     *shrunk_kernel.FIELDS,
 )
 ANCHOR = record(
@@ -109,8 +109,6 @@ def _static_forward(
             fixed[i] = root[i] * z[i]
     if b.n_shrunk:
         total += shrunk_kernel.forward(b, ints, floats, x, work)
-    if b.warped:
-        total += warp_kernel.forward(b, floats, work, back)
     for i in range(n_coefficients):
         excess = centre[i] + shift[i] - mean[i]
         derivative[i] = -excess * precision[i]
@@ -137,8 +135,6 @@ def _static_backward(
         derivative[i] += d_theta[np.uint32(at[i])]
     for i in range(n_coefficients, n):
         derivative[i] += d_theta[at[i]] * work[b.slopes + i]
-    if b.warped:
-        warp_kernel.backward(b, floats, work, back)
     if b.n_shrunk:
         shrunk_kernel.backward(b, ints, floats, work, back, grad)
     d_z, d_fixed = view(grad, b.x + b.n_shrunk, m), view(derivative, b.n_shrunk, m)
@@ -165,6 +161,9 @@ def unwhiten(x: Array, ints: Array, floats: Array, theta: Array, work: Array, gr
         total += scales_kernel.forward(scales[b], ints, floats, x, theta, work, grad)
     for b in range(len(statics)):
         total += _static_forward(statics[b], ints, floats, x, theta, work, back)
+    tables = headers(ints, root.tables, root.n_tables, TABLE)
+    for b in range(len(tables)):
+        total += table_kernel.forward(tables[b], floats, x, theta, work)
     for b in range(len(leading)):
         total += leading_kernel.forward(leading[b], ints, floats, x, theta, work)
     for b in range(len(pooled)):
@@ -253,6 +252,9 @@ def log_density(
     statics = headers(ints, root.statics, root.n_statics, STATIC)
     for b in range(len(statics)):
         _static_backward(statics[b], ints, floats, work, back, d_theta, grad)
+    tables = headers(ints, root.tables, root.n_tables, TABLE)
+    for b in range(len(tables)):
+        table_kernel.backward(tables[b], floats, theta, work, back, d_theta, grad)
     for b in range(len(scales)):
         scales_kernel.backward(scales[b], ints, work, back, grad)
     for i in range(root.n_unknown):

@@ -1,4 +1,4 @@
-"""Coordinates for sparse tables, whose posteriors no linear map makes normal.
+"""Learning the bends of tables, whose posteriors no linear map makes normal.
 
 The log-odds of a state that a row has seldom seen are bounded by the data on one side and only by
 the prior on the other. So each is written as a bent normal score, and the bends and the scores'
@@ -6,150 +6,130 @@ correlations are learned by natural-gradient variational inference.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from math import prod
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from bayesbn.arrays import Array, all_codes
-from bayesbn.engine.coordinates.block import Block
-from bayesbn.engine.coordinates.warp_kernel import WIDTH
+from bayesbn.arrays import Array
+from bayesbn.engine.coordinates.table import TableMap, TableMaps, standardise
+from bayesbn.engine.coordinates.table_kernel import WIDTH
 from bayesbn.model.parameters import Layout
-from bayesbn.model.regression import Regression
 
-_MOST_PARAMETERS = 400
-# Log-odds that are known better than this are close enough to normal.
-_LEAST_SD = 0.5
 _RATES, _PAIRS = (0.7, 0.7, 0.7, 0.7, 0.7, 0.7, 0.5, 0.4, 0.3, 0.2), 64
 _MOST_SKEW = 0.8
-
-
-@dataclass(frozen=True, eq=False)
-class Warp:
-    """The coefficients ``centre + basis @ bend(root @ z, skew)`` of one table, or of a stack.
-
-    Attributes
-    ----------
-    root
-        The Cholesky factor of the scores' correlations.
-    """
-
-    centre: Array
-    basis: Array
-    skew: Array
-    root: Array
-
-
-# By node and unit.
-type Warps = dict[tuple[int, int], Warp]
-
-
-def is_table(node: Regression) -> bool:
-    """Tell whether a node has as many coefficients as free probabilities, and no learned scale."""
-    design = node.design
-    return (
-        node.n_predictors == node.n_states - 1
-        and not (design.continuous or design.steps or node.hierarchies or node.scales)
-        and design.width == prod(design.sizes.tolist())
-        and node.n_predictors * design.width <= _MOST_PARAMETERS
-    )
-
-
-def _unbent(block: Block) -> Warp | None:
-    """Restate a block's linear map in log-odds against each row's likeliest state, if it pays."""
-    node = block.node
-    if not is_table(node):
-        return None
-    rows, root = node.design.rows(all_codes(node.design.sizes)), block.static_root()
-    # The curvature of very many groups is not measured, and a user's design may be singular.
-    if root.ndim < 2 or np.linalg.cond(rows) > 1e6:
-        return None
-    readout = np.vstack([np.zeros(node.n_predictors), node.response.readout])
-    logits = np.einsum("sk,rc->rskc", readout, rows).reshape(len(rows), node.n_states, -1)
-    likeliest = (logits @ block.centre).argmax(axis=1)
-    odds = logits - logits[np.arange(len(rows)), likeliest][:, None]
-    odds = odds[np.arange(node.n_states) != likeliest[:, None]]
-    sd, root = _standardise(odds @ root)
-    if sd.max() < _LEAST_SD:
-        return None
-    return Warp(block.centre, np.linalg.inv(odds) * sd, 0 * sd, root)
-
-
-def _standardise(root: Array) -> tuple[Array, Array]:
-    """Split any root of a covariance into sds and the Cholesky factor of the correlations."""
-    sd = np.linalg.norm(root, axis=-1)
-    return sd, np.linalg.qr((root / sd[..., None]).mT, mode="r").mT
+# Past this many scores for each pair of draws, their correlations are learned more slowly.
+_SCORES_A_PAIR = 2.0
 
 
 class _Stack:
-    """Tables of one size, learned side by side. Arrays are (table, point, parameter)."""
+    """Tables of one shape, learned side by side. Arrays are (table, point, score).
 
-    def __init__(self, layout: Layout, tables: Mapping[Block, Warp]) -> None:
-        self._keys = [(block.node.node, block.unit) for block in tables]
-        at = [layout.positions[node].coefficients[unit].ravel() for node, unit in self._keys]
-        self.positions = np.array(at)
-        parts = zip(*(vars(warp).values() for warp in tables.values()), strict=True)
-        self.warp = Warp(*map(np.array, parts))
-        self._prior_mean = np.array([[block.prior_mean] for block in tables])
-        self._prior_precision = np.array([[block.prior_sd**-2] for block in tables])
+    Each step changes the root in a few directions. It is made triangular again at the end.
+    """
 
-    def unstack(self) -> Warps:
-        """Give each table's warp."""
-        return dict(zip(self._keys, map(Warp, *vars(self.warp).values()), strict=True))
+    def __init__(self, layout: Layout, tables: TableMaps) -> None:
+        self._keys = list(tables)
+        self.positions = np.array([layout.positions[n].coefficients[unit] for n, unit in tables])
+        parts = zip(*(vars(own).values() for own in tables.values()), strict=True)
+        self._map = m = TableMap(*map(np.array, parts))
+        self._prior_mean = np.array([[layout.nodes[n].coefficient_prior[0]] for n, _ in tables])
+        self._basis = m.sd[..., None] * (m.axes @ m.spread)
+        self._whitener = np.linalg.inv(m.root)
+
+    def unstack(self) -> TableMaps:
+        """Give each table's map."""
+        roots = [standardise(own.T @ own)[1] for own in self._whitener]
+        parts = vars(self._map) | {"root": roots}
+        return dict(zip(self._keys, map(TableMap, *parts.values()), strict=True))
+
+    def _shifts(self, bent: Array) -> Array:
+        """Give the (table, point, predictor, column) shifts of the coefficients."""
+        mix, shape = self._map.mix, bent.shape[:2]
+        by_row = bent.reshape(*shape, *mix.shape[2:]).transpose(0, 3, 1, 2)
+        eta = (by_row @ mix.transpose(0, 3, 2, 1)).transpose(0, 2, 3, 1)
+        shifts = eta.reshape(len(mix), -1, mix.shape[3]) @ self._basis.mT
+        return shifts.reshape(*shape, mix.shape[1], -1)
+
+    def _in_scores(self, gradient: Array) -> Array:
+        """Carry a gradient back through `_shifts`."""
+        mix, shape = self._map.mix, gradient.shape[:3]
+        d_eta = (gradient.reshape(len(mix), -1, gradient.shape[3]) @ self._basis).reshape(
+            *shape, -1
+        )
+        by_row = d_eta.transpose(0, 3, 1, 2) @ mix.transpose(0, 3, 1, 2)
+        return by_row.transpose(0, 2, 3, 1).reshape(*shape[:2], -1)
 
     def draw(self, rng: np.random.Generator) -> Array:
         """Draw coefficients, in opposite pairs so that skew and spread do not blur each other."""
-        w = self.warp
-        half = rng.standard_normal((len(w.skew), _PAIRS, w.skew.shape[1]))
-        self._z = np.hstack([half, -half])
-        self._scores = self._z @ w.root.mT
+        m = self._map
+        self._z = rng.standard_normal((len(m.skew), _PAIRS, m.skew.shape[1]))
+        half = self._z @ m.root.mT
+        self._scores = np.hstack([half, -half])
         self._radius = np.sqrt(self._scores**2 + WIDTH**2)
-        bent = self._scores + w.skew[:, None] * (self._radius - WIDTH)
-        self._drawn: Array = w.centre[:, None] + bent @ w.basis.mT
+        bent = self._scores + m.skew[:, None] * (self._radius - WIDTH)
+        self._drawn: Array = m.centre[:, None] + self._shifts(bent)
         return self._drawn
 
     def learn(self, gradient: Array, rate: float) -> None:
         """Take one step, from the likelihood's gradient at the last draws."""
-        w, z, radius, skew = self.warp, self._z, self._radius, self.warp.skew[:, None]
-        gradient = gradient - (self._drawn - self._prior_mean) * self._prior_precision
-        slopes, whitener = 1 + skew * self._scores / radius, np.linalg.inv(w.root)
+        m, radius, skew, whitener = self._map, self._radius, self._map.skew[:, None], self._whitener
+        gradient = gradient - (self._drawn - self._prior_mean) / m.sd[:, None, None] ** 2
+        slopes, pull = 1 + skew * self._scores / radius, self._z @ whitener
         # The gradient of log(posterior / quadratic) in the scores: all zero where the fit is exact.
-        misfit = (gradient @ w.basis) * slopes + skew * WIDTH**2 / (radius**3 * slopes)
-        misfit += z @ whitener
+        misfit = self._in_scores(gradient) * slopes + skew * WIDTH**2 / (
+            radius**2 * radius * slopes
+        )
+        misfit += np.hstack([pull, -pull])
 
         # Each step is clipped, since one draw beyond the data's bound can have any gradient.
-        curvature = -(misfit @ w.root).mT @ z / z.shape[1]
-        values, vectors = np.linalg.eigh(curvature + curvature.mT)
-        root = w.root @ vectors / np.sqrt(np.clip(1 + rate * values / 2, 0.5, 2))[:, None]
+        odd = (misfit[:, :_PAIRS] - misfit[:, _PAIRS:]) @ m.root / (2 * _PAIRS)
+        values, vectors = _symmetric_product(-odd, self._z)
+        share = min(1, _SCORES_A_PAIR * _PAIRS / m.skew.shape[1])
+        narrowing = np.sqrt(np.clip(1 + share * rate * values / 2, 0.5, 2))[:, None]
+        root = m.root + (m.root @ vectors * (1 / narrowing - 1)) @ vectors.mT
         move = np.clip(rate * misfit.mean(axis=1, keepdims=True) @ root @ root.mT, -0.5, 0.5)[:, 0]
 
         # A change of skew moves the scores along this, once the mean is held still.
-        lift = radius.mean(axis=1)
+        lift, precision = radius.mean(axis=1), (whitener**2).sum(axis=1)
         along = (radius - lift[:, None]) / slopes
-        stiffness = (whitener**2).sum(axis=1) * (along**2).mean(axis=1) + 0.25
+        stiffness = precision * (along**2).mean(axis=1) + 0.25
         step = np.clip(rate * (misfit * along).mean(axis=1) / stiffness, -0.2, 0.2)
-        new_skew = np.clip(w.skew + step, -_MOST_SKEW, _MOST_SKEW)
+        new_skew = np.clip(m.skew + step, -_MOST_SKEW, _MOST_SKEW)
 
-        sd, root = _standardise(root)
-        move += (lift - WIDTH) * (w.skew - new_skew * sd)
-        centre = w.centre + (w.basis @ move[..., None])[..., 0]
-        self.warp = Warp(centre, w.basis * sd[:, None], new_skew, root)
+        sd = np.linalg.norm(root, axis=-1)
+        whitener = whitener + (vectors * (narrowing - 1)) @ (vectors.mT @ whitener)
+        self._whitener, root = whitener * sd[:, None], root / sd[..., None]
+        # What the correlations forgo goes to the sds, which a few draws tell well enough.
+        widening = (misfit * self._scores).mean(axis=1) / (1 + precision)
+        sd *= np.exp(np.clip((1 - share) * rate * widening, -0.3, 0.3))
+        move += (lift - WIDTH) * (m.skew - new_skew * sd)
+        centre = m.centre + self._shifts(move[:, None])[:, 0]
+        mix = m.mix * sd.reshape(len(sd), 1, *m.mix.shape[2:])
+        self._map = replace(m, centre=centre, mix=mix, skew=new_skew, root=root)
+
+
+def _symmetric_product(a: Array, b: Array) -> tuple[Array, Array]:
+    """Give the eigenvalues and vectors of ``a.mT @ b`` plus its transpose, but for zeros."""
+    if a.shape[2] <= 3 * a.shape[1]:
+        return np.linalg.eigh(a.mT @ b + b.mT @ a)
+    axes, both = np.linalg.qr(np.hstack([a, b]).mT)
+    values, vectors = _symmetric_product(*np.hsplit(both.mT, 2))
+    return values, axes @ vectors
 
 
 def fit_warps(
     layout: Layout,
-    blocks: Iterable[Block],
+    tables: TableMaps,
     gradient: Callable[[Array], Array],
     points: Array,
     rng: np.random.Generator,
-) -> Warps:
-    """Learn a warp for each sparse table, with all other parameters taken from some points."""
-    by_size: dict[int, dict[Block, Warp]] = defaultdict(dict)
-    for block in blocks:
-        if warp := _unbent(block):
-            by_size[len(warp.skew)][block] = warp
-    stacks = [_Stack(layout, tables) for tables in by_size.values()]
+) -> TableMaps:
+    """Bend the maps of tables, with all other parameters taken from some points."""
+    by_shape: dict[tuple[int, ...], TableMaps] = defaultdict(dict)
+    for key, own in tables.items():
+        by_shape[*own.mix.shape, len(own.sd)][key] = own
+    stacks = [_Stack(layout, own) for own in by_shape.values()]
     for rate in _RATES if stacks else ():
         thetas = np.tile(rng.choice(points, _PAIRS), (2, 1))
         for stack in stacks:
@@ -157,4 +137,4 @@ def fit_warps(
         gradients = np.nan_to_num([gradient(theta) for theta in thetas], posinf=0, neginf=0)
         for stack in stacks:
             stack.learn(gradients[:, stack.positions].swapaxes(0, 1), rate)
-    return {key: warp for stack in stacks for key, warp in stack.unstack().items()}
+    return {key: own for stack in stacks for key, own in stack.unstack().items()}

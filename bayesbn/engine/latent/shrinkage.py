@@ -12,7 +12,7 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.engine import positive
 from bayesbn.engine.coordinates.curvature import Quadratic
-from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.coordinates.density import Density, fit_quadratics
 from bayesbn.engine.coordinates.pooled.curvature import SparseQuadratic
 from bayesbn.engine.modes import Function
 from bayesbn.model.regression import Regression
@@ -29,7 +29,7 @@ def with_scales_charged(density: Density, x: Array) -> Function:
     if not len(at):
         return function
     layout, rows = density.layout, len(density.likelihood.cases)
-    quadratics = density.quadratics(density.parameters(x)[None], 1)
+    quadratics = fit_quadratics(density.probe(density.parameters(x)[None], 1))
     scales = [own for node, _ in layout.own for own in _scales(node, quadratics[node.node], rows)]
     forms = [np.array(prior.form) for prior, _ in scales]
     # Effects of one group and term are averaged, so that the charge does not depend on labels.

@@ -4,7 +4,6 @@ Rows with the same level in every column read the same sums of coefficients and 
 curvature in all effects follows from a small matrix for each such combination of levels.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -19,9 +18,6 @@ from bayesbn.engine.coordinates.curvature import Probe, clip, finite
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
-
-# What `Likelihood.by_point` gives for a node, after the gradient that was last taken.
-type ByPoint = Callable[[Regression], Iterator[tuple[Array, Array, Array]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +98,15 @@ class _Combinations:
         ends = np.hstack([np.reshape(np.broadcast_arrays(*pair), (2, -1)) for pair in pairs])
         return sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), (sums.size, size))
 
-    def gradient(self, whole: Array, by_point: ByPoint) -> Array:
-        """Give the gradient in each combination's coefficients, then its log auxiliaries."""
+    def gradient(self, whole: Array, probe: Probe) -> Array:
+        """Give the last gradient in each combination's coefficients, then its log auxiliaries."""
         node, n, k = self._node, len(self.codes), self._node.n_predictors
         if len(node.hierarchies) == 1:
             own, level = self._at.groups[0], self.levels[0]
             return whole[np.hstack([own.effects[level].reshape(n, -1), own.aux[level]])]
         total = np.zeros((n, self.n_linear + node.n_varying))
-        for group, design, d_eta in chain.from_iterable(map(by_point, self._sharers)):
+        points = (probe.likelihood.by_point(own, probe.work) for own in self._sharers)
+        for group, design, d_eta in chain.from_iterable(points):
             linear = d_eta[:, :k, None] * design[:, None, self.columns]
             ends = np.searchsorted(self.codes, group), np.arange(len(group))
             members = sparse.coo_array((np.ones(len(group)), ends), (n, len(group)))
@@ -117,9 +114,7 @@ class _Combinations:
         return total
 
 
-def fit_sparse_quadratic(
-    node: Regression, probe: Probe, likelihood: Likelihood, by_point: ByPoint
-) -> SparseQuadratic:
+def fit_sparse_quadratic(node: Regression, probe: Probe) -> SparseQuadratic:
     """Fit a quadratic to the mean gradient. It is flat if no point is curved."""
     positions = probe.layout.positions[node.node]
     start, size = positions.coefficients.flat[0], sum(own.size for own in positions.arrays())
@@ -132,7 +127,8 @@ def fit_sparse_quadratic(
     curved = raw[probe.curved]
     raw[:, aux], slope[:, aux] = raw_aux(node, raw[:, aux])
     centre, typical = raw.mean(axis=0), probe.typical[node.node]
-    sums = _Combinations(node, at, likelihood) if len(curved) and plain.is_measured(node) else None
+    measured = len(curved) and plain.is_measured(node)
+    sums = _Combinations(node, at, probe.likelihood) if measured else None
     if sums is None or len(sums.codes) * len(sums.top) ** 2 > plain.MOST_ENTRIES:
         return SparseQuadratic(at, centre, None, np.zeros(size), typical, curved)
 
@@ -146,13 +142,13 @@ def fit_sparse_quadratic(
     for i in probe.curved:
         step, point = probe.step(node, i), probe.points[i]
         there = probe.gradient(point)[own]
-        by_sums = sums.gradient(there, by_point)
+        by_sums = sums.gradient(there, probe)
         for place in tops.tolist():
             stepped = point.copy()
             stepped[start + place] += step * slope[i, place]
             moved = probe.gradient(stepped)[own]
             if place in probed:
-                change = (sums.gradient(moved, by_point) - by_sums)[:, :n_probed]
+                change = (sums.gradient(moved, probe) - by_sums)[:, :n_probed]
                 small[:, probed[place], :n_probed] -= change / step
             else:
                 columns[others.index(place)] -= (moved - there) * slope[i] / step
