@@ -27,10 +27,11 @@ PYMC_NAMES = {
 }
 # A residual sd below this share of its column's has collapsed.
 _NO_SPREAD = 1e-6
-# Leapfrog's steps must shrink as coordinates are added. With many effects, which their map makes
-# nearly standard normal, an integrator that is exact for that part keeps them long. Seven steps of
-# this size make just over half a turn.
-_MANY_EFFECTS, _EXACT_NORMAL = 200, {"exact_normal_trajectory": True, "max_step_size": 0.55}
+# Leapfrog's steps must shrink as coordinates are added. The maps make those nearly standard normal,
+# so an integrator that is exact for that part keeps them long. Three or seven steps of these sizes
+# make just over half a turn. Three leave squares more correlated, so that among many coordinates
+# some R-hat would fail by chance.
+_LONGEST_STEPS, _MANY_COORDINATES = (1.15, 0.55), 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,13 +113,13 @@ def run_nuts(
             report(done, f"{sum(chain.divergences for chain in chains)} divergences")
 
     size, model = density.size, _nutpie_model(density, start)
-    effects = sum(own.effects.size for at in density.layout.positions for own in at.groups)
-    settings = _EXACT_NORMAL | settings if effects >= _MANY_EFFECTS else settings
     try:
         sampler = nutpie.sample(
             model,
             draws=draws * thin,
             tune=tune,
+            exact_normal_trajectory=True,
+            max_step_size=_LONGEST_STEPS[size >= _MANY_COORDINATES],
             progress_bar=False,
             progress_callback=on_progress,
             return_raw_trace=True,

@@ -21,7 +21,7 @@ from bayesbn.engine.modes import latent_nodes
 from bayesbn.engine.nuts import Run, run_nuts
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
 from bayesbn.engine.resolution import finer_grids, resolved, within_limits
-from bayesbn.engine.warmup import Launch, warm_up
+from bayesbn.engine.warmup import Launch, only_tables, warm_up
 from bayesbn.errors import ConvergenceWarning, ModelError, require_choice, require_count
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.from_pymc import sample_in_pymc
@@ -75,7 +75,7 @@ def fit(
         How many chains run at once. By default, as many as there are cores.
     target_accept
         The acceptance rate that the step size is tuned to. By default 0.85, or 0.8 where the
-        posterior is nearly normal.
+        posterior is nearly normal or all nodes are plain tables.
     retry
         Whether to run again, at most twice, if the checks fail: with smaller steps after
         divergences, unless ``target_accept`` is given, with longer, thinned chains after slow
@@ -152,7 +152,8 @@ def fit_rows(
         likelihood = Likelihood(program) if engine == "pymc" else resolved(program, rng)
         check_size(likelihood, iterations)
         labellings = Labellings(likelihood, rng)
-        first = EASY_TARGET if _nearly_normal(likelihood) else TARGETS[0]
+        easy = _nearly_normal(likelihood) or only_tables(likelihood)
+        first = EASY_TARGET if easy else TARGETS[0]
         targets = [target_accept] if target_accept else [first, *TARGETS[1:]]
 
         def sampler(launch: Launch) -> Run:
