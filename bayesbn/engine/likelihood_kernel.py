@@ -5,6 +5,7 @@ auxiliary parameters, sorted by configuration: the discrete parents' states, and
 one grouping column. `bayesbn.engine.predictors` lays them out.
 """
 
+from math import exp
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ SEGMENT = record(
     *("n_blocks", "n_open", "n_numeric", "n_aux", "aux", "cells"),
     *("constants", "n_constants", "n_kept", "n_values", "curves", "n_curves"),
     *("gathers", "n_gathers", "n_varying"),
+    *("shifts", "n_shifts"),  # the effects on the auxiliaries' logs, if the points share a level
     "lone",  # whether the slopes on the constant feature are the predictors themselves
     "blocks",  # (block, 6): one level's configurations, by neighbouring columns of one feature
     "design",  # (column, configuration)
@@ -43,7 +45,7 @@ SEGMENT = record(
     "features",  # (feature + value, point): of known values, and last those that the family reads
     "open",  # (open point, 3 + n_numeric): point, configuration, where its unknown values are
     "members",  # (feature + value, n_numeric + 1): which values each row of features multiplies
-    *("filled", "slopes", "d_slopes", "eta", "kept"),  # scratch
+    *("filled", "slopes", "d_slopes", "eta", "kept", "own_aux"),  # scratch
 )
 GATHER = record(
     "row",  # of the predictors, after which come the logs of the auxiliaries that vary
@@ -231,10 +233,13 @@ def _forward(s: Any, theta: Array, ints: Array, floats: Array, work: Array, cell
         for i in range(s.n_points if s.n_open else 0):
             work[s.kept + D_VALUE * s.n_points + i] = 1.0
         return
+    aux = view(work, s.own_aux, s.n_aux)
+    for j in range(s.n_aux):
+        aux[j] = theta[s.aux + j] * (exp(theta[s.shifts + j]) if j < s.n_shifts else 1.0)
     kernels.forward(
         s.family,
         eta,
-        view(theta, s.aux, s.n_aux),
+        aux,
         view(floats, s.constants, s.n_constants),
         features[s.n_features :],
         view(cells, s.cells, (s.n_states, s.n_points)),
@@ -278,8 +283,17 @@ def _backward(
             for i in range(s.n_points):
                 d_eta[k, i] = 0.0 if k else -d_cells[0, i]
     else:
-        aux, kept = view(theta, s.aux, s.n_aux), view(work, s.kept, (s.n_kept, s.n_points))
-        kernels.backward(s.family, d_cells, aux, kept, d_eta, view(grad, s.aux, s.n_aux))
+        aux, d_aux = view(work, s.own_aux, s.n_aux), view(work, s.own_aux + s.n_aux, s.n_aux)
+        for j in range(s.n_aux):
+            d_aux[j] = 0.0
+        kernels.backward(
+            s.family, d_cells, aux, view(work, s.kept, (s.n_kept, s.n_points)), d_eta, d_aux
+        )
+        for j in range(s.n_shifts):
+            grad[s.shifts + j] += d_aux[j] * aux[j]
+            d_aux[j] *= aux[j] / theta[s.aux + j]
+        for j in range(s.n_aux):
+            grad[s.aux + j] += d_aux[j]
     if s.n_open:
         _fill_backward(s, theta, ints, floats, work, counts, grad)
     gathers = headers(ints, s.gathers, s.n_gathers, GATHER)

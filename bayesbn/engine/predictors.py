@@ -104,7 +104,8 @@ class Predictors:
         node, n = self._node, len(group)
         states = distinct(codes.T, n)[1]
         options = [distinct([own, states], n)[1] for own in self._levels(group)]
-        blocked = int(np.argmin([self._cost(*option) for option in enumerate(options)]))
+        n_levels = [len(distinct([own], n)[0]) for own in self._levels(group)]
+        blocked = int(np.argmin(list(map(self._cost, range(len(options)), options, n_levels))))
         level = self._levels(group)[blocked]
         # Neighbours that add to the same level's gradient would have to wait for each other.
         scattered = np.arange(n) * 0.6180339887 % 1 * (scatter and bool(node.hierarchies))
@@ -124,12 +125,12 @@ class Predictors:
             and not node.design.continuous
         )
 
-    def _cost(self, blocked: int, config: Array) -> float:
+    def _cost(self, blocked: int, config: Array, n_levels: int) -> float:
         design, n_configs, own = self._node.design, config.max() + 1, self._multiples[blocked]
         widths = [len(columns) for _, columns in self._multiples]
         return (
             _GATHER * len(config) * (sum(widths[1:]) - widths[blocked] * bool(blocked))
-            + _BLOCK * len(own.positions) * runs(design.feature_of[own.columns]).shape[1]
+            + _BLOCK * n_levels * runs(design.feature_of[own.columns]).shape[1]
             + _ENTRY * n_configs * (widths[0] + widths[blocked] * bool(blocked))
             + _RUN * n_configs * len(design.inputs) * (not self.lone(config))
         )

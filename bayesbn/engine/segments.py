@@ -14,6 +14,9 @@ from bayesbn.inference.cells import Points
 from bayesbn.model.parameters import Layout
 from bayesbn.model.regression import Regression
 
+# A segment costs about as much as working out this many points' own auxiliaries.
+_SHARED_AUXILIARIES = 64
+
 
 @dataclass(frozen=True, eq=False)
 class _Segment:
@@ -71,7 +74,9 @@ class Segments:
         """Store points with the table that `tabulate` gave; return their (state, point) cells."""
         slots, predictors = self._slots(node, points), self._predictors_of(node)
         sides = [node.design.continuous.index(side) for side in node.design.inputs.sides]
-        response: Any = node.response.varying(node.n_varying)
+        level = _shared_levels(node, points)
+        n_varying = node.n_varying if level is None else 0
+        response: Any = node.response.varying(n_varying)
         collapses = response.linear or response.log_linear
         plain = ~in_sums.any(axis=0) & (slots < 0).all(axis=1) & (weights[0] > 0) & collapses
         origin = response.offset * response.log_linear
@@ -79,9 +84,9 @@ class Segments:
         unit = node.unit(points.group) * (node.n_aux > 0)
         aux = (unit * node.n_strata + node.stratum(points.codes))[points.config]
         known = (slots[:, [-1, *sides]] < 0).all(axis=1) & response.prepares
-        order = np.lexsort((points.config, known, aux))
-        moved = np.zeros(weights.shape, np.int64)
-        for members in np.split(order, np.flatnonzero(np.diff((2 * aux + known)[order])) + 1):
+        kind = 2 * (aux if level is None else aux + node.n_strata * level) + known
+        order, moved = np.lexsort((points.config, kind)), np.zeros(weights.shape, np.int64)
+        for members in np.split(order, np.flatnonzero(np.diff(kind[order])) + 1):
             table, prepared = features[members], bool(known[members[0]])
             if prepared:
                 table, read = np.hsplit(table, [len(node.design.inputs)])
@@ -96,9 +101,11 @@ class Segments:
             )
             moved[:, members] = self.n_cells + rows + np.argsort(arranged[0])[position]
             header = self._family(response, prepared, node, int(aux[members[0]]))
-            header |= self._segment(
-                node, points, segment.take(arranged[0]), predictors, *arranged[1:]
-            )
+            if level is not None:
+                shifts = self._layout.positions[node.node].groups[0].aux[level[members[0]]]
+                header |= {"shifts": shifts[0], "n_shifts": len(shifts)}
+            segment = segment.take(arranged[0])
+            header |= self._segment(node, points, segment, n_varying, *arranged[1:])
             self.headers.append(header)
         return moved
 
@@ -113,11 +120,12 @@ class Segments:
             points.group[points.config], points.codes[points.config], scatter=False
         )
         moved = self.n_cells + np.argsort(order)
-        header = dict.fromkeys(["constants", "n_constants", "n_aux", "aux"], 0)
+        header = dict.fromkeys(["constants", "n_constants", "n_aux", "aux", "own_aux"], 0)
         header |= {"family": likelihood_kernel.RESIDUAL, "n_kept": node.response.n_kept}
-        header |= {"n_predictors": 1, "n_varying": node.n_varying}
+        header |= {"n_predictors": 1, "shifts": 0, "n_shifts": 0}
         self.headers.append(
-            header | self._segment(node, points, segment.take(order), predictors, config, blocked)
+            header
+            | self._segment(node, points, segment.take(order), node.n_varying, config, blocked)
         )
         return moved
 
@@ -149,7 +157,8 @@ class Segments:
             "n_kept": response.n_kept,
             "n_predictors": node.n_predictors,
             "n_aux": node.n_aux,
-            "n_varying": node.n_varying,
+            "own_aux": self._pools.work(2 * node.n_aux),
+            **{"shifts": 0, "n_shifts": 0},
             "aux": at.aux.flat[aux * node.n_aux] if node.n_aux else 0,
         }
 
@@ -158,17 +167,18 @@ class Segments:
         node: Regression,
         points: Points,
         segment: _Segment,
-        predictors: Predictors,
+        n_varying: int,
         config: Array,
         blocked: int,
     ) -> dict[str, Any]:
         """Store a segment's points, in the configurations that `Predictors.arrange` gave."""
         pools, design, group = self._pools, node.design, points.group[segment.config]
         (n_states, n_points), n_features = segment.weights.shape, len(design.inputs)
-        first = run_edges(config)
+        first, predictors = run_edges(config), self._predictors_of(node)
         rows = design.rows(points.codes[segment.config[first[:-1]]])
         blocks, plain = predictors.blocks(group[first[:-1]], blocked), segment.features[:, 0] == 1
         gathers = list(predictors.gathers(group, config, rows, blocked, bool(plain.all())))
+        gathers = [own for own in gathers if own["row"] < node.n_predictors + n_varying]
         opened = np.flatnonzero((segment.slots >= 0).any(axis=1))
         inputs, numeric = design.inputs, [*design.continuous, node.node]
         products = [*inputs.monomials, *[()] * (n_features - len(inputs.monomials))]
@@ -187,11 +197,12 @@ class Segments:
             }
             for curve in (inputs.curves if len(opened) else ())
         ]
-        n_slopes = n_features * node.n_predictors * len(rows) + node.n_varying * n_points
+        n_slopes = n_features * node.n_predictors * len(rows) + n_varying * n_points
         header = {
             "n_states": n_states,
             "n_features": n_features,
             "n_values": n_values,
+            "n_varying": n_varying,
             "curves": pools.records(CURVE, curves),
             "n_curves": len(curves),
             "n_configs": len(rows),
@@ -212,7 +223,7 @@ class Segments:
             "filled": pools.work(segment.features.size * bool(len(opened))),
             "slopes": pools.work(n_slopes),
             "d_slopes": pools.work(n_slopes),
-            "eta": pools.work((node.n_predictors + node.n_varying) * n_points),
+            "eta": pools.work((node.n_predictors + n_varying) * n_points),
             "kept": pools.work(node.response.n_kept * n_points),
         }
         if len(node.hierarchies) > 1:
@@ -220,6 +231,16 @@ class Segments:
             places = features, bool(len(opened)), header["d_slopes" if header["lone"] else "eta"]
             self.readouts.setdefault(node.node, []).append(Readout(group, config, rows, *places))
         return header
+
+
+def _shared_levels(node: Regression, points: Points) -> Array | None:
+    """Give each point's level, if it pays to work out a level's auxiliaries once for its points."""
+    if len(node.hierarchies) != 1 or node.response.linear or node.response.log_linear:
+        return None
+    own = node.hierarchies[0]
+    if len(points) * node.n_varying < _SHARED_AUXILIARIES * own.n_levels * node.n_strata:
+        return None
+    return node.schema.levels(points.group, own.column)[points.config]
 
 
 def sufficient_rows(table: Array, weights: Array) -> tuple[Array, float]:

@@ -51,12 +51,10 @@ def add_packed(program: Program) -> None:
     data = _shared(likelihood.ints, np.int32), _shared(likelihood.floats, float)
     jacobian = pytensor.shared(np.float64(-log_units(schema, table)))
     responses = {
-        n.response.varying(n.n_varying).kernel: (
-            response_arguments(schema, n.variable),
-            n.n_varying,
-        )
+        n.response.varying(count).kernel: (response_arguments(schema, n.variable), count)
         for n in nodes
         if n.variable.modelled
+        for count in {0, n.n_varying}
     }
     pm.Potential("likelihood", LogLikelihood(list(responses.values()))(theta, *data)[0] + jacobian)
 

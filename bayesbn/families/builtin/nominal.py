@@ -6,6 +6,7 @@ from math import sqrt
 import numpy as np
 
 from bayesbn.arrays import Array
+from bayesbn.families.builtin.ordinal import ORDINAL, Ordinal
 from bayesbn.families.family import Family, Parameter
 from bayesbn.families.kernels import register
 from bayesbn.families.response import (
@@ -45,7 +46,9 @@ class Nominal(Response):
 
     @property
     def kernel(self) -> int:
-        """The key of the pair below."""
+        """The key of the pair below or, for two states, of the ordinal pair, which does less."""
+        if self.n_predictors == 1:
+            return Ordinal(ORDINAL, 2).kernel
         return register("nominal", _forward, _backward)
 
     @property

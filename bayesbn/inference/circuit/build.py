@@ -232,12 +232,15 @@ def _eliminate(
 def _file(
     table: int, variables: Array, width: Array, rank: Array, head: Array, following: Array
 ) -> None:
-    """Put a table in the bucket of its earliest variable, where narrow tables come first."""
+    """Put a table in the bucket of its earliest variable, after all that are no wider.
+
+    Factors then meet before what other buckets pass on, and more rows share their products.
+    """
     bucket = rank[variables[table, 0]]
     for d in range(1, width[table]):
         bucket = min(bucket, rank[variables[table, d]])
     before, after = -1, head[bucket]
-    while after >= 0 and width[after] < width[table]:
+    while after >= 0 and width[after] <= width[table]:
         before, after = after, following[after]
     following[table] = after
     if before < 0:
