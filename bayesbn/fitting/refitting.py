@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # The acceptance rates that a fit tries in turn, unless it is given one.
 TARGETS = (0.85, 0.95, 0.99)
-# The first one where the posterior is nearly normal or all nodes are tables, so longer steps are safe.
+# The first one where longer steps are safe: the posterior is nearly normal, or of plain tables.
 EASY_TARGET = 0.8
 MOST_MATCHES, MOST_REFITS = 100, 40
 # What the budget grows by when the user asks for refits.

@@ -98,7 +98,8 @@ def judge(
     problems = [notes[name] for name in ("labelling", "unsettled", "sign") if name in notes]
     if count:
         suspects = sorted(displaced, key=lambda name: -displaced[name])
-        suspects = [name for name in suspects[:3] if displaced[name] > 0.8 * displaced[suspects[0]]]
+        close = 0.8 * displaced[suspects[0]]
+        suspects = [name for name in suspects[:3] if not displaced[name] < close]
         problems.append(
             f"{count:,} of {diverging.size:,} transitions diverged, most likely because of "
             f"{listing(suspects)}. Raise target_accept towards 0.99, or give those nodes tighter "
