@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 from bayesbn.progress import once_slow, progress_bar
 
@@ -53,6 +55,19 @@ def in_threads[S, T](work: Callable[[S], T], items: Sequence[S], stage: str) -> 
             return [own for _, own in once_slow(results, stage, lambda own: own[0] / len(items))]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def by_row(function: Callable[[Array], Array], rows: Array, width: int, cores: int) -> Array:
+    """Stack a kernel's results for the rows of an array, on some cores."""
+    found = np.empty((len(rows), width))
+
+    def fill(first: int) -> None:
+        for row in range(first, len(rows), cores):
+            found[row] = function(rows[row])
+
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(fill, range(cores)))
+    return found
 
 
 def run_all[T](

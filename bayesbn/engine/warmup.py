@@ -13,6 +13,7 @@ from bayesbn.engine.coordinates.warp import fit_warps
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import climb, find_modes, latent_nodes, plain_density
 from bayesbn.engine.nuts import run_nuts
+from bayesbn.progress import Advance, Report
 
 _PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
 
@@ -20,18 +21,25 @@ _PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
 type Launch = tuple[Density, Callable[[int], Array]]
 
 
+def _silent(stage: str) -> Report:
+    return lambda done, remark: None
+
+
 def warm_up(
     likelihood: Likelihood,
     rng: np.random.Generator,
     cores: int,
     guides: Sequence[Likelihood | None] = (None,),
+    advance: Advance = _silent,
 ) -> Launch:
     """Prepare to sample the best mode that the guides lead to; None is the way without a guide."""
     density = plain_density(likelihood)
-    return warm_up_at(density, find_modes(density, rng, False, guides)[0], rng, cores)
+    return warm_up_at(density, find_modes(density, rng, False, guides)[0], rng, cores, advance)
 
 
-def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int) -> Launch:
+def warm_up_at(
+    density: Density, x: Array, rng: np.random.Generator, cores: int, advance: Advance = _silent
+) -> Launch:
     """Prepare to sample around a mode of a plain density."""
     latent = bool(latent_nodes(density.likelihood))
     for _ in range(2):
@@ -47,10 +55,10 @@ def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int)
     # Warps find their own way from the mode, so a network of tables needs no pilot.
     if not only_tables(density.likelihood):
         density = refit(density, draws, 1)
-        pilot = _pilot(density, rng, cores)
+        pilot = _pilot(density, rng, cores, advance("Pilot run"))
         # Chains may label latent states differently, and no one quadratic suits both.
         draws = pilot[0] if latent else pilot.reshape(-1, density.size)
-    final = refit(density, draws, 6, rng)
+    final = refit(density, draws, 6, rng, cores, advance)
     data = final.likelihood
     if not latent and (data.program.grids or (data.cases.unknown & ~data.unknown).any()):
         # What is integrated out ties the parameters of its readers together.
@@ -73,25 +81,31 @@ def only_tables(likelihood: Likelihood) -> bool:
     return all(map(is_table, nodes)) and not latent_nodes(likelihood)
 
 
-def _pilot(density: Density, rng: np.random.Generator, cores: int) -> Array:
+def _pilot(density: Density, rng: np.random.Generator, cores: int, report: Report) -> Array:
     def near_mode(seed: int) -> Array:
         return density.start + np.random.default_rng(seed).normal(0, 0.3, density.size)
 
-    return run_nuts(density, near_mode, seed=int(rng.integers(2**63)), cores=cores, **_PILOT).draws
+    seed = int(rng.integers(2**63))
+    return run_nuts(density, near_mode, seed=seed, cores=cores, report=report, **_PILOT).draws
 
 
 def refit(
-    density: Density, points: Array, n_curved: int, rng: np.random.Generator | None = None
+    density: Density,
+    points: Array,
+    n_curved: int,
+    rng: np.random.Generator | None = None,
+    cores: int = 1,
+    advance: Advance = _silent,
 ) -> Density:
     """Give a density whose coordinates suit some points of another; with ``rng``, warps too."""
-    layout, gradient = density.layout, density.likelihood_gradient
+    layout = density.layout
     thetas = np.array([density.parameters(x) for x in points])
     probe = density.probe(thetas, n_curved)
     # A table's map suits one labelling of latent states, and would trap a chain that finds another.
     tables = {} if latent_nodes(density.likelihood) else table_maps(probe)
     quadratics = fit_quadratics(probe, flat={node for node, _ in tables})
     if rng:
-        tables = fit_warps(layout, tables, gradient, thetas, rng)
+        tables = fit_warps(tables, probe, rng, cores, advance("Preparing"))
     unknown = thetas[:, layout.first_unknown :]
     scale = unknown.std(axis=0) + 1e-9 if len(points) > 1 else np.ones(layout.n_unknown)
     return Density(density.likelihood, quadratics, (unknown.mean(axis=0), scale), tables)

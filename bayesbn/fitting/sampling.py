@@ -34,7 +34,7 @@ from bayesbn.inference.sequences.marginal import longer_cuts
 from bayesbn.model.labelled import to_dataset
 from bayesbn.model.program import Program
 from bayesbn.model.signs import orient
-from bayesbn.parallel import available_cores, one_blas_thread
+from bayesbn.parallel import available_cores, by_row, one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.progress import Advance, progress_bar
 from bayesbn.seeds import Seed, make_rng
@@ -168,9 +168,8 @@ def fit_rows(
             if latent_nodes(likelihood):
                 mixture = Mixture(likelihood, guides, chains * draws, rng, cores, advance)
                 return partial(mixture.sample, sampler)
-            return partial(
-                _one_run, warm_up(likelihood, rng, cores, guides), sampler, cores, advance
-            )
+            launch = warm_up(likelihood, rng, cores, guides, advance)
+            return partial(_one_run, launch, sampler, cores, advance)
 
         values = chains * draws * (sum(n.n_parameters for n in nodes) + likelihood.layout.n_unknown)
         sample, retries = get_ready([None, *labellings.first_guess()]), 2 if retry else 0
@@ -269,11 +268,10 @@ def _longer_may_help(result: Fit, retries: int) -> bool:
 def _one_run(launch: Launch, sampler: Sampler, cores: int, advance: Advance) -> Sample:
     density, run = launch[0], sampler(launch)
     advance("Checking")
-    (chains, draws, _), statistics, layout = run.draws.shape, run.statistics, density.layout
-    points = map(density.parameters, run.draws.reshape(-1, density.size))
-    packed = np.fromiter(points, (float, layout.size), chains * draws)
+    chains, statistics, layout = len(run.draws), run.statistics, density.layout
+    packed = by_row(density.parameters, run.draws.reshape(-1, density.size), layout.size, cores)
     # With many groups each form of the draws takes gigabytes, so only two are held at a time.
-    del run, points
+    del run
     parameters = layout.unpack(packed.T)
     del packed
     orient(layout.nodes, parameters)

@@ -1,5 +1,6 @@
 """The posterior density in coordinates that make it close to standard normal."""
 
+import threading
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -135,8 +136,15 @@ class Density:
             n_work=pools.n_work,
         )
         self.n_work = 2 * self.layout.size + 2 * pools.n_work + likelihood.n_work
-        self._work, self._n_own = np.zeros(self.n_work), 2 * pools.n_work
+        self._by_thread, self._n_own = threading.local(), 2 * pools.n_work
         del self._pools
+
+    @property
+    def _work(self) -> Array:
+        """Scratch space, of which each thread has its own."""
+        if not hasattr(self._by_thread, "work"):
+            self._by_thread.work = np.zeros(self.n_work)
+        return self._by_thread.work
 
     def _all_blocks(self, quadratics: Sequence[Any]) -> Iterator[Block | PooledBlock]:
         data = self.likelihood

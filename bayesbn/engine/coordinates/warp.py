@@ -6,15 +6,20 @@ correlations are learned by natural-gradient variational inference.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import repeat
+from math import prod
 
 import numpy as np
 
 from bayesbn.arrays import Array
+from bayesbn.engine.coordinates.curvature import Probe, finite
 from bayesbn.engine.coordinates.table import TableMap, TableMaps, standardise
 from bayesbn.engine.coordinates.table_kernel import WIDTH
 from bayesbn.model.parameters import Layout
+from bayesbn.parallel import by_row
+from bayesbn.progress import Report
 
 _RATES, _PAIRS = (0.7, 0.7, 0.7, 0.7, 0.7, 0.7, 0.5, 0.4, 0.3, 0.2), 64
 _MOST_SKEW = 0.8
@@ -30,7 +35,7 @@ class _Stack:
 
     def __init__(self, layout: Layout, tables: TableMaps) -> None:
         self._keys = list(tables)
-        self.positions = np.array([layout.positions[n].coefficients[unit] for n, unit in tables])
+        self._positions = np.array([layout.positions[n].coefficients[unit] for n, unit in tables])
         parts = zip(*(vars(own).values() for own in tables.values()), strict=True)
         self._map = m = TableMap(*map(np.array, parts))
         self._prior_mean = np.array([[layout.nodes[n].coefficient_prior[0]] for n, _ in tables])
@@ -60,8 +65,8 @@ class _Stack:
         by_row = d_eta.transpose(0, 3, 1, 2) @ mix.transpose(0, 3, 1, 2)
         return by_row.transpose(0, 2, 3, 1).reshape(*shape[:2], -1)
 
-    def draw(self, rng: np.random.Generator) -> Array:
-        """Draw coefficients, in opposite pairs so that skew and spread do not blur each other."""
+    def draw(self, thetas: Array, rng: np.random.Generator) -> None:
+        """Put draws into packed vectors, in opposite pairs so that skew and spread stay apart."""
         m = self._map
         self._z = rng.standard_normal((len(m.skew), _PAIRS, m.skew.shape[1]))
         half = self._z @ m.root.mT
@@ -69,12 +74,13 @@ class _Stack:
         self._radius = np.sqrt(self._scores**2 + WIDTH**2)
         bent = self._scores + m.skew[:, None] * (self._radius - WIDTH)
         self._drawn: Array = m.centre[:, None] + self._shifts(bent)
-        return self._drawn
+        thetas[:, self._positions] = self._drawn.swapaxes(0, 1)
 
-    def learn(self, gradient: Array, rate: float) -> None:
-        """Take one step, from the likelihood's gradient at the last draws."""
+    def learn(self, gradients: Array, rate: float) -> None:
+        """Take one step, from the likelihood's gradients at those vectors."""
         m, radius, skew, whitener = self._map, self._radius, self._map.skew[:, None], self._whitener
-        gradient = gradient - (self._drawn - self._prior_mean) / m.sd[:, None, None] ** 2
+        gradient = gradients[:, self._positions].swapaxes(0, 1)
+        gradient -= (self._drawn - self._prior_mean) / m.sd[:, None, None] ** 2
         slopes, pull = 1 + skew * self._scores / radius, self._z @ whitener
         # The gradient of log(posterior / quadratic) in the scores: all zero where the fit is exact.
         misfit = self._in_scores(gradient) * slopes + skew * WIDTH**2 / (
@@ -119,22 +125,19 @@ def _symmetric_product(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def fit_warps(
-    layout: Layout,
-    tables: TableMaps,
-    gradient: Callable[[Array], Array],
-    points: Array,
-    rng: np.random.Generator,
+    tables: TableMaps, probe: Probe, rng: np.random.Generator, cores: int, report: Report
 ) -> TableMaps:
-    """Bend the maps of tables, with all other parameters taken from some points."""
+    """Bend the maps of tables, with all other parameters taken from the probe's points."""
     by_shape: dict[tuple[int, ...], TableMaps] = defaultdict(dict)
     for key, own in tables.items():
         by_shape[*own.mix.shape, len(own.sd)][key] = own
-    stacks = [_Stack(layout, own) for own in by_shape.values()]
-    for rate in _RATES if stacks else ():
-        thetas = np.tile(rng.choice(points, _PAIRS), (2, 1))
-        for stack in stacks:
-            thetas[:, stack.positions] = stack.draw(rng).swapaxes(0, 1)
-        gradients = np.nan_to_num([gradient(theta) for theta in thetas], posinf=0, neginf=0)
-        for stack in stacks:
-            stack.learn(gradients[:, stack.positions].swapaxes(0, 1), rate)
+    stacks = [_Stack(probe.layout, by_shape[shape]) for shape in sorted(by_shape, key=prod)[::-1]]
+    with ThreadPoolExecutor(cores) as pool:
+        for done, rate in enumerate(_RATES if stacks else ()):
+            report(done / len(_RATES), "")
+            thetas = np.tile(rng.choice(probe.points, _PAIRS), (2, 1))
+            streams = map(np.random.default_rng, rng.integers(2**63, size=len(stacks)))
+            list(pool.map(_Stack.draw, stacks, repeat(thetas), streams))
+            gradients = finite(by_row(probe.gradient, thetas, thetas.shape[1], cores))
+            list(pool.map(_Stack.learn, stacks, repeat(gradients), repeat(rate)))
     return {key: own for stack in stacks for key, own in stack.unstack().items()}
