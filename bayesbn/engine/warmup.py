@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from bayesbn.arrays import Array
-from bayesbn.engine.coordinates.block import blocks
-from bayesbn.engine.coordinates.density import Density
+from bayesbn.engine.coordinates.density import Density, fit_quadratics
 from bayesbn.engine.coordinates.stretch import fit_stretch
-from bayesbn.engine.coordinates.warp import fit_warps, is_table
+from bayesbn.engine.coordinates.table import is_table, table_maps
+from bayesbn.engine.coordinates.warp import fit_warps
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import climb, find_modes, latent_nodes, plain_density
 from bayesbn.engine.nuts import run_nuts
+from bayesbn.progress import Advance, Report
 
 _PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
 
@@ -20,20 +21,27 @@ _PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
 type Launch = tuple[Density, Callable[[int], Array]]
 
 
+def _silent(stage: str) -> Report:
+    return lambda done, remark: None
+
+
 def warm_up(
     likelihood: Likelihood,
     rng: np.random.Generator,
     cores: int,
     guides: Sequence[Likelihood | None] = (None,),
+    advance: Advance = _silent,
 ) -> Launch:
     """Prepare to sample the best mode that the guides lead to; None is the way without a guide."""
     density = plain_density(likelihood)
-    return warm_up_at(density, find_modes(density, rng, False, guides)[0], rng, cores)
+    return warm_up_at(density, find_modes(density, rng, False, guides)[0], rng, cores, advance)
 
 
-def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int) -> Launch:
+def warm_up_at(
+    density: Density, x: Array, rng: np.random.Generator, cores: int, advance: Advance = _silent
+) -> Launch:
     """Prepare to sample around a mode of a plain density."""
-    layout, latent = density.layout, bool(latent_nodes(density.likelihood))
+    latent = bool(latent_nodes(density.likelihood))
     for _ in range(2):
         density = refit(density, x[None], 1)
         x, free = density.start, density.climbable
@@ -45,13 +53,12 @@ def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int)
             x = climb(density, x, free & ~density.is_scale)[1]
     draws = x[None]
     # Warps find their own way from the mode, so a network of tables needs no pilot.
-    if latent or not all(map(is_table, layout.nodes)):
+    if not only_tables(density.likelihood):
         density = refit(density, draws, 1)
-        pilot = _pilot(density, rng, cores)
+        pilot = _pilot(density, rng, cores, advance("Pilot run"))
         # Chains may label latent states differently, and no one quadratic suits both.
         draws = pilot[0] if latent else pilot.reshape(-1, density.size)
-    # A warp that suits one labelling would trap a chain that finds another.
-    final = refit(density, draws, 6, None if latent else rng)
+    final = refit(density, draws, 6, rng, cores, advance)
     data = final.likelihood
     if not latent and (data.program.grids or (data.cases.unknown & ~data.unknown).any()):
         # What is integrated out ties the parameters of its readers together.
@@ -68,22 +75,37 @@ def warm_up_at(density: Density, x: Array, rng: np.random.Generator, cores: int)
     return final, dispersed
 
 
-def _pilot(density: Density, rng: np.random.Generator, cores: int) -> Array:
+def only_tables(likelihood: Likelihood) -> bool:
+    """Tell whether every modelled node is a table, and none is latent."""
+    nodes = (node for node in likelihood.layout.nodes if node.n_free)
+    return all(map(is_table, nodes)) and not latent_nodes(likelihood)
+
+
+def _pilot(density: Density, rng: np.random.Generator, cores: int, report: Report) -> Array:
     def near_mode(seed: int) -> Array:
         return density.start + np.random.default_rng(seed).normal(0, 0.3, density.size)
 
-    return run_nuts(density, near_mode, seed=int(rng.integers(2**63)), cores=cores, **_PILOT).draws
+    seed = int(rng.integers(2**63))
+    return run_nuts(density, near_mode, seed=seed, cores=cores, report=report, **_PILOT).draws
 
 
 def refit(
-    density: Density, points: Array, n_curved: int, rng: np.random.Generator | None = None
+    density: Density,
+    points: Array,
+    n_curved: int,
+    rng: np.random.Generator | None = None,
+    cores: int = 1,
+    advance: Advance = _silent,
 ) -> Density:
     """Give a density whose coordinates suit some points of another; with ``rng``, warps too."""
-    layout, gradient = density.layout, density.likelihood_gradient
+    layout = density.layout
     thetas = np.array([density.parameters(x) for x in points])
-    quadratics = density.quadratics(thetas, n_curved)
-    linear = blocks(layout.nodes, quadratics, density.likelihood.cases)
-    warps = fit_warps(layout, linear, gradient, thetas, rng) if rng else {}
+    probe = density.probe(thetas, n_curved)
+    # A table's map suits one labelling of latent states, and would trap a chain that finds another.
+    tables = {} if latent_nodes(density.likelihood) else table_maps(probe)
+    quadratics = fit_quadratics(probe, flat={node for node, _ in tables})
+    if rng:
+        tables = fit_warps(tables, probe, rng, cores, advance("Preparing"))
     unknown = thetas[:, layout.first_unknown :]
     scale = unknown.std(axis=0) + 1e-9 if len(points) > 1 else np.ones(layout.n_unknown)
-    return Density(density.likelihood, quadratics, (unknown.mean(axis=0), scale), warps)
+    return Density(density.likelihood, quadratics, (unknown.mean(axis=0), scale), tables)

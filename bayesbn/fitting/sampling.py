@@ -21,7 +21,7 @@ from bayesbn.engine.modes import latent_nodes
 from bayesbn.engine.nuts import Run, run_nuts
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
 from bayesbn.engine.resolution import finer_grids, resolved, within_limits
-from bayesbn.engine.warmup import Launch, warm_up
+from bayesbn.engine.warmup import Launch, only_tables, warm_up
 from bayesbn.errors import ConvergenceWarning, ModelError, require_choice, require_count
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.from_pymc import sample_in_pymc
@@ -34,7 +34,7 @@ from bayesbn.inference.sequences.marginal import longer_cuts
 from bayesbn.model.labelled import to_dataset
 from bayesbn.model.program import Program
 from bayesbn.model.signs import orient
-from bayesbn.parallel import available_cores, one_blas_thread
+from bayesbn.parallel import available_cores, by_row, one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.progress import Advance, heeds_progressbar, progress_bar
 from bayesbn.seeds import Seed, make_rng
@@ -76,7 +76,7 @@ def fit(
         How many chains run at once. By default, as many as there are cores.
     target_accept
         The acceptance rate that the step size is tuned to. By default 0.85, or 0.8 where the
-        posterior is nearly normal.
+        posterior is nearly normal or all nodes are plain tables.
     retry
         Whether to run again, at most twice, if the checks fail: with smaller steps after
         divergences, unless ``target_accept`` is given, with longer, thinned chains after slow
@@ -153,7 +153,8 @@ def fit_rows(
         likelihood = Likelihood(program) if engine == "pymc" else resolved(program, rng)
         check_size(likelihood, iterations)
         labellings = Labellings(likelihood, rng)
-        first = EASY_TARGET if _nearly_normal(likelihood) else TARGETS[0]
+        easy = _nearly_normal(likelihood) or only_tables(likelihood)
+        first = EASY_TARGET if easy else TARGETS[0]
         targets = [target_accept] if target_accept else [first, *TARGETS[1:]]
 
         def sampler(launch: Launch) -> Run:
@@ -168,9 +169,8 @@ def fit_rows(
             if latent_nodes(likelihood):
                 mixture = Mixture(likelihood, guides, chains * draws, rng, cores, advance)
                 return partial(mixture.sample, sampler)
-            return partial(
-                _one_run, warm_up(likelihood, rng, cores, guides), sampler, cores, advance
-            )
+            launch = warm_up(likelihood, rng, cores, guides, advance)
+            return partial(_one_run, launch, sampler, cores, advance)
 
         values = chains * draws * (sum(n.n_parameters for n in nodes) + likelihood.layout.n_unknown)
         sample, retries = get_ready([None, *labellings.first_guess()]), 2 if retry else 0
@@ -269,11 +269,10 @@ def _longer_may_help(result: Fit, retries: int) -> bool:
 def _one_run(launch: Launch, sampler: Sampler, cores: int, advance: Advance) -> Sample:
     density, run = launch[0], sampler(launch)
     advance("Checking")
-    (chains, draws, _), statistics, layout = run.draws.shape, run.statistics, density.layout
-    points = map(density.parameters, run.draws.reshape(-1, density.size))
-    packed = np.fromiter(points, (float, layout.size), chains * draws)
+    chains, statistics, layout = len(run.draws), run.statistics, density.layout
+    packed = by_row(density.parameters, run.draws.reshape(-1, density.size), layout.size, cores)
     # With many groups each form of the draws takes gigabytes, so only two are held at a time.
-    del run, points
+    del run
     parameters = layout.unpack(packed.T)
     del packed
     orient(layout.nodes, parameters)
