@@ -1,13 +1,13 @@
 """Summing rows into the blocks that `bayesbn.learning.quadratic` integrates."""
 
-from math import exp
-
 import numpy as np
 
 from bayesbn.arrays import Array
 from bayesbn.engine.positive import log_positive
+from bayesbn.engine.products import add_dots
 from bayesbn.families.kernels import backward, forward
-from bayesbn.jit import kernel
+from bayesbn.jit import kernel, view
+from bayesbn.vector_math import exp
 
 
 @kernel
@@ -69,59 +69,96 @@ def expand(
 ) -> tuple[float, Array, Array]:
     """Give a discrete node's log-likelihood, and each group's gradient and Fisher information.
 
-    The points and ``theta`` are shaped as in `bayesbn.learning.scoring`.
+    The points and ``theta`` are shaped as in `bayesbn.learning.scoring`. The family's kernel takes
+    each point's log auxiliaries as further predictors, and a last column of ones multiplies those.
     """
-    (n_groups, size), n_states, k = theta.shape, counts.shape[1], offset.shape[1]
-    n_linear = design.shape[1] * k
-    n_local, by_group = k + size - n_linear, np.exp(theta[:, n_linear:])
-    total, gradient, information = 0.0, np.zeros(theta.shape), np.zeros((n_groups, size, size))
-    eta, d_eta, d_aux = np.empty((k, 1)), np.empty((k, 1)), np.empty(size - n_linear)
-    cells, kept = np.empty((n_states, 1)), np.empty((n_states + 2, 1))
-    state, slope, local = np.zeros((n_states, 1)), np.empty(n_local), np.empty((n_local, n_local))
-    score, factor, source = np.empty(n_local), np.ones(size), np.empty(size, np.int64)
-    spread = np.empty((n_local, size))
-    for i in range(size):
-        source[i] = i % k if i < n_linear else k + i - n_linear
-    for point in range(len(design)):
-        g, n_rows = group[point], 0.0
-        aux = by_group[g]
-        for a in range(n_local):
-            score[a] = 0.0
-            for b in range(n_local):
-                local[a, b] = 0.0
-        for p in range(k):
-            eta[p, 0] = offset[point, p]
-            for column in range(design.shape[1]):
-                factor[column * k + p] = design[point, column]
-                eta[p, 0] += design[point, column] * theta[g, column * k + p]
-        forward(key, eta, aux, slope, eta, cells, kept)
-        for s in range(n_states):
-            # The family's gradient for a single count is that state's score.
-            for e in range(len(aux)):
-                d_aux[e] = 0.0
-            state[s, 0] = 1.0
-            backward(key, state, aux, kept, d_eta, d_aux)
-            state[s, 0] = 0.0
-            for a in range(n_local):
-                slope[a] = d_eta[a, 0] if a < k else d_aux[a - k] * aux[a - k]
-            count, probability = counts[point, s], exp(cells[s, 0])
-            total += count * cells[s, 0]
-            n_rows += count
-            for a in range(n_local):
-                score[a] += count * slope[a]
-                for b in range(n_local):
-                    local[a, b] += probability * slope[a] * slope[b]
-        for a in range(n_local):
-            for j in range(size):
-                spread[a, j] = n_rows * factor[j] * local[a, source[j]]
-        for i in range(size):
-            weight, a = factor[i], source[i]
-            if weight != 0:
-                gradient[g, i] += weight * score[a]
-                for j in range(i + 1):
-                    information[g, i, j] += weight * spread[a, j]
-    for g in range(n_groups):
-        for i in range(size):
-            for j in range(i):
-                information[g, j, i] = information[g, i, j]
+    (n_groups, size), (n, width), k = theta.shape, design.shape, offset.shape[1]
+    n_aux, columns = size - width * k, np.ones((width + 1, n))
+    eta = np.empty((k + n_aux, n))
+    for i in range(n):
+        own = theta[group[i]]
+        for c in range(width):
+            columns[c, i] = design[i, c]
+        for a in range(k):
+            total = offset[i, a]
+            for c in range(width):
+                total += design[i, c] * own[c * k + a]
+            eta[a, i] = total
+        for a in range(n_aux):
+            eta[k + a, i] = own[width * k + a]
+    total, score, local = _by_point(key, eta, counts, n_aux)
+    gradient, information, low = np.zeros(theta.shape), np.zeros((n_groups, size, size)), 0
+    for high in range(1, n + 1):
+        if high == n or group[high] != group[low]:
+            g = group[low]
+            _add_points(columns, score, local, k, low, high, gradient[g], information[g])
+            low = high
     return total, gradient, information
+
+
+@kernel
+def _by_point(key: int, eta: Array, counts: Array, n_aux: int) -> tuple[float, Array, Array]:
+    """Give the log-likelihood, and each point's gradient and lower triangle of information."""
+    (n_local, n), n_states, total = eta.shape, counts.shape[1], 0.0
+    cells, kept = np.empty((n_states, n)), np.empty((2 * n_states + 2, n))
+    aux, d_aux, rows, expected = np.ones(n_aux), np.zeros(n_aux), np.zeros(n), np.empty(n)
+    state, slope = np.zeros((n_states, n)), np.empty((n_local, n))
+    score, local = np.zeros((n_local, n)), np.zeros((n_local, n_local, n))
+    forward(key, eta, aux, aux, eta, cells, kept)
+    for i in range(n):
+        for s in range(n_states):
+            rows[i] += counts[i, s]
+            total += counts[i, s] * cells[s, i]
+    for s in range(n_states):
+        # The family's gradient for a single count is that state's score.
+        for i in range(n):
+            state[s, i], expected[i] = 1.0, rows[i] * exp(cells[s, i])
+        backward(key, state, aux, kept, slope, d_aux)
+        for i in range(n):
+            state[s, i] = 0.0
+        for a in range(n_local):
+            for i in range(n):
+                score[a, i] += counts[i, s] * slope[a, i]
+            for b in range(a + 1):
+                for i in range(n):
+                    local[a, b, i] += expected[i] * slope[a, i] * slope[b, i]
+    return total, score, local
+
+
+@kernel
+def _add_points(
+    columns: Array,
+    score: Array,
+    local: Array,
+    k: int,
+    low: int,
+    high: int,
+    gradient: Array,
+    information: Array,
+) -> None:
+    """Add the points of one group. The block of two predictors is symmetric in the columns."""
+    width, n, m = len(columns) - 1, columns.shape[1], high - low
+    weighted, dots = np.empty(m), np.empty(width)
+    for a in range(len(score)):
+        for c in range(width) if a < k else range(width, width + 1):
+            row, column = c * k + a - k * (a >= k), view(columns, c * n + low, m)
+            own, total = view(score, a * n + low, m), 0.0
+            for i in range(m):
+                total += own[i] * column[i]
+            gradient[row] += total
+            for b in range(a + 1):
+                own = view(local, (a * len(score) + b) * n + low, m)
+                for i in range(m):
+                    weighted[i] = own[i] * column[i]
+                first, count = (0, min(c + 1, width)) if b < k else (width, 1)
+                for d in range(count):
+                    dots[d] = 0.0
+                add_dots(view(columns, first * n + low, 1), n, weighted, dots[:count], False)
+                for d in range(first, first + count):
+                    other = d * k + b - k * (b >= k)
+                    value = information[other, row] = information[row, other] + dots[d - first]
+                    information[row, other] = value
+                    if a < k:
+                        information[d * k + a, c * k + b] = information[c * k + b, d * k + a] = (
+                            value
+                        )

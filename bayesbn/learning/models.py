@@ -1,7 +1,8 @@
 """The regression of any node on any parents, and the network that a graph stands for."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from bayesbn.data.grouping import Grouping
@@ -77,6 +78,7 @@ class Models:
         ]
         self._kinds = list(map(kinds.index, kinds))
         self._made: dict[tuple[Any, ...], list[LocalModel]] = {}
+        self._last: dict[tuple[Any, ...], Callable[[int], Regression]] = {}
         self._scopes: dict[tuple[Any, ...], Scope] = {}
         self.poolings, self.scopes = list[tuple[str, ...]](), list[list[Scope]]()
         for node, (own, variable) in enumerate(zip(self._nodes, schema.variables, strict=True)):
@@ -89,7 +91,7 @@ class Models:
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process makes its own models, and so registers their families' kernels.
-        return vars(self) | {"_made": {}}
+        return vars(self) | {"_made": {}, "_last": {}}
 
     def alone(self, node: int) -> Regression:
         """Give a node's regression on no parents but those that it cannot do without."""
@@ -125,9 +127,9 @@ class Models:
         return {column: members for column, members in found.items() if members}
 
     def arranged(self, node: int, parents: tuple[int, ...]) -> tuple[int, ...]:
-        """Put a node's adjustments and side columns last among its parents, as `get` takes them."""
+        """Order a node's parents as `get` takes them: by size, then adjustments and sides."""
         last = (*self.adjustments[node], *self.sides[node])
-        return (*(p for p in parents if p not in last), *last) if last else parents
+        return (*sorted((p for p in parents if p not in last), key=self._sizes.__getitem__), *last)
 
     def get(
         self, node: int, parents: tuple[int, ...], scope: Scope, lead: str | None
@@ -180,9 +182,12 @@ class Models:
         groupings = tuple(Grouping("group", own.labels, own.sizes) for own in columns)
         return Schema(network, variables, groupings)
 
-    def schema_of(self, graph: Graph, poolings: list[str]) -> Schema:
-        """Give the schema of `network`."""
-        return replace(self.schema, network=self.network(graph, poolings))
+    def regressions(self, graph: Graph, poolings: list[str]) -> Callable[[int], Regression]:
+        """Give each node's regression in `network`. EM asks for the same ones again and again."""
+        if (key := (graph, *poolings)) not in self._last:
+            schema = replace(self.schema, network=self.network(graph, poolings))
+            self._last = {key: cache(partial(Regression, schema))}
+        return self._last[key]
 
     def network(self, graph: Graph, poolings: list[str]) -> Network:
         """Give the network of a graph, with the arcs from any adjustments."""

@@ -75,17 +75,18 @@ class Scorer:
             scores = [score for score, _ in self.options(*key)]
             if len(scores) < len(choices):
                 # Scores within groups cannot be held against others, so whole models are.
-                schemas = (self.models.schema_of(graph, [own] * len(graph)) for own in choices)
-                fits = (self._whole(Regression(schema, node)) for schema in schemas)
+                made = (self.models.regressions(graph, [own] * len(graph)) for own in choices)
+                fits = (self._whole(regression_of(node)) for regression_of in made)
                 scores = [fit.score if fit else -math.inf for fit in fits]
             self._poolings[key] = choices[scores.index(max(scores))]
         return [self._poolings[key] for key in enumerate(graph)]
 
     def mode(self, graph: Graph) -> tuple[Schema, Joint, float]:
         """Give a graph's posterior mode as one draw, and the scored log-likelihood under it."""
-        schema, conditionals, total = self.models.schema_of(graph, self.poolings(graph)), [], 0.0
+        regression_of = self.models.regressions(graph, self.poolings(graph))
+        schema, conditionals, total = regression_of(0).schema, [], 0.0
         for node, variable in enumerate(schema.variables):
-            regression = Regression(schema, node)
+            regression = regression_of(node)
             if not regression.n_predictors:
                 conditionals.append(Regressed.of(regression, Parameters.zeros(regression, 1)))
                 continue

@@ -62,7 +62,8 @@ class Scoring:
 
     def __init__(self, layout: Layout, scales: Scales, orders: list[Order]) -> None:
         node = layout.node
-        self._scales, self._key = scales, node.response.kernel
+        response = node.response.varying(node.n_aux * node.response.discrete)
+        self._scales, self._key = scales, response.kernel
         self._orders, self._aux_vary = orders, layout.aux_vary
         self._n_linear = node.n_predictors * layout.width
         self._gain_left = _GAIN_LEFT if node.response.smooth and not orders else _ROUGH_GAIN_LEFT

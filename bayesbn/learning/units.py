@@ -125,7 +125,7 @@ class Units:
         read = [node.node, *node.design.inputs.sides]
         own[:, : len(read)] = values[:, read]
         offset = np.zeros((len(own), node.n_predictors)) if how.offset is None else how.offset[cell]
-        order = slice(None) if node.response.discrete else np.lexsort((group, stratum))
+        order = np.lexsort((group, stratum)) if self.lead or node.n_strata > 1 else slice(None)
         parts = design, stratum, group, how.share * counts, own, offset
         return Points(*(np.ascontiguousarray(part[order]) for part in parts))
 
