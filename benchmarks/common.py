@@ -44,6 +44,12 @@ def timed(function, *arguments, **settings):
     return function(*arguments, **settings), time.perf_counter() - start
 
 
+def alone(function, *arguments):
+    """Run a function in a new process."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def study_parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="A few small cells, as a smoke test.")

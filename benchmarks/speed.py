@@ -10,14 +10,12 @@ import re
 import tempfile
 import timeit
 import tracemalloc
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from common import example, short_fit, timed
+from common import alone, example, short_fit, timed
 from workloads import WORK, alarm, gaussian
 
 import bayesbn as bbn
@@ -36,11 +34,6 @@ JAGS_ITERATIONS = {
     "Gaussian, 20 groups": 500,
     "OPT": 1000,
 }
-
-
-def alone(function, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def row(measure, ours, other, ratio, target):

@@ -12,7 +12,7 @@ import psutil
 
 from bayesbn import limits
 from bayesbn.engine.coordinates.block import leading_columns
-from bayesbn.engine.coordinates.curvature import MOST_ENTRIES, is_measured
+from bayesbn.engine.coordinates.curvature import MOST_DIFFERENCES, MOST_ENTRIES, is_measured
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.errors import LimitError
 from bayesbn.model.regression import Regression
@@ -84,7 +84,9 @@ def _data_cost(likelihood: Likelihood, iterations: int) -> Cost:
     numbers = draws + ints / 2 + floats + (_CHAINS + 1) * likelihood.n_work
     nanoseconds = 3 * ints + 0.3 * floats + 1.5 * likelihood.n_work + 40 * layout.n_unknown
     nanoseconds += 0.5 * likelihood.n_operations
-    probes = 9 * sum(node.n_free for node in layout.nodes if is_measured(node))
+    measured = [node for node in layout.nodes if is_measured(node)]
+    tallied = sum(node.n_free for node in measured if node.tallied)
+    probes = 9 * (sum(node.n_free for node in measured) - tallied * (tallied > MOST_DIFFERENCES))
     return Cost(8 * numbers, 1e-9 * nanoseconds * (_gradients(iterations) + probes))
 
 
