@@ -71,7 +71,7 @@ def test_a_run_under_the_wrong_names_is_caught_and_run_again(network, monkeypatc
     misnamed = whole.assign(z=whole.z.astype(str).replace({"b": "c", "c": "b"}))
     misleading, warm_up = Likelihood(fitting.prepare(network, misnamed)), fitting.warm_up
 
-    def misled_at_first(likelihood, rng, cores, guides):
+    def misled_at_first(likelihood, rng, cores, guides, advance):
         return warm_up(likelihood, rng, cores, [misleading] if None in guides else guides)
 
     monkeypatch.setattr(fitting, "warm_up", misled_at_first)
