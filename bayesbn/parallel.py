@@ -2,9 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from itertools import chain, islice
 
 from threadpoolctl import threadpool_limits
 
@@ -51,6 +54,28 @@ def in_threads[S, T](work: Callable[[S], T], items: Sequence[S], stage: str) -> 
         with one_blas_thread():
             results = enumerate(pool.map(work, items), 1)
             return [own for _, own in once_slow(results, stage, lambda own: own[0] / len(items))]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def streamed[S, T](work: Callable[[S], T], items: Iterable[S]) -> Iterator[T]:
+    """Yield the results of such work in order, with no more under way than there are threads."""
+    items, threads = iter(items), min(available_cores(), _MOST_THREADS)
+    first = deque(islice(items, 2 * (threads > 1)))
+    if len(first) < 2:
+        yield from map(work, chain(first, items))
+        return
+    pool = ThreadPoolExecutor(threads)
+    # Each task gets the caller's context, which holds NumPy's handling of errors.
+    futures = deque(pool.submit(copy_context().run, work, first.popleft()) for _ in range(2))
+    try:
+        with one_blas_thread():
+            for item in items:
+                futures.append(pool.submit(copy_context().run, work, item))
+                if len(futures) > threads:
+                    yield futures.popleft().result()
+            while futures:
+                yield futures.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 

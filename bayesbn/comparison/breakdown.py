@@ -16,6 +16,7 @@ from bayesbn.criticism.chain_rule import log_given_rest, only
 from bayesbn.data.table import Table
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd, level_values
+from bayesbn.fitting.loo.smoothing import smoothed_weights
 from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.scores import row_chunks
@@ -69,7 +70,7 @@ def _shares(
     """
     shares, variances = np.zeros((2, len(table), len(nodes)))
     if not apart:
-        log_weights = elpd.smoothed_weights(log_likelihood(fit.schema, joint, table), 1.0)[0]
+        log_weights = smoothed_weights(log_likelihood(fit.schema, joint, table), 1.0)[0]
     log_prob = np.zeros((len(table), joint.n_draws))
     for column, node in enumerate(nodes):
         term = log_given_rest(fit.schema, joint, _up_to(fit, table, nodes[: column + 1]), node)

@@ -126,6 +126,8 @@ class Ranking:
                 self._errors[name] = found.error
             elif self.criterion == "loo":
                 rows, problems = fit.repaired_loo(target, refits)
+            elif isinstance(fit, Fit):
+                rows, problems = fit.pointwise(self.criterion, target, refits.progressbar), []
             else:
                 rows, problems = fit.pointwise(self.criterion, target), []
             self.cautions += [f"{name!r}: {problem}" for problem in problems]

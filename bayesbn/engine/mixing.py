@@ -52,6 +52,13 @@ def mixing(draws: Array) -> Array:
     return _statistics(flat, np.argsort(flat, axis=1), place.ravel(), scores, half)
 
 
+def ess_of_mean(draws: Array) -> Array:
+    """Give the effective sample size of each parameter's mean, from (chain, draw, ...) draws."""
+    flat, half = draws.reshape(*draws.shape[:2], -1), draws.shape[1] // 2
+    halves = (np.vstack([own[:, :half], own[:, -half:]]) for own in np.moveaxis(flat, -1, 0))
+    return np.array([_ess(np.ascontiguousarray(own, float)) for own in halves])
+
+
 @_exact_kernel
 def _statistics(draws: Array, order: Array, place: Array, scores: Array, half: int) -> Array:
     n, found = (len(scores) + 1) // 2, np.empty((3, len(draws)))

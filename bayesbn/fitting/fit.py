@@ -15,10 +15,11 @@ from bayesbn.criticism import arcs, sensitivity
 from bayesbn.criticism import checks as criticism
 from bayesbn.data.table import Table
 from bayesbn.display import html_table
+from bayesbn.engine.mixing import ess_of_mean
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
 from bayesbn.files import PathLike
 from bayesbn.fitting import for_arviz
-from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.loo import elpd, smoothing
 from bayesbn.fitting.loo import repair as loo
 from bayesbn.fitting.loo.by_sequence import BySequence
 from bayesbn.fitting.loo.level_values import with_levels
@@ -42,6 +43,7 @@ from bayesbn.model.regression import Regression, regressions
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.sequences import require_written
+from bayesbn.progress import once_slow
 
 # The largest log-likelihood that `idata` holds: 400 MB.
 _STORED_VALUES = 50_000_000
@@ -164,7 +166,7 @@ class Fit(Draws):
             except LimitError as error:
                 warnings.warn(f"idata has no log-likelihood. {error}", stacklevel=3)
                 return tree
-            varies = elpd.varies(values.to_numpy().reshape(self.joint.n_draws, -1).T)
+            varies = smoothing.varies(values.to_numpy().reshape(self.joint.n_draws, -1).T)
             tree["log_likelihood"] = values[..., varies].to_dataset(name="observed")
         return tree
 
@@ -185,7 +187,7 @@ class Fit(Draws):
         repair
             Pass False for plain PSIS, as `arviz.loo` gives it.
         progressbar
-            Whether to show the progress of repairs.
+            Whether to show progress.
 
         Returns
         -------
@@ -203,15 +205,15 @@ class Fit(Draws):
             rows, problems = self.repaired_loo(node, Refits(progressbar=progressbar))
             warn_of(problems, elpd.unrepaired(rows, n_draws, self.units))
         else:
-            rows = self.pointwise("loo", node)
+            rows = self.pointwise("loo", node, progressbar)
         return elpd.to_arviz("loo", rows, self.counted(node), n_draws, self.units)
 
-    def waic(self, target: str | None = None) -> Any:
+    def waic(self, target: str | None = None, *, progressbar: bool = True) -> Any:
         """Compute WAIC on the scale of elpd, where higher is better.
 
         Parameters
         ----------
-        target
+        target, progressbar
             As for `loo`.
 
         Returns
@@ -220,7 +222,7 @@ class Fit(Draws):
             Pointwise, in input order.
         """
         node = self.target_node(target)
-        rows = self.pointwise("waic", node)
+        rows = self.pointwise("waic", node, progressbar)
         return elpd.to_arviz("waic", rows, self.counted(node), self.joint.n_draws, self.units)
 
     def repaired_loo(self, target: int | None, refits: Refits) -> tuple[elpd.Pointwise, list[str]]:
@@ -228,15 +230,14 @@ class Fit(Draws):
         if self.by_sequence:
             return self.by_sequence.repaired_loo(target, refits)
         if refits.effort == 1 and not self.repeatable:
-            return self.pointwise("loo", target), []
+            return self.pointwise("loo", target, refits.progressbar), []
         require_repeatable(self)
         first, which = first_rows(self.rows)
         refits, found = refits.seeded(self), self._repaired if refits.usual else {}
         if target not in found:
             with one_blas_thread():
-                rows, problems = loo.repair(
-                    self, first, self._of_rows("loo", target), target, refits
-                )
+                raw = self._of_rows("loo", target, refits.progressbar)
+                rows, problems = loo.repair(self, first, raw, target, refits)
             rows = rows.take(which)
             if target is None:
                 rows = with_levels(self, rows, "loo", refits.most_matches)
@@ -245,18 +246,22 @@ class Fit(Draws):
         # A copy, so that what callers do to it does not change the next answer.
         return rows.take(np.arange(len(which))), problems
 
-    def pointwise(self, criterion: str, target: int | None = None) -> elpd.Pointwise:
+    def pointwise(
+        self, criterion: str, target: int | None = None, progressbar: bool = False
+    ) -> elpd.Pointwise:
         """Give each row's ``"waic"``, or its ``"loo"`` without repairs, as plain arrays."""
         if self.by_sequence:
             return self.by_sequence.pointwise(criterion, target)
-        rows = self._of_rows(criterion, target).take(first_rows(self.rows)[1])
+        rows = self._of_rows(criterion, target, progressbar).take(first_rows(self.rows)[1])
         return with_levels(self, rows, criterion) if target is None else rows
 
-    def _of_rows(self, criterion: str, target: int | None) -> elpd.Pointwise:
+    def _of_rows(self, criterion: str, target: int | None, progressbar: bool) -> elpd.Pointwise:
         """Score the distinct rows, given their levels' values."""
         if (criterion, target) not in self._pointwise:
             table, which = distinct_rows(self.rows)
             chunks = row_chunks(self.schema, self.joint, table, np.bincount(which), target)
+            if progressbar:
+                chunks = once_slow(chunks, "Scoring rows", lambda own: own[0].max() / len(table))
             with one_blas_thread():
                 if criterion == "loo":
                     result = elpd.psis(chunks, len(table), self.relative_ess)
@@ -268,13 +273,10 @@ class Fit(Draws):
     @cached_property
     def relative_ess(self) -> float:
         """The parameters' mean effective sample size per draw, as `arviz.loo` takes it."""
-        from arviz_stats.base import array_stats
-
         if self._chains == 1:
             return 1.0
         variables = (variable.to_numpy() for variable in self._labelled_draws.values())
-        sizes = [array_stats.ess(v, chain_axis=0, draw_axis=1, method="mean") for v in variables]
-        return float(np.hstack([np.ravel(size) for size in sizes]).mean()) / self.joint.n_draws
+        return float(np.hstack([*map(ess_of_mean, variables)]).mean()) / self.joint.n_draws
 
     def save(self, path: PathLike, *, data: bool = True) -> None:
         """Write the fit to one NetCDF file. A failure leaves any earlier file as it was.

@@ -23,7 +23,7 @@ from bayesbn.criticism.sensitivity import stated_log_prior
 from bayesbn.data.schema import Schema
 from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, listing, require_count
-from bayesbn.fitting.loo.elpd import varies
+from bayesbn.fitting.loo.smoothing import varies
 from bayesbn.inference.levels.shared_gaps import shared_gaps
 from bayesbn.inference.rows import CHUNK
 from bayesbn.model.labelled import coordinate, part_key

@@ -17,6 +17,7 @@ from bayesbn.inference.cases import Cases, cases_of
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.marginal import Marginal
+from bayesbn.parallel import streamed
 
 # Numbers in one chunk of rows by draws: 32 MB.
 CHUNK = 2**22
@@ -63,11 +64,17 @@ def log_cases(
     if conditional:
         structure = replace(cases.structure, given=tuple(np.flatnonzero(given).tolist()))
         cases = replace(cases, structure=structure).conditioned()
-    for rows in chunks(len(cases), min(CHUNK / joint.n_draws, 5000)):
+
+    def score(rows: slice) -> tuple[slice, Array, float]:
         part = cases.take(rows)
         log_prob, error = log_standard(joint, part, conditional)
-        worst, scored = max(worst, error), part.active & ~given
-        log_prob -= (scored * schema.log_units(part.values)).sum(axis=1, keepdims=True)
+        if (units := (part.active & ~given) * schema.log_units(part.values)).any():
+            log_prob -= units.sum(axis=1, keepdims=True)
+        return rows, log_prob, error
+
+    size = min(CHUNK / joint.n_draws, 5000)
+    for rows, log_prob, error in streamed(score, chunks(len(cases), size)):
+        worst = max(worst, error)
         yield rows, log_prob
     warn_of_error(worst)
 

@@ -13,7 +13,8 @@ from bayesbn.data.encode import encode
 from bayesbn.fitting import refitting
 from bayesbn.fitting import sampling as fitting
 from bayesbn.fitting.loo.matching import Matcher
-from bayesbn.fitting.loo.unconstrained import Coordinates, RowsLikelihood
+from bayesbn.fitting.loo.unconstrained import Coordinates
+from bayesbn.fitting.loo.whole import RowsLikelihood
 from bayesbn.model.program import Program
 
 # Moment matching is accepted from 50 effective draws, which leave an error of 0.14. A path of

@@ -10,11 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from bayesbn.arrays import Array, log_mean
-from bayesbn.errors import ModelError, listing
+from bayesbn.errors import listing
+from bayesbn.fitting.loo.smoothing import moments, smoothed_scores
+from bayesbn.parallel import streamed
 
 # Past this posterior variance of a row's log-likelihood, WAIC is usually held unreliable.
 MOST_WAIC_VARIANCE = 0.4
-_LEAST_DRAWS = 25
 
 type Chunks = Iterable[tuple[slice | Array, Array]]
 
@@ -66,42 +67,18 @@ class Pointwise:
         return float(np.sqrt(total + len(own) * own.var(ddof=ddof * (len(own) > 1))))
 
 
-def varies(log_prob: Array) -> Array:
-    """Tell which (row, draw) rows depend on the draw. PSIS has nothing to smooth in the others."""
-    return np.ptp(log_prob, axis=1) > 1e-10
-
-
 def effective_share(log_weights: Array) -> Array:
     """Give the share of the draws, along the last axis, that weights leave effective."""
     with np.errstate(invalid="ignore"):
         return np.exp(2 * log_mean(log_weights) - log_mean(2 * log_weights))
 
 
-def smoothed_weights(log_prob: Array, r_eff: float) -> tuple[Array, Array]:
-    """Give the (row, draw) log-weights that leave each row out, and each row's Pareto k."""
-    from arviz_stats.base import array_stats
-
-    if log_prob.shape[1] < _LEAST_DRAWS:
-        raise ModelError(f"LOO needs at least {_LEAST_DRAWS} draws, and a thousand to be good.")
-    log_weights = np.full(log_prob.shape, -np.log(log_prob.shape[1]))
-    pareto_k = np.zeros(len(log_prob))
-    for row in np.flatnonzero(varies(log_prob)):
-        try:
-            with np.errstate(all="ignore"):
-                log_weights[row], pareto_k[row] = array_stats.psislw(log_prob[row], r_eff=r_eff)
-        except ValueError:
-            pareto_k[row] = np.nan
-    # ArviZ raises or gives NaN where the tail has too many ties to fit, as when a chain sticks.
-    return log_weights, np.where(np.isnan(pareto_k), np.inf, pareto_k)
-
-
 def psis(chunks: Chunks, n_rows: int, r_eff: float) -> Pointwise:
     """Estimate leave-one-out densities by Pareto-smoothed importance sampling."""
-    elpd, p, pareto_k = np.zeros((3, n_rows))
-    for rows, log_prob in chunks:
-        log_weights, pareto_k[rows] = smoothed_weights(log_prob, r_eff)
-        elpd[rows] = log_mean(log_weights + log_prob) - log_mean(log_weights)
-        p[rows] = log_mean(log_prob) - elpd[rows]
+    found = np.zeros((3, n_rows))
+    for rows, scores in streamed(lambda own: (own[0], smoothed_scores(own[1], r_eff)), chunks):
+        found[:, rows] = scores
+    elpd, p, pareto_k = found
     return Pointwise(elpd, p, pareto_k, pareto_k)
 
 
@@ -123,11 +100,10 @@ def unrepaired(rows: Pointwise, n_draws: int, index: pd.Index | None = None) -> 
 
 def waic(chunks: Chunks, n_rows: int) -> Pointwise:
     """Compute the widely applicable information criterion, on the scale of elpd."""
-    elpd, p = np.zeros((2, n_rows))
+    found = np.zeros((2, n_rows))
     for rows, log_prob in chunks:
-        p[rows] = log_prob.var(axis=1, ddof=1)
-        elpd[rows] = log_mean(log_prob) - p[rows]
-    return Pointwise(elpd, p)
+        found[:, rows] = moments(np.ascontiguousarray(log_prob, float))
+    return Pointwise(found[0] - found[1], found[1])
 
 
 def good_k(n_draws: int) -> float:

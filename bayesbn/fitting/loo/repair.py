@@ -1,8 +1,8 @@
 """Repairing leave-one-out scores where Pareto k is too high.
 
 A row is split between nodes whose posteriors are independent. A part with a high k first has the
-effects of its smallest group integrated out. If k is still high it gets moment matching, and
-failing that a path of refits.
+effects of its smallest group integrated out. If k is still high it gets moment matching, then
+sums on lattices, and failing those a path of refits.
 """
 
 from collections import defaultdict
@@ -250,9 +250,11 @@ class _Matching:
     def match(self, part: _Part) -> None:
         """Improve a part's score without a refit."""
         nodes, group = np.flatnonzero(part.factors).tolist(), self._fit.rows.group[part.row]
-        matched = self._matcher.match(partial(self._log_inverse, part), nodes, group)
-        if matched is None:
+        problem = partial(self._log_inverse, part), nodes, group
+        if (matched := self._matcher.match(*problem)) is None:
             return
+        if not matched.reliable:
+            matched = self._matcher.on_lattices(*problem) or matched
         # A long way off, the draws can settle on a lesser mode and look sound. A refit must tell.
         far = part.elpd + matched.log_mean > FAR and self._many_modes[nodes].any()
         if matched.reliable and not far:

@@ -1,22 +1,13 @@
-"""A fit's draws as points that can be moved, and the posterior density at the moved points."""
+"""A fit's draws as points that can be moved, and the prior's density at the moved points."""
 
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
 
 from bayesbn.arrays import Array, evenly, starts
-from bayesbn.engine.likelihood import Likelihood
-from bayesbn.inference.cases import cases_of
-from bayesbn.inference.joint import joint_of
-from bayesbn.inference.levels.scores import WholeLikelihood
-from bayesbn.inference.levels.values import of_levels
-from bayesbn.inference.rows import distinct_rows, log_cases
-from bayesbn.inference.sequences.scores import total_log_likelihood
 from bayesbn.model.parameters import Parameters, Variation
 from bayesbn.model.prior import log_given_scales, log_prior
-from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.terms.hierarchy import Hierarchy
 
@@ -247,48 +238,3 @@ class Coordinates:
             slopes += [own.sd, share := _share(hierarchy, own), 1 - share]
         jacobian = sum(_log(own).sum(axis=tuple(range(own.ndim - 1))) for own in slopes)
         return log_prior(self._node, draws) + log_given_scales(self._node, draws) + jacobian
-
-
-class RowsLikelihood:
-    """The log-likelihood of all the fitted rows, for many draws."""
-
-    def __init__(self, program: Program) -> None:
-        self._nodes, schema, table = program.nodes, program.schema, program.table
-        # The kernel is far faster, but it would need values for what it does not integrate out.
-        cases, kernel = cases_of(schema, table), Likelihood(program)
-        integrated = cases.unknown.any(axis=1) | cases.hidden[:, cases.summed_counts].any(axis=1)
-        self._kernel, self._whole, self._sequences = None, None, None
-        if not (kernel.layout.n_unknown or cases.summed_counts):
-            self._kernel, integrated[:] = kernel, False
-        elif table.step is not None:
-            self._sequences, self._block, integrated[:] = table, cases.independent_blocks(), False
-        elif of_levels(schema).any():
-            # Rows that share a level's values cannot be split between the two.
-            self._whole = WholeLikelihood(schema, table)
-        elif not integrated.all():
-            self._kernel = Likelihood(program.on(table.take(~integrated)))
-        others, which = distinct_rows(replace(table.take(integrated), step=None))
-        self._others, self._counts = cases_of(schema, others), np.bincount(which)
-
-    def __call__(self, draws: Sequence[Parameters], moved: Collection[int]) -> Array:
-        """Give it up to terms that do not depend on the ``moved`` nodes' parameters."""
-        if self._whole is not None:
-            return self._whole(joint_of(self._nodes, draws), moved)
-        if self._sequences is not None:
-            joint, factors = (
-                joint_of(self._nodes, draws),
-                np.isin(self._block, self._block[[*moved]]),
-            )
-            return total_log_likelihood(self._nodes[0].schema, joint, self._sequences, factors)
-        total = np.zeros(draws[0].aux.shape[-1])
-        if self._kernel is not None:
-            packed = np.zeros((len(total), self._kernel.layout.size))
-            for at, own in zip(self._kernel.layout.positions, draws, strict=True):
-                at.put(own, packed.T)
-            total += [self._kernel(theta)[0] for theta in packed]
-        if len(self._others):
-            active = self._others.active & self._others.tied_to(list(moved))
-            cases, schema = replace(self._others, active=active), self._nodes[0].schema
-            for rows, log_prob in log_cases(schema, joint_of(self._nodes, draws), cases, False):
-                total += self._counts[rows] @ log_prob
-        return total

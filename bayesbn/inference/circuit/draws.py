@@ -1,6 +1,11 @@
 """Many sets of cells through a circuit at once, and sampling from it."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
 
 from bayesbn.arrays import Array
 from bayesbn.inference.circuit.build import Circuit
@@ -9,7 +14,8 @@ from bayesbn.inference.circuit.wide import backward_wide, forward_wide, log_of
 from bayesbn.jit import kernel
 from bayesbn.vector_math import add_logs
 
-_DRAWS_AT_ONCE = 32
+# The draws that go through a circuit together fill one line of the cache.
+_LANES = 8
 
 
 def log_rows(circuit: Circuit, cells: Array) -> Array:
@@ -21,16 +27,17 @@ def log_rows(circuit: Circuit, cells: Array) -> Array:
 
 
 def _log_roots(circuit: Circuit, leaves: Array) -> Array:
-    terms = circuit.left, circuit.right, circuit.out
+    terms = circuit.left, circuit.right, circuit.runs
     roots, headroom = np.empty((len(circuit.roots), leaves.shape[1])), np.zeros(1)
     if circuit.longest > LONG:
         return _wide_logs(circuit, leaves, circuit.roots)
     if leaves.max() > 0:
         firsts = np.unique(circuit.leaf_start[circuit.leaf_start < len(leaves)])
         headroom = np.maximum(np.maximum.reduceat(leaves, firsts), 0).sum(axis=0) * circuit.longest
-    at_once = min(_DRAWS_AT_ONCE, leaves.shape[1], max(1, 2**24 // circuit.n_values))
+    room = np.empty((circuit.n_values + 2) * _LANES)
+    value = room[-room.ctypes.data // room.itemsize % _LANES :][: len(room) - _LANES]
     with np.errstate(all="ignore"):
-        _linear(np.exp(leaves), *terms, circuit.roots, np.empty((circuit.n_values, at_once)), roots)
+        _linear(np.exp(leaves), *terms, circuit.roots, value.reshape(-1, _LANES), roots)
         np.log(roots, out=roots)
     unsafe = np.flatnonzero(~(roots.min(axis=0) > FLOOR + headroom) | (headroom > -FLOOR))
     if len(unsafe):
@@ -61,29 +68,50 @@ def _sweep(circuit: Circuit, leaves: Array, wanted: Array, shared: Array) -> tup
     return logs.T, shares.T
 
 
+@intrinsic
+def _multiply_add(typing: Any, value: Any, out: Any, start: Any, a: Any, b: Any) -> Any:
+    """Do ``value[out] = value[start] + value[a] * value[b]`` in vector instructions.
+
+    The compiler would check for each term whether the rows overlap, which takes longer.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(value)(context, builder, arguments[0]).data
+        rows = builder.bitcast(data, ir.VectorType(ir.DoubleType(), _LANES).as_pointer())
+        target, *sources = (builder.gep(rows, [row]) for row in arguments[1:])
+        total, x, y = (builder.load(source, align=8) for source in sources)
+        product = builder.fmul(x, y, flags=["contract"])
+        builder.store(builder.fadd(total, product, flags=["contract"]), target, align=8)
+        return context.get_dummy_value()
+
+    return types.none(value, *[types.intp] * 4), emit
+
+
 @kernel
 def _linear(
-    leaves: Array, left: Array, right: Array, out: Array, roots: Array, value: Array, result: Array
+    leaves: Array, left: Array, right: Array, runs: Array, roots: Array, value: Array, result: Array
 ) -> None:
-    n_leaves, n_draws = leaves.shape
-    for first in range(0, n_draws, value.shape[1]):
-        n = min(value.shape[1], n_draws - first)
-        for i in range(len(value)):
-            if i < n_leaves:
-                source = leaves[i, first : first + n]
-                for d in range(n):
-                    value[i, d] = source[d]
-            else:
-                for d in range(n):
-                    value[i, d] = i == n_leaves
-        for t in range(len(out)):
-            a, b, c = left[t], right[t], out[t]
-            for d in range(n):
-                value[c, d] += value[a, d] * value[b, d]
+    """Work out the roots, `_LANES` draws at a time. The last row of ``value`` holds zeros."""
+    (n_leaves, n_draws), zero = leaves.shape, len(value) - 1
+    for d in range(_LANES):
+        value[n_leaves, d], value[zero, d] = 1.0, 0.0
+    for first in range(0, n_draws, _LANES):
+        n = min(_LANES, n_draws - first)
+        for i in range(n_leaves):
+            for d in range(_LANES):
+                value[i, d] = leaves[i, first + d] if d < n else 0.0
+        out, t = n_leaves + 1, np.uint64(0)
+        for run in range(len(runs)):
+            length = runs[run, 1]
+            for _ in range(runs[run, 0]):
+                for k in range(length):
+                    _multiply_add(value, out, out if k else zero, left[t], right[t])
+                    t += np.uint64(1)
+                out += 1
         for r in range(len(roots)):
-            target = result[r, first : first + n]
-            for d in range(n):
-                target[d] = value[roots[r], d]
+            root = np.uint64(roots[r])
+            for d in range(np.uint64(n)):
+                result[r, np.uint64(first) + d] = value[root, d]
 
 
 @kernel
