@@ -1,6 +1,7 @@
 """Making sure that fits are of the same cells, and pairing their rows."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -25,8 +26,8 @@ def _written(schema: Schema) -> tuple[Variable, ...]:
     return schema.variables[: len(schema.written)]
 
 
-def _passed(fit: Fit) -> Table:
-    return fit.rows if fit.rows.source is None else fit.rows.take(fit.rows.passed)
+def _passed(table: Table) -> Table:
+    return table if table.source is None else table.take(table.passed)
 
 
 def check_same_nodes(schemas: Mapping[str, Schema]) -> None:
@@ -93,15 +94,32 @@ def _different(name: str, first_name: str, nodes: list[str]) -> DataError:
 def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
     """Give, for each fit, the position in it of each of the first fit's rows, as passed."""
     check_same_nodes({name: fit.schema for name, fit in fits.items()})
+    return _paired(fits, {name: _passed(fit.rows) for name, fit in fits.items()})
+
+
+def align_tallies(fits: Mapping[str, Fit]) -> dict[str, Array] | None:
+    """Do the same for tallied rows, if all fits have those and they pair up with equal counts."""
+    check_same_nodes({name: fit.schema for name, fit in fits.items()})
+    tables = {name: fit.tallied for name, fit in fits.items()}
+    if all(table.counts is not None for table in tables.values()):
+        with suppress(DataError):
+            return _paired(fits, tables)
+    return None
+
+
+def _paired(fits: Mapping[str, Fit], tables: Mapping[str, Table]) -> dict[str, Array]:
     (first_name, first), *_ = fits.items()
     shared = _shared(fits)
-    cells = {name: _cells(first, fit, _passed(fit), shared) for name, fit in fits.items()}
+    cells = {
+        name: np.column_stack([_cells(first, fits[name], table, shared), table.tally])
+        for name, table in tables.items()
+    }
     for name, own in cells.items():
         if len(own) != (count := len(cells[first_name])):
             raise DataError(
                 f"{name!r} has {len(own):,} rows and {first_name!r} has {count:,}. {_ADVICE}"
             )
-    groups = {name: _groups(fit) for name, fit in fits.items() if fit.rows.group.any()}
+    groups = {n: _groups(fits[n].schema, own.group) for n, own in tables.items() if own.group.any()}
     same_order = all(np.array_equal(table, cells[first_name]) for table in cells.values())
 
     # Rows that differ only in their group are told apart by it, where all have the same groups.
@@ -113,7 +131,7 @@ def align(fits: Mapping[str, Fit]) -> dict[str, Array]:
     for name, order in orders.items():
         if not np.array_equal(cells[name][order], reference):
             columns = np.sort(cells[name], axis=0) != np.sort(reference, axis=0)
-            raise _different(name, first_name, np.array(shared)[columns.any(axis=0)].tolist())
+            raise _different(name, first_name, np.array(shared)[columns.any(axis=0)[:-1]].tolist())
     if len({tuple(labels[orders[name]]) for name, labels in groups.items()}) > 1:
         if same_order:
             return dict.fromkeys(fits, np.arange(len(reference)))
@@ -140,9 +158,8 @@ def _shared(fits: Mapping[str, Fit]) -> list[str]:
     return sorted(name for name, _ in set.intersection(*kinds))
 
 
-def _groups(fit: Fit) -> Array:
+def _groups(schema: Schema, group: Array) -> Array:
     """Give each row's labels as one text."""
-    schema, group = fit.schema, _passed(fit).group
     found = np.full(len(group), "")
     for own in sorted(schema.groupings, key=lambda own: own.column):
         labels = np.array([f"{label}\n" for label in own.labels])

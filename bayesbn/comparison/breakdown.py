@@ -39,8 +39,9 @@ def loo_by_node(fit: Fit, order: Sequence[str], loo: elpd.Pointwise) -> Array:
 
 
 def _of_rows(fit: Fit, nodes: Sequence[int], loo: elpd.Pointwise) -> Array:
-    first, which = first_rows(fit.rows)
-    table, loo = fit.rows.take(first), loo.take(first)
+    table = fit.rows if loo.counts is None else fit.tallied
+    first, which = first_rows(table)
+    table, loo = table.take(first), loo.take(first)
     uneven = np.asarray(loo.raw_k) > elpd.good_k(fit.joint.n_draws)
     shares, doubt = np.zeros((2, len(table), len(nodes)))
     few = fit.joint.take(slice(None, None, max(1, fit.joint.n_draws // _DRAWS)))
@@ -54,7 +55,7 @@ def _of_rows(fit: Fit, nodes: Sequence[int], loo: elpd.Pointwise) -> Array:
         counts = np.bincount(which)[tied]
         shares[tied], doubt[tied] = _tied_shares(fit, few, table.take(tied), counts, nodes)
     if loo.mended is not None:
-        block = cases_of(fit.schema, fit.rows).independent_blocks()
+        block = cases_of(fit.schema, table).independent_blocks()
         for label in np.unique(block[nodes]):
             mended = loo.mended[:, block == label].sum(axis=1)
             shares += _spread(mended, doubt * (block[nodes] == label))

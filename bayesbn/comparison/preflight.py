@@ -34,7 +34,7 @@ def check_comparison(
     schemas = {}
     for name, network in networks.items():
         with _naming(name):
-            program = prepare(network, data)
+            program = prepare(network, data, tallied=criterion in ("loo", "waic"))
             schemas[name] = program.schema
             check_size(within_limits(with_first_grids(program)), iterations or count_iterations())
             scored_node(schemas[name], program.table, target)

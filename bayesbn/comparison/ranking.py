@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from scipy.special import ndtr
 from bayesbn.arrays import Array
 from bayesbn.comparison import refits as refitting
 from bayesbn.comparison import sequences
-from bayesbn.comparison.alignment import align
+from bayesbn.comparison.alignment import align, align_tallies
 from bayesbn.comparison.breakdown import loo_by_node
+from bayesbn.comparison.tallies import FEW_ROWS, SMALL_DIFFERENCE, with_counts
 from bayesbn.data.source import Data
 from bayesbn.errors import ModelError, require_choice
 from bayesbn.fitting.fit import Fit
@@ -27,13 +28,11 @@ from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.labels import Lookup
 
 CRITERIA = {"loo": "LOO", "waic": "WAIC", "kfold": "K-fold", "logo": "leave-one-group-out"}
-# Below these, the normal approximation to a difference is poor. ArviZ's table marks them too.
-_SMALL_DIFFERENCE, _FEW_ROWS = 4, 100
 
 
 def distinguishable(difference: float, error: float) -> bool:
     """Tell whether a difference in elpd is both large enough to matter and beyond its noise."""
-    return abs(difference) >= max(_SMALL_DIFFERENCE, 2 * error)
+    return abs(difference) >= max(SMALL_DIFFERENCE, 2 * error)
 
 
 def check_criterion(criterion: str, refit: bool, group: str | None = None) -> None:
@@ -72,9 +71,14 @@ class Ranking:
         self._scored: dict[str, refitting.Scored] = {**fits, **self._sequences}
         first_name, first = next(iter(self._scored.items()))
         index = self._units = first.units
-        in_order = dict.fromkeys(fits, np.arange(len(index)))
-        self._positions = in_order if self._sequences else align(fits)
-        counted = first.counted(fits[first_name].target_node(target))
+        tallies = align_tallies(fits) if criterion in ("loo", "waic") else None
+        self._tallied = tallies is not None
+        if self._sequences:
+            self._positions = dict.fromkeys(fits, np.arange(len(index)))
+        else:
+            self._positions = tallies or align(fits)
+        node = fits[first_name].target_node(target)
+        counted = fits[first_name].counted(node, tallied=True) if tallies else first.counted(node)
         self.cautions = [
             f"{name!r}: {fit.verdict}" for name, fit in fits.items() if not fit.verdict.ok
         ]
@@ -85,16 +89,34 @@ class Ranking:
             fold, index = self._grouping()
             scores = {name: refitting.by_group(rows, fold) for name, rows in scores.items()}
             counted = np.ones(len(index), bool)
-        self.pointwise = pd.DataFrame({name: rows.elpd for name, rows in scores.items()}, index)
-        pareto_k = {name: rows.pareto_k for name, rows in scores.items()}
-        self.pareto_k = pd.DataFrame(pareto_k, index) if criterion == "loo" else None
-        raw_k = {name: rows.raw_k for name, rows in scores.items()}
-        self.influence = pd.DataFrame(raw_k, index) if criterion == "loo" else None
+        self.scores, self.units = scores, index
         self.table = self._rank({name: rows.take(counted) for name, rows in scores.items()})
         if self._errors:
             self.table["mcse"] = pd.Series(self._errors)
-        self.cautions += self._doubts(scores, int(counted.sum()))
+        self.cautions += self._doubts(scores, int(scores[first_name].total(counted)))
         self.findings = list(self._findings())
+
+    @cached_property
+    def pointwise(self) -> pd.DataFrame:
+        """Each model's elpd in each row."""
+        return self._by_row("elpd")
+
+    @cached_property
+    def pareto_k(self) -> pd.DataFrame | None:
+        """For LOO, each model's Pareto k in each row."""
+        return self._by_row("pareto_k") if self.criterion == "loo" else None
+
+    @cached_property
+    def influence(self) -> pd.DataFrame | None:
+        """The same before repairs."""
+        return self._by_row("raw_k") if self.criterion == "loo" else None
+
+    def _by_row(self, field: str) -> pd.DataFrame:
+        columns = {n: getattr(rows, field).repeat(rows.tally) for n, rows in self.scores.items()}
+        return pd.DataFrame(columns, self.units)
+
+    def _as_paired(self, rows: elpd.Pointwise) -> elpd.Pointwise:
+        return rows if self._tallied else rows.expanded()
 
     def _grouping(self) -> tuple[Array, pd.Index]:
         """Give each row's group, which a fit without groups borrows from the others."""
@@ -131,7 +153,7 @@ class Ranking:
             else:
                 rows, problems = fit.pointwise(self.criterion, target), []
             self.cautions += [f"{name!r}: {problem}" for problem in problems]
-            yield name, rows.take(positions)
+            yield name, self._as_paired(rows).take(positions)
 
     def _rank(self, scores: Mapping[str, elpd.Pointwise]) -> pd.DataFrame:
         import arviz_stats
@@ -139,7 +161,8 @@ class Ranking:
         best, results = np.max([rows.elpd for rows in scores.values()], axis=0), {}
         for name, rows in scores.items():
             n_draws = self.fits[name].joint.n_draws
-            result = elpd.to_arviz(self.criterion, rows, np.ones(len(best), bool), n_draws)
+            once = replace(rows, counts=None)
+            result = elpd.to_arviz(self.criterion, once, np.ones(len(best), bool), n_draws)
             # ArviZ's stacking exponentiates these. A shift common to a row changes no weight
             # or difference, and keeps it from underflowing.
             result.elpd_i = result.elpd_i - best
@@ -147,6 +170,8 @@ class Ranking:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore", UserWarning)
             table = arviz_stats.compare(results, round_to="none")
+        if self._tallied:
+            return with_counts(table, scores, {n: own.good_k for n, own in results.items()})
         # ArviZ takes rows as independent, but those of a level share one score of its values.
         for name in table.index[1:] if scores[table.index[0]].of_levels is not None else ():
             error = scores[name].minus(scores[table.index[0]]).standard_error(ddof=0)
@@ -159,7 +184,9 @@ class Ranking:
         for name, rows in scores.items():
             for text in elpd.unrepaired(rows, self.fits[name].joint.n_draws, self._units):
                 yield f"{name!r}: {text}"
-            if self.criterion == "waic" and (count := (rows.p > elpd.MOST_WAIC_VARIANCE).sum()):
+            if self.criterion == "waic" and (
+                count := rows.tally @ (rows.p > elpd.MOST_WAIC_VARIANCE)
+            ):
                 yield (
                     f"{name!r}: the log-likelihood of {count:,} of {n_units:,} {units} has a "
                     f"variance above {elpd.MOST_WAIC_VARIANCE}, so WAIC is unreliable. Use LOO."
@@ -174,7 +201,7 @@ class Ranking:
                     f"The gap to {name!r} has a Monte Carlo error of {noise:.1f}, which could "
                     "change whether it is told apart. Fit with more draws."
                 )
-        if n_units < _FEW_ROWS and len(scores) > 1:
+        if n_units < FEW_ROWS and len(scores) > 1:
             yield f"With only {n_units} {units}, the standard errors are rough and often too small."
 
     def _findings(self) -> Iterator[str]:
@@ -220,10 +247,12 @@ class Ranking:
         order = [v.name for v in variables if not (v.latent or v.given)]
         shares = np.stack([self._shares(name, order) for name in self.table.index], axis=-1)
         gaps = shares - shares[..., :1]
+        tally = self.scores[self.best].tally if self._tallied else np.ones(len(gaps))
+        total = partial(np.tensordot, tally, axes=1)
         columns = {
-            "elpd": shares.sum(axis=0),
-            "elpd_diff": gaps.sum(axis=0),
-            "dse": np.sqrt(len(gaps) * gaps.var(axis=0)),
+            "elpd": total(shares),
+            "elpd_diff": total(gaps),
+            "dse": np.sqrt(total((gaps - total(gaps) / tally.sum()) ** 2)),
         }
         for place, name in enumerate(() if self._sequences else order):
             if column := schema.variables[schema.node(name)].level:
@@ -241,7 +270,7 @@ class Ranking:
     def _whole_rows(self, name: str) -> elpd.Pointwise:
         """Give a model's LOO of whole rows, in its own order."""
         if self._loo is None:
-            return self._scored[name].repaired_loo(None, self._refits)[0]
+            return self._as_paired(self._scored[name].repaired_loo(None, self._refits)[0])
         return self._loo[name].take(np.argsort(self._positions[name]))
 
     @property

@@ -318,4 +318,4 @@ def reloo(
     node = fit.target_node(target)
     rows, failed = fit.repaired_loo(node, Refits(executor, random_seed, progressbar, THOROUGH))
     warn_of(failed, elpd.unrepaired(rows, fit.joint.n_draws, fit.units))
-    return elpd.to_arviz("loo", rows, fit.counted(node), fit.joint.n_draws, fit.units)
+    return elpd.to_arviz("loo", rows, fit.counted(node, tallied=True), fit.joint.n_draws, fit.units)

@@ -52,7 +52,7 @@ def total_log_likelihood(schema: Schema, joint: Joint, table: Table) -> Array:
         each = (sequences.log_likelihood(schema, joint, own, None, given) for own in pieces)
         return np.sum([own.sum(axis=0) for own in each], axis=0)
     distinct, which = distinct_rows(table)
-    counts, total = np.bincount(which), np.zeros(joint.n_draws)
+    counts, total = np.bincount(which, table.counts), np.zeros(joint.n_draws)
     for rows, log_prob in log_cases(schema, joint, cases_of(schema, distinct)):
         total += counts[rows] @ log_prob
     for column in level_nodes(schema):

@@ -65,12 +65,13 @@ def some_rows(fit: Model, rng: np.random.Generator) -> Table:
 
     With lags those are whole sequences, but for one that may stop early.
     """
-    table = fit.rows
+    table = fit.tallied
     if len(table) > MOST_ROWS and table.step is not None:
         turn = rng.permutation(table.sequence[-1] + 1)[table.sequence]
         table = table.take(np.sort(np.argsort(turn, kind="stable")[:MOST_ROWS]))
-    elif len(table) > MOST_ROWS:
-        table = table.take(np.sort(rng.choice(len(table), MOST_ROWS, replace=False)))
+    elif table.n_rows > MOST_ROWS:
+        table = table.among_all(np.sort(rng.choice(table.n_rows, MOST_ROWS, replace=False)))
+    table = table.expanded()
     return replace(table, values=fit.schema.standardise(table.values))
 
 

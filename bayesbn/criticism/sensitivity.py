@@ -66,17 +66,17 @@ def prior_sensitivity(
     if fit.joint.n_draws < _LEAST_DRAWS:
         raise ModelError(f"Prior sensitivity needs at least {_LEAST_DRAWS} draws.")
     index, posterior = fit.summary(nodes).index, fit._labelled_draws
-    if nodes is None and fit.rows.step is not None and fit.rows.sequence[-1] + 1 < FEW_ROWS:
+    if nodes is None and fit.tallied.step is not None and fit.tallied.sequence[-1] + 1 < FEW_ROWS:
         index = index[index.isin(fit.network.names, level="node")]
     results = [np.zeros((0, 2))]
     with one_blas_thread():
         # The model for a given column's gaps learns from its observed cells.
-        if fit.rows.step is None:
+        if fit.tallied.step is None:
             likelihood = _weights(
-                WholeLikelihood(fit.schema, fit.rows)(fit.joint, fit.schema.order)
+                WholeLikelihood(fit.schema, fit.tallied)(fit.joint, fit.schema.order)
             )
         else:
-            likelihood = _weights(total_log_likelihood(fit.schema, fit.joint, fit.rows))
+            likelihood = _weights(total_log_likelihood(fit.schema, fit.joint, fit.tallied))
         for name in index.unique("node"):
             node = fit.regressions[fit.schema.node(name)]
             blocks = summary_blocks(node, posterior, lambda kind: kind not in GROUP_EFFECTS)

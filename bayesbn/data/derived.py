@@ -19,6 +19,8 @@ from bayesbn.data.table import Table
 # In nats, so that chance passes about one candidate in 500 million.
 _ENOUGH = 20.0
 _SCREENED_ROWS, _PAIRED_ROWS = 240, 60
+# More repeats than about this many add next to no evidence.
+_COUNTED_ROWS = 1_000_000
 # The candidates for a node: single sources, first sources of a pair, and seconds for each first.
 _SINGLES, _FIRSTS, _SECONDS = 10, 4, 2
 # Enough for a node's rank among its screened rows.
@@ -27,6 +29,7 @@ _RANK_BITS = (2 * _SCREENED_ROWS).bit_length()
 
 def with_derivations(schema: Schema, table: Table) -> Schema:
     """Add to a schema the nodes that are exact functions of others in these rows."""
+    table = table.expanded(most=1 + _COUNTED_ROWS // max(len(table), 1))
     with np.errstate(all="ignore"):
         # Copies and start regressions repeat the written nodes' values.
         values = np.where(

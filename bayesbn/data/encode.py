@@ -41,7 +41,7 @@ from bayesbn.data.sequences import (
 from bayesbn.data.sheet import Sheet
 from bayesbn.data.sides import check_sides, read_events
 from bayesbn.data.source import Data, open_sheet, skip_blank_rows
-from bayesbn.data.table import Table
+from bayesbn.data.table import Table, require_room
 from bayesbn.data.times import Clock
 from bayesbn.data.totals import refuse_totals
 from bayesbn.data.variables import declared_variables, learn_variables, require_declared
@@ -63,10 +63,10 @@ def _require_network(network: object) -> None:
         raise ModelError(f"The first argument must be a Network, not a {type(network).__name__}.")
 
 
-def learn(network: Network, data: Data) -> tuple[Schema, Table]:
-    """Read the data that a network is to be fitted to."""
+def learn(network: Network, data: Data, tallied: bool = False) -> tuple[Schema, Table]:
+    """Read the data that a network is to be fitted to, with frequencies ``tallied`` or expanded."""
     _require_network(network)
-    return learn_from_sheet(*open_network(network, data))
+    return learn_from_sheet(*open_network(network, data), tallied)
 
 
 def open_network(network: Network, data: Data) -> tuple[Network, Sheet]:
@@ -117,7 +117,7 @@ def _as_one_column(network: Network) -> Network | None:
     return network.replace(group=whole) if whole and not named else None
 
 
-def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
+def learn_from_sheet(network: Network, sheet: Sheet, tallied: bool = False) -> tuple[Schema, Table]:
     """Learn a schema from a sheet that has all of the network's columns."""
     repeats = _frequencies(sheet, network)
     if not repeats.sum():
@@ -192,7 +192,8 @@ def learn_from_sheet(network: Network, sheet: Sheet) -> tuple[Schema, Table]:
     groupings = tuple(
         own.describing(levels[own.column], variables, table.values, repeats) for own in groupings
     )
-    return Schema(network, variables, groupings), _repeat(table, repeats)
+    table = table.repeated(repeats)
+    return Schema(network, variables, groupings), table if tallied else table.expanded()
 
 
 def _steps(
@@ -275,7 +276,7 @@ def encode(schema: Schema, data: Data, grouped: bool) -> Table:
     codes = group_codes(schema, sheet, empty_rows_exempt=True) if grouped else 0
     table = as_sequences(schema, sheet, encode_present(schema, sheet, codes))
     table = fill_level_nodes(schema, table) if grouped else table
-    return _repeat(table, _frequencies(sheet, network))
+    return table.repeated(_frequencies(sheet, network)).expanded()
 
 
 def _keys(network: Network) -> list[str]:
@@ -311,7 +312,9 @@ def open_new_rows(
             stacklevel=3,
         )
     if expand and network.frequency in sheet.frame:
-        rows = np.repeat(np.arange(len(sheet.frame)), _frequencies(sheet, network))
+        repeats = _frequencies(sheet, network)
+        require_room(int(repeats.sum()), len(network.names))
+        rows = np.repeat(np.arange(len(sheet.frame)), repeats)
         sheet.frame = sheet.frame.iloc[rows].assign(**{str(network.frequency): 1})
     return sheet
 
@@ -360,16 +363,13 @@ def _frequencies(sheet: Sheet, network: Network) -> Array:
                 "Write 0 for a combination that never occurred."
             )
         counts = column.measure()
-    if counts.sum() * len(network.names) > limits.TABLE_CELLS:
+    require_room(len(counts), len(network.names))
+    if counts.sum() > limits.COUNTED_ROWS:
         raise LimitError(
-            f"The data have {counts.sum():,.0f} rows of {len(network.names)} nodes; the limit is "
-            f"{limits.TABLE_CELLS:,} cells. Use a sample of the rows."
+            f"The frequencies add up to {counts.sum():,.0f} rows; the limit is "
+            f"{limits.COUNTED_ROWS:,}. Use a sample of the rows."
         )
     return counts.astype(np.int64)
-
-
-def _repeat(table: Table, repeats: Array) -> Table:
-    return table if (repeats == 1).all() else table.take(np.repeat(np.arange(len(table)), repeats))
 
 
 def _table(

@@ -13,6 +13,7 @@ from bayesbn.data.covariates import imputation_order, with_knots
 from bayesbn.data.odd_states import refuse_odd_states
 from bayesbn.data.outside import refuse_outside
 from bayesbn.data.schema import Variable
+from bayesbn.data.table import require_room
 from bayesbn.data.tied import coded_alike, tied_with
 from bayesbn.errors import DataError, ModelError, listing
 from bayesbn.families.family import Family, find_family
@@ -52,8 +53,13 @@ def learn_variables(
 
 
 def _numbers(column: Column, repeats: Array) -> Array:
-    values = np.repeat(column.measure(), repeats)
+    values = _repeated(column, repeats)
     return values[~np.isnan(values)]
+
+
+def _repeated(column: Column, repeats: Array) -> Array:
+    require_room(int(repeats.sum()), 1)
+    return np.repeat(column.measure(), repeats)
 
 
 def declared_variables(network: Network) -> tuple[Variable, ...]:
@@ -118,7 +124,7 @@ def _families(
             modelled = name not in network.given or name in imputed
             free = modelled and network.defaults.undeclared == "by_values" and not family.finite
             if free:
-                undeclared[name] = np.repeat(columns[name].measure(), weights[name])
+                undeclared[name] = _repeated(columns[name], weights[name])
         families[name] = family
     # Tied nodes get one family, from all their values.
     tied = {name: [n for n in tied_with(network, name) if n in undeclared] for name in undeclared}

@@ -60,7 +60,7 @@ class Likelihood:
         alone = cases.unknown.any(axis=1) | (cases.step is not None)
         own = np.where(alone, np.arange(len(cases)), -1)
         first, which = distinct([own, cases.group, *cases.values.T], len(cases))
-        self.cases, self.repeats = cases.take(first), np.bincount(which, table.weights) * 1.0
+        self.cases, self.repeats = cases.take(first), np.bincount(which, table.powers)
         terms = find_terms(nodes, self.cases, self.repeats, eliminate)
         cells, self.counted, self.unknown = terms.cells, terms.counted, terms.unknown
         self.layout = Layout(nodes, int(self.unknown.sum()))

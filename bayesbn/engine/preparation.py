@@ -1,20 +1,43 @@
 """Reading data for a network, and refusing what cannot be fitted before any work is done."""
 
+import numpy as np
+
 from bayesbn.data.source import Data
 from bayesbn.engine.cost import Cost, affordable_cost
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.errors import DataError, require_count
+from bayesbn.inference.cases import cases_of
+from bayesbn.inference.levels.values import of_levels
 from bayesbn.model.program import Program
 from bayesbn.model.soundness import check_soundness
 from bayesbn.spec.network import Network
 
 
-def prepare(network: Network, data: Data) -> Program:
-    """Read a program, and refuse one that no run could afford or that has no sound posterior."""
-    program = Program.read(network, data)
-    affordable_cost(program.nodes, len(program.table), iterations=0)
+def prepare(network: Network, data: Data, tallied: bool = False) -> Program:
+    """Read a program, and refuse one that no run could afford or that has no sound posterior.
+
+    Its table stays ``tallied``, if that is asked for, where the sampler can do with counts.
+    """
+    program = Program.read(network, data, tallied)
+    if program.table.counts is not None and _needs_each_row(program):
+        program = program.on(program.table.expanded())
+    affordable_cost(program.nodes, program.table.n_rows, iterations=0)
     check_soundness(program)
     return program
+
+
+def _needs_each_row(program: Program) -> bool:
+    """Tell whether rows have unknown numbers or share levels' values, or a node is seldom seen."""
+    table, cases = program.table, cases_of(program.schema, program.table)
+    if cases.unknown.any() or of_levels(program.schema).any():
+        return True
+    lacking = 1 * cases.hidden - ~np.isnan(table.values)
+    return any(
+        (np.bincount(node.unit(table.group), lacking[:, node.node] * weights) > 0).any()
+        for node in program.nodes
+        for weights in (1, table.tally)
+        if not node.variable.latent
+    )
 
 
 def check_size(likelihood: Likelihood, iterations: int) -> Cost:

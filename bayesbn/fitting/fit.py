@@ -46,7 +46,7 @@ from bayesbn.posterior.sequences import require_written
 from bayesbn.progress import once_slow
 
 # The largest log-likelihood that `idata` holds: 400 MB.
-_STORED_VALUES = 50_000_000
+_STORED_VALUES, _STORED_ROWS = 50_000_000, 1_000_000
 
 
 class Fit(Draws):
@@ -85,9 +85,14 @@ class Fit(Draws):
         self._pointwise: dict[tuple[str, int | None], elpd.Pointwise] = {}
         self._repaired: dict[int | None, tuple[elpd.Pointwise, list[str]]] = {}
 
-    @property
+    @cached_property
     def rows(self) -> Table:
         """The coded rows that were fitted."""
+        return self.tallied.expanded()
+
+    @property
+    def tallied(self) -> Table:
+        """The same rows, in which one may stand for many that are equal."""
         if self._rows is None:
             raise ModelError(
                 "This fit was saved without its rows (data=False), so it can only work on data "
@@ -104,7 +109,8 @@ class Fit(Draws):
 
     @cached_property
     def _imputed(self) -> Mapping[int, Array]:
-        if self._rows is None:
+        # A tallied table has no nodes that describe a level.
+        if self._rows is None or self._rows.counts is not None:
             return {}
         rows = replace(self._rows, values=self.schema.standardise(self._rows.values))
         draw = draw_missing if rows.step is None else level_values
@@ -128,7 +134,7 @@ class Fit(Draws):
     @cached_property
     def by_sequence(self) -> BySequence | None:
         """With lags, what scores whole sequences, or segments of a few, in place of rows."""
-        if self.rows.step is None:
+        if self.tallied.step is None:
             return None
         few = are_few(self.rows.sequence)
         return BySegment(self, longest_lag(self.schema)) if few else BySequence(self)
@@ -138,28 +144,32 @@ class Fit(Draws):
         """The labels of what is scored: rows or, with lags, sequences or segments."""
         if self.by_sequence:
             return self.by_sequence.units
-        return pd.RangeIndex(len(self.rows), name="row")
+        return pd.RangeIndex(self.tallied.n_rows, name="row")
 
-    def counted(self, target: int | None = None) -> Array:
+    def counted(self, target: int | None = None, tallied: bool = False) -> Array:
         """Tell which rows have anything to score: any observed cell, or else the target's."""
         if self.by_sequence:
             return self.by_sequence.counted(target)
-        return scored_rows(self.schema, self.rows, target)
+        return scored_rows(self.schema, self.tallied if tallied else self.rows, target)
 
     def target_node(self, target: str | None) -> int | None:
         """Give the position of a node to be scored."""
         require_written(self.schema, [] if target is None else [self.schema.node(target)])
-        return scored_node(self.schema, self.rows, target)
+        return scored_node(self.schema, self.tallied, target)
 
     @cached_property
     def idata(self) -> xr.DataTree:
         """The draws for ArviZ, under the user's labels and units.
 
         Its ``log_likelihood`` group leaves out rows with nothing observed, and is itself left
-        out past 50 million numbers. With lags it is by sequence.
+        out past 50 million numbers. With lags it is by sequence. Past a million rows, a frequency
+        table's ``observed_data`` has a ``row_count`` in ``constant_data`` for each of its rows.
         """
-        tree = storage.to_tree(self._contents())
-        n_units = np.inf if self._rows is None else self._rows.sequence[-1] + 1
+        contents, n_units = self._contents(), np.inf
+        if (rows := self._rows) is not None:
+            n_units = rows.n_rows if rows.step is None else rows.sequence[-1] + 1
+            contents = replace(contents, rows=self.rows) if n_units <= _STORED_ROWS else contents
+        tree = storage.to_tree(contents)
         if n_units * self.joint.n_draws <= _STORED_VALUES:
             try:
                 values = self.log_likelihood()
@@ -206,7 +216,7 @@ class Fit(Draws):
             warn_of(problems, elpd.unrepaired(rows, n_draws, self.units))
         else:
             rows = self.pointwise("loo", node, progressbar)
-        return elpd.to_arviz("loo", rows, self.counted(node), n_draws, self.units)
+        return elpd.to_arviz("loo", rows, self.counted(node, tallied=True), n_draws, self.units)
 
     def waic(self, target: str | None = None, *, progressbar: bool = True) -> Any:
         """Compute WAIC on the scale of elpd, where higher is better.
@@ -223,22 +233,24 @@ class Fit(Draws):
         """
         node = self.target_node(target)
         rows = self.pointwise("waic", node, progressbar)
-        return elpd.to_arviz("waic", rows, self.counted(node), self.joint.n_draws, self.units)
+        return elpd.to_arviz(
+            "waic", rows, self.counted(node, tallied=True), self.joint.n_draws, self.units
+        )
 
     def repaired_loo(self, target: int | None, refits: Refits) -> tuple[elpd.Pointwise, list[str]]:
-        """Give each row's LOO after repairs, and what went wrong in any refit."""
+        """Give each `tallied` row's LOO after repairs, and what went wrong in any refit."""
         if self.by_sequence:
             return self.by_sequence.repaired_loo(target, refits)
         if refits.effort == 1 and not self.repeatable:
             return self.pointwise("loo", target, refits.progressbar), []
         require_repeatable(self)
-        first, which = first_rows(self.rows)
+        first, which = first_rows(self.tallied)
         refits, found = refits.seeded(self), self._repaired if refits.usual else {}
         if target not in found:
             with one_blas_thread():
                 raw = self._of_rows("loo", target, refits.progressbar)
                 rows, problems = loo.repair(self, first, raw, target, refits)
-            rows = rows.take(which)
+            rows = replace(rows.take(which), counts=self.tallied.counts)
             if target is None:
                 rows = with_levels(self, rows, "loo", refits.most_matches)
             found[target] = rows, problems
@@ -249,16 +261,17 @@ class Fit(Draws):
     def pointwise(
         self, criterion: str, target: int | None = None, progressbar: bool = False
     ) -> elpd.Pointwise:
-        """Give each row's ``"waic"``, or its ``"loo"`` without repairs, as plain arrays."""
+        """Give each `tallied` row's ``"waic"``, or its ``"loo"`` without repairs."""
         if self.by_sequence:
             return self.by_sequence.pointwise(criterion, target)
-        rows = self._of_rows(criterion, target, progressbar).take(first_rows(self.rows)[1])
+        rows = self._of_rows(criterion, target, progressbar).take(first_rows(self.tallied)[1])
+        rows = replace(rows, counts=self.tallied.counts)
         return with_levels(self, rows, criterion) if target is None else rows
 
     def _of_rows(self, criterion: str, target: int | None, progressbar: bool) -> elpd.Pointwise:
         """Score the distinct rows, given their levels' values."""
         if (criterion, target) not in self._pointwise:
-            table, which = distinct_rows(self.rows)
+            table, which = distinct_rows(self.tallied)
             chunks = row_chunks(self.schema, self.joint, table, np.bincount(which), target)
             if progressbar:
                 chunks = once_slow(chunks, "Scoring rows", lambda own: own[0].max() / len(table))
@@ -305,7 +318,9 @@ class Fit(Draws):
         return _from_contents, (self._contents(),)
 
     def _heading(self) -> str:
-        rows = "" if self._rows is None else f" to {len(self._rows.passed):,} rows"
+        rows = (
+            "" if self._rows is None else f" to {self._rows.tally[self._rows.passed].sum():,} rows"
+        )
         if self._rows is not None and self._rows.step is not None:
             count = int(self._rows.sequence[-1]) + 1
             rows += f" of {count:,} sequence{'s' * (count > 1)}"

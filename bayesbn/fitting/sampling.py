@@ -101,7 +101,7 @@ def fit(
         could not all be found and weighed.
     """
     result = fit_rows(
-        prepare(network, data),
+        prepare(network, data, tallied=engine != "pymc"),
         draws=draws,
         chains=chains,
         tune=tune,
@@ -248,7 +248,7 @@ def _nearly_normal(likelihood: Likelihood) -> bool:
     """Tell whether plain regressions have complete rows, and many for each parameter."""
     program = likelihood.program
     return (
-        len(program.table) >= _ROWS_FOR_NORMAL * likelihood.layout.size
+        program.table.n_rows >= _ROWS_FOR_NORMAL * likelihood.layout.size
         and not np.isnan(program.table.values[:, program.schema.sizes != 1]).any()
         and not any(node.scales or node.groups or node.variable.level for node in program.nodes)
     )

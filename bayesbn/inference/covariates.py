@@ -44,14 +44,15 @@ class Covariates:
         if table.step is not None:
             table, joint = _later_steps(schema, table, joint, seed), None
         gaps = np.isnan(table.values[:, given]).any(axis=1)
-        values, group, weights = table.values[~gaps], table.group[~gaps], np.ones((~gaps).sum())
+        values, group, weights = table.values[~gaps], table.group[~gaps], 1.0 * table.tally[~gaps]
         if joint is not None and gaps.any():
             joint, others = joint.take(evenly(joint.n_draws, _COMPLETIONS)), np.flatnonzero(~given)
             rng = np.random.default_rng(seed)
             by_row = partial(complete_rows, rng=rng, skip=others)
-            filled = complete_levels(schema, joint, table.take(gaps), by_row, rng)
+            lacking = table.take(gaps).expanded()
+            filled = complete_levels(schema, joint, lacking, by_row, rng)
             values = np.concatenate([values, *filled])
-            group = np.append(group, np.tile(table.group[gaps], len(filled)))
+            group = np.append(group, np.tile(lacking.group, len(filled)))
             weights = np.append(weights, np.full(len(values) - len(weights), 1 / len(filled)))
         found = cls(np.where(given, values, np.nan), group, weights)
         return found.on(given, True) if len(group) else found

@@ -34,7 +34,7 @@ def first_rows(table: Table) -> tuple[Array, Array]:
 def distinct_rows(table: Table) -> tuple[Table, Array]:
     """Give a table's distinct rows, and each row's position among them."""
     first, which = first_rows(table)
-    return table.take(first), which
+    return replace(table, counts=None).take(first), which
 
 
 def log_likelihood_chunks(

@@ -61,6 +61,8 @@ def to_tree(contents: Contents) -> xr.DataTree:
                 states[f"{safe_name(variable.name)}.states"] = coordinate(variable.states)
         groups["observed_data"] = xr.Dataset(columns, row | states)
         groups["constant_data"] = xr.Dataset({"group_code": ("row", contents.rows.group)}, row)
+        if contents.rows.counts is not None:
+            groups["constant_data"]["row_count"] = "row", contents.rows.counts
         if contents.rows.step is not None:
             groups["constant_data"].update(_steps(contents.schema, contents.rows))
     plain, arrays = pack(contents.schema.to_dict())
@@ -191,9 +193,9 @@ def _rows(schema: Schema, tree: xr.DataTree) -> Table:
         if not (variable := schema.variables[node]).latent:
             values[:, node] = tree["observed_data"][_column_name(variable.name)]
     table = Table(values, group, pd.RangeIndex(len(group), name="row"))
-    if not schema.network.lags:
-        return table
     held = {name: own.to_numpy() for name, own in tree["constant_data"].variables.items()}
+    if not schema.network.lags:
+        return replace(table, counts=held.get("row_count"))
     keys = {
         getattr(schema.network, role): pd.Categorical.from_codes(
             held[f"{role}_code"], pd.Index(held[f"{role}_labels"].tolist()), ordered=role == "time"

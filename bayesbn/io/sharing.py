@@ -78,6 +78,8 @@ def for_sharing(contents: Contents) -> Contents:
             f"Every group has under {FEW_ROWS} rows, so none of the parameters of {listing(apart)} "
             "(pooling='none') can be shared. Fit with partial or complete pooling."
         )
+    if any(own.any() for own in small.values()) and not all(v.discrete for v in schema.variables):
+        rows = rows.expanded()
     shared = without_levels(schema, rows, small)
     posterior, diagnostics = contents.posterior, contents.diagnostics
     for node, after in zip(nodes, regressions(shared), strict=True):

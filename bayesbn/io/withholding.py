@@ -63,7 +63,7 @@ def fixed_centres(schema: Schema) -> set[int]:
 def _small_groups(schema: Schema, table: Table, mean_is_known: bool) -> dict[str, Array]:
     counted, small = _counted(schema, table), {}
     for own in sorted(schema.groupings, key=lambda own: len(own.outer)):
-        sizes = np.bincount(schema.levels(table.group, own.column), counted, len(own))
+        sizes = np.bincount(schema.levels(table.group, own.column), counted * table.tally, len(own))
         small[own.column] = hidden = sizes < FEW_ROWS
         for column, level in own.outer.items():
             hidden |= small[column][level]
@@ -116,7 +116,7 @@ def without_levels(schema: Schema, table: Table, small: Mapping[str, Array]) -> 
         whole = replace(
             own, means=means, spreads={n: fresh.spreads[n] for n in needed & {*fresh.spreads}}
         )
-        weights: Array = np.bincount(level, _counted(schema, rows), len(own)) * hidden
+        weights: Array = np.bincount(level, _counted(schema, rows) * rows.tally, len(own)) * hidden
         members, secret = np.flatnonzero(weights), _of_few_sequences(schema, rows, whole)
         if secret:
             members, weights = np.flatnonzero(sizes), np.min(list(secret.values()), axis=0)
@@ -145,9 +145,9 @@ def without_levels(schema: Schema, table: Table, small: Mapping[str, Array]) -> 
 def _described(schema: Schema, table: Table) -> Iterable[Grouping]:
     if table.step is not None:
         return with_first_values(schema, table)
-    variables, once = schema.variables, np.ones(len(table))
+    variables, tally = schema.variables, table.tally
     return (
-        own.describing(schema.levels(table.group, own.column), variables, table.values, once)
+        own.describing(schema.levels(table.group, own.column), variables, table.values, tally)
         for own in schema.groupings
     )
 

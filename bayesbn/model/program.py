@@ -64,9 +64,9 @@ class Program:
         return cls(regressions(schema), table)
 
     @classmethod
-    def read(cls, network: Network, data: Data) -> "Program":
+    def read(cls, network: Network, data: Data, tallied: bool = False) -> "Program":
         """Read a network's data, and resolve its nodes."""
-        schema, table = learn(network, data)
+        schema, table = learn(network, data, tallied)
         return cls.of(with_derivations(schema, table), table)
 
     @property

@@ -78,6 +78,11 @@ class Base:
         raise ModelError("This network was not fitted to rows, so it needs data to be passed.")
 
     @property
+    def tallied(self) -> Table:
+        """The same rows, in which one may stand for many that are equal."""
+        return self.rows
+
+    @property
     def _averaged_rows(self) -> Table:
         """The rows that an effect is averaged over."""
         return self.rows

@@ -84,8 +84,8 @@ class Model(Forecasts, Effects, Tables):
             n_rows = row_likelihood.scored_rows(schema, table, node).sum()
             return -2 * float(log_mean(whole).sum() / n_rows)
         with suppress(ModelError):
-            levels = [self.schema.levels(self.rows.group, c) for c in self.network.groups]
-            fitted = replace(self.rows, group=schema.combine(levels) + 0 * self.rows.group)
+            levels = [self.schema.levels(self.tallied.group, c) for c in self.network.groups]
+            fitted = replace(self.tallied, group=schema.combine(levels) + 0 * self.tallied.group)
         scores = new_rows.log_predictive(
             schema, model.joint, table, node, self._donors(table), fitted
         )

@@ -110,7 +110,7 @@ def check(
         Print it, or read its attributes.
     """
     iterations = count_iterations(draws, chains, tune)
-    program = prepare(network, data)
+    program = prepare(network, data, tallied=True)
     nodes, table = program.nodes, program.table
     schema = nodes[0].schema
     likelihood = within_limits(with_first_grids(program))
@@ -124,7 +124,7 @@ def check(
     sizes = {own.column: dict(zip(own.labels, own.sizes, strict=True)) for own in schema.groupings}
     return Check(
         nodes=pd.DataFrame.from_dict(described, orient="index").rename_axis("node"),
-        n_rows=len(passed),
+        n_rows=passed.n_rows,
         n_parameters=sum(map(_n_estimated, nodes)),
         n_cells=likelihood.n_cells,
         n_terms=likelihood.n_terms,
@@ -212,21 +212,24 @@ def _n_estimated(node: Regression) -> int:
 
 def _describe(nodes: Sequence[Regression], node: Regression, table: Table) -> dict[str, object]:
     schema, values, level = node.schema, table.values[:, node.node], node.variable.level
+    tally = table.tally
     if level is not None:
-        values = values[np.unique(schema.levels(table.group, level), return_index=True)[1]]
+        first = np.unique(schema.levels(table.group, level), return_index=True)[1]
+        values, tally = values[first], tally[first]
     one = len(schema.groupings) < 2 or not node.groups
-    variable, seen = node.variable, values[~np.isnan(values)]
+    variable, seen, each = node.variable, values[~np.isnan(values)], tally[~np.isnan(values)]
     if variable.latent:
         text = f"latent: {', '.join(map(str, variable.states)) or 'continuous'}"
     elif variable.discrete:
-        counts = np.bincount(seen.astype(int), minlength=node.n_states).tolist()
+        counts = np.bincount(seen.astype(int), each, node.n_states).astype(int).tolist()
         between = " < " if variable.family.name == "ordinal" else ", "
         text = _counts(dict(zip(variable.states, counts, strict=True)), between)
     elif node.node in node.schema.events.values():
-        text = _counts({"seen": int(seen.sum()), "censored": int((seen == 0).sum())})
+        text = _counts({"seen": int(seen @ each), "censored": int((seen == 0) @ each)})
     elif len(seen):
-        sd = seen.std(ddof=int(len(seen) > 1))
-        text = f"mean {seen.mean():.6g}, sd {sd:.4g}, from {seen.min():.6g} to {seen.max():.6g}"
+        mean = np.average(seen, weights=each)
+        sd = np.sqrt(each @ (seen - mean) ** 2 / max(each.sum() - 1, 1))
+        text = f"mean {mean:.6g}, sd {sd:.4g}, from {seen.min():.6g} to {seen.max():.6g}"
     else:
         text = "none"
     own = (other for other in nodes if schema.network.timing(other.name).source == node.name)
@@ -236,7 +239,7 @@ def _describe(nodes: Sequence[Regression], node: Regression, table: Table) -> di
         + f", one for each {level}" * bool(level)
         + f", same as {tie}" * bool(tie),
         "pooling": node.pooling if one else pooling_of(schema.resolved, node.name),
-        "missing": (len(values) - len(seen)) * (not variable.latent),
+        "missing": int(tally.sum() - each.sum()) * (not variable.latent),
         "parameters": sum(map(_n_estimated, own)),
         "values": text,
     }

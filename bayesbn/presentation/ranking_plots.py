@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from bayesbn.arrays import starts
 from bayesbn.comparison.ranking import CRITERIA, Ranking
 from bayesbn.errors import ModelError
 from bayesbn.fitting.loo.elpd import good_k
@@ -66,36 +67,37 @@ def plot_pareto_k(comparison: Ranking) -> Figure:
         repaired row also has a ring where its k was before.
     """
     require_ranking(comparison)
-    if comparison.pareto_k is None or comparison.influence is None:
+    if comparison.criterion != "loo":
         raise ModelError(
             f"Pareto k belongs to LOO, and this comparison is by {CRITERIA[comparison.criterion]}."
         )
-    table = comparison.pareto_k[comparison.table.index]
-    count, values = table.shape[1], np.append(table, comparison.influence)
+    scores = {name: comparison.scores[name] for name in comparison.table.index}
+    count, values = len(scores), np.array([[own.pareto_k, own.raw_k] for own in scores.values()])
     columns = 2 if count == 4 else min(count, 3)
     figure = figures.new_figure(7.5 if count == 1 else 9, 0.2 + 2.2 * -(-count // columns))
     top = max(1.0, 1.1 * values[np.isfinite(values)].max(initial=0))
     grid, handles = figures.panels(figure, count, columns, sharey=True), {}
-    for axes, (name, column) in zip(grid, table.items(), strict=True):
-        k, limit = column.to_numpy(), good_k(comparison.fits[name].joint.n_draws)
+    for axes, name, (k, before) in zip(grid, scores, values, strict=True):
+        at, limit = starts(scores[name].tally), good_k(comparison.fits[name].joint.n_draws)
         kinds = [(k <= limit, ".", BLUE, 3), ((k > limit) & (k < top), "o", RED, 4)]
         for chosen, marker, colour, size in [*kinds, (k >= top, "^", RED, 5)]:
             rows = np.flatnonzero(chosen)
-            (points,) = axes.plot(rows, np.minimum(k[rows], top), marker, color=colour, ms=size)
+            (points,) = axes.plot(at[rows], np.minimum(k[rows], top), marker, color=colour, ms=size)
             points.set(gid="k", rasterized=len(rows) > 2000, alpha=0.55 if marker == "." else 1)
-        before = comparison.influence[name].to_numpy()
         if len(rows := np.flatnonzero((before > limit) & (k <= limit))):
-            ring = axes.plot(rows, np.minimum(before[rows], top), "o", color=RED, mfc="none", ms=5)
+            ring = axes.plot(
+                at[rows], np.minimum(before[rows], top), "o", color=RED, mfc="none", ms=5
+            )
             handles["Before repair"] = ring[0]
             ring[0].set(gid="repaired")
             k = np.where(k > limit, k, np.maximum(k, before))
         for row in (row for row in np.argsort(-k)[:3] if k[row] > limit):
-            where = (row, min(k[row], top))
+            where = (at[row], min(k[row], top))
             axes.annotate(
-                str(row), where, (-4, 0), textcoords="offset points", ha="right", va="center"
+                str(at[row]), where, (-4, 0), textcoords="offset points", ha="right", va="center"
             ).set(fontsize=7.5, color=RED)
         axes.axhline(limit, color=RED, linewidth=0.9, linestyle="--", gid="limit")
-        axes.set_xlabel(str(table.index.name or "row").capitalize())
+        axes.set_xlabel(str(comparison.units.name or "row").capitalize())
         figures.title(axes, name, 90 // columns)
     for axes in grid[::columns]:
         axes.set_ylabel("Pareto k")

@@ -71,9 +71,11 @@ def write_report(comparison: Ranking, path: PathLike) -> None:
     require_ranking(comparison)
     check_writable(path)
     for fit in comparison.fits.values():
-        refuse_identifiers(fit.schema, fit.rows)
+        refuse_identifiers(fit.schema, fit.tallied)
 
-    hidden = [(fit.schema, small_groups(fit.schema, fit.rows)) for fit in comparison.fits.values()]
+    hidden = [
+        (fit.schema, small_groups(fit.schema, fit.tallied)) for fit in comparison.fits.values()
+    ]
 
     def shareable(text: object) -> str:
         for schema, small in hidden:
@@ -106,7 +108,7 @@ def _contents(comparison: Ranking) -> dict[str, Any]:
         "criterion": CRITERIA[comparison.criterion],
         "limits": {"r_hat": MOST_R_HAT, "ess": LEAST_ESS, "sensitivity": THRESHOLD},
         "ranking_plot": _image(plot_ranking(comparison)) if several else None,
-        "pareto": None if comparison.pareto_k is None else _pareto(comparison),
+        "pareto": _pareto(comparison) if comparison.criterion == "loo" else None,
         "by_node": _Attempt.of(lambda: _by_node(comparison)),
         "models": [_model(name, fit) for name, fit in fits.items()],
         "data": _missingness(grouped),
@@ -114,14 +116,12 @@ def _contents(comparison: Ranking) -> dict[str, Any]:
 
 
 def _pareto(comparison: Ranking) -> dict[str, Any]:
-    assert comparison.pareto_k is not None
-    assert comparison.influence is not None
     counts = []
     for name in comparison.table.index:
-        fit = comparison.fits[name]
-        k, limit = comparison.pareto_k[name], good_k(fit.joint.n_draws)
-        high, left = (comparison.influence[name] > limit).sum(), (k > limit).sum()
-        bins = [len(k) - high, high - left, left]
+        rows, limit = comparison.scores[name], good_k(comparison.fits[name].joint.n_draws)
+        k, before = np.asarray(rows.pareto_k), np.asarray(rows.raw_k)
+        high, left = rows.tally @ (before > limit), rows.tally @ (k > limit)
+        bins = [rows.n_rows - high, high - left, left]
         counts.append({"model": name, "limit": limit, "bins": bins, "largest": k.max()})
     return {"counts": counts, "plot": _image(plot_pareto_k(comparison))}
 
@@ -184,7 +184,7 @@ def _tally(checks: pd.DataFrame) -> dict[str, Any]:
 def _sensitivity(fit: Fit) -> dict[str, Any]:
     table = prior_sensitivity(fit)
     small, parameters = (
-        small_groups(fit.schema, fit.rows),
+        small_groups(fit.schema, fit.tallied),
         table.index.get_level_values("parameter"),
     )
     labels = {
@@ -211,28 +211,28 @@ def _missingness(fit: Fit) -> dict[str, Any]:
     """Count the missing cells of each observed column, in all and by the coarsest groups."""
     variables, table = (
         fit.schema.variables[: len(fit.schema.written)],
-        fit.rows.take(fit.rows.passed),
+        fit.tallied.take(fit.tallied.passed),
     )
     observed = [node for node, variable in enumerate(variables) if not variable.latent]
-    gaps = pd.DataFrame(np.isnan(table.values[:, observed]))
+    gaps = pd.DataFrame(np.isnan(table.values[:, observed]) * table.tally[:, None])
     names = [variables[node].name for node in observed]
     coarsest = min(fit.schema.groupings, key=lambda own: (len(own), own.column), default=None)
     groups = []
     if coarsest is not None:
         level = fit.schema.levels(table.group, coarsest.column)
-        small = small_groups(fit.schema, fit.rows)[coarsest.column]
+        small = small_groups(fit.schema, fit.tallied)[coarsest.column]
         shown = np.argsort(np.where(small, 0, -np.array(coarsest.sizes)), kind="stable")
         small[shown[_MOST_GROUPS:]] = True
         others = "Small groups together" if len(shown) <= _MOST_GROUPS else "All other groups"
         labels = [*coarsest.labels, others]
         groups = [
-            (labels[code], len(part), part.sum().tolist())
+            (labels[code], int(table.tally[part.index].sum()), part.sum().tolist())
             for code, part in gaps.groupby(np.where(small[level], len(coarsest), level))
             if len(part) >= FEW_ROWS
         ]
     return {
-        "n_rows": len(table),
-        "n_incomplete": int(gaps.any(axis=1).sum()),
+        "n_rows": table.n_rows,
+        "n_incomplete": int(gaps.max(axis=1).sum()),
         "group": coarsest and coarsest.column,
         "columns": names,
         "missing": gaps.sum().tolist(),

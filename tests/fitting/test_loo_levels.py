@@ -13,9 +13,9 @@ from scipy.special import logsumexp
 import bayesbn as bbn
 from bayesbn.fitting import refitting
 from bayesbn.fitting.loo import repair
-from bayesbn.fitting.loo.smoothing import smoothed_weights
 from bayesbn.fitting.loo.levels import LevelIntegral
 from bayesbn.fitting.loo.matching import Matcher
+from bayesbn.fitting.loo.smoothing import smoothed_weights
 
 N = 24
 LEVELS = list(range(1, N + 1))

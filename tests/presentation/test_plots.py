@@ -310,8 +310,9 @@ def test_ranking_shows_differences_and_their_errors(comparison, fit):
 
 def test_pareto_k_shows_every_row_even_an_infinite_one(fits):
     comparison = bbn.compare(fits)
-    comparison.pareto_k.loc[[7, 9], comparison.best] = [np.inf, 0.9]
-    comparison.influence[comparison.best] = np.where(comparison.influence.index == 11, 0.8, 0)
+    scores = comparison.scores[comparison.best]
+    scores.pareto_k[[7, 9]] = [np.inf, 0.9]
+    scores.raw_k[:] = np.where(comparison.units == 11, 0.8, 0)
     axes = bbn.plot_pareto_k(comparison).axes[0]
     shown = dict(np.vstack([line.get_xydata() for line in drawn(axes, "k")]))
     assert shown.pop(7) > 0.9

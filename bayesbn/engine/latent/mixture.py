@@ -141,7 +141,7 @@ def _one_group(program: Program, column: str, members: Array) -> Likelihood:
     schema, rows = program.schema, program.table.take(members)
     levels = {name: schema.levels(rows.group, name) for name in schema.network.groups}
     label = schema.grouping(column).labels[levels[column][0]]
-    one, levels[column] = Grouping(column, (label,), (len(rows),)), 0 * rows.group
+    one, levels[column] = Grouping(column, (label,), (rows.n_rows,)), 0 * rows.group
     groupings = tuple(one if own.column == column else own for own in schema.groupings)
     schema = replace(schema, groupings=groupings)
     rows = replace(rows, group=schema.combine(list(levels.values())))

@@ -1,21 +1,22 @@
 """LOO and WAIC from rows' log-likelihoods, a chunk of rows at a time."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesbn.arrays import Array, log_mean
+from bayesbn.arrays import Array, log_mean, starts
 from bayesbn.errors import listing
 from bayesbn.fitting.loo.smoothing import moments, smoothed_scores
 from bayesbn.parallel import streamed
 
 # Past this posterior variance of a row's log-likelihood, WAIC is usually held unreliable.
 MOST_WAIC_VARIANCE = 0.4
+_BY_ROW = "elpd_i", "pareto_k", "p_loo_i", "influence_pareto_k"
 
 type Chunks = Iterable[tuple[slice | Array, Array]]
 
@@ -32,6 +33,8 @@ class Pointwise:
 
     Where the units are sequences, ``parts`` takes the place of ``mended``. It holds the parts'
     whole scores, and NaN for a sequence that was not repaired.
+
+    Where the rows are those of a tallied table, ``counts`` says how many each stands for.
     """
 
     elpd: Array
@@ -42,6 +45,27 @@ class Pointwise:
     of_levels: Array | None = None
     shares: Array | None = None
     parts: Array | None = None
+    counts: Array | None = None
+
+    @property
+    def tally(self) -> Array:
+        """How many rows each stands for."""
+        return np.ones(len(self.elpd), np.int64) if self.counts is None else self.counts
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows that they stand for."""
+        return int(self.tally.sum())
+
+    def total(self, values: Array) -> float:
+        """Add up some values of the rows, each as often as it counts."""
+        return float((self.tally * values).sum())
+
+    def expanded(self) -> "Pointwise":
+        """Write out the rows that tallied ones stand for."""
+        if self.counts is None:
+            return self
+        return replace(self, counts=None).take(np.repeat(np.arange(len(self.counts)), self.counts))
 
     def take(self, rows: Array) -> "Pointwise":
         """Select rows."""
@@ -51,9 +75,8 @@ class Pointwise:
     def minus(self, other: "Pointwise") -> "Pointwise":
         """Give the differences from another model's scores of the same rows and levels."""
         levels = None if self.of_levels is None else self.of_levels - other.of_levels
-        return Pointwise(
-            self.elpd - other.elpd, self.p - other.p, None, None, None, levels, self.shares
-        )
+        found = self.elpd - other.elpd, self.p - other.p
+        return Pointwise(*found, of_levels=levels, shares=self.shares, counts=self.counts)
 
     def standard_error(self, ddof: int = 1) -> float:
         """Give that of the total, in which each row and each level is one observation."""
@@ -64,7 +87,9 @@ class Pointwise:
                 scores, weights = parts[shares > 0] / shares[shares > 0], shares[shares > 0]
                 if (n := round(weights.sum())) > 1:
                     total += weights @ (scores - parts.sum() / n) ** 2 * n / (n - ddof)
-        return float(np.sqrt(total + len(own) * own.var(ddof=ddof * (len(own) > 1))))
+        n = self.n_rows
+        squares = self.total((own - self.total(own) / n) ** 2)
+        return float(np.sqrt(total + squares * n / (n - ddof * (n > 1))))
 
 
 def effective_share(log_weights: Array) -> Array:
@@ -84,11 +109,12 @@ def psis(chunks: Chunks, n_rows: int, r_eff: float) -> Pointwise:
 
 def unrepaired(rows: Pointwise, n_draws: int, index: pd.Index | None = None) -> list[str]:
     """Name the rows, or the units of an index, whose Pareto k is still too high, in a sentence."""
-    index = pd.RangeIndex(len(rows.elpd), name="row") if index is None else index
+    index = pd.RangeIndex(rows.n_rows, name="row") if index is None else index
     limit, units = good_k(n_draws), f"{index.name}s"
     if rows.pareto_k is None or not len(high := np.flatnonzero(rows.pareto_k > limit)):
         return []
-    where = f"{len(high):,} of {len(rows.elpd):,} {units} ({listing(index[high].tolist(), 5)})"
+    named = listing(index[starts(rows.tally)[high]].tolist(), 5)
+    where = f"{rows.tally[high].sum():,} of {rows.n_rows:,} {units} ({named})"
     if index.name == "segment":
         return [f"Pareto k is above {limit:.2f} in {where}, so LOO is likely too good there."]
     return [
@@ -112,21 +138,61 @@ def good_k(n_draws: int) -> float:
 
 
 @cache
-def _result_class(kind: str) -> type:
+def _result_class(kind: str, tallied: bool) -> type:
     from arviz_stats.utils import ELPDData, ELPDDataLOO
 
-    if kind == "loo":
+    if kind == "loo" and not tallied:
         return ELPDDataLOO
 
     def reduce(self: Any) -> tuple[Any, ...]:
         return _rebuild, (kind, vars(self))
 
     # ArviZ prints and compares results by a kind that is a class attribute.
-    return type("ELPDData", (ELPDData,), {"_kind": kind, "__reduce__": reduce})
+    members = {"_kind": kind, "__reduce__": reduce}
+    if tallied:
+        members |= {name: _Expanding(name) for name in _BY_ROW[: 4 if kind == "loo" else 1]}
+        members |= {"_footer": _tallied_footer} if kind == "loo" else {}
+    return type("ELPDData", (ELPDDataLOO if kind == "loo" else ELPDData,), members)
+
+
+@dataclass(frozen=True)
+class _Expanding:
+    """A field with a value for each row, which is held by tallied row until it is first read."""
+
+    name: str
+
+    def __get__(self, result: Any, owner: type) -> Any:
+        return self if result is None else self._expanded(vars(result))
+
+    def __set__(self, result: Any, value: Any) -> None:
+        vars(result)[self.name] = value
+
+    def _expanded(self, fields: dict[str, Any]) -> Any:
+        if isinstance(held := fields[self.name], _Tally):
+            values = np.repeat(*held)
+            fields[self.name] = xr.DataArray(values, {"row": pd.RangeIndex(len(values))}, ["row"])
+        return fields[self.name]
+
+
+class _Tally(NamedTuple):
+    values: Array
+    counts: Array
+
+
+def _tallied_footer(result: Any) -> str:
+    """Count the rows by Pareto k, as ArviZ does in print."""
+    from arviz_stats.utils import POINTWISE_LOO_FMT, ELPDData, ELPDDataLOO
+
+    if not isinstance(held := vars(result)["pareto_k"], _Tally):
+        return ELPDDataLOO._footer(result)
+    counts = np.histogram(held.values, [-np.inf, result.good_k, 1, np.inf], weights=held.counts)[0]
+    form = POINTWISE_LOO_FMT.format(max(4, len(str(counts.max()))))
+    table = form.format("Count", "Pct.", *counts, *100 * counts / counts.sum(), result.good_k)
+    return f"{ELPDData._footer(result)}\n{table}"
 
 
 def _rebuild(kind: str, fields: dict[str, Any]) -> Any:
-    return _result_class(kind)(**fields)
+    return _result_class(kind, any(isinstance(own, _Tally) for own in fields.values()))(**fields)
 
 
 def to_arviz(
@@ -135,15 +201,17 @@ def to_arviz(
     """Wrap pointwise values as `arviz.ELPDData`. The standard error is over ``counted`` rows."""
     dim, labels = ("row", np.arange(len(counted))) if index is None else (index.name, index)
 
-    def by_row(values: Array) -> xr.DataArray:
+    def by_row(values: Array) -> xr.DataArray | _Tally:
+        if rows.counts is not None:
+            return _Tally(values, rows.counts)
         return xr.DataArray(values, {dim: np.asarray(labels)}, [dim])
 
     fields = {
-        "elpd": float(rows.elpd.sum()),
+        "elpd": rows.total(rows.elpd),
         "se": rows.take(counted).standard_error(),
-        "p": float(rows.p.sum()),
+        "p": rows.total(rows.p),
         "n_samples": n_draws,
-        "n_data_points": len(rows.elpd),
+        "n_data_points": rows.n_rows,
         "scale": "log",
         "warning": kind == "waic" and bool((rows.p > MOST_WAIC_VARIANCE).any()),
         "good_k": None,

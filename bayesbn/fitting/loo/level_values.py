@@ -165,7 +165,7 @@ def _integrate(fit: "Fit", column: str, open_: Array, scores: Array, pareto_k: A
     above = of_levels(schema := without_levels(schema, [column]))
     table = replace(table, values=np.where(factors | above, table.values, np.nan))
     drawn = {key: getattr(fit, key) for key in ("regressions", "parameters", "joint")}
-    view = cast("Fit", SimpleNamespace(schema=schema, rows=table, **drawn))
+    view = cast("Fit", SimpleNamespace(schema=schema, tallied=table, **drawn))
     integral = LevelIntegral(view, finest, factors, None)
     for count in CANDIDATES:
         for some, log_prob in integral.log_prob(rows, count):

@@ -39,8 +39,8 @@ class LevelIntegral:
     def __init__(self, fit: "Fit", column: str, factors: Array | None, target: int | None) -> None:
         self._fit, self._column, self._target = fit, column, target
         self._level, cases = (
-            fit.schema.levels(fit.rows.group, column),
-            cases_of(fit.schema, fit.rows),
+            fit.schema.levels(fit.tallied.group, column),
+            cases_of(fit.schema, fit.tallied),
         )
         self._cases = cases if factors is None else replace(cases, active=cases.active & factors)
         self._nodes = [
@@ -82,7 +82,7 @@ class LevelIntegral:
         rest = None
         if self._target is not None:
             gaps[:, self._target] = True
-            rest = cases_of(self._fit.schema, without(self._fit.rows.take(rows), self._target))
+            rest = cases_of(self._fit.schema, without(self._fit.tallied.take(rows), self._target))
         merged = replace(cases.take(first), values=np.where(gaps, np.nan, 0), active=active)
         # Tied nodes have equal lattices, and one candidate must serve all their factors.
         whole = any(node.sharers[1:] for node in self._nodes)

@@ -28,6 +28,7 @@ from bayesbn.inference.levels.scores import log_given_others
 from bayesbn.inference.levels.values import linked_nodes, tied_rows
 from bayesbn.inference.rows import log_factors, scored_rows, stack, target_factors, without
 from bayesbn.model.parameters import Parameters
+from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
 from bayesbn.progress import Report, progress_bar
 
@@ -77,7 +78,7 @@ def repair(
     floor = np.where(apart < FEW_ROWS, 0, min(limit, DOUBTFUL_K))
     doubtful = (np.minimum(pooled, apart)[rows] < FEW_ROWS) & (raw.p > _DOUBTFUL_P)
     # A group's only row alone holds its effects in place, so its weights have no finite variance.
-    alone = (pooled[rows] == 1) & scored_rows(fit.schema, fit.rows.take(rows), target)
+    alone = (pooled[rows] == 1) & scored_rows(fit.schema, fit.tallied.take(rows), target)
     high = np.flatnonzero(alone | (raw.pareto_k > np.where(doubtful, floor[rows], limit)))
     if not len(high):
         return raw, []
@@ -123,11 +124,12 @@ def _n_effects(nodes: Sequence[Regression]) -> int:
 
 def _smallest_groups(fit: "Fit", nodes: Sequence[Regression]) -> tuple[Array, Array]:
     """Give each row's smallest group among some nodes' columns: that column, and its rows."""
-    sizes = np.full((len(fit.schema.groupings) + 1, len(fit.rows)), np.inf)
+    sizes = np.full((len(fit.schema.groupings) + 1, len(fit.tallied)), np.inf)
+    counted = scored_rows(fit.schema, fit.tallied) * fit.tallied.tally
     for own, column in zip(sizes, fit.network.groups, strict=False):
         if any(column in node.groups for node in nodes):
-            level = fit.schema.levels(fit.rows.group, column)
-            own[:] = np.bincount(level, fit.counted())[level]
+            level = fit.schema.levels(fit.tallied.group, column)
+            own[:] = np.bincount(level, counted)[level]
     return sizes.argmin(axis=0), sizes.min(axis=0)
 
 
@@ -137,8 +139,8 @@ def _integrate(
     """Score the parts of rows in small groups again, with those groups' effects integrated out."""
     batches, smallest = defaultdict(list), {}
     # The rows of a group are not independent given its effects if some share a missing value.
-    tied, linked = tied_rows(fit.schema, fit.rows), linked_nodes(fit.schema, fit.rows)
-    levels = [fit.schema.levels(fit.rows.group, column) for column in fit.network.groups]
+    tied, linked = tied_rows(fit.schema, fit.tallied), linked_nodes(fit.schema, fit.tallied)
+    levels = [fit.schema.levels(fit.tallied.group, column) for column in fit.network.groups]
     barred = [np.isin(level, level[tied]) for level in levels]
     for part in parts:
         nodes = tuple(node for node in compress(fit.regressions, part.factors) if node.hierarchies)
@@ -174,9 +176,9 @@ def _integrate(
 def _split(fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None) -> list[_Part]:
     """Score each row's independent parts on their own. Their weights are far more even."""
     assert raw.pareto_k is not None
-    tied, linked = tied_rows(fit.schema, fit.rows)[rows], linked_nodes(fit.schema, fit.rows)
+    tied, linked = tied_rows(fit.schema, fit.tallied)[rows], linked_nodes(fit.schema, fit.tallied)
     if target is not None and tied.any():
-        factors = target_factors(fit.schema, fit.rows.take(rows), target)
+        factors = target_factors(fit.schema, fit.tallied.take(rows), target)
         tied &= factors[:, linked].any(axis=1)
         linked = linked | factors[tied].any(axis=0)
     if not tied.any():
@@ -194,19 +196,19 @@ def _split(fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None) -> 
 
 def _log_tied(fit: "Fit", joint: Joint, rows: Array, linked: Array, target: int | None) -> Array:
     """Give the (row, draw) scores of the tied parts of some rows."""
-    found = log_given_others(fit.schema, joint, fit.rows, rows, target)
+    found = log_given_others(fit.schema, joint, fit.tallied, rows, target)
     if target is None:
-        found -= stack(log_factors(fit.schema, joint, fit.rows.take(rows), ~linked))
+        found -= stack(log_factors(fit.schema, joint, fit.tallied.take(rows), ~linked))
     return found
 
 
 def _split_alone(fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | None) -> list[_Part]:
     assert raw.pareto_k is not None
-    table = fit.rows.take(rows)
+    table = fit.tallied.take(rows)
     if target is not None:
         factors = target_factors(fit.schema, table, target)
         return list(map(_Part, rows, factors, raw.elpd, raw.pareto_k))
-    block = cases_of(fit.schema, fit.rows).independent_blocks()
+    block = cases_of(fit.schema, fit.tallied).independent_blocks()
     if not block.any():
         factors = np.ones((len(rows), len(block)), bool)
         return list(map(_Part, rows, factors, raw.elpd, raw.pareto_k))
@@ -229,18 +231,18 @@ class _Matching:
 
     @cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(self._fit.program, self._fit.parameters)
+        return Matcher(Program(self._fit.regressions, self._fit.tallied), self._fit.parameters)
 
     @cached_property
     def _many_modes(self) -> Array:
         """Mark the nodes whose posterior may have several: those with learned scales or gaps."""
-        links = cases_of(self._fit.schema, self._fit.rows).links()
+        links = cases_of(self._fit.schema, self._fit.tallied).links()
         learned = [bool(node.hierarchies or node.scales) for node in self._fit.regressions]
         return (links.sum(axis=0) > 1) | learned
 
     def _log_inverse(self, part: _Part, draws: Sequence[Parameters]) -> Array:
         fit, target = self._fit, self._target
-        row, joint = fit.rows.take(np.array([part.row])), joint_of(fit.regressions, draws)
+        row, joint = fit.tallied.take(np.array([part.row])), joint_of(fit.regressions, draws)
         if part.tied:
             return -_log_tied(fit, joint, np.array([part.row]), part.factors, target)[0]
         tables = [row] if target is None else [row, without(row, target)]
@@ -249,7 +251,7 @@ class _Matching:
 
     def match(self, part: _Part) -> None:
         """Improve a part's score without a refit."""
-        nodes, group = np.flatnonzero(part.factors).tolist(), self._fit.rows.group[part.row]
+        nodes, group = np.flatnonzero(part.factors).tolist(), self._fit.tallied.group[part.row]
         problem = partial(self._log_inverse, part), nodes, group
         if (matched := self._matcher.match(*problem)) is None:
             return

@@ -65,11 +65,11 @@ class Path:
         self._shortcut, self._cut_short = shortcut, False
         # The factors of a target are not independent of the others, which the filling changes.
         self.fit, self._row, self._factors = fit, row, factors | (target is not None)
-        first = fit.rows.take(np.array([row]))
+        first = fit.tallied.take(np.array([row]))
         last = replace(first, values=np.where(of_levels(fit.schema), first.values, np.nan))
         last = last if target is None else without(first, target)
         values = np.vstack([first.values, self._filled(first), self._filled(last), last.values])
-        self._rows = replace(fit.rows.take(np.full(4, row)), values=values)
+        self._rows = replace(fit.tallied.take(np.full(4, row)), values=values)
         log_prob = stack(log_factors(fit.schema, fit.joint, self._rows, self._factors))
         self._stages = [_Stage(1.0, np.array([1.0, 0, 0, 0]), log_prob)]
 
@@ -112,7 +112,7 @@ class Path:
     def task(self, power: float, **settings: Any) -> Any:
         """Give a picklable call that samples a stage."""
         weights = np.array([0, power, 1 - power, 0] if power else [0, 0, 0, 1.0])
-        fitted, used = self.fit.rows, weights > 0
+        fitted, used = self.fit.tallied, weights > 0
         others = np.delete(np.arange(len(fitted)), self._row)
         table = replace(
             fitted.take(np.append(others, np.full(used.sum(), self._row))),

@@ -47,7 +47,7 @@ class RowsLikelihood:
         elif not integrated.all():
             self._plain = _Summed(program.on(table.take(~integrated)))
         others, which = distinct_rows(rest := replace(table.take(integrated), step=None))
-        self._others, self._counts = cases_of(schema, others), np.bincount(which, rest.weights)
+        self._others, self._counts = cases_of(schema, others), np.bincount(which, rest.powers)
 
     @property
     def is_summed(self) -> bool:
@@ -103,7 +103,7 @@ class _Summed(_Kernel):
         super().__init__(program)
         table, which = distinct_rows(program.table)
         self._cells = find_cells(cases_of(program.schema, table))
-        self._counts = np.bincount(which, program.table.weights)
+        self._counts = np.bincount(which, program.table.powers)
         self.has_sums = len(self._cells.circuit.out) > _CELL * self._cells.start[-1]
         self._part = lru_cache(maxsize=8)(self._find_part)
 

@@ -16,6 +16,8 @@ from bayesbn.vector_math import add_logs
 
 # The draws that go through a circuit together fill one line of the cache.
 _LANES = 8
+# A larger circuit takes one draw at a time, to save memory.
+_MOST_VALUES = 2**24
 
 
 def log_rows(circuit: Circuit, cells: Array) -> Array:
@@ -29,7 +31,7 @@ def log_rows(circuit: Circuit, cells: Array) -> Array:
 def _log_roots(circuit: Circuit, leaves: Array) -> Array:
     terms = circuit.left, circuit.right, circuit.runs
     roots, headroom = np.empty((len(circuit.roots), leaves.shape[1])), np.zeros(1)
-    if circuit.longest > LONG:
+    if circuit.longest > LONG or circuit.n_values > _MOST_VALUES:
         return _wide_logs(circuit, leaves, circuit.roots)
     if leaves.max() > 0:
         firsts = np.unique(circuit.leaf_start[circuit.leaf_start < len(leaves)])

@@ -249,9 +249,9 @@ class WholeLikelihood:
     """
 
     def __init__(self, schema: Schema, table: Table) -> None:
-        table, which = alone.distinct_rows(table)
+        counts, (table, which) = table.counts, alone.distinct_rows(table)
         self._schema, self._units = schema, Units.read(schema, table)
-        self._weights, self._sums = self._units.weights(np.bincount(which)), list[Sums]()
+        self._weights, self._sums = self._units.weights(np.bincount(which, counts)), list[Sums]()
         self._block = cases_of(schema, table).independent_blocks()
 
     def __call__(self, joint: Joint, nodes: Collection[int]) -> Array:

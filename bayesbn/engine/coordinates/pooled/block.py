@@ -110,7 +110,7 @@ class PooledBlock(Unit):
             (np.arange(h.n_hyper) >= len(h.terms)) & (np.arange(h.n_hyper) < len(h.sd_priors))
             for h in node.hierarchies
         ]
-        n_rows = np.isfinite(self._rows.values[:, node.node]).sum()
+        n_rows = np.isfinite(self._rows.values[:, node.node]) @ self._rows.tally
         crowded = 2 * sum(own.effects.size for own in at.groups) > n_rows
         followed = node.response.scaled and self._quadratic.curvature is not None
         held = crowded and not (followed or node.response.discrete)

@@ -79,7 +79,7 @@ class _Combinations:
         group = node.schema.restrict(table.group, node.groups)
         self.codes, which = np.unique(group, return_inverse=True)
         self.levels = [node.schema.levels(self.codes, h.column) for h in node.hierarchies]
-        seen = np.bincount(which, ~np.isnan(table.values[:, node.node]))
+        seen = np.bincount(which, ~np.isnan(table.values[:, node.node]) * table.tally)
         self.shares = seen / max(seen.sum(), 1)
         self.columns = np.unique(np.concatenate([h.columns for h in node.hierarchies]))
         self.n_linear = node.n_predictors * len(self.columns)

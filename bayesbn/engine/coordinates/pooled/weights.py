@@ -101,7 +101,7 @@ class Weights:
                 if h.n_aux:
                     places.append(own.aux[:, 0])
                     members.append((node.schema.levels(rows.group, h.column), h.n_levels))
-            shares = [np.bincount(own, minlength=n) / max(len(rows), 1) for own, n in members]
+            shares = [np.bincount(own, rows.tally, n) / max(rows.n_rows, 1) for own, n in members]
             logs = np.hstack([np.log(curved[:, places[0]]), curved[:, np.concatenate(places[1:])]])
             each = (logs @ np.concatenate(shares))[:, None] + curved[:, levels] * (levels >= 0)
             usual = -np.log(np.exp(-2 * each).mean(axis=0))

@@ -1,0 +1,123 @@
+"""The compiled PSIS against ArviZ's, and the parts of the repairs that spare refits."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from scipy.special import gammaln, logsumexp
+
+import bayesbn as bbn
+from bayesbn.engine.likelihood import Likelihood
+from bayesbn.engine.mixing import ess_of_mean
+from bayesbn.fitting.loo import elpd, lattice, matching, whole
+from bayesbn.fitting.loo.smoothing import smoothed_scores, smoothed_weights
+from bayesbn.fitting.refitting import Refits
+from bayesbn.parallel import streamed
+
+
+@pytest.mark.parametrize(("n_draws", "r_eff"), [(25, 1.0), (300, 0.4), (1001, 1.0), (4000, 1.7)])
+def test_smoothing_is_that_of_arviz(n_draws, r_eff):
+    rng = np.random.default_rng(0)
+    log_prob = -((np.geomspace(0.01, 4, 40)[:, None] * rng.normal(size=(40, n_draws))) ** 2) - 3
+    # As in a chain that sticks.
+    log_prob[::5, 1::2] = log_prob[::5, :-1:2]
+    weights, pareto_k = array_stats.psislw(log_prob, r_eff=r_eff)
+    scores = logsumexp(weights + log_prob, axis=1)
+    p = logsumexp(log_prob, axis=1, b=1 / n_draws) - scores
+    pareto_k = np.nan_to_num(pareto_k, nan=np.inf)
+    np.testing.assert_allclose(smoothed_scores(log_prob, r_eff), [scores, p, pareto_k], atol=1e-8)
+    ours, our_k = smoothed_weights(log_prob, r_eff)
+    np.testing.assert_allclose(np.sort(ours), np.sort(weights), atol=1e-8)
+    np.testing.assert_allclose(logsumexp(ours + log_prob, axis=1), scores, atol=1e-8)
+    np.testing.assert_allclose(our_k, pareto_k, atol=1e-8)
+
+
+def test_rows_with_no_tail_to_fit():
+    log_prob = np.tile(np.linspace(-2, -1, 100), (4, 1))
+    log_prob[0], log_prob[1], log_prob[2, :50], log_prob[3, 0] = -1, -np.inf, -2, -np.inf
+    scores, _, pareto_k = smoothed_scores(log_prob, 1.0)
+    assert pareto_k.tolist() == [0, 0, np.inf, np.inf]
+    assert scores[:3] == pytest.approx([-1, -np.inf, np.log(np.exp(log_prob[2]).mean())])
+
+
+def test_effective_sample_sizes_are_those_of_arviz():
+    draws = np.random.default_rng(0).normal(size=(3, 301, 2, 4))
+    for step in range(1, 301):
+        draws[:, step] += np.array([-0.5, 0, 0.5, 0.95]) * draws[:, step - 1]
+    theirs = array_stats.ess(draws, chain_axis=0, draw_axis=1, method="mean")
+    np.testing.assert_allclose(ess_of_mean(draws), theirs.ravel())
+
+
+def test_chunks_keep_their_order_and_few_are_held():
+    taken = []
+    for done, result in enumerate(streamed(np.square, (taken.append(i) or i for i in range(50)))):
+        assert result == done**2
+        assert len(taken) <= done + 8
+    assert len(taken) == 50
+
+
+@pytest.mark.parametrize("n_directions", [1, 2])
+def test_a_lattice_finds_a_mean_whose_weights_have_no_variance(n_directions):
+    """Each coordinate is the log of a gamma variable, and the function is a negative power."""
+    shape, power, n = 1.5, 1.0, 2000
+    draws = np.log(np.random.default_rng(0).gamma(shape, size=(n_directions, n)))
+    steps = lattice.steps_for(
+        {k: own[None] - own.mean() for k, own in enumerate(draws)}, -draws.sum(0), n_directions
+    )
+
+    def at(picks, counts):
+        points = draws[:, picks] + np.vstack([steps[k] for k in range(n_directions)]) @ counts
+        return (shape * points - np.exp(points)).sum(axis=0), -power * points.sum(axis=0)
+
+    terms = np.exp(lattice.log_means(at, n, n_directions))
+    exact = np.exp(n_directions * (gammaln(shape - power) - gammaln(shape)))
+    assert elpd.effective_share(np.log(terms)) > 0.9
+    # The search leaves out under 0.3% in each direction.
+    assert abs(terms.mean() - exact) < 4 * terms.std() / n**0.5 + 0.003 * n_directions * exact
+
+
+@pytest.fixture(scope="module")
+def sparse():
+    """A chain with many gaps, in whose last row a state is seen for the only time."""
+    rng, names = np.random.default_rng(0), list("abcdefg")
+    codes = (rng.random((800, 7)) < 0.3).cumsum(axis=1) % 2
+    data = pd.DataFrame(np.array(["x", "y"])[codes], columns=names).mask(rng.random((800, 7)) < 0.4)
+    data.iloc[-1] = [*"xxxxxx", "z"]
+    network = bbn.Network(list(pairwise(names)), nominal={"g": list("xyz")})
+    return bbn.fit(network, data, random_seed=1, progressbar=False), data
+
+
+@pytest.mark.parametrize("moved", [(0,), (3,), (2, 6)])
+def test_the_sums_that_read_some_nodes_change_as_the_whole_likelihood_does(sparse, moved):
+    fit, picks = sparse[0], np.arange(13)
+    likelihood, kernel = whole.RowsLikelihood(fit.program), Likelihood(fit.program)
+    assert likelihood.is_summed
+    ours, theirs = [], []
+    for shift in (0, 100):
+        draws = [own.draws(picks + shift * (n in moved)) for n, own in enumerate(fit.parameters)]
+        packed = np.zeros((len(picks), kernel.layout.size))
+        for at, own in zip(kernel.layout.positions, draws, strict=True):
+            at.put(own, packed.T)
+        ours.append(likelihood(draws, moved))
+        theirs.append([kernel(theta)[0] for theta in packed])
+    np.testing.assert_allclose(np.diff(ours, axis=0), np.diff(theirs, axis=0), atol=1e-8)
+
+
+def test_lattices_take_the_place_of_a_refit(sparse, monkeypatch):
+    (fit, data), match = sparse, matching.Matcher.match
+
+    def failing(*arguments):
+        found = match(*arguments)
+        return matching.Matched(found.draws, found.log_weights, 0.0, 0.0, np.inf)
+
+    monkeypatch.setattr(matching.Matcher, "match", failing)
+    monkeypatch.setattr(elpd, "good_k", lambda n_draws: 0.4 if n_draws == 4000 else 0.7)
+    rows = fit.repaired_loo(None, Refits(may_refit=False))[0]
+    assert rows.raw_k[-1] > 0.4
+    assert rows.pareto_k[-1] < rows.raw_k[-1]
+    without = bbn.fit(fit.network, data[:-1], draws=4000, random_seed=2, progressbar=False)
+    exact = -without.deviance(data[-1:]) / 2
+    # Each side has a Monte Carlo error of under 0.03.
+    assert rows.elpd[-1] == pytest.approx(exact, abs=4 * 0.03 * 2**0.5)
