@@ -15,6 +15,8 @@ from bayesbn.errors import ModelError
 from bayesbn.progress import once_slow, progress_bar
 
 _MOST_THREADS = 6
+# Each of these holds a large chunk of rows by draws.
+_MOST_STREAMS = 4
 _lock, _limits, _users = threading.Lock(), ExitStack(), 0
 
 
@@ -60,7 +62,7 @@ def in_threads[S, T](work: Callable[[S], T], items: Sequence[S], stage: str) -> 
 
 def streamed[S, T](work: Callable[[S], T], items: Iterable[S]) -> Iterator[T]:
     """Yield the results of such work in order, with no more under way than there are threads."""
-    items, threads = iter(items), min(available_cores(), _MOST_THREADS)
+    items, threads = iter(items), min(available_cores(), _MOST_STREAMS)
     first = deque(islice(items, 2 * (threads > 1)))
     if len(first) < 2:
         yield from map(work, chain(first, items))

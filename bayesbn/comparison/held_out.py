@@ -14,7 +14,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesbn.arrays import Array, chunks, distinct, log_mean, members_of
-from bayesbn.criticism.chain_rule import with_and_without
 from bayesbn.data.table import Table
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd
@@ -24,7 +23,7 @@ from bayesbn.inference.joint import joint_of
 from bayesbn.inference.levels.scores import held_out_chunks
 from bayesbn.inference.levels.values import linked_nodes, tied_rows
 from bayesbn.inference.new_group import Population
-from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack, without
+from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack, with_and_without, without
 from bayesbn.model.parameters import Parameters
 
 MOST_MATCHES = 20

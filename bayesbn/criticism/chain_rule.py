@@ -14,11 +14,11 @@ from bayesbn.arrays import Array, chunks
 from bayesbn.criticism.rows import predictors
 from bayesbn.data.schema import Schema
 from bayesbn.data.table import Table
-from bayesbn.inference.cases import Cases, cases_of
+from bayesbn.inference.cases import cases_of
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.scores import level_chunks
 from bayesbn.inference.levels.values import level_nodes
-from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack, target_factors, without
+from bayesbn.inference.rows import CHUNK, distinct_rows, log_cases, stack, with_and_without, without
 from bayesbn.inference.sequences import scores as sequences
 from bayesbn.inference.simulation import complete_cases, draw_node
 from bayesbn.posterior.draws import Draws
@@ -30,18 +30,10 @@ def only(table: Table, nodes: Sequence[int]) -> Table:
     return replace(table, values=np.where(kept, table.values, np.nan))
 
 
-def with_and_without(schema: Schema, table: Table, node: int) -> list[Cases]:
-    """Give the top and the bottom of P(node | rest) = P(row) / P(rest), less what cancels."""
-    tied = target_factors(schema, table, node) & ~np.isnan(table.values[:, [node]])
-    both = cases_of(schema, table), cases_of(schema, without(table, node))
-    return [replace(cases, active=cases.active & tied) for cases in both]
-
-
 def log_given_rest(schema: Schema, joint: Joint, table: Table, node: int) -> Array:
     """Give the (row, draw) log-likelihood of a node given the rest of its row; 0 if missing."""
-    both = with_and_without(schema, table, node)
-    top, bottom = (stack(log_cases(schema, joint, cases, levels=False)) for cases in both)
-    return top - bottom
+    top, bottom = with_and_without(schema, table, node)
+    return stack(log_cases(schema, joint, top, levels=False, over=bottom))
 
 
 def total_log_likelihood(schema: Schema, joint: Joint, table: Table) -> Array:

@@ -91,7 +91,7 @@ class Table:
         """Write out the rows that a tallied table stands for, or at ``most`` so many for each."""
         if self.counts is None:
             return self
-        counts = self.counts.clip(max=most)
+        counts = self.counts if most is None else self.counts.clip(max=most)
         require_room(int(counts.sum()), self.values.shape[1])
         return replace(self, counts=None).take(np.repeat(np.arange(len(self)), counts))
 

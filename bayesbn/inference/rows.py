@@ -53,24 +53,37 @@ def log_factors(
 
 
 def log_cases(
-    schema: Schema, joint: Joint, cases: Cases, conditional: bool = True, levels: bool = True
+    schema: Schema,
+    joint: Joint,
+    cases: Cases,
+    conditional: bool = True,
+    levels: bool = True,
+    over: Cases | None = None,
 ) -> Iterator[tuple[slice, Array]]:
     """Yield the (case, draw) log-probabilities of the active factors, in the user's units.
 
     They are ``conditional`` on the observed given cells and, with ``levels``, on those of nodes
-    that describe a level. Or else they count them all, as the sampler does.
+    that describe a level. Or else they count them all, as the sampler does. Each is divided by
+    the same of any cases that it is ``over``.
     """
     worst, given = 0.0, (schema.given | (of_levels(schema) & levels)) & conditional
     if conditional:
         structure = replace(cases.structure, given=tuple(np.flatnonzero(given).tolist()))
         cases = replace(cases, structure=structure).conditioned()
+        over = None if over is None else replace(over, structure=structure).conditioned()
 
-    def score(rows: slice) -> tuple[slice, Array, float]:
-        part = cases.take(rows)
+    def in_units(part: Cases) -> tuple[Array, float]:
         log_prob, error = log_standard(joint, part, conditional)
         if (units := (part.active & ~given) * schema.log_units(part.values)).any():
             log_prob -= units.sum(axis=1, keepdims=True)
-        return rows, log_prob, error
+        return log_prob, error
+
+    def score(rows: slice) -> tuple[slice, Array, float]:
+        log_prob, error = in_units(cases.take(rows))
+        if over is None:
+            return rows, log_prob, error
+        below, other = in_units(over.take(rows))
+        return rows, np.subtract(log_prob, below, out=log_prob), max(error, other)
 
     size = min(CHUNK / joint.n_draws, 5000)
     for rows, log_prob, error in streamed(score, chunks(len(cases), size)):
@@ -139,15 +152,10 @@ def target_chunks(
     schema: Schema, joint: Joint, table: Table, target: int | None
 ) -> Iterator[tuple[slice, Array]]:
     """Yield the log-probabilities of whole rows or, given a target, of it given the rest."""
-    for rows, log_prob in log_likelihood_chunks(schema, joint, table):
-        if target is not None:
-            seen = np.flatnonzero(~np.isnan(table.values[rows, target]))
-            given = np.zeros_like(log_prob)
-            if len(seen):
-                rest = without(table.take(rows).take(seen), target)
-                given[seen] = log_prob[seen] - log_likelihood(schema, joint, rest)
-            log_prob = given
-        yield rows, log_prob
+    if target is None:
+        return log_likelihood_chunks(schema, joint, table)
+    top, bottom = with_and_without(schema, table, target)
+    return log_cases(schema, joint, top, over=bottom)
 
 
 def without(table: Table, node: int) -> Table:
@@ -160,6 +168,13 @@ def without(table: Table, node: int) -> Table:
 def target_factors(schema: Schema, table: Table, target: int) -> Array:
     """Mark the (row, factor) pairs that do not cancel from P(target | rest) = P(row) / P(rest)."""
     return cases_of(schema, without(table, target), [target]).tied_to([target])
+
+
+def with_and_without(schema: Schema, table: Table, node: int) -> list[Cases]:
+    """Give the top and the bottom of P(node | rest) = P(row) / P(rest), less what cancels."""
+    tied = target_factors(schema, table, node) & ~np.isnan(table.values[:, [node]])
+    both = cases_of(schema, table), cases_of(schema, without(table, node))
+    return [replace(cases, active=cases.active & tied) for cases in both]
 
 
 def log_predictive(schema: Schema, joint: Joint, table: Table, target: int | None = None) -> Array:
