@@ -28,7 +28,7 @@ from bayesbn.fitting.refitting import Refits, require_repeatable, warn_of
 from bayesbn.fitting.verdict import Verdict, judge
 from bayesbn.inference.covariates import Covariates
 from bayesbn.inference.levels.drawing import draw_missing
-from bayesbn.inference.levels.scores import row_chunks
+from bayesbn.inference.levels.scores import Chunks, row_chunks
 from bayesbn.inference.rows import (
     distinct_rows,
     first_rows,
@@ -274,7 +274,7 @@ class Fit(Draws):
             table, which = distinct_rows(self.tallied)
             chunks = row_chunks(self.schema, self.joint, table, np.bincount(which), target)
             if progressbar:
-                chunks = once_slow(chunks, "Scoring rows", lambda own: own[0].max() / len(table))
+                chunks = _with_progress(chunks, len(table))
             with one_blas_thread():
                 if criterion == "loo":
                     result = elpd.psis(chunks, len(table), self.relative_ess)
@@ -338,6 +338,13 @@ class Fit(Draws):
     def _repr_html_(self) -> str:
         notes = "\n".join([str(self.verdict), *self._notes])
         return html_table(self._heading(), self.summary(), notes, most=60)
+
+
+def _with_progress(chunks: Chunks, n_rows: int) -> Chunks:
+    done = 0
+    for chunk in once_slow(chunks, "Scoring rows", lambda _: done / n_rows):
+        done += len(chunk[0])
+        yield chunk
 
 
 def _from_contents(c: storage.Contents) -> Fit:

@@ -20,6 +20,7 @@ from bayesbn.inference.levels import sums as shared
 from bayesbn.inference.levels.sums import FLOOR, Sums
 from bayesbn.inference.levels.units import Units
 from bayesbn.inference.levels.values import level_nodes, of_levels, tied_rows, with_shared
+from bayesbn.inference.quadratic import unordered_chunks
 from bayesbn.jit import kernel
 from bayesbn.vector_math import exp, log
 
@@ -159,7 +160,7 @@ def row_chunks(
     """Yield the scores of all rows, as `tied_chunks` does for some."""
     others = np.flatnonzero(~tied_rows(schema, table))
     rest = table if len(others) == len(table) else table.take(others)
-    for rows, log_prob in alone.target_chunks(schema, joint, rest, target):
+    for rows, log_prob in unordered_chunks(schema, joint, rest, target):
         yield others[rows], log_prob
     yield from tied_chunks(schema, joint, table, counts, target)
 
