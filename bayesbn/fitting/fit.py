@@ -341,9 +341,9 @@ class Fit(Draws):
 
 
 def _with_progress(chunks: Chunks, n_rows: int) -> Chunks:
-    done = 0
-    for chunk in once_slow(chunks, "Scoring rows", lambda _: done / n_rows):
-        done += len(chunk[0])
+    sizes = list[int]()
+    for chunk in once_slow(chunks, "Scoring rows", lambda _: sum(sizes) / n_rows):
+        sizes.append(len(chunk[0]))
         yield chunk
 
 

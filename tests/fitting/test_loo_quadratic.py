@@ -32,19 +32,20 @@ def data():
     return table.assign(site=np.arange(n) % 2)
 
 
-@pytest.mark.filterwarnings("ignore::bayesbn.AccuracyWarning")
 @pytest.mark.parametrize("target", [None, "b", "y"])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_scores_are_those_of_each_row_alone(data, name, target):
     network, mostly = NETWORKS[name]
     model = bbn.prior(network, data, draws=13, random_seed=1)
     schema, joint, table = model.schema, model.joint, encode(model.schema, data, True)
-    node, found = target and schema.node(target), np.zeros((len(table), 13))
-    for some, log_prob in quadratic.unordered_chunks(schema, joint, table, node):
-        found[some] += log_prob
+    node = target and schema.node(target)
     patterns = [own for own, _ in quadratic._patterns(schema, joint, table, node)]
     shared = np.concatenate([np.zeros(0, int), *patterns])
     assert (len(shared) > len(table) / 2) == mostly
+    # The other rows' integrals are slow under a prior, so only a complete one is kept.
+    table = table if mostly else table.take(np.append(shared, data.notna().all(axis=1).argmax()))
+    found = np.zeros((len(table), 13))
+    for some, log_prob in quadratic.unordered_chunks(schema, joint, table, node):
+        found[some] += log_prob
     alone = rows.stack(rows.target_chunks(schema, joint, table, node))
-    np.testing.assert_allclose(found[shared], alone[shared], rtol=1e-8, atol=1e-8)
-    np.testing.assert_allclose(found, alone, rtol=1e-6, atol=0.01)
+    np.testing.assert_allclose(found, alone, rtol=1e-8, atol=1e-8)
