@@ -72,6 +72,17 @@ def score_held_out(fit: Fit, table: Table, target: int | None = None) -> HeldOut
     return HeldOut(scores[which], scorer.error, unreached[which])
 
 
+def _to_ratios(log_prob: Array) -> tuple[Array, Array]:
+    """Give the log of each row's mean over draws, and overwrite the logs with ratios to that."""
+    top = np.maximum(log_prob.max(axis=1, keepdims=True), -1e300)
+    log_prob -= top
+    ratios = np.exp(log_prob, out=log_prob)
+    means = ratios.mean(axis=1, keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios /= means
+        return (top + np.log(means))[:, 0], ratios
+
+
 def _log_one(log_parts: LogParts, part: int, draws: Sequence[Parameters]) -> Array:
     return log_parts(np.array([part]), draws)[0]
 
@@ -135,13 +146,13 @@ class _Scorer:
         if not len(parts):
             return scores, scores > 0
         log_prob = log_parts(np.arange(len(parts)), self._fit.parameters)
-        means, poor = log_mean(log_prob), ~(elpd.effective_share(log_prob) >= LEAST_SHARE)
-        ratios = np.exp(log_prob - means[:, None])
+        depth, (means, ratios) = np.ptp(log_prob, axis=1), _to_ratios(log_prob)
+        poor = ~(ratios.shape[1] / np.vecdot(ratios, ratios) >= LEAST_SHARE)
         self._sways[None] += weights[owner[~poor]] @ ratios[~poor]
         for members in members_of(owner) if np.triu(self._links, 1).any() else ():
             row, members = owner[members[0]], members[~poor[members]]
             scores[row] = self._dependence(parts.active[members], ratios[members], weights[row])
-        self._reach(parts, log_parts, weights[owner], means, poor, np.ptp(log_prob, axis=1))
+        self._reach(parts, log_parts, weights[owner], means, poor, depth)
         self._sways[None] += weights[owner[poor]] @ ratios[poor]
         scores += np.bincount(owner, means, len(cases))
         return scores, np.bincount(owner, poor, len(cases)) > 0

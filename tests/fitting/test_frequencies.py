@@ -111,6 +111,11 @@ def test_given_columns_are_averaged_over_all_the_rows():
     np.testing.assert_allclose(tallied.query("b").draws, plain.query("b").draws, rtol=1e-6)
 
 
+def test_latent_classes_are_those_of_the_rows():
+    tallied, plain = fit_both(bbn.Network("[z][a|z][b|z][c|z]", latent={"z": 2}), lines(6000))
+    assert_same_scores(tallied.waic(), plain.waic())
+
+
 @pytest.mark.parametrize("missing", ["numbers", "most states"])
 def test_rows_are_written_out_where_the_sampler_needs_each(missing):
     values = [0.5, 2.5, np.nan] if missing == "numbers" else ["no", "yes", None]
