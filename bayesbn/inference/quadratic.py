@@ -67,7 +67,7 @@ class _Mixture:
         self._nodes = np.flatnonzero((schema.sizes == 0) & ~np.isnan(values[0]))
         self._centre, self._scales = np.median(values, axis=0), schema.scales[self._nodes]
         self._hidden, self._states = hidden, all_codes(schema.sizes[hidden])
-        self._pairs, self._terms = np.triu_indices(len(self._nodes), 1), np.zeros(0)
+        self._pairs, self._terms = np.triu_indices(len(self._nodes), 1), np.zeros((0, 0, 0))
 
     def __len__(self) -> int:
         return len(self._states) * _n_terms(len(self._nodes))
