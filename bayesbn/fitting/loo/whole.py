@@ -12,7 +12,7 @@ from bayesbn.inference.cases import cases_of
 from bayesbn.inference.cells import Cells, find_cells
 from bayesbn.inference.circuit.draws import log_rows
 from bayesbn.inference.circuit.totals import total_of
-from bayesbn.inference.joint import BLOCK, Joint, joint_of
+from bayesbn.inference.joint import BLOCK, joint_of
 from bayesbn.inference.levels.scores import WholeLikelihood
 from bayesbn.inference.levels.values import of_levels
 from bayesbn.inference.rows import distinct_rows, log_cases
@@ -23,7 +23,7 @@ from bayesbn.parallel import streamed
 
 # What a draw costs, in the kernel's cells or terms: for its call, and for one cell outside it.
 _CALL, _CELL = 1000, 4
-_DRAWS_A_TASK = 256
+_DRAWS_A_TASK, _DRAWS_A_SWEEP = 256, 64
 
 
 class RowsLikelihood:
@@ -128,10 +128,8 @@ class _Summed(_Kernel):
         if (cells := self._part(tuple(moved))) is None:
             return super().__call__(draws, moved)
         joint = joint_of(self._program.nodes, draws)
-        return np.hstack([*streamed(lambda own: _total(joint, cells, own), joint.blocks(cells, 0))])
-
-
-def _total(joint: Joint, cells: Cells, draws: slice) -> Array:
-    logs, circuit = joint.log_cells(cells, draws), cells.circuit
-    blocks = chunks(logs.shape[1], max(64, BLOCK / (1 + len(circuit.roots))))
-    return np.hstack([log_rows(circuit, logs[:, own])[0] for own in blocks])
+        circuit, blocks = cells.circuit, joint.blocks(cells, 0)
+        size = max(_DRAWS_A_SWEEP, BLOCK / (1 + circuit.n_values))
+        logs = (joint.log_cells(cells, own) for own in blocks)
+        tasks = (own[:, some] for own in logs for some in chunks(own.shape[1], size))
+        return np.hstack([*streamed(lambda own: log_rows(circuit, own)[0], tasks)])

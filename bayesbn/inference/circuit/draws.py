@@ -41,6 +41,9 @@ def _log_roots(circuit: Circuit, leaves: Array) -> Array:
     with np.errstate(all="ignore"):
         _linear(np.exp(leaves), *terms, circuit.roots, value.reshape(-1, _LANES), roots)
         np.log(roots, out=roots)
+    # The least of all is found far faster than that of each draw, and nearly always settles it.
+    if roots.min() > FLOOR + headroom.max() and headroom.max() <= -FLOOR:
+        return roots
     unsafe = np.flatnonzero(~(roots.min(axis=0) > FLOOR + headroom) | (headroom > -FLOOR))
     if len(unsafe):
         roots[:, unsafe] = _wide_logs(circuit, leaves[:, unsafe], circuit.roots)
