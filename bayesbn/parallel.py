@@ -2,9 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from itertools import chain, islice
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -14,6 +17,8 @@ from bayesbn.errors import ModelError
 from bayesbn.progress import once_slow, progress_bar
 
 _MOST_THREADS = 6
+# Each of these holds a large chunk of rows by draws.
+_MOST_STREAMS = 4
 _lock, _limits, _users = threading.Lock(), ExitStack(), 0
 
 
@@ -68,6 +73,28 @@ def by_row(function: Callable[[Array], Array], rows: Array, width: int, cores: i
     with ThreadPoolExecutor(cores) as pool:
         list(pool.map(fill, range(cores)))
     return found
+
+
+def streamed[S, T](work: Callable[[S], T], items: Iterable[S]) -> Iterator[T]:
+    """Yield the results of such work in order, with no more under way than there are threads."""
+    items, threads = iter(items), min(available_cores(), _MOST_STREAMS)
+    first = deque(islice(items, 2 * (threads > 1)))
+    if len(first) < 2:
+        yield from map(work, chain(first, items))
+        return
+    pool = ThreadPoolExecutor(threads)
+    # Each task gets the caller's context, which holds NumPy's handling of errors.
+    futures = deque(pool.submit(copy_context().run, work, first.popleft()) for _ in range(2))
+    try:
+        with one_blas_thread():
+            for item in items:
+                futures.append(pool.submit(copy_context().run, work, item))
+                if len(futures) > threads:
+                    yield futures.popleft().result()
+            while futures:
+                yield futures.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def run_all[T](

@@ -15,10 +15,11 @@ from bayesbn.criticism import arcs, sensitivity
 from bayesbn.criticism import checks as criticism
 from bayesbn.data.table import Table
 from bayesbn.display import html_table
+from bayesbn.engine.mixing import ess_of_mean
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
 from bayesbn.files import PathLike
 from bayesbn.fitting import for_arviz
-from bayesbn.fitting.loo import elpd
+from bayesbn.fitting.loo import elpd, smoothing
 from bayesbn.fitting.loo import repair as loo
 from bayesbn.fitting.loo.by_sequence import BySequence
 from bayesbn.fitting.loo.level_values import with_levels
@@ -27,7 +28,7 @@ from bayesbn.fitting.refitting import Refits, require_repeatable, warn_of
 from bayesbn.fitting.verdict import Verdict, judge
 from bayesbn.inference.covariates import Covariates
 from bayesbn.inference.levels.drawing import draw_missing
-from bayesbn.inference.levels.scores import row_chunks
+from bayesbn.inference.levels.scores import Chunks, row_chunks
 from bayesbn.inference.rows import (
     distinct_rows,
     first_rows,
@@ -42,10 +43,10 @@ from bayesbn.model.regression import Regression, regressions
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.sequences import require_written
-from bayesbn.progress import heeds_progressbar
+from bayesbn.progress import heeds_progressbar, once_slow
 
 # The largest log-likelihood that `idata` holds: 400 MB.
-_STORED_VALUES = 50_000_000
+_STORED_VALUES, _STORED_ROWS = 50_000_000, 1_000_000
 
 
 class Fit(Draws):
@@ -84,9 +85,14 @@ class Fit(Draws):
         self._pointwise: dict[tuple[str, int | None], elpd.Pointwise] = {}
         self._repaired: dict[int | None, tuple[elpd.Pointwise, list[str]]] = {}
 
-    @property
+    @cached_property
     def rows(self) -> Table:
         """The coded rows that were fitted."""
+        return self.tallied.expanded()
+
+    @property
+    def tallied(self) -> Table:
+        """The same rows, in which one may stand for many that are equal."""
         if self._rows is None:
             raise ModelError(
                 "This fit was saved without its rows (data=False), so it can only work on data "
@@ -103,7 +109,8 @@ class Fit(Draws):
 
     @cached_property
     def _imputed(self) -> Mapping[int, Array]:
-        if self._rows is None:
+        # A tallied table has no nodes that describe a level.
+        if self._rows is None or self._rows.counts is not None:
             return {}
         rows = replace(self._rows, values=self.schema.standardise(self._rows.values))
         draw = draw_missing if rows.step is None else level_values
@@ -127,7 +134,7 @@ class Fit(Draws):
     @cached_property
     def by_sequence(self) -> BySequence | None:
         """With lags, what scores whole sequences, or segments of a few, in place of rows."""
-        if self.rows.step is None:
+        if self.tallied.step is None:
             return None
         few = are_few(self.rows.sequence)
         return BySegment(self, longest_lag(self.schema)) if few else BySequence(self)
@@ -137,35 +144,39 @@ class Fit(Draws):
         """The labels of what is scored: rows or, with lags, sequences or segments."""
         if self.by_sequence:
             return self.by_sequence.units
-        return pd.RangeIndex(len(self.rows), name="row")
+        return pd.RangeIndex(self.tallied.n_rows, name="row")
 
-    def counted(self, target: int | None = None) -> Array:
+    def counted(self, target: int | None = None, tallied: bool = False) -> Array:
         """Tell which rows have anything to score: any observed cell, or else the target's."""
         if self.by_sequence:
             return self.by_sequence.counted(target)
-        return scored_rows(self.schema, self.rows, target)
+        return scored_rows(self.schema, self.tallied if tallied else self.rows, target)
 
     def target_node(self, target: str | None) -> int | None:
         """Give the position of a node to be scored."""
         require_written(self.schema, [] if target is None else [self.schema.node(target)])
-        return scored_node(self.schema, self.rows, target)
+        return scored_node(self.schema, self.tallied, target)
 
     @cached_property
     def idata(self) -> xr.DataTree:
         """The draws for ArviZ, under the user's labels and units.
 
         Its ``log_likelihood`` group leaves out rows with nothing observed, and is itself left
-        out past 50 million numbers. With lags it is by sequence.
+        out past 50 million numbers. With lags it is by sequence. Past a million rows, a frequency
+        table's ``observed_data`` has a ``row_count`` in ``constant_data`` for each of its rows.
         """
-        tree = storage.to_tree(self._contents())
-        n_units = np.inf if self._rows is None else self._rows.sequence[-1] + 1
+        contents, n_units = self._contents(), np.inf
+        if (rows := self._rows) is not None:
+            n_units = rows.n_rows if rows.step is None else rows.sequence[-1] + 1
+            contents = replace(contents, rows=self.rows) if n_units <= _STORED_ROWS else contents
+        tree = storage.to_tree(contents)
         if n_units * self.joint.n_draws <= _STORED_VALUES:
             try:
                 values = self.log_likelihood()
             except LimitError as error:
                 warnings.warn(f"idata has no log-likelihood. {error}", stacklevel=3)
                 return tree
-            varies = elpd.varies(values.to_numpy().reshape(self.joint.n_draws, -1).T)
+            varies = smoothing.varies(values.to_numpy().reshape(self.joint.n_draws, -1).T)
             tree["log_likelihood"] = values[..., varies].to_dataset(name="observed")
         return tree
 
@@ -187,7 +198,7 @@ class Fit(Draws):
         repair
             Pass False for plain PSIS, as `arviz.loo` gives it.
         progressbar
-            Whether to show the progress of repairs.
+            Whether to show progress.
 
         Returns
         -------
@@ -205,15 +216,16 @@ class Fit(Draws):
             rows, problems = self.repaired_loo(node, Refits(progressbar=progressbar))
             warn_of(problems, elpd.unrepaired(rows, n_draws, self.units))
         else:
-            rows = self.pointwise("loo", node)
-        return elpd.to_arviz("loo", rows, self.counted(node), n_draws, self.units)
+            rows = self.pointwise("loo", node, progressbar)
+        return elpd.to_arviz("loo", rows, self.counted(node, tallied=True), n_draws, self.units)
 
-    def waic(self, target: str | None = None) -> Any:
+    @heeds_progressbar
+    def waic(self, target: str | None = None, *, progressbar: bool = True) -> Any:
         """Compute WAIC on the scale of elpd, where higher is better.
 
         Parameters
         ----------
-        target
+        target, progressbar
             As for `loo`.
 
         Returns
@@ -222,24 +234,25 @@ class Fit(Draws):
             Pointwise, in input order.
         """
         node = self.target_node(target)
-        rows = self.pointwise("waic", node)
-        return elpd.to_arviz("waic", rows, self.counted(node), self.joint.n_draws, self.units)
+        rows = self.pointwise("waic", node, progressbar)
+        return elpd.to_arviz(
+            "waic", rows, self.counted(node, tallied=True), self.joint.n_draws, self.units
+        )
 
     def repaired_loo(self, target: int | None, refits: Refits) -> tuple[elpd.Pointwise, list[str]]:
-        """Give each row's LOO after repairs, and what went wrong in any refit."""
+        """Give each `tallied` row's LOO after repairs, and what went wrong in any refit."""
         if self.by_sequence:
             return self.by_sequence.repaired_loo(target, refits)
         if refits.effort == 1 and not self.repeatable:
-            return self.pointwise("loo", target), []
+            return self.pointwise("loo", target, refits.progressbar), []
         require_repeatable(self)
-        first, which = first_rows(self.rows)
+        first, which = first_rows(self.tallied)
         refits, found = refits.seeded(self), self._repaired if refits.usual else {}
         if target not in found:
             with one_blas_thread():
-                rows, problems = loo.repair(
-                    self, first, self._of_rows("loo", target), target, refits
-                )
-            rows = rows.take(which)
+                raw = self._of_rows("loo", target, refits.progressbar)
+                rows, problems = loo.repair(self, first, raw, target, refits)
+            rows = replace(rows.take(which), counts=self.tallied.counts)
             if target is None:
                 rows = with_levels(self, rows, "loo", refits.most_matches)
             found[target] = rows, problems
@@ -247,18 +260,23 @@ class Fit(Draws):
         # A copy, so that what callers do to it does not change the next answer.
         return rows.take(np.arange(len(which))), problems
 
-    def pointwise(self, criterion: str, target: int | None = None) -> elpd.Pointwise:
-        """Give each row's ``"waic"``, or its ``"loo"`` without repairs, as plain arrays."""
+    def pointwise(
+        self, criterion: str, target: int | None = None, progressbar: bool = False
+    ) -> elpd.Pointwise:
+        """Give each `tallied` row's ``"waic"``, or its ``"loo"`` without repairs."""
         if self.by_sequence:
             return self.by_sequence.pointwise(criterion, target)
-        rows = self._of_rows(criterion, target).take(first_rows(self.rows)[1])
+        rows = self._of_rows(criterion, target, progressbar).take(first_rows(self.tallied)[1])
+        rows = replace(rows, counts=self.tallied.counts)
         return with_levels(self, rows, criterion) if target is None else rows
 
-    def _of_rows(self, criterion: str, target: int | None) -> elpd.Pointwise:
+    def _of_rows(self, criterion: str, target: int | None, progressbar: bool) -> elpd.Pointwise:
         """Score the distinct rows, given their levels' values."""
         if (criterion, target) not in self._pointwise:
-            table, which = distinct_rows(self.rows)
+            table, which = distinct_rows(self.tallied)
             chunks = row_chunks(self.schema, self.joint, table, np.bincount(which), target)
+            if progressbar:
+                chunks = _with_progress(chunks, len(table))
             with one_blas_thread():
                 if criterion == "loo":
                     result = elpd.psis(chunks, len(table), self.relative_ess)
@@ -270,13 +288,10 @@ class Fit(Draws):
     @cached_property
     def relative_ess(self) -> float:
         """The parameters' mean effective sample size per draw, as `arviz.loo` takes it."""
-        from arviz_stats.base import array_stats
-
         if self._chains == 1:
             return 1.0
         variables = (variable.to_numpy() for variable in self._labelled_draws.values())
-        sizes = [array_stats.ess(v, chain_axis=0, draw_axis=1, method="mean") for v in variables]
-        return float(np.hstack([np.ravel(size) for size in sizes]).mean()) / self.joint.n_draws
+        return float(np.hstack([*map(ess_of_mean, variables)]).mean()) / self.joint.n_draws
 
     def save(self, path: PathLike, *, data: bool = True) -> None:
         """Write the fit to one NetCDF file. A failure leaves any earlier file as it was.
@@ -305,7 +320,9 @@ class Fit(Draws):
         return _from_contents, (self._contents(),)
 
     def _heading(self) -> str:
-        rows = "" if self._rows is None else f" to {len(self._rows.passed):,} rows"
+        rows = (
+            "" if self._rows is None else f" to {self._rows.tally[self._rows.passed].sum():,} rows"
+        )
         if self._rows is not None and self._rows.step is not None:
             count = int(self._rows.sequence[-1]) + 1
             rows += f" of {count:,} sequence{'s' * (count > 1)}"
@@ -323,6 +340,13 @@ class Fit(Draws):
     def _repr_html_(self) -> str:
         notes = "\n".join([str(self.verdict), *self._notes])
         return html_table(self._heading(), self.summary(), notes, most=60)
+
+
+def _with_progress(chunks: Chunks, n_rows: int) -> Chunks:
+    sizes = list[int]()
+    for chunk in once_slow(chunks, "Scoring rows", lambda _: sum(sizes) / n_rows):
+        sizes.append(len(chunk[0]))
+        yield chunk
 
 
 def _from_contents(c: storage.Contents) -> Fit:
