@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["etree", "nx"]
+__all__ = ["etree", "ftfy", "nx"]
 
 
 class _Module:
@@ -17,7 +17,8 @@ class _Module:
 
 
 if TYPE_CHECKING:
+    import ftfy
     import networkx as nx
     from lxml import etree
 else:
-    etree, nx = _Module("lxml.etree"), _Module("networkx")
+    etree, ftfy, nx = map(_Module, ("lxml.etree", "ftfy", "networkx"))

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bayesbn import limits
+from bayesbn.deferred import ftfy
 from bayesbn.errors import FileError, LimitError
 
 type PathLike = str | os.PathLike[str]
@@ -32,18 +33,10 @@ def read_bytes(path: PathLike) -> bytes:
     return raw
 
 
-def _guess(raw: bytes) -> str:
-    with suppress(UnicodeDecodeError):
-        return raw.decode()
-    import ftfy
-
-    return ftfy.guess_bytes(raw)[0]
-
-
 def decode(raw: bytes, path: PathLike) -> str:
     """Turn a file's bytes into text."""
     try:
-        text = _guess(raw).removeprefix("\ufeff")
+        text = ftfy.guess_bytes(raw)[0].removeprefix("\ufeff")
     except UnicodeError:
         raise FileError(f"{path} is damaged or cut short. Save it again, as UTF-8.") from None
     if "\0" in text:

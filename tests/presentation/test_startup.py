@@ -9,7 +9,7 @@ import pytest
 import bayesbn as bbn
 
 PACKAGE = Path(bbn.__file__).parent
-UNUSED = """arviz arviz_base arviz_stats ftfy h5netcdf jinja2 lark lxml matplotlib networkx
+UNUSED = """arviz arviz_base arviz_stats h5netcdf jinja2 lark lxml matplotlib networkx
 numba.np.arraymath nutpie pyarrow.parquet pymc pytensor python_calamine rich scipy.interpolate
 scipy.optimize scipy.stats spellchecker"""
 SCRIPT = """
