@@ -136,23 +136,22 @@ def at_address(typing: Any, address: Any) -> Any:
 
 
 def address_of(function: Any, arguments: tuple[Any, ...]) -> int:
-    """Compile a kernel that returns nothing for some types of argument, and give its address."""
+    """Compile a kernel for some types of argument, and give its address."""
     function.compile(arguments)
     compiled = function.overloads[arguments]
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
-def caller(arguments: tuple[Any, ...]) -> Any:
+def caller(arguments: tuple[Any, ...], result: Any = types.none) -> Any:
     """Give kernels a way to call what `address_of` gave, with a tuple of such arguments."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = context.call_conv.get_function_type(types.none, arguments)
+        kind = context.call_conv.get_function_type(result, arguments)
         function = builder.inttoptr(values[0], kind.as_pointer())
         given = cgutils.unpack_tuple(builder, values[1])
-        context.call_conv.call_function(builder, function, types.none, arguments, given)
-        return context.get_dummy_value()
+        return context.call_conv.call_function(builder, function, result, arguments, given)[1]
 
-    return intrinsic(lambda typing, at, given: (types.none(at, types.Tuple(arguments)), emit))
+    return intrinsic(lambda typing, at, given: (result(at, types.Tuple(arguments)), emit))
 
 
 def shared_table(name: str, table: Any) -> Any:

@@ -9,20 +9,19 @@ import numpy as np
 
 from bayesbn.arrays import Array, distinct
 from bayesbn.engine import positive
-from bayesbn.engine.coordinates import density_kernel
+from bayesbn.engine.coordinates import density_kernel, leading_kernel, table_kernel
 from bayesbn.engine.coordinates.block import Block, Unit, blocks, learned_tails, widening
 from bayesbn.engine.coordinates.curvature import Probe, Quadratic, fit_quadratic
-from bayesbn.engine.coordinates.leading_kernel import LEADING
+from bayesbn.engine.coordinates.parts import PART, store_parts
+from bayesbn.engine.coordinates.pooled import kernel as pooled_kernel
 from bayesbn.engine.coordinates.pooled.block import PooledBlock
 from bayesbn.engine.coordinates.pooled.curvature import (
     SparseQuadratic,
     fit_sparse_quadratic,
     rows_of,
 )
-from bayesbn.engine.coordinates.pooled.kernel import POOLED
 from bayesbn.engine.coordinates.scales_kernel import SCALES
 from bayesbn.engine.coordinates.table import TableMap, TableMaps
-from bayesbn.engine.coordinates.table_kernel import TABLE
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.pools import Pools
 from bayesbn.model.parameters import Parameters, shared
@@ -112,14 +111,16 @@ class Density:
         self.is_precision = np.isin(np.arange(self.size), self._precisions)
         self.climbable = ~self.is_unknown & ~np.isin(np.arange(self.size), self._runaway)
         self.is_pooled = np.isin(np.arange(self.size), self._pooled_scores)
+        parts = [
+            *store_parts(pools, table_kernel, table_kernel.TABLE, mapped),
+            *store_parts(pools, leading_kernel, leading_kernel.LEADING, leading),
+            *store_parts(pools, pooled_kernel, pooled_kernel.POOLED, pooled),
+        ]
         self.ints, self.floats = pools.finish(
             scales=pools.records(SCALES, scales),
             n_scales=len(scales),
             statics=pools.records(density_kernel.STATIC, statics),
-            tables=pools.records(TABLE, mapped),
-            n_tables=len(mapped),
-            leading=pools.records(LEADING, leading),
-            pooled=pools.records(POOLED, pooled),
+            parts=pools.records(PART, parts),
             anchors=pools.records(density_kernel.ANCHOR, anchors),
             tails=pools.records(density_kernel.TAIL, tails),
             bounded=pools.records(density_kernel.BOUNDED, bounded),
@@ -128,8 +129,7 @@ class Density:
             unknown_centre=pools.floats(unknown[0]),
             unknown_scale=pools.floats(unknown[1]),
             n_statics=len(statics),
-            n_leading=len(leading),
-            n_pooled=len(pooled),
+            n_parts=len(parts),
             n_anchors=len(anchors),
             n_unknown=self.layout.n_unknown,
             n_theta=self.layout.size,

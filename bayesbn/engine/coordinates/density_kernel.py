@@ -18,12 +18,9 @@ from numba import carray, types
 
 from bayesbn import priors
 from bayesbn.arrays import Array
-from bayesbn.engine.coordinates import leading_kernel, scales_kernel, shrunk_kernel, table_kernel
-from bayesbn.engine.coordinates.leading_kernel import LEADING
-from bayesbn.engine.coordinates.pooled import kernel as pooled_kernel
-from bayesbn.engine.coordinates.pooled.kernel import POOLED
+from bayesbn.engine.coordinates import scales_kernel, shrunk_kernel
+from bayesbn.engine.coordinates.parts import PART, call_backward, call_forward
 from bayesbn.engine.coordinates.scales_kernel import SCALES
-from bayesbn.engine.coordinates.table_kernel import TABLE
 from bayesbn.engine.likelihood_kernel import log_likelihood
 from bayesbn.engine.pools import record
 from bayesbn.engine.positive import FORM_SIZE, constrain
@@ -31,8 +28,8 @@ from bayesbn.engine.products import add_dots, add_rows
 from bayesbn.jit import at_address, callback, headers, inner, kernel, view
 
 ROOT = record(
-    *("statics", "n_statics", "leading", "n_leading", "pooled", "n_pooled", "anchors", "n_anchors"),
-    *("scales", "n_scales", "tails", "n_tails", "bounded", "n_bounded", "tables", "n_tables"),
+    *("statics", "n_statics", "parts", "n_parts", "anchors", "n_anchors"),
+    *("scales", "n_scales", "tails", "n_tails", "bounded", "n_bounded"),
     *("n_unknown", "unknown_centre", "unknown_scale", "n_theta", "n_work"),
 )
 STATIC = record(
@@ -153,21 +150,16 @@ def unwhiten(x: Array, ints: Array, floats: Array, theta: Array, work: Array, gr
     """Set ``theta``, anchored values still as residuals, and return the log-prior of ``x``."""
     root, total = headers(ints, 0, 1, ROOT)[0], 0.0
     statics = headers(ints, root.statics, root.n_statics, STATIC)
-    leading = headers(ints, root.leading, root.n_leading, LEADING)
-    pooled = headers(ints, root.pooled, root.n_pooled, POOLED)
     back = view(work, root.n_work, root.n_work)
     scales = headers(ints, root.scales, root.n_scales, SCALES)
     for b in range(len(scales)):
         total += scales_kernel.forward(scales[b], ints, floats, x, theta, work, grad)
     for b in range(len(statics)):
         total += _static_forward(statics[b], ints, floats, x, theta, work, back)
-    tables = headers(ints, root.tables, root.n_tables, TABLE)
-    for b in range(len(tables)):
-        total += table_kernel.forward(tables[b], floats, x, theta, work)
-    for b in range(len(leading)):
-        total += leading_kernel.forward(leading[b], ints, floats, x, theta, work)
-    for b in range(len(pooled)):
-        total += pooled_kernel.forward(pooled[b], ints, floats, x, theta, work, grad)
+    parts = headers(ints, root.parts, root.n_parts, PART)
+    for b in range(len(parts)):
+        header, code = headers(ints, parts[b].header, 1, PART)[0], int(floats[parts[b].code])
+        total += call_forward(code, (header, ints, floats, x, theta, work, grad))
     for i in range(root.n_unknown):
         shift = floats[root.unknown_scale + i] * x[len(x) - root.n_unknown + i]
         theta[root.n_theta - root.n_unknown + i] = floats[root.unknown_centre + i] + shift
@@ -243,18 +235,13 @@ def log_density(
     scales = headers(ints, root.scales, root.n_scales, SCALES)
     for b in range(len(scales)):
         scales_kernel.clear(scales[b], back)
-    pooled = headers(ints, root.pooled, root.n_pooled, POOLED)
-    for b in range(len(pooled)):
-        pooled_kernel.backward(pooled[b], ints, floats, x, theta, work, back, d_theta, grad)
-    leading = headers(ints, root.leading, root.n_leading, LEADING)
-    for b in range(len(leading)):
-        leading_kernel.backward(leading[b], ints, floats, theta, work, back, d_theta, grad)
+    parts = headers(ints, root.parts, root.n_parts, PART)
+    for b in range(len(parts)):
+        header, code = headers(ints, parts[b].header, 1, PART)[0], int(floats[parts[b].code + 1])
+        call_backward(code, (header, ints, floats, x, theta, work, back, d_theta, grad))
     statics = headers(ints, root.statics, root.n_statics, STATIC)
     for b in range(len(statics)):
         _static_backward(statics[b], ints, floats, work, back, d_theta, grad)
-    tables = headers(ints, root.tables, root.n_tables, TABLE)
-    for b in range(len(tables)):
-        table_kernel.backward(tables[b], floats, theta, work, back, d_theta, grad)
     for b in range(len(scales)):
         scales_kernel.backward(scales[b], ints, work, back, grad)
     for i in range(root.n_unknown):

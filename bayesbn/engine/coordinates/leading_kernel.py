@@ -68,7 +68,9 @@ def _weigh_parts_backward(
 
 
 @inner
-def forward(h: Any, ints: Array, floats: Array, x: Array, theta: Array, work: Array) -> float:
+def forward(
+    h: Any, ints: Array, floats: Array, x: Array, theta: Array, work: Array, grad: Array
+) -> float:
     """Set a block's leading coefficients, and return their log-density in ``x``."""
     n, sd, solution = h.n, view(work, h.sds, h.n), view(work, h.solution, h.n)
     quadratic, system = view(work, h.quadratic, (n + 1, n)), view(work, h.system, (n + 1, n))
@@ -89,6 +91,7 @@ def backward(
     h: Any,
     ints: Array,
     floats: Array,
+    x: Array,
     theta: Array,
     work: Array,
     back: Array,

@@ -43,7 +43,9 @@ def _zeros(pool: Array, at: int, k: int, n: int) -> Array:
 
 
 @inner
-def forward(t: Any, floats: Array, x: Array, theta: Array, work: Array) -> float:
+def forward(
+    t: Any, ints: Array, floats: Array, x: Array, theta: Array, work: Array, grad: Array
+) -> float:
     """Set a table's coefficients, and return their log-density in ``x``."""
     k, width, r, n, total = t.n_predictors, t.width, t.n_rows, t.n_predictors * t.n_rows, 0.0
     z, axes = view(x, t.x, (k, width)), view(floats, t.axes, r * width)
@@ -88,7 +90,15 @@ def forward(t: Any, floats: Array, x: Array, theta: Array, work: Array) -> float
 
 @inner
 def backward(
-    t: Any, floats: Array, theta: Array, work: Array, back: Array, d_theta: Array, grad: Array
+    t: Any,
+    ints: Array,
+    floats: Array,
+    x: Array,
+    theta: Array,
+    work: Array,
+    back: Array,
+    d_theta: Array,
+    grad: Array,
 ) -> None:
     """Carry the gradient back through `forward`."""
     k, width, r, n = t.n_predictors, t.width, t.n_rows, t.n_predictors * t.n_rows
