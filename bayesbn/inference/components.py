@@ -8,9 +8,14 @@ from bayesbn import limits
 from bayesbn.arrays import Array, complete, run_edges
 from bayesbn.errors import LimitError
 from bayesbn.inference.cases import Cases
+from bayesbn.inference.joint import Joint
+from bayesbn.inference.logits import is_logit
+
+# The most combinations of states for which logit factors are worth integrating one at a time.
+_FEW_STATES = 32
 
 
-def components_of(parts: Cases) -> tuple[Cases, Array, Array, Array]:
+def components_of(joint: Joint, parts: Cases) -> tuple[Cases, Array, Array, Array]:
     """Expand parts into components.
 
     Returns also the part of each, each part's first, and the components that lie out of range. A
@@ -20,7 +25,7 @@ def components_of(parts: Cases) -> tuple[Cases, Array, Array, Array]:
     for node in np.flatnonzero(structure.sizes == 0).tolist():
         touched = parts.active[:, node] & parts.unknown[:, structure.numeric(node)].any(1)
         switch[:, structure.discrete[node]] |= touched[:, None]
-    switch &= parts.hidden
+    switch = (switch | _around_logits(joint, parts)) & parts.hidden
     numbers, ranges = [*structure.counts, *structure.zeros], structure.ranges.copy()
     switch[:, numbers], ranges[list(structure.zeros)] = parts.read[:, numbers], 2
     counts = np.where(switch, ranges, 1.0).prod(axis=1)
@@ -50,3 +55,18 @@ def components_of(parts: Cases) -> tuple[Cases, Array, Array, Array]:
     components, filled, source = parts.take(source[kept]), filled[kept], source[kept]
     components = replace(components, values=np.where(switch[source], filled, components.values))
     return components, source, run_edges(source), excluded[kept]
+
+
+def _around_logits(joint: Joint, parts: Cases) -> Array:
+    """Mark the hidden states of logit factors that read several normal numbers, if they are few."""
+    structure, found = parts.structure, np.zeros_like(parts.active)
+    normal, read = parts.unknown & ~joint.curved, np.zeros_like(found)
+    for node, own in enumerate(joint.conditionals):
+        if is_logit(own.response) and (numbers := structure.continuous[node]):
+            reads = normal[:, numbers] & parts.active[:, [node]]
+            read[:, numbers] |= reads
+            found[:, structure.scope(node)] |= reads.any(axis=1, keepdims=True)
+    found &= parts.hidden & (read.sum(axis=1, keepdims=True) > 1)
+    return found & (
+        np.where(found, structure.sizes, 1.0).prod(axis=1, keepdims=True) <= _FEW_STATES
+    )

@@ -10,6 +10,9 @@ quadrature over:
   those of located families that are not Gaussian;
 - the *bounded* variables, of any other family or with a known range, on the scale of their link.
 
+Nominal and ordinal factors with known states are left to `logits`, with the *sloped* variables that
+they are linear in, and any ranges of normal variables.
+
 A *leaf* is a variable that is not Gaussian and that no factor reads. It integrates to one. One with
 a range, of any family, integrates to a difference of its cdf.
 """
@@ -23,6 +26,7 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from bayesbn.arrays import Array, chunks, complete, starts
 from bayesbn.families.numeric import draw_between
+from bayesbn.inference import logits
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import plan_cases
 from bayesbn.inference.circuit.build import build
@@ -31,6 +35,8 @@ from bayesbn.inference.folding import unknown_part
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.normal import NormalSystem, Residual
 from bayesbn.inference.predictor import Predictor
+from bayesbn.inference.rules import n_levels, rule
+from bayesbn.parallel import in_threads
 from bayesbn.priors import HALF_LOG_2PI
 
 # Quadrature nodes z stand for sinh(a z + b z^3) / a, which reaches far enough into the tails: to
@@ -38,6 +44,8 @@ from bayesbn.priors import HALF_LOG_2PI
 _HEAVY_STRETCH, _BOUNDED_STRETCH = (0.7, 0.02), (0.35, 0.0)
 # The variance that keeps a curve in an unknown value from steering the guess at that value.
 _VAGUE = 100.0
+# The most proposals for one draw, and how many times the usual a steep factor beside them takes.
+_MOST_PROPOSALS, _FOR_STEEP = 8192, 4
 
 type Local = dict[int, tuple[Array, Array]]
 
@@ -49,48 +57,26 @@ class Integral:
     ``squared`` variable gets quadrature in any case, since its conditional mean will not do.
     """
 
-    def __init__(self, joint: Joint, cases: Cases, squared: int | None = None) -> None:
+    def __init__(
+        self, joint: Joint, cases: Cases, squared: int | None = None, drawing: bool = False
+    ) -> None:
         self.cases, self._conditionals, structure = cases, joint.conditionals, cases.structure
         self._hidden, unknown = cases.hidden[0], set(np.flatnonzero(cases.unknown[0]).tolist())
-        factors = np.flatnonzero(cases.active[0]).tolist()
-        touches = {f: unknown.intersection([f, *structure.continuous[f]]) for f in factors}
-        responses = {f: joint.conditionals[f].response for f in factors}
-        self._unknown = unknown
+        self._factors = factors = np.flatnonzero(cases.active[0]).tolist()
+        self._unknown, self._ranged = unknown, cases.ranged[0]
         self._inputs = {f: unknown_part(joint.conditionals[f].inputs, unknown) for f in factors}
-        self._ranged, read = cases.ranged[0], cases.read[0]
-        others = [
-            v
-            for v in structure.order
-            if v in unknown and (self._ranged[v] or not responses[v].linear)
+        self._responses = responses = {f: joint.conditionals[f].response for f in factors}
+        steep = [
+            f
+            for f in factors
+            if logits.is_logit(responses[f]) and not self._hidden[structure.scope(f)].any()
         ]
-        self._tails = [v for v in others if not read[v] and self._ranged[v]]
-        self._leaves = [v for v in others if not (read[v] or self._ranged[v])]
-        self._heavy = [
-            v for v in others if read[v] and responses[v].located and not self._ranged[v]
-        ]
-        self._bounded = [v for v in others if read[v] and v not in self._heavy]
-        self._linear = [
-            f for f in factors if touches[f] and responses[f].linear and f not in self._tails
-        ]
-        self._others = [f for f in factors if f not in self._linear + self._leaves]
-        normal, self._pivots = unknown.difference(others), list(self._heavy)
-        # A located leaf's mean is linear in its parents, so their conditional means will do.
-        shifted = [leaf for leaf in self._leaves if responses[leaf].located]
-        for factor in self._linear + shifted:
-            inputs = self._inputs[factor]
-            for v in (curve.parents[0] for curve in inputs.curves):
-                self._pivots += [v] * (v in normal and v not in self._pivots)
-            for monomial in inputs.monomials:
-                self._pivots += [v for v in monomial if v in normal and v not in self._pivots][1:]
-        curved = (touches[f] for f in factors if f not in self._linear + shifted)
-        outer = sorted(normal.intersection({squared}.union(*curved)).difference(self._pivots))
-        inner = normal.difference(outer, self._pivots)
-        # Children first, which keeps the elimination sparse.
-        self._free = [v for v in reversed(structure.order) if v in inner] + outer
-        self.nodes = self._free + self._pivots + self._bounded + self._leaves
-        self.drawn = self.nodes + self._tails
-        self.dimensions = self._bounded + self._pivots + outer
-        self.is_plain = not self._ranged.any() and all(
+        # To be drawn, a value with a range needs proposals that lie in it.
+        held = [v for v in unknown if self._ranged[v] and responses[v].linear and not drawing]
+        for choice in ((steep, held), (steep, []), ([], [])):
+            if self._assign(*choice, squared):
+                break
+        self.is_plain = self._ranged.sum() == len(self._held) and all(
             (r.discrete or r.linear) and not self._inputs[f].curves for f, r in responses.items()
         )
 
@@ -108,6 +94,105 @@ class Integral:
             entries = np.arange(self._n_cells)
             self._circuit = build(plan_cases(first), start, entries, lengths.tolist())
 
+    def _assign(self, steep: list[int], held: list[int], squared: int | None) -> bool:
+        """Give each variable its part, and tell whether those factors and ranges can be `logits`."""
+        structure, unknown, responses = self.cases.structure, self._unknown, self._responses
+        factors, read, ranged = self._factors, self.cases.read[0], self._ranged
+        touches = {f: unknown.intersection([f, *structure.continuous[f]]) for f in factors}
+        others = [
+            v
+            for v in structure.order
+            if v in unknown and v not in held and (ranged[v] or not responses[v].linear)
+        ]
+        self._tails = [v for v in others if not read[v] and ranged[v]]
+        self._leaves = [v for v in others if not (read[v] or ranged[v])]
+        self._heavy = [v for v in others if read[v] and responses[v].located and not ranged[v]]
+        self._bounded = [v for v in others if read[v] and v not in self._heavy]
+        self._linear = [
+            f for f in factors if touches[f] and responses[f].linear and f not in self._tails
+        ]
+        normal, self._pivots = unknown.difference(others), list(self._heavy)
+        # A located leaf's mean is linear in its parents, so their conditional means will do.
+        straight = self._linear + [leaf for leaf in self._leaves if responses[leaf].located]
+        self._pivots += self._bends(straight, normal, self._pivots)
+        curved = (touches[f] for f in factors if f not in straight + steep)
+        outer = sorted(normal.intersection({squared}.union(*curved)).difference(self._pivots))
+        outer += self._bends(steep, normal, self._pivots + outer)
+        inner = normal.difference(outer, self._pivots)
+        self._steep = logits.in_order({f: responses[f] for f in steep if touches[f] & inner})
+        self._held = held
+        sloped = inner.intersection(set(held).union(*(touches[f] for f in steep)))
+        # Children first, which keeps the elimination sparse.
+        self._sloped = [v for v in reversed(structure.order) if v in sloped]
+        self._free = [v for v in reversed(structure.order) if v in inner - sloped]
+        self._free += self._sloped + outer
+        self._others = [f for f in factors if f not in self._linear + self._leaves + self._steep]
+        self.nodes = self._free + self._pivots + self._bounded + self._leaves
+        self.drawn = self.nodes + self._tails
+        self.dimensions = self._bounded + self._pivots + outer
+        self._rank = logits.dimensions([responses[f] for f in self._steep], len(held), len(sloped))
+        fits = self._rank + bool(self.dimensions) <= logits.MOST_DIMENSIONS
+        return bool(self._steep) and inner.issuperset(held) and fits
+
+    def _bends(self, factors: list[int], normal: set[int], fixed: list[int]) -> list[int]:
+        """Give further variables, given which some factors' predictors are linear in the rest."""
+        found: list[int] = []
+        for inputs in (self._inputs[factor] for factor in factors):
+            for v in (curve.parents[0] for curve in inputs.curves):
+                found += [v] * (v in normal and v not in fixed + found)
+            for monomial in inputs.monomials:
+                found += [v for v in monomial if v in normal and v not in fixed + found][1:]
+        return found
+
+    @property
+    def n_levels(self) -> int:
+        """The number of ever finer rules, which is 1 if the integral has a closed form."""
+        if self._rank and not self.dimensions:
+            return logits.n_levels(self._rank)
+        return n_levels(len(self.dimensions))
+
+    def integrate(
+        self, joint: Joint, members: Array, level: int, target: int | None, power: int
+    ) -> Array:
+        """Give the integral's log and, if it has the target, its mean: (1 or 2, case, draw)."""
+        nodes, log_weights = rule(len(self.dimensions), level * bool(self.dimensions))
+        z = dict(zip(self.dimensions, nodes[:, :, None, None], strict=True))
+        result = np.empty((1 + (target in self.nodes), len(members), joint.n_draws))
+        level = logits.sure_level(self._rank) if self.dimensions else level
+
+        def block(own: tuple[Array, slice]) -> None:
+            rows, draws = own
+            terms, x = self.evaluate(joint, members[rows], draws, z, level=level)
+            terms = terms + log_weights[:, None, None]
+            top = np.maximum(terms.max(axis=0), -1e300)
+            weights = np.exp(terms - top)
+            total = weights.sum(axis=0)
+            with np.errstate(divide="ignore"):
+                result[0, rows, draws] = top + np.log(total)
+            if target is not None and target in x:
+                weights = weights * x[target] ** power
+                result[1, rows, draws] = weights.sum(axis=0) / np.maximum(total, 1)
+
+        n_points = len(log_weights) * (logits.cost(self._rank, level) if self._rank else 1)
+        in_threads(
+            block,
+            list(self.blocks(np.arange(len(members)), joint.n_draws, n_points)),
+            "Integrating",
+        )
+        return result
+
+    def for_drawing(self, joint: Joint, level: int, proposals: int) -> tuple["Integral", int]:
+        """Give the integral to draw from, and how many proposals to resample from."""
+        if self._held:
+            return Integral(joint, self.cases, drawing=True), _FOR_STEEP * proposals
+        if not self.dimensions:
+            return self, 1
+        # A rule that needs many points marks an integrand that needs many proposals.
+        times = max(
+            len(rule(len(self.dimensions), level)[1]) / 32, _FOR_STEEP * bool(self._rank), 1
+        )
+        return self, int(min(proposals * times, _MOST_PROPOSALS))
+
     def blocks(self, members: Array, n_draws: int, n_points: int) -> Iterator[tuple[Array, slice]]:
         """Cut cases and draws into blocks that are small enough to evaluate at once."""
         room = BLOCK / (n_points * (self._n_cells + len(self.nodes)) * self._breadth)
@@ -122,6 +207,7 @@ class Integral:
         draws: Array | slice,
         z: Mapping[int, Array],
         rng: np.random.Generator | None = None,
+        level: int = 0,
     ) -> tuple[Array, dict[int, Array]]:
         """Evaluate the integrand at standard normal values of the variables.
 
@@ -131,10 +217,10 @@ class Integral:
             Shape (point, case, draw). Their exponentials' expectation over ``z`` is the integral.
         x
             The unknown values there; those absent from ``z`` are conditional means. Leaves are
-            drawn if there is an ``rng``.
+            drawn if there is an ``rng``. Without one, `logits` integrates by the rule ``level``.
         """
         cases = self.cases.take(members)
-        factors = self._linear + self._others + self._leaves
+        factors = self._factors
         local = {f: self._parameters(joint, cases, f, draws) for f in factors}
         numeric = {v for f in factors for v in cases.structure.numeric(f)}
         x = {v: cases.values[:, v, None] for v in numeric.difference(self.drawn)}
@@ -145,15 +231,24 @@ class Integral:
         if self._pivots:
             residuals = self._residuals(self._linear + self._heavy, local, x)
             guess = NormalSystem(self._free + self._pivots, residuals)
-            scores = {v: z[v] for v in self._pivots}
+            moved = {v: z[v] for v in self._pivots}
             for v in self._heavy:
-                scores[v], log_slope = _stretch(z[v], *_HEAVY_STRETCH)
+                moved[v], log_slope = _stretch(z[v], *_HEAVY_STRETCH)
                 total = total + log_slope
-            point = guess.point(scores)
+            point = guess.point(moved)
             x |= {v: point[v] for v in self._pivots}
             total = total + guess.log_volume(self._pivots)
         system = NormalSystem(self._free, self._residuals(self._linear, local, x))
         total = total + system.log_peak + system.log_volume(self._free)
+        if self._steep:
+            given = {v: own for v, own in z.items() if v not in self._sloped}
+            product = self._product(cases, local, x | system.point(given), system)
+            if rng is None:
+                log_product, scores = product.expectation(level)
+            else:
+                noise = np.array([z[v] for v in self._sloped])
+                log_product, scores = product.draw(noise, rng, exact=len(noise[0]) == 1)
+            total, z = total + log_product, given | dict(zip(self._sloped, scores, strict=True))
         x |= system.point(z)
         if self._others:
             total = total + self._log_circuit(cases, local, x)
@@ -167,6 +262,30 @@ class Integral:
             else:
                 x[v] = response.draw(eta + np.zeros(z[v].shape), aux, rng)[0]
         return total, {v: x[v] for v in self.drawn if v in x}
+
+    def _product(
+        self, cases: Cases, local: Local, x: Mapping[int, Array], system: NormalSystem
+    ) -> logits.Product:
+        """Give the ranges and logit factors in the sloped variables' scores, which are 0 at x."""
+        loadings = system.loadings(self._sloped)
+        found = [
+            logits.of_range(x[v] + np.zeros((1, 1, 1)), loadings[v], *_ends(cases, v))
+            for v in self._held
+        ]
+        for factor in self._steep:
+            slopes: Any = 0.0
+            for slope, monomial in zip(
+                local[factor][0], self._inputs[factor].monomials, strict=False
+            ):
+                for v in loadings.keys() & monomial:
+                    others = math.prod(x[u] for u in monomial if u != v)
+                    slopes = slopes + slope * others * loadings[v]
+            eta, aux = self._arguments(factor, local, x)
+            state = cases.codes(slice(None), [factor])[:, 0]
+            found.append(
+                logits.of_state(self._responses[factor], eta[:, 0], slopes, aux[:, 0], state)
+            )
+        return logits.Product(found)
 
     def _place(
         self, v: int, cases: Cases, local: Local, x: Mapping[int, Array], z: Array

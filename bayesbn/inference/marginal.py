@@ -23,7 +23,6 @@ from bayesbn.inference.integral import Integral
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.particles import split_costly
 from bayesbn.inference.propagation import Propagation, propagation, suits
-from bayesbn.inference.rules import n_levels, rule
 from bayesbn.inference.sums import Sums
 from bayesbn.inference.weighting import Weighted, alike
 
@@ -31,7 +30,7 @@ _PILOT_DRAWS, _ROUGH = 12, 0.01
 _SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
 # The error that a grid may leave. Under few draws it is held to the finest, which costs little.
 _ON_GRID, _FEW_PIECES = 5e-5, 0.1
-PROPOSALS, _MOST_PROPOSALS = 256, 8192
+PROPOSALS = 256
 # The points that take as long to evaluate as one more call does.
 _WORTH_A_CALL = 10_000
 # The rule by which to judge which values of a count matter, and the most slack that the rest get.
@@ -129,7 +128,7 @@ class Marginal:
         self._propagated: list[tuple[Propagation, Array]] = []
         if not len(self._parts):
             return
-        components, self._part_of, self._first, self._excluded = components_of(self._parts)
+        components, self._part_of, self._first, self._excluded = components_of(joint, self._parts)
         # The wanted values that a component fixes, and NaN for all others.
         self._fixed = np.where(self._wanted[self._part_of], components.values, np.nan)
         rest, pieces, self._component_of = components.split()
@@ -151,14 +150,14 @@ class Marginal:
             np.add.at(errors, component, propagated.evaluate(pilot, target, power)[2].max(axis=1))
         for members in (others[own] for own in members_of(pattern[others])):
             integral = Integral(joint, pieces.take(members), target if power > 1 else None)
-            levels = np.full(len(members), min(_SURVEY, n_levels(len(integral.dimensions)) // 2))
+            levels = np.full(len(members), min(_SURVEY, integral.n_levels // 2))
             self._integrals.append((integral, self._component_of[members], levels))
         slack = np.ones(len(components))
         if self._parts.summed_counts:
             # Most values of a count weigh next to nothing, and are the hardest to integrate.
             shares = self._mix(self._components(pilot)[0])[1].max(axis=1)
             slack = np.maximum(10 * shares, _MOST_SLACK**-2.0).clip(max=1) ** -0.5
-        if peers > 1 and any(integral.dimensions for integral, *_ in self._integrals):
+        if peers > 1 and any(integral.n_levels > 1 for integral, *_ in self._integrals):
             totals = (
                 self._rest.evaluate(pilot)[0]
                 + self._part_sum @ self._mix(self._components(pilot)[0])[0]
@@ -201,7 +200,7 @@ class Marginal:
     def sample(self, rng: np.random.Generator, proposals: int = PROPOSALS) -> dict[int, Array]:
         """Draw the unknown continuous values jointly: by node, (case, draw), NaN where known.
 
-        The draws are exact unless an unknown value has a discrete child or multiplies another.
+        The draws are exact unless an unknown value has a skewed child or multiplies another.
         Those are resampled from at least some number of ``proposals``, but for a latent node's,
         which get the mean, the covariance and the skewness that propagation finds.
         """
@@ -225,11 +224,9 @@ class Marginal:
                 for node, value in propagated.sample(joint, rng).items():
                     i, d = np.nonzero(picked[component] & ~np.isnan(value))
                     values[node][case[i], draws.start + d] = value[i, d]
-            for integral, component, levels in self._integrals:
-                case, dimensions = self._case_of[self._part_of[component]], len(integral.dimensions)
-                # A rule that needs many points marks an integrand that needs many proposals.
-                n_points = proposals * max(1, len(rule(dimensions, levels.max())[1]) / 32)
-                n_points = int(min(n_points, _MOST_PROPOSALS)) if dimensions else 1
+            for summed, component, levels in self._integrals:
+                case = self._case_of[self._part_of[component]]
+                integral, n_points = summed.for_drawing(joint, levels.max(), proposals)
                 for members, some in _picked_blocks(integral, picked[component], n_points):
                     shape = (n_points, len(members), len(some))
                     z = {node: rng.standard_normal(shape) for node in integral.drawn}
@@ -285,28 +282,12 @@ class Marginal:
 
     def _integrate(self, integral: Integral, joint: Joint, members: Array, level: int) -> Array:
         """Give the integral's log and, if it has the target, its mean: (1 or 2, case, draw)."""
-        nodes, log_weights = rule(len(integral.dimensions), level)
-        z = dict(zip(integral.dimensions, nodes[:, :, None, None], strict=True))
-        result = np.empty((1 + (self._target in integral.nodes), len(members), joint.n_draws))
-        for rows, draws in integral.blocks(
-            np.arange(len(members)), joint.n_draws, len(log_weights)
-        ):
-            terms, x = integral.evaluate(joint, members[rows], draws, z)
-            terms = terms + log_weights[:, None, None]
-            top = np.maximum(terms.max(axis=0), -1e300)
-            weights = np.exp(terms - top)
-            total = weights.sum(axis=0)
-            with np.errstate(divide="ignore"):
-                result[0, rows, draws] = top + np.log(total)
-            if self._target in x:
-                weights = weights * x[self._target] ** self._power
-                result[1, rows, draws] = weights.sum(axis=0) / np.maximum(total, 1)
-        return result
+        return integral.integrate(joint, members, level, self._target, self._power)
 
     def _choose_levels(
         self, integral: Integral, pilot: Joint, tolerance: float, slack: Array
     ) -> tuple[Array, Array]:
-        n_cases, count = len(integral.cases), n_levels(len(integral.dimensions))
+        n_cases, count = len(integral.cases), integral.n_levels
         levels, error, pending = np.zeros(n_cases, int), np.zeros(n_cases), np.arange(n_cases)
         if count == 1:
             return levels, error

@@ -81,6 +81,19 @@ class NormalSystem:
             x[v] = noise - sum((slope * x[u] for u, slope in later.items()), offset)
         return x
 
+    def loadings(self, variables: Sequence[int]) -> dict[int, Array]:
+        """Give the slopes of some consecutive variables in their standard normal values.
+
+        Each has a first axis for those values, and then the three of (point, case, draw).
+        """
+        found: dict[int, Array] = {}
+        units = np.eye(len(variables))[:, :, None, None, None]
+        for v, unit in zip(reversed(variables), units[::-1], strict=True):
+            _, later, precision = self._given[v]
+            moved = (slope * found[u] for u, slope in later.items() if u in found)
+            found[v] = unit / np.sqrt(precision) - sum(moved)
+        return found
+
     def log_volume(self, variables: Iterable[int]) -> Any:
         """Give minus the log-density of some last variables at their mean."""
         return sum(HALF_LOG_2PI - 0.5 * np.log(self._given[v][2]) for v in variables)
