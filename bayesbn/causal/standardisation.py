@@ -60,12 +60,17 @@ class _Part:
 
 @dataclass(frozen=True, eq=False)
 class Asked:
-    """A target, or the chances of some of its ``ranges``, with the values of some nodes set."""
+    """A target, or the chances of some of its ``ranges``, with the values of some nodes set.
+
+    ``n_draws`` and ``effort`` are as `downstream` takes them.
+    """
 
     joint: Joint
     target: int
     settings: Mapping[int, float]
     ranges: Array | None
+    n_draws: int
+    effort: float = 1.0
 
     @property
     def n_states(self) -> int:
@@ -77,7 +82,9 @@ class Asked:
         """Answer for some rows, which it changes, as `downstream` does."""
         table.values[:, list(self.settings)] = list(self.settings.values())
         arguments = table, [self.target], np.flatnonzero(~np.isnan(table.values[0])).tolist()
-        if found := downstream(self.joint, *arguments, self.ranges, n_averaged, keep):
+        if found := downstream(
+            self.joint, *arguments, self.ranges, n_averaged, keep, self.n_draws, self.effort
+        ):
             return found
         answers, error = Question(Scope(self.joint), *arguments, ranges=self.ranges).answer()
         return [keep(slice(None), answers)], error
@@ -111,6 +118,7 @@ class Standardisation:
         n_draws: int,
     ) -> None:
         rng, self._n_subgroups = np.random.default_rng(seed), n_subgroups
+        self._n_draws = n_draws
         n_bags = min(n_units, _BAGS)
         bag = rng.permutation(n_units) % n_bags
         weights = rng.standard_exponential((n_bags, n_draws), np.float32)
@@ -138,7 +146,7 @@ class Standardisation:
         first, totals = own[first], bags.sum(axis=1)
         table = Table(rows.values[first], rows.group[first], pd.Index(first, name="row"))
         member, chances = rows.member[first], np.ones(len(first))
-        if len(first) > (most := max(_MOST_PAIRS / len(rows.draws), _LEAST_ROWS)):
+        if len(first) > (most := max(_MOST_PAIRS / self._n_draws, _LEAST_ROWS)):
             sizes = np.bincount(member, totals)[member]
             chances = (totals * np.maximum(most / totals.sum(), _OF_SUBGROUP / sizes)).clip(max=1)
         chosen = np.flatnonzero(rng.random(len(first)) < chances)
@@ -158,20 +166,28 @@ class Standardisation:
             total[..., draws] += sums
             if len(part.chosen) < len(part.table):
                 # All rows, under a few draws, say how far the sample is off.
-                short = part.bags.sum(axis=1)
-                short[part.chosen] *= 1 - part.times
-                total[..., draws] += self._rough(own, part, short).mean(axis=2, keepdims=True)
+                total[..., draws] += self._shortfall(own, part)
             worst = max(worst, error)
         return total[self.present, :-1] / total[self.present, -1:], worst
 
     def pilot(self, asked: Asked) -> Array:
         """Give rough averages, under a few draws and without sampling error."""
-        total: Any = sum(self._rough(asked, own, own.bags.sum(axis=1)) for own in self._parts[:2])
+        total: Any = sum(self._rough(asked, own, own.chosen, own.times) for own in self._parts[:2])
         return total[self.present, :-1] / total[self.present, -1:]
 
-    def _rough(self, asked: Asked, part: _Part, weights: Array) -> Array:
+    def _shortfall(self, asked: Asked, part: _Part) -> Array:
+        """Give what all the rows add up to beyond the chosen ones."""
+        # This error is shared by all the part's draws, so its few get the particles of many.
+        effort, n_rows = len(part.draws) / _PILOT_DRAWS, len(part.table)
+        chosen = self._rough(replace(asked, effort=effort), part, part.chosen, part.times)
+        asked = replace(asked, effort=effort * len(part.chosen) / n_rows)
+        every = self._rough(asked, part, np.arange(n_rows), np.ones(n_rows))
+        return (every - chosen).mean(axis=2, keepdims=True)
+
+    def _rough(self, asked: Asked, part: _Part, rows: Array, times: Array) -> Array:
         asked = replace(asked, joint=asked.joint.take(evenly(asked.joint.n_draws, _PILOT_DRAWS)))
-        return self._sums(asked, part, np.arange(len(weights)), lambda at: weights[at, None])[0]
+        weights = part.bags.sum(axis=1)[rows] * times
+        return self._sums(asked, part, rows, lambda at: weights[at, None])[0]
 
     def _bootstrap(self, part: _Part, draws: slice, at: Array) -> Array:
         """Give the (row, draw) weights of some of the chosen rows."""

@@ -44,11 +44,14 @@ def downstream[T](
     ranges: Array | None,
     n_averaged: float,
     keep: Keep[T],
+    n_draws: int | None = None,
+    effort: float = 1.0,
 ) -> tuple[list[T], float] | None:
     """Give what `Question.answer` would, a block of rows at a time; or None if that is better.
 
     The rows will be averaged about ``n_averaged`` at a time. Where exact sums would take too long,
-    only such averages are accurate, and the error is theirs.
+    only such averages are accurate, and the error is theirs. If these draws are some of ``n_draws``,
+    the way is chosen for all of those. ``effort`` multiplies the particles under each.
     """
     if len(targets) > 1:
         return None
@@ -64,15 +67,15 @@ def downstream[T](
     if not all(gaps[0, node] and isinstance(joint.conditionals[node], Regressed) for node in nodes):
         return None
     cases = replace(cases, active=np.broadcast_to(active, gaps.shape))
-    size = max(len(cases), n_averaged) * joint.n_draws
+    n_draws = n_draws or joint.n_draws
+    size = max(len(cases), n_averaged) * n_draws
     most = np.clip(_AFFORDABLE / size, _FEW_TERMS, _MOST_TERMS if size > _SMALL else _FEW_TERMS)
     if found := _Sums(joint, cases, nodes, ranges).answer(most, keep):
         return found
-    if joint.structure.sizes[nodes].all() or n_averaged * joint.n_draws <= _SMALL:
+    if joint.structure.sizes[nodes].all() or n_averaged * n_draws <= _SMALL:
         return None
-    simulated, error = _simulated(joint, cases, target, ranges, n_averaged)
-    blocks = chunks(len(cases), BLOCK / simulated[0].size)
-    return [keep(rows, simulated[rows]) for rows in blocks], error
+    effort *= max(_USUAL_DRAWS // n_draws, 1)
+    return _simulated(joint, cases, target, ranges, n_averaged, effort, keep)
 
 
 def _asked(response: Any, eta: Array, aux: Array, ranges: Array | None) -> Array:
@@ -82,8 +85,13 @@ def _asked(response: Any, eta: Array, aux: Array, ranges: Array | None) -> Array
     if ranges is None:
         return response.mean(eta, aux)[None]
     shape = np.broadcast_shapes(eta.shape[1:], aux.shape[1:])
-    logs = (response.log_between(eta, aux, *map(np.asarray, ends)) for ends in ranges)
-    return np.exp([np.broadcast_to(own, shape) for own in logs])
+    found = np.empty((len(ranges), *shape))
+    for own, (low, high) in zip(found, ranges, strict=True):
+        if response.linear and low == -np.inf:
+            own[...] = response.cdf(eta, aux, high)
+        else:
+            np.exp(response.log_between(eta, aux, np.asarray(low), np.asarray(high)), out=own)
+    return found
 
 
 class _Sums:
@@ -93,10 +101,14 @@ class _Sums:
         self._joint, self._cases, self._nodes, self._ranges = joint, cases, nodes, ranges
         self._numbers = [node for node in nodes if not joint.structure.sizes[node]]
         # The numbers whose means will do, since the answer is linear in them.
-        self._linear = set(self._numbers).intersection(nodes[-1:] if ranges is None else ())
+        # For the ranges of a Gaussian target, their variances are needed too.
+        self._spread = ranges is not None and joint.conditionals[nodes[-1]].response.linear
+        straight = ranges is None or self._spread
+        self._linear = set(self._numbers).intersection(nodes[-1:] if straight else ())
         for node in reversed(self._numbers):
             readers = [own for own in nodes if node in joint.structure.parents[own]]
-            if readers and all(self._is_linear(reader, node) for reader in readers):
+            normal = joint.conditionals[node].response.linear or not self._spread
+            if normal and readers and all(self._is_linear(reader, node) for reader in readers):
                 self._linear.add(node)
         self._curved = [node for node in self._numbers if node not in {*self._linear, nodes[-1]}]
 
@@ -155,6 +167,7 @@ class _Sums:
     def _total(self, joint: Joint, cases: Cases, level: int) -> Array:
         structure, (points, log_weights) = joint.structure, rule(1, level)
         made, known = dict[tuple[Any, ...], Predictor](), dict(enumerate(cases.values.T))
+        noises = [None, *self._linear.difference(self._nodes[-1:])]
 
         def onwards(position: int, values: dict[int, Any]) -> Any:
             node = self._nodes[position]
@@ -167,7 +180,13 @@ class _Sums:
                 made[key] = Predictor.of(own, group, codes, known, self._numbers)
             eta, aux = made[key].arguments(values)
             if node == self._nodes[-1]:
+                if len(eta) > 1 and self._spread:
+                    eta, aux = eta[:1], np.sqrt(aux**2 + ((eta[1:] - eta[0]) ** 2).sum(axis=0))
                 return _asked(response, eta, aux, self._ranges)
+            if node in self._linear and self._spread:
+                # Along a first axis: its mean, and then its value with each noise in turn at 1.
+                own_noise = np.array([own == node for own in noises])[:, None, None]
+                return onwards(position + 1, values | {node: eta + own_noise * response.sd(aux)})
             if node in self._linear:
                 return onwards(position + 1, values | {node: response.mean(eta, aux)})
             if response.discrete:
@@ -181,16 +200,21 @@ class _Sums:
             return onwards(0, dict(enumerate(cases.values.T[:, :, None]))).swapaxes(0, 1)
 
 
-def _simulated(
-    joint: Joint, cases: Cases, target: int, ranges: Array | None, n_averaged: float
-) -> tuple[Array, float]:
+def _simulated[T](
+    joint: Joint,
+    cases: Cases,
+    target: int,
+    ranges: Array | None,
+    n_averaged: float,
+    effort: float,
+    keep: Keep[T],
+) -> tuple[list[T], float]:
     """Draw the target's unknown ancestors: several times in each of few rows, or else in some rows.
 
     Those take turns under the draws. The others have their means over all draws, and the rows that
     are drawn make up for that, so every weighted sum keeps its expectation.
     """
-    more = max(_USUAL_DRAWS // joint.n_draws, 1)
-    each = more * min(_PARTICLES / n_averaged, _MOST_PARTICLES / len(cases))
+    each = effort * min(_PARTICLES / n_averaged, _MOST_PARTICLES / len(cases))
     size, turns = math.ceil(each), max(1, min(int(1 / each), len(cases)))
     blocks = list(chunks(joint.n_draws, min(BLOCK / 8 * turns / size / len(cases), _USUAL_DRAWS)))
     turns, response = min(turns, len(blocks)), joint.conditionals[target].response
@@ -199,7 +223,7 @@ def _simulated(
     order = np.random.default_rng(seed).permutation(len(cases))
 
     def block(index: int) -> tuple[Array, Array]:
-        rows, rng = order[index % turns :: turns], np.random.default_rng([seed, index])
+        rows, rng = np.sort(order[index % turns :: turns]), np.random.default_rng([seed, index])
         particles = Particles(joint.take(blocks[index]), cases.take(rows), size, rng, but=target)
         terms = _asked(response, *particles.arguments(target, np.arange(len(rows))), ranges)
         terms = terms - particles.luck(terms - terms.mean(axis=(2, 3), keepdims=True))
@@ -210,9 +234,17 @@ def _simulated(
     for rows, own in parts:
         total[rows] += own.sum(axis=2, keepdims=True)
         count[rows] += own.shape[2]
-    found, variance = np.repeat(total / count, joint.n_draws, axis=2), 0.0
-    for draws, (rows, own) in zip(blocks, parts, strict=True):
-        own -= found[rows, :, draws]
-        found[rows, :, draws] += turns * own
+    means, variance = total / count, 0.0
+    for rows, own in parts:
+        own -= means[rows]
         variance += own.var(axis=0).sum(axis=1).max() / joint.n_draws
-    return found, math.sqrt(variance * turns / n_averaged)
+
+    def of_rows(some: slice) -> T:
+        found = np.repeat(means[some], joint.n_draws, axis=2)
+        for draws, (rows, own) in zip(blocks, parts, strict=True):
+            at = slice(*np.searchsorted(rows, [some.start, some.stop]))
+            found[rows[at] - some.start, :, draws] += turns * own[at]
+        return keep(some, found)
+
+    pieces = list(chunks(len(cases), BLOCK / means.shape[1] / joint.n_draws))
+    return in_threads(of_rows, pieces, "Averaging"), math.sqrt(variance * turns / n_averaged)

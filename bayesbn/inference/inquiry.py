@@ -6,16 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesbn.arrays import Array, log_mean
+from bayesbn.arrays import Array, evenly, log_mean
 from bayesbn.data.table import Table
 from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.covariates import FEW, Covariates, Pairs, lacking_cells, pair_up, require
 from bayesbn.inference.downstream import downstream
+from bayesbn.inference.joint import Joint
 from bayesbn.inference.new_group import warn_if_unusual
 from bayesbn.inference.pinned import with_sure_values
 from bayesbn.inference.question import Question, Scope
 from bayesbn.inference.rows import CHUNK, log_standard
 from bayesbn.progress import once_slow
+
+_PILOT_DRAWS, _MANY_DRAWS = 8, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,7 @@ class Inquiry:
         Ranges that hold for all rows, each shaped (1, 2).
     n_cases
         How many rows are asked about in all, if these are only some.
-    power
+    power, whole
         As for `Question`.
     """
 
@@ -46,6 +49,7 @@ class Inquiry:
     bounds: Bounds = field(default_factory=dict)
     n_cases: int | None = None
     power: int = 1
+    whole: Joint | None = None
 
     def answer(self, ranges: Array | None = None) -> tuple[Array, float]:
         """Give (row, state, draw) probabilities or (row, 1, draw) means, and their error.
@@ -78,6 +82,18 @@ class Inquiry:
             mass[rows], top[rows] = decay * mass[rows] + weights.sum(axis=1), highest
         require_possible(np.where(mass.min(axis=(1, 2)) > 0, 0, -np.inf), self.table.names)
         return total / mass, worst
+
+    @property
+    def pilot(self) -> "Inquiry | None":
+        """The same under a few draws, if it is about one case under many."""
+        scope, joint = self.scope, self.scope.joint
+        if len(self.table) > 1 or scope.population or joint.n_draws < _MANY_DRAWS:
+            return None
+        return replace(
+            self,
+            scope=replace(scope, joint=joint.take(evenly(joint.n_draws, _PILOT_DRAWS))),
+            whole=joint,
+        )
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw a numeric target once for each (row, draw)."""
@@ -140,7 +156,9 @@ class Inquiry:
         self, scope: Scope, table: Table, ranges: Array | None = None, pruned: bool = False
     ) -> Question:
         cut, bounds = [*self.cut, *self.averaged], self._bounds(len(table))
-        return Question(scope, table, self.targets, cut, bounds, ranges, pruned, self.power)
+        return Question(
+            scope, table, self.targets, cut, bounds, ranges, pruned, self.power, self.whole
+        )
 
     def _given(
         self, scope: Scope, table: Table, ranges: Array | None, n_averaged: float
@@ -149,7 +167,10 @@ class Inquiry:
         if self.targets[0] not in self.averaged:
             plain = not (scope.population or scope.barred or self._bounds(1) or self.power > 1)
             arguments = table, self.targets, [*self.cut, *self.averaged], ranges, n_averaged
-            if plain and (found := downstream(scope.joint, *arguments, lambda _, own: own)):
+            n_draws = (self.whole or scope.joint).n_draws
+            if plain and (
+                found := downstream(scope.joint, *arguments, lambda _, own: own, n_draws)
+            ):
                 return np.concatenate(found[0]), found[1]
             return self._question(scope, table, ranges).answer()
         values = table.values[:, self.targets[0]]

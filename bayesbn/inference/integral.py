@@ -19,6 +19,7 @@ a range, of any family, integrates to a difference of its cdf.
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,9 @@ _HEAVY_STRETCH, _BOUNDED_STRETCH = (0.7, 0.02), (0.35, 0.0)
 _VAGUE = 100.0
 # The most proposals for one draw, and how many times the usual a steep factor beside them takes.
 _MOST_PROPOSALS, _FOR_STEEP = 8192, 4
+_ENOUGH_POINTS = 1024
 
-type Local = dict[int, tuple[Array, Array]]
+type Local = dict[int, Predictor]
 
 
 class Integral:
@@ -158,11 +160,11 @@ class Integral:
         nodes, log_weights = rule(len(self.dimensions), level * bool(self.dimensions))
         z = dict(zip(self.dimensions, nodes[:, :, None, None], strict=True))
         result = np.empty((1 + (target in self.nodes), len(members), joint.n_draws))
-        level = logits.sure_level(self._rank) if self.dimensions else level
+        inner = None if self.dimensions else level
 
         def block(own: tuple[Array, slice]) -> None:
             rows, draws = own
-            terms, x = self.evaluate(joint, members[rows], draws, z, level=level)
+            terms, x = self.evaluate(joint, members[rows], draws, z, level=inner)
             terms = terms + log_weights[:, None, None]
             top = np.maximum(terms.max(axis=0), -1e300)
             weights = np.exp(terms - top)
@@ -173,13 +175,17 @@ class Integral:
                 weights = weights * x[target] ** power
                 result[1, rows, draws] = weights.sum(axis=0) / np.maximum(total, 1)
 
-        n_points = len(log_weights) * (logits.cost(self._rank, level) if self._rank else 1)
+        n_points = len(log_weights) * (logits.cost(self._rank, inner) if self._rank else 1)
         in_threads(
             block,
             list(self.blocks(np.arange(len(members)), joint.n_draws, n_points)),
             "Integrating",
         )
         return result
+
+    def has_most_proposals(self, level: int) -> bool:
+        """Tell whether a finer rule would make no difference to `for_drawing`."""
+        return not self.dimensions or len(rule(len(self.dimensions), level)[1]) >= _ENOUGH_POINTS
 
     def for_drawing(self, joint: Joint, level: int, proposals: int) -> tuple["Integral", int]:
         """Give the integral to draw from, and how many proposals to resample from."""
@@ -207,7 +213,7 @@ class Integral:
         draws: Array | slice,
         z: Mapping[int, Array],
         rng: np.random.Generator | None = None,
-        level: int = 0,
+        level: int | None = None,
     ) -> tuple[Array, dict[int, Array]]:
         """Evaluate the integrand at standard normal values of the variables.
 
@@ -275,7 +281,7 @@ class Integral:
         for factor in self._steep:
             slopes: Any = 0.0
             for slope, monomial in zip(
-                local[factor][0], self._inputs[factor].monomials, strict=False
+                local[factor].slopes, self._inputs[factor].monomials, strict=False
             ):
                 for v in loadings.keys() & monomial:
                     others = math.prod(x[u] for u in monomial if u != v)
@@ -304,7 +310,7 @@ class Integral:
 
     def _parameters(
         self, joint: Joint, cases: Cases, factor: int, draws: Array | slice
-    ) -> tuple[Array, Array]:
+    ) -> Predictor:
         """Give slopes and auxiliaries whose last axes are (hidden states, 1, case, draw)."""
         parents = cases.structure.discrete[factor]
         codes, source, _ = complete(
@@ -321,23 +327,21 @@ class Integral:
             shape = (*array.shape[:-2], n_cases, 1, array.shape[-2] // n_cases, array.shape[-1])
             return np.ascontiguousarray(array.reshape(shape).swapaxes(-2, -4))
 
-        return arrange(own.slopes), arrange(own.aux)
+        return replace(own, slopes=arrange(own.slopes), aux=arrange(own.aux))
 
     def _residuals(
         self, factors: list[int], local: Local, x: Mapping[int, Array]
     ) -> Iterator[Residual]:
         for factor in factors:
-            slopes, aux = local[factor]
+            slopes, aux = local[factor].slopes, local[factor].aux
             variance = aux[0, 0] ** 2 if self._conditionals[factor].response.scaled else np.ones(1)
             constant = x.get(factor, 0.0)
             linear: dict[int, Any] = {} if factor in x else {factor: 1.0}
             inputs = self._inputs[factor]
-            monomials, bends = inputs.monomials, iter(slopes[len(inputs.monomials) :, 0, 0])
+            monomials = inputs.monomials
             for curve in inputs.curves:
-                own = [next(bends) for _ in range(curve.width)]
                 if curve.parents[0] in x:
-                    columns = np.moveaxis(curve.spline(x[curve.parents[0]]), -1, 0)
-                    constant = constant - sum(map(np.multiply, own, columns))
+                    constant = constant - local[factor].bend(curve, x[curve.parents[0]])[0, 0]
                 else:
                     variance = variance + _VAGUE
             for slope, monomial in zip(slopes[:, 0, 0], monomials, strict=False):
@@ -365,7 +369,7 @@ class Integral:
         return self._conditionals[factor].response.log_prob(eta, aux, x.get(factor))
 
     def _arguments(self, factor: int, local: Local, x: Mapping[int, Any]) -> tuple[Array, Array]:
-        return self._inputs[factor].arguments(*local[factor], x)
+        return local[factor].arguments(x)
 
     def _log_circuit(self, cases: Cases, local: Local, x: Mapping[int, Array]) -> Array:
         tables = []

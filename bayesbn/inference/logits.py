@@ -26,7 +26,10 @@ from bayesbn.families.response import Response, contrasts
 
 MOST_DIMENSIONS = 4
 # The nodes in each dimension: of Gauss-Hermite rules, which suit gentle slopes, and then of panels.
-_HERMITE, _PANELS = (3, 5, 8), (12, 14, 18, 22, 28, 36, 48, 64, 96, 128)
+_HERMITE, _PANELS = (3, 5, 8, 11), (12, 14, 18, 22, 28, 36, 48, 64, 96, 128)
+_NODES = _HERMITE + _PANELS
+# Up to this slope, the finest Gauss-Hermite rule is as close as the panels that suit any slope.
+_GENTLE = 1.2
 _MOST_POINTS, _AT_ONCE = 110_000, 2**15
 # The slope that stands for a range's end, and the log-odds of a rival that is not there.
 _SHEER, _ABSENT = 1e12, -1e30
@@ -60,17 +63,16 @@ def in_order(responses: Mapping[int, Response]) -> list[int]:
 
 def n_levels(dimensions: int) -> int:
     """Count the rules on offer."""
-    return sum(n**dimensions <= _MOST_POINTS for n in _HERMITE + _PANELS)
+    return sum(n**dimensions <= _MOST_POINTS for n in _NODES)
 
 
-def cost(dimensions: int, level: int) -> int:
+def cost(dimensions: int, level: int | None) -> int:
     """Give about how many points of an ordinary quadrature take as long as a rule does."""
-    return 1 + (_HERMITE + _PANELS)[level] ** dimensions // 200
+    return 1 + _NODES[_sure_level(dimensions) if level is None else level] ** dimensions // 200
 
 
-def sure_level(dimensions: int) -> int:
-    """Give a rule that is close enough at any slope, for when none can be tried against another."""
-    return len(_HERMITE) + (4 if dimensions == 1 else 2)
+def _sure_level(dimensions: int) -> int:
+    return _NODES.index(28 if dimensions == 1 else 18)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,12 +148,18 @@ class Product:
     def _unrotated(self, flat: Array) -> Array:
         return np.einsum("vj...,j...->v...", self._basis, flat.reshape(-1, *self._shape))
 
-    def expectation(self, level: int) -> tuple[Array, Array]:
-        """Give its log, and the (variable, ...) means of the variables under the product."""
+    def expectation(self, level: int | None) -> tuple[Array, Array]:
+        """Give its log, and the (variable, ...) means of the variables under the product.
+
+        With no ``level``, it takes a rule that is close enough at these slopes.
+        """
         faces = self._faces
         rank, size = faces.mode.shape
+        if level is None:
+            gentle = np.abs(faces.slopes).max() < _GENTLE
+            level = len(_HERMITE) - 1 if gentle else _sure_level(rank)
         found = np.empty((1 + rank, size))
-        n_points = (_HERMITE + _PANELS)[level] ** (rank - faces.interpolates(level))
+        n_points = _NODES[level] ** (rank - faces.interpolates(level))
         with np.errstate(over="ignore", divide="ignore"):
             for some in chunks(size, max(_AT_ONCE / n_points, 1)):
                 found[:, some] = faces.take(some).integrate(level)
@@ -272,7 +280,7 @@ class _Faces:
         Gives the log of its chance of losing, and the mean of the variable. By Stein's lemma that
         is the slope times the derivative of the log.
         """
-        slope, count = self.slopes[-1, -1], (_HERMITE + _PANELS)[level]
+        slope, count = self.slopes[-1, -1], _NODES[level]
         shift, span = slope * self.mode[-1], _SPAN * np.sqrt(slope**2 + 6)
         slope, odds = np.where(np.abs(slope) < 1e-6, 1e-6, slope), odds - shift
         flat = odds.reshape(-1, len(slope))

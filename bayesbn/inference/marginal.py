@@ -25,6 +25,7 @@ from bayesbn.inference.particles import split_costly
 from bayesbn.inference.propagation import Propagation, propagation, suits
 from bayesbn.inference.sums import Sums
 from bayesbn.inference.weighting import Weighted, alike
+from bayesbn.progress import once_slow
 
 _PILOT_DRAWS, _ROUGH = 12, 0.01
 _SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
@@ -72,6 +73,8 @@ class Marginal:
         2 gives the mean of the square of a target that is linear and Gaussian.
     gridded
         Whether to choose grids for the continuous latent nodes that have no closed form.
+    drawing
+        Whether only `sample` will be used, which needs no accurate integral outside a mixture.
 
     Attributes
     ----------
@@ -94,6 +97,7 @@ class Marginal:
         most_terms: float = np.inf,
         power: int = 1,
         gridded: bool = True,
+        drawing: bool = False,
     ) -> None:
         self._relative, self._power = relative, power
         self._without_grids = partial(
@@ -165,10 +169,12 @@ class Marginal:
             totals = np.maximum(totals, -1e300).reshape(-1, peers, pilot.n_draws)
             shares = np.exp(totals - totals.max(axis=1, keepdims=True)).max(axis=2).ravel()
             slack *= np.clip(100 * shares, 1e-30, 1)[self._case_of[self._part_of]] ** -0.5
-        for integral, component, levels in self._integrals:
-            levels[:], error = self._choose_levels(integral, pilot, tolerance, slack[component])
+        alone = (np.diff(self._first) == 1)[self._part_of] & drawing
+        for integral, component, levels in self._each_integral("Choosing rules"):
+            own = slack[component], alone[component]
+            levels[:], error = self._choose_levels(integral, pilot, tolerance, *own)
             errors[component] += error
-        if errors.any():
+        if errors.any() and not drawing:
             shares = self._mix(self._components(pilot)[0])[1].max(axis=1)
             by_part = np.add.reduceat(errors * shares, self._first[:-1])
             self.error += self._part_sum @ np.minimum(by_part, errors.max())
@@ -224,7 +230,7 @@ class Marginal:
                 for node, value in propagated.sample(joint, rng).items():
                     i, d = np.nonzero(picked[component] & ~np.isnan(value))
                     values[node][case[i], draws.start + d] = value[i, d]
-            for summed, component, levels in self._integrals:
+            for summed, component, levels in self._each_integral("Drawing the gaps"):
                 case = self._case_of[self._part_of[component]]
                 integral, n_points = summed.for_drawing(joint, levels.max(), proposals)
                 for members, some in _picked_blocks(integral, picked[component], n_points):
@@ -242,6 +248,12 @@ class Marginal:
                 drawn = weighted.evaluate(self._joint, rng)[1]
                 values.setdefault(weighted.target, blank)[owners] = drawn
         return values
+
+    def _each_integral(self, stage: str) -> Iterator[tuple[Integral, Array, Array]]:
+        counted = once_slow(
+            enumerate(self._integrals, 1), stage, lambda own: own[0] / len(self._integrals)
+        )
+        return (own for _, own in counted)
 
     def _draw_blocks(self) -> Iterator[tuple[slice, Joint]]:
         if len(self._parts):
@@ -261,7 +273,7 @@ class Marginal:
             log_prob += adding @ logs
             if self._target is not None:
                 mean += adding @ means
-        for integral, component, levels in self._integrals:
+        for integral, component, levels in self._each_integral("Integrating"):
             for level in np.unique(levels):
                 members = np.flatnonzero(levels == level)
                 result = self._integrate(integral, joint, members, level)
@@ -285,7 +297,7 @@ class Marginal:
         return integral.integrate(joint, members, level, self._target, self._power)
 
     def _choose_levels(
-        self, integral: Integral, pilot: Joint, tolerance: float, slack: Array
+        self, integral: Integral, pilot: Joint, tolerance: float, slack: Array, alone: Array
     ) -> tuple[Array, Array]:
         n_cases, count = len(integral.cases), integral.n_levels
         levels, error, pending = np.zeros(n_cases, int), np.zeros(n_cases), np.arange(n_cases)
@@ -307,6 +319,7 @@ class Marginal:
             close = gap < slack[pending] * np.clip(_SHARE_OF_SPREAD * spread, _FINEST, tolerance)
             done = close & calm
             error[pending], levels[pending] = gap, level - done * back
+            done |= alone[pending] & integral.has_most_proposals(level)
             calm = (close | (not cautious))[~done]
             pending, coarse = pending[~done], fine[:, ~done]
             if not len(pending):

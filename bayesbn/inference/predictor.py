@@ -9,6 +9,7 @@ import numpy as np
 from bayesbn.arrays import Array, distinct
 from bayesbn.inference.folding import fold, known_factors, unknown_part
 from bayesbn.inference.joint import Conditional, Regressed
+from bayesbn.terms.curve import Curve
 from bayesbn.terms.inputs import Inputs
 
 # From this many draws, it pays to write out every row of the design and let BLAS multiply.
@@ -70,11 +71,19 @@ class Predictor:
         if which is not None:
             slopes, aux = _gathered(slopes, which), _gathered(aux, which)
         eta, aux = inputs.arguments(slopes, aux, values)
-        start = len(inputs)
         for curve in curves:
-            own = self.slopes[start : start + curve.width, :, 0]
-            eta, start = eta + curve.total(own, values[curve.parents[0]]), start + curve.width
+            eta = eta + self.bend(curve, values[curve.parents[0]])
         return eta, aux
+
+    def bend(self, curve: Curve, x: Any) -> Array:
+        """Give what one of its curves adds to the predictors. The rows may have several axes."""
+        curves = self.inputs.curves
+        start = len(self.inputs.monomials) + sum(c.width for c in curves[: curves.index(curve)])
+        own = self.slopes[start : start + curve.width]
+        if not self.one_curve:
+            return sum(map(np.multiply, own, np.moveaxis(curve.spline(x), -1, 0)))
+        first = own[:, :, *[0] * (own.ndim - 3)]
+        return curve.total(first, x + np.zeros([1] * (own.ndim - 2)))
 
 
 def _gathered(by_row: Array, which: Array) -> Array:

@@ -85,6 +85,8 @@ class Question:
         Whether to drop the factors that cancel from the answer, without a look at them.
     power
         2 asks for the mean of a continuous latent target's square.
+    whole
+        What the scope's draws are a selection of, to choose rules and particles for.
     """
 
     def __init__(
@@ -97,6 +99,7 @@ class Question:
         ranges: Array | None = None,
         pruned: bool = False,
         power: int = 1,
+        whole: Joint | None = None,
     ) -> None:
         structure, targets = scope.joint.structure, list(targets)
         values = table.values.copy()
@@ -131,7 +134,7 @@ class Question:
                 f"The answer needs {math.prod(self._shape):,} numbers; the limit is "
                 f"{limits.DRAW_VALUES:,}. Ask about fewer nodes at once, or about one group."
             )
-        joint, whole, self._picks = scope.joint, None, None
+        joint, self._picks = scope.joint, None
         if population and telling is not None:
             wanted = cases.active.any(axis=0)
             whole, group, picks = population.given(replace(cases, active=telling), wanted)

@@ -77,7 +77,7 @@ def complete_cases(
     """Draw the missing values that the cases' factors hold, as `complete_rows` gives them."""
     completed, unknown = np.tile(cases.values, (joint.n_draws, 1, 1)), None
     if cases.unknown.any() or cases.summed_counts:
-        marginal = marginal or Marginal(joint, cases, gridded=False)
+        marginal = marginal or Marginal(joint, cases, gridded=False, drawing=True)
         cases = marginal.cases
         for node, drawn in marginal.sample(rng, proposals).items():
             np.copyto(completed[..., node], drawn.T, where=cases.unknown[:, node])

@@ -9,7 +9,7 @@ import pandas as pd
 from bayesbn.arrays import Array
 from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError, require_choice
-from bayesbn.inference.quantiles import Chances
+from bayesbn.inference.quantiles import WIDE, Chances
 from bayesbn.posterior.statistics import Answers, Statistic
 
 _COMPARISONS = {"difference": "difference in", "ratio": "ratio of", "odds_ratio": "odds ratio of"}
@@ -71,7 +71,7 @@ class Measure:
 
     def ask(self, answer: Answers, pilot: Chances | None) -> tuple[Array, float]:
         """Give its (subgroup, value, draw) values, and their error."""
-        found, error = self.statistic.of_answers(answer, pilot)
+        found, error = self.statistic.of_answers(answer, pilot, pilot and WIDE)
         return (found if self.state is None else found[:, [self.state]]), error
 
     def contrast(

@@ -17,6 +17,7 @@ from bayesbn.data.encode import as_sequences
 from bayesbn.data.source import Data
 from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, listing
+from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.contrasts import Measure
 from bayesbn.posterior.evidence import Settings, read_evidence
 from bayesbn.posterior.generation import Generation
@@ -281,8 +282,13 @@ class Experiment:
         for level, natural in once_slow(arms, "Standardising", lambda _: len(found) / len(arms)):
             settings = dict(zip(slots, [*self.coded(level), *self.coded(natural)], strict=True))
             own = self.population
-            pilot = partial(own.pilot, settings) if isinstance(own, OverRows) else None
-            found.append(measure.ask(partial(own.answer, settings), pilot))
+            answer, pilot = partial(own.answer, settings), None
+            if isinstance(own, OverRows):
+                answer, pilot = (
+                    partial(f, settings, n_arms=len(arms)) for f in (own.answer, own.pilot)
+                )
+            with one_blas_thread():
+                found.append(measure.ask(answer, pilot))
         return found
 
     def _check_derived(self, level: Level) -> None:

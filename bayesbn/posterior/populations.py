@@ -25,6 +25,7 @@ from bayesbn.posterior.subgroups import Column, Subgroups
 _MOST_COMPLETIONS, _LEAST_COMPLETIONS, _COMPLETED_ROWS = 50, 10, 30_000
 # A few sequences are resampled in stretches of steps, so that there are about this many.
 _LEAST_UNITS = 20
+_FEW_ARMS = 3
 
 
 class OverRows:
@@ -138,13 +139,22 @@ class OverRows:
         """The rows' levels in those columns."""
         return [self.schema.levels(self.group, column) for column in self._columns]
 
-    def answer(self, settings: dict[int, float], ranges: Array | None) -> tuple[Array, float]:
-        """Give the outcome's (subgroup, state, draw) probabilities or mean, and their error."""
-        return self._averages.average(Asked(self._joint, self._worlds.target, settings, ranges))
+    def answer(
+        self, settings: dict[int, float], ranges: Array | None, n_arms: int = 1
+    ) -> tuple[Array, float]:
+        """Give the outcome's (subgroup, state, draw) probabilities or mean, and their error.
 
-    def pilot(self, settings: dict[int, float], ranges: Array) -> tuple[Array, float]:
+        Many arms share the time that a few would be given, as more draws would.
+        """
+        return self._averages.average(self._asked(settings, ranges, n_arms))
+
+    def pilot(self, settings: dict[int, float], ranges: Array, n_arms: int) -> tuple[Array, float]:
         """Do the same roughly, under a few draws."""
-        return self._averages.pilot(Asked(self._joint, self._worlds.target, settings, ranges)), 0.0
+        return self._averages.pilot(self._asked(settings, ranges, n_arms)), 0.0
+
+    def _asked(self, settings: dict[int, float], ranges: Array | None, n_arms: int) -> Asked:
+        n_draws = self._joint.n_draws * max(n_arms // _FEW_ARMS, 1)
+        return Asked(self._joint, self._worlds.target, settings, ranges, n_draws)
 
 
 class OverNetwork:

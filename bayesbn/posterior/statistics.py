@@ -108,10 +108,13 @@ class Statistic:
 
     def ask(self, inquiry: Inquiry | SequenceInquiry) -> tuple[Array, float]:
         """Give its (row, value, draw) values in the user's units, and their error."""
-        return self.of_answers(inquiry.answer)
+        pilot = inquiry.pilot if isinstance(inquiry, Inquiry) and self.kind == "quantile" else None
+        return self.of_answers(inquiry.answer, pilot and pilot.answer)
 
-    def of_answers(self, answer: Answers, pilot: Chances | None = None) -> tuple[Array, float]:
-        """Do the same from any answers. A cheap ``pilot`` of those shortens a quantile's search."""
+    def of_answers(
+        self, answer: Answers, pilot: Chances | None = None, narrow: float | None = None
+    ) -> tuple[Array, float]:
+        """Do the same from any answers. ``pilot`` and ``narrow`` are for `quantiles`."""
         variable = self.schema.variables[self.targets[0]]
         if self.kind in ("above", "at_most"):
             return self._tails(answer)
@@ -121,7 +124,7 @@ class Statistic:
             column = Numeric(
                 variable.family, variable.centre, variable.scale, None, variable.bounds
             )
-            result, error = quantiles(answer, column, np.array(self.points, float), pilot)
+            result, error = quantiles(answer, column, np.array(self.points, float), pilot, narrow)
             return self.in_units(result), error * variable.scale
         return result * variable.scale + variable.centre, error * variable.scale
 

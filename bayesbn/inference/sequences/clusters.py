@@ -8,8 +8,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bayesbn.arrays import Array
+from bayesbn.inference import logits
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
+
+_FEW_STATES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +56,29 @@ class Clusters:
         return cls(label, hidden, normal)
 
 
-def _linear(joint: Joint, cases: Cases) -> Array:
-    """Mark the (case, factor) pairs that are Gaussian, with a mean linear in the unknowns."""
+def without_grids(joint: Joint, cases: Cases) -> Array:
+    """Mark the cases of the sequences whose gaps can be drawn exactly, and sooner than on grids.
+
+    Their clusters are Gaussian but for a few logit factors, and they lack no count.
+    """
+    clusters, structure = Clusters.of(joint, cases), cases.structure
+    label, responses = clusters.label, [own.response for own in joint.conditionals]
+    is_logit = np.array([logits.is_logit(own) for own in responses])
+    hard = cases.ranged | ~_linear(joint, cases, is_logit)
+    sizes = np.where(hard, np.inf, is_logit * [own.n_predictors for own in responses])
+    dimensions = np.bincount(label[label >= 0], sizes[label >= 0], len(clusters.normal))
+    states = np.where(clusters.hidden < 0, 1.0, structure.sizes[clusters.hidden % len(responses)])
+    costly = (dimensions > logits.MOST_DIMENSIONS) | (states.prod(axis=1) > _FEW_STATES)
+    marked = np.append(costly, False)[label].any(axis=1)
+    marked |= cases.read[:, list(structure.counts)].any(axis=1)
+    return ~np.isin(cases.sequence, cases.sequence[marked])
+
+
+def _linear(joint: Joint, cases: Cases, also: Array | None = None) -> Array:
+    """Mark the Gaussian (case, factor) pairs, or ``also`` some nodes', that are linear in unknowns."""
     unknown, linear = cases.everywhere(cases.unknown), np.zeros(cases.values.shape, bool)
     for node in np.flatnonzero(cases.active.any(axis=0)):
-        if (own := joint.conditionals[node]).response.linear:
+        if (own := joint.conditionals[node]).response.linear or (also is not None and also[node]):
             linear[:, node] = ~unknown[:, [c.parents[0] for c in own.inputs.curves]].any(axis=1)
             for monomial in own.inputs.monomials:
                 linear[:, node] &= unknown[:, list(monomial)].sum(axis=1) < 2

@@ -244,6 +244,7 @@ class SequenceMarginal:
             whole=whole,
             open_ended=not (drawing or target),
             most_terms=np.inf if drawing else _MOST_TERMS,
+            drawing=drawing,
             **target,
         )
         # Most states of what is hidden weigh little, and theirs are the hardest integrals.

@@ -13,6 +13,7 @@ from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.values import levels_of, of_levels
 from bayesbn.inference.rows import CHUNK, scored_rows, warn_of_error, without
+from bayesbn.inference.sequences.clusters import without_grids
 from bayesbn.inference.sequences.forwards import fill_steps
 from bayesbn.inference.sequences.marginal import SequenceMarginal
 from bayesbn.progress import once_slow
@@ -121,9 +122,14 @@ def complete(joint: Joint, table: Table, rng: np.random.Generator) -> Array:
     its gaps, and so does what depends on them.
     """
     cases = Cases.of(joint.structure, table, uncensor=True)
-    parts = (cases.take(rows) for _, rows in in_pieces(table.sequence))
-    drawn = [SequenceMarginal(joint, part, drawing=True).sample(rng) for part in parts]
-    completed = np.concatenate(drawn, axis=1)
+    completed = np.empty((joint.n_draws, *cases.values.shape))
+    pieces = in_pieces(table.sequence)
+    for _, rows in once_slow(pieces, "Drawing the gaps", lambda piece: piece[1].stop / len(table)):
+        exact = without_grids(joint, cases.take(rows))
+        for settled in np.unique(exact).tolist():
+            own = np.r_[rows][exact == settled]
+            marginal = SequenceMarginal(joint, cases.take(own), drawing=True, settled=settled)
+            completed[:, own] = marginal.sample(rng)
     for draw, values in enumerate(completed):
         fill_steps(joint.take(slice(draw, draw + 1)), cases, values, rng)
     return completed
