@@ -50,8 +50,8 @@ def downstream[T](
     """Give what `Question.answer` would, a block of rows at a time; or None if that is better.
 
     The rows will be averaged about ``n_averaged`` at a time. Where exact sums would take too long,
-    only such averages are accurate, and the error is theirs. If these draws are some of ``n_draws``,
-    the way is chosen for all of those. ``effort`` multiplies the particles under each.
+    only such averages are accurate, and the error is theirs. If these draws are some of
+    ``n_draws``, the way is chosen for all of those. ``effort`` multiplies the particles under each.
     """
     if len(targets) > 1:
         return None

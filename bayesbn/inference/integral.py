@@ -48,6 +48,7 @@ _VAGUE = 100.0
 # The most proposals for one draw, and how many times the usual a steep factor beside them takes.
 _MOST_PROPOSALS, _FOR_STEEP = 8192, 4
 _ENOUGH_POINTS = 1024
+_LEAST_DRAWS, _LEAST_POINTS = 32, 256
 
 type Local = dict[int, Predictor]
 
@@ -87,9 +88,11 @@ class Integral:
             scope = structure.scope(factor)
             lengths[factor] = structure.sizes[scope][self._hidden[scope]].prod()
         self._n_cells = int(lengths.sum())
-        self._breadth = max(
-            joint.conditionals[f].breadth + len(self._inputs[f]) // 4 for f in factors
+        breadth = max(
+            joint.conditionals[f].breadth + len(self._inputs[f].monomials) // 4 for f in factors
         )
+        # The points, cases and draws that can be evaluated at once.
+        self._room = BLOCK / ((self._n_cells + len(self.nodes)) * breadth)
         if self._others:
             first = cases.take(np.zeros(1, np.int64))
             start = np.where(lengths > 0, starts(lengths)[:-1], -1)[None]
@@ -97,7 +100,7 @@ class Integral:
             self._circuit = build(plan_cases(first), start, entries, lengths.tolist())
 
     def _assign(self, steep: list[int], held: list[int], squared: int | None) -> bool:
-        """Give each variable its part, and tell whether those factors and ranges can be `logits`."""
+        """Give each variable its part, and tell whether `logits` takes those factors and ranges."""
         structure, unknown, responses = self.cases.structure, self._unknown, self._responses
         factors, read, ranged = self._factors, self.cases.read[0], self._ranged
         touches = {f: unknown.intersection([f, *structure.continuous[f]]) for f in factors}
@@ -158,29 +161,34 @@ class Integral:
     ) -> Array:
         """Give the integral's log and, if it has the target, its mean: (1 or 2, case, draw)."""
         nodes, log_weights = rule(len(self.dimensions), level * bool(self.dimensions))
-        z = dict(zip(self.dimensions, nodes[:, :, None, None], strict=True))
         result = np.empty((1 + (target in self.nodes), len(members), joint.n_draws))
         inner = None if self.dimensions else level
+        # NumPy is slow on a short last axis, so the points are cut up before the draws are.
+        cost = logits.cost(self._rank, inner) if self._rank else 1
+        room = self._room / min(_LEAST_DRAWS, joint.n_draws)
+        points = list(chunks(len(log_weights), max(room / cost, _LEAST_POINTS)))
 
         def block(own: tuple[Array, slice]) -> None:
             rows, draws = own
-            terms, x = self.evaluate(joint, members[rows], draws, z, level=inner)
-            terms = terms + log_weights[:, None, None]
-            top = np.maximum(terms.max(axis=0), -1e300)
-            weights = np.exp(terms - top)
-            total = weights.sum(axis=0)
+            cases, local = self._localised(joint, members[rows], draws)
+            top: Any = -1e300
+            total: Any = 0.0
+            for some in points:
+                z = dict(zip(self.dimensions, nodes[:, some, None, None], strict=True))
+                terms, x = self._evaluate(cases, local, z, None, inner)
+                terms = terms + log_weights[some, None, None]
+                before, top = top, np.maximum(terms.max(axis=0), top)
+                sums = [np.exp(terms - top)]
+                if target is not None and target in x:
+                    sums.append(sums[0] * x[target] ** power)
+                total = total * np.exp(before - top) + np.array([own.sum(axis=0) for own in sums])
             with np.errstate(divide="ignore"):
-                result[0, rows, draws] = top + np.log(total)
-            if target is not None and target in x:
-                weights = weights * x[target] ** power
-                result[1, rows, draws] = weights.sum(axis=0) / np.maximum(total, 1)
+                result[0, rows, draws] = top + np.log(total[0])
+            if len(total) > 1:
+                result[1, rows, draws] = total[1] / np.maximum(total[0], 1)
 
-        n_points = len(log_weights) * (logits.cost(self._rank, inner) if self._rank else 1)
-        in_threads(
-            block,
-            list(self.blocks(np.arange(len(members)), joint.n_draws, n_points)),
-            "Integrating",
-        )
+        blocks = self.blocks(np.arange(len(members)), joint.n_draws, points[0].stop * cost)
+        in_threads(block, list(blocks), "Integrating")
         return result
 
     def has_most_proposals(self, level: int) -> bool:
@@ -201,7 +209,7 @@ class Integral:
 
     def blocks(self, members: Array, n_draws: int, n_points: int) -> Iterator[tuple[Array, slice]]:
         """Cut cases and draws into blocks that are small enough to evaluate at once."""
-        room = BLOCK / (n_points * (self._n_cells + len(self.nodes)) * self._breadth)
+        room = self._room / n_points
         for draws in chunks(n_draws, room):
             for rows in chunks(len(members), room / (draws.stop - draws.start)):
                 yield members[rows], draws
@@ -212,8 +220,7 @@ class Integral:
         members: Array,
         draws: Array | slice,
         z: Mapping[int, Array],
-        rng: np.random.Generator | None = None,
-        level: int | None = None,
+        rng: np.random.Generator,
     ) -> tuple[Array, dict[int, Array]]:
         """Evaluate the integrand at standard normal values of the variables.
 
@@ -222,12 +229,27 @@ class Integral:
         log_weights
             Shape (point, case, draw). Their exponentials' expectation over ``z`` is the integral.
         x
-            The unknown values there; those absent from ``z`` are conditional means. Leaves are
-            drawn if there is an ``rng``. Without one, `logits` integrates by the rule ``level``.
+            The unknown values there, with the leaves drawn.
         """
+        return self._evaluate(*self._localised(joint, members, draws), z, rng, None)
+
+    def _localised(self, joint: Joint, members: Array, draws: Array | slice) -> tuple[Cases, Local]:
         cases = self.cases.take(members)
+        return cases, {f: self._parameters(joint, cases, f, draws) for f in self._factors}
+
+    def _evaluate(
+        self,
+        cases: Cases,
+        local: Local,
+        z: Mapping[int, Array],
+        rng: np.random.Generator | None,
+        level: int | None,
+    ) -> tuple[Array, dict[int, Array]]:
+        """Do the same, with conditional means for the variables that are absent from ``z``.
+
+        Without an ``rng``, leaves are means too, and `logits` integrates by the rule ``level``.
+        """
         factors = self._factors
-        local = {f: self._parameters(joint, cases, f, draws) for f in factors}
         numeric = {v for f in factors for v in cases.structure.numeric(f)}
         x = {v: cases.values[:, v, None] for v in numeric.difference(self.drawn)}
         total: Any = sum(0.5 * z[v] ** 2 for v in self._pivots)

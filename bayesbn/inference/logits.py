@@ -12,7 +12,7 @@ points for a steep face as for a gentle one.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import combinations
 from typing import Any
 
@@ -38,13 +38,15 @@ _RAMP, _SWEEPS, _SETTLED = 5.0, 300, 0.01
 _MOST_REJECTIONS = 3000
 # From this many dimensions, a last one with a single rival is interpolated, over so many sds.
 _INTERPOLATED, _SPAN = 3, 6.0
+# So is a lone rival past this many points of an outer quadrature.
+_MANY_POINTS = 80
 # In sds: a blur so wide that nodes do not crowd, and how far out a face moves the panels' border.
 _NO_BLUR, _BULK = 20.0, 1.5
 
 
 def is_logit(response: Response) -> bool:
     """Tell whether `of_state` takes a response."""
-    return isinstance(response, Nominal | Ordinal)
+    return isinstance(response, Nominal | Ordinal) and response.n_predictors > 0
 
 
 def dimensions(responses: Sequence[Response], n_ranges: int, n_variables: int) -> int:
@@ -138,8 +140,12 @@ class Product:
         rotated = rotated[:, rows] * np.reshape(signs, (-1, 1, 1, 1))
         flat = np.fmax(self._flat(np.array(np.broadcast_arrays(*offsets))), _ABSENT)
         depths = [min(row, len(rotated) - 1) for row in rows]
-        self._faces = _Faces.of(self._flat(rotated), flat, depths, contests)
+        self._slopes, self._rest = rotated, (flat, depths, contests)
         self._log_constant = sum(factor.log_constant for factor in factors)
+
+    @cached_property
+    def _faces(self) -> "_Faces":
+        return _Faces.of(self._flat(self._slopes), *self._rest)
 
     def _flat(self, array: Array) -> Array:
         lead = array.shape[:-3]
@@ -153,6 +159,11 @@ class Product:
 
         With no ``level``, it takes a rule that is close enough at these slopes.
         """
+        if level is None and self._slopes.shape[:3] == (1, 1, 1) and self._shape[0] > _MANY_POINTS:
+            slope = np.broadcast_to(self._slopes[0, 0, 0], self._shape[1:]).ravel()
+            odds = self._rest[0].reshape(self._shape[0], -1)
+            logs, means = _one_rival(slope, odds, odds.min(axis=0), _NODES.index(48))
+            return logs.reshape(self._shape) + self._log_constant, self._unrotated(means)
         faces = self._faces
         rank, size = faces.mode.shape
         if level is None:
@@ -234,7 +245,7 @@ class _Faces:
         return sum(np.logaddexp.reduce(odds[own], initial=0.0) for own, _ in self.contests)
 
     def interpolates(self, level: int) -> bool:
-        """Tell whether the last dimension is left to `_last`."""
+        """Tell whether the last dimension is left to `_one_rival`."""
         rank = len(self.mode)
         return level >= len(_HERMITE) and rank >= _INTERPOLATED and self.depths.count(rank - 1) == 1
 
@@ -263,7 +274,9 @@ class _Faces:
         last = []
         if self.interpolates(level):
             log_total = np.log(totals[-1] + 1e-300)
-            log_chance, mean = self._last(odds[-1] - tops[-1] - log_total, level)
+            shift = (slope := self.slopes[-1, -1]) * self.mode[-1]
+            own = odds[-1] - tops[-1] - log_total - shift
+            log_chance, mean = _one_rival(slope, own, self.odds[-1] - shift, level)
             log_terms, last = log_terms + log_chance - log_total, [mean - self.mode[-1]]
         top = np.maximum(log_terms.reshape(-1, log_terms.shape[-1]).max(axis=0), _ABSENT)
         sums = [np.exp(log_terms - top)]
@@ -273,38 +286,6 @@ class _Faces:
             sums = [own.sum(axis=0) for own in (mass, mass * step, *later)]
         means = self.mode + np.array(sums[1:]) / np.maximum(sums[0], 1e-300)
         return np.vstack([top + np.log(sums[0]), means])
-
-    def _last(self, odds: Array, level: int) -> tuple[Array, Array]:
-        """Integrate the last rival's dimension at some of its log-odds, and interpolate to all.
-
-        Gives the log of its chance of losing, and the mean of the variable. By Stein's lemma that
-        is the slope times the derivative of the log.
-        """
-        slope, count = self.slopes[-1, -1], _NODES[level]
-        shift, span = slope * self.mode[-1], _SPAN * np.sqrt(slope**2 + 6)
-        slope, odds = np.where(np.abs(slope) < 1e-6, 1e-6, slope), odds - shift
-        flat = odds.reshape(-1, len(slope))
-        low = np.maximum(flat.min(axis=0), -span)
-        high = np.minimum(flat.max(axis=0), np.maximum(self.odds[-1] - shift, 0) + span)
-        step = np.maximum(high - low, 1e-3) / (count - 1)
-        knots = (low + step * np.arange(count)[:, None]).reshape(1, -1)
-        alone = _Faces.of(np.tile(slope, count)[None, None], knots, [0], [(range(1), False)])
-        value, rise = alone.integrate(level).reshape(2, count, -1)
-        rise *= step / slope
-        gain = np.diff(value, axis=0)
-        # Hermite's cubics, and past the last knot a line.
-        cubics = np.zeros((4, *value.shape))
-        cubics[0, :-1], cubics[1, :-1] = (
-            rise[:-1] + rise[1:] - 2 * gain,
-            3 * gain - 2 * rise[:-1] - rise[1:],
-        )
-        cubics[2], cubics[3] = rise, value
-        place = np.maximum((odds - low) / step, 0)
-        piece = np.minimum(place, count - 1).astype(np.intp)
-        t, at = place - piece, piece * len(slope) + np.arange(len(slope))
-        a, b, c, d = (own.take(at) for own in cubics)
-        a *= t
-        return ((a + b) * t + c) * t + d, ((3 * a + 2 * b) * t + c) * (slope / step)
 
     def _panels(self, j: int, odds: list[Array], spent: Any, count: int) -> tuple[Array, Array]:
         """Give one dimension's steps from the mode, and their weights, along a new first axis."""
@@ -373,6 +354,37 @@ class _Faces:
             pending, tries = pending[best[pending] < 0], tries + size
             size = max(min(2 * size, len(best) // max(len(pending), 1)), _AT_ONCE // len(best), 1)
         return drawn
+
+
+def _one_rival(slope: Array, odds: Array, typical: Array, level: int) -> tuple[Array, Array]:
+    """Integrate a contest in one variable at some of its (..., product) log-odds, and interpolate.
+
+    Gives the log of its expectation, and the mean of the variable. By Stein's lemma that is the
+    slope times the derivative of the log. Log-odds far above the ``typical`` ones weigh nothing.
+    """
+    count, span = _NODES[level], _SPAN * np.sqrt(slope**2 + 6)
+    slope, flat = np.where(np.abs(slope) < 1e-6, 1e-6, slope), odds.reshape(-1, len(slope))
+    low = np.maximum(flat.min(axis=0), -span)
+    high = np.minimum(flat.max(axis=0), np.maximum(typical, 0) + span)
+    step = np.maximum(high - low, 1e-3) / (count - 1)
+    knots = (low + step * np.arange(count)[:, None]).reshape(1, -1)
+    alone = _Faces.of(np.tile(slope, count)[None, None], knots, [0], [(range(1), False)])
+    value, rise = alone.integrate(level).reshape(2, count, -1)
+    rise *= step / slope
+    gain = np.diff(value, axis=0)
+    # Hermite's cubics, and past the last knot a line.
+    cubics = np.zeros((4, *value.shape))
+    cubics[0, :-1], cubics[1, :-1] = (
+        rise[:-1] + rise[1:] - 2 * gain,
+        3 * gain - 2 * rise[:-1] - rise[1:],
+    )
+    cubics[2], cubics[3] = rise, value
+    place = np.maximum((odds - low) / step, 0)
+    piece = np.minimum(place, count - 1).astype(np.intp)
+    t, at = place - piece, piece * len(slope) + np.arange(len(slope))
+    a, b, c, d = (own.take(at) for own in cubics)
+    a *= t
+    return ((a + b) * t + c) * t + d, ((3 * a + 2 * b) * t + c) * (slope / step)
 
 
 def _chances(slopes: Array, offsets: Array, contests: list[range]) -> Array:

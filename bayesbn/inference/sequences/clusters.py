@@ -75,7 +75,7 @@ def without_grids(joint: Joint, cases: Cases) -> Array:
 
 
 def _linear(joint: Joint, cases: Cases, also: Array | None = None) -> Array:
-    """Mark the Gaussian (case, factor) pairs, or ``also`` some nodes', that are linear in unknowns."""
+    """Mark the (case, factor) pairs that are linear in the unknowns, and Gaussian or ``also``."""
     unknown, linear = cases.everywhere(cases.unknown), np.zeros(cases.values.shape, bool)
     for node in np.flatnonzero(cases.active.any(axis=0)):
         if (own := joint.conditionals[node]).response.linear or (also is not None and also[node]):
