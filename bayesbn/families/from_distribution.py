@@ -1,5 +1,6 @@
 """The functions of a family that gives only its PyMC distribution."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -9,6 +10,9 @@ import scipy.special
 
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
+
+# A PyTensor function keeps its arguments in itself, so only one thread may be inside.
+_LOCK = threading.RLock()
 
 
 class Derived:
@@ -68,8 +72,9 @@ class Derived:
         function = _flat(compile(list(inputs.values()), variable, mode="FAST_COMPILE"))
 
         def draw(rng: np.random.Generator, **parameters: Array) -> Array:
-            reseed_rngs(find_rng_nodes([variable]), int(rng.integers(2**63)))
-            return function(*(parameters[key] for key in inputs))
+            with _LOCK:
+                reseed_rngs(find_rng_nodes([variable]), int(rng.integers(2**63)))
+                return function(*(parameters[key] for key in inputs))
 
         return draw
 
@@ -92,7 +97,8 @@ class Derived:
 def _flat(function: Callable[..., Array]) -> Callable[..., Array]:
     def call(*arguments: Any) -> Array:
         arrays = np.broadcast_arrays(*arguments)
-        return function(*(np.ravel(a).astype(float) for a in arrays)).reshape(arrays[0].shape)
+        with _LOCK:
+            return function(*(np.ravel(a).astype(float) for a in arrays)).reshape(arrays[0].shape)
 
     return call
 

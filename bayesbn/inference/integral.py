@@ -168,6 +168,8 @@ class Integral:
         room = self._room / min(_LEAST_DRAWS, joint.n_draws)
         points = list(chunks(len(log_weights), max(room / cost, _LEAST_POINTS)))
 
+        # Other threads do not inherit the caller's handling of errors.
+        @np.errstate(**np.geterr())
         def block(own: tuple[Array, slice]) -> None:
             rows, draws = own
             cases, local = self._localised(joint, members[rows], draws)
@@ -181,7 +183,8 @@ class Integral:
                 sums = [np.exp(terms - top)]
                 if target is not None and target in x:
                     sums.append(sums[0] * x[target] ** power)
-                total = total * np.exp(before - top) + np.array([own.sum(axis=0) for own in sums])
+                added = np.array(np.broadcast_arrays(*(own.sum(axis=0) for own in sums)))
+                total = total * np.exp(before - top) + added
             with np.errstate(divide="ignore"):
                 result[0, rows, draws] = top + np.log(total[0])
             if len(total) > 1:

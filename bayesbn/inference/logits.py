@@ -123,7 +123,7 @@ class Product:
     """A product of factors, with any ranges first."""
 
     def __init__(self, factors: Sequence[Factor]) -> None:
-        rows, signs, offsets, contests, first = [], [], [], [], 0
+        rows, signs, offsets, contests, first = list[int](), [], [], [], 0
         for factor in factors:
             for contest in factor.contests:
                 if all(np.isneginf(offset).all() for *_, offset in contest):
@@ -254,7 +254,8 @@ class _Faces:
         odds: list[Any] = list(self.odds)
         tops = [np.maximum(self.odds[own].max(axis=0), 0) * (not s) for own, s in self.contests]
         totals = [np.exp(-top) for top in tops]
-        log_terms, widths, spent, steps = -sum(tops), [], 0.0, []
+        log_terms: Any = -sum(tops)
+        widths, spent, steps = [], 0.0, []
         for j, centre in enumerate(self.mode[: len(self.mode) - self.interpolates(level)]):
             if level < len(_HERMITE):
                 step, width = (own.reshape(-1, *[1] * (j + 1)) for own in _hermite(_HERMITE[level]))
@@ -293,7 +294,9 @@ class _Faces:
         drop = min(5 + count / 3, 25)
         reach = np.sqrt(np.maximum(2 * drop - spent, 4)) + np.zeros(self.mode.shape[1])
         # Everything here is by side, and measured outwards. A face is blurred over some width.
-        ends, edges, faces, blurs = [reach] * 2, [np.inf] * 2, [reach] * 2, [_NO_BLUR] * 2
+        ends, edges, faces, blurs = (
+            list[Any]([own] * 2) for own in (reach, np.inf, reach, _NO_BLUR)
+        )
         for rivals, sheer in self.contests:
             seen = 1 - self.chances[rivals].sum(axis=0)
             for k in (k for k in rivals if self.depths[k] >= j):
@@ -399,7 +402,8 @@ def _chances(slopes: Array, offsets: Array, contests: list[range]) -> Array:
     found = np.zeros(offsets.shape)
     found[n_rivals:] = 1
     pairs = [p for c, own in enumerate(contests) for p in combinations([n_rivals + c, *own], 2)]
-    chances, mode, pending = found, np.zeros((len(slopes), size)), np.arange(size)
+    chances, mode = found, np.zeros((len(slopes), size))
+    pending = np.arange(size)
     for _ in range(_SWEEPS if len(pairs) > 1 else 1):
         moving = np.zeros(len(pending), bool)
         for a, b in pairs:
@@ -414,9 +418,8 @@ def _chances(slopes: Array, offsets: Array, contests: list[range]) -> Array:
         found[:, pending] = chances
         if not moving.any():
             break
-        pending, slopes, offsets, chances, mode = (
-            own[..., moving] for own in (pending, slopes, offsets, chances, mode)
-        )
+        pending, slopes, offsets = pending[moving], slopes[..., moving], offsets[:, moving]
+        chances, mode = chances[:, moving], mode[:, moving]
     return found[:n_rivals]
 
 

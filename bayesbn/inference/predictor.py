@@ -82,7 +82,7 @@ class Predictor:
         own = self.slopes[start : start + curve.width]
         if not self.one_curve:
             return sum(map(np.multiply, own, np.moveaxis(curve.spline(x), -1, 0)))
-        first = own[:, :, *[0] * (own.ndim - 3)]
+        first = own.reshape(*own.shape[:2], -1, own.shape[-1])[:, :, 0]
         return curve.total(first, x + np.zeros([1] * (own.ndim - 2)))
 
 

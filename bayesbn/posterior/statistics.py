@@ -109,7 +109,7 @@ class Statistic:
     def ask(self, inquiry: Inquiry | SequenceInquiry) -> tuple[Array, float]:
         """Give its (row, value, draw) values in the user's units, and their error."""
         pilot = inquiry.pilot if isinstance(inquiry, Inquiry) and self.kind == "quantile" else None
-        return self.of_answers(inquiry.answer, pilot and pilot.answer)
+        return self.of_answers(inquiry.answer, pilot.answer if pilot else None)
 
     def of_answers(
         self, answer: Answers, pilot: Chances | None = None, narrow: float | None = None

@@ -65,7 +65,7 @@ def without_grids(joint: Joint, cases: Cases) -> Array:
     label, responses = clusters.label, [own.response for own in joint.conditionals]
     is_logit = np.array([logits.is_logit(own) for own in responses])
     hard = cases.ranged | ~_linear(joint, cases, is_logit)
-    sizes = np.where(hard, np.inf, is_logit * [own.n_predictors for own in responses])
+    sizes = np.where(hard, np.inf, [logits.is_logit(own) and own.n_predictors for own in responses])
     dimensions = np.bincount(label[label >= 0], sizes[label >= 0], len(clusters.normal))
     states = np.where(clusters.hidden < 0, 1.0, structure.sizes[clusters.hidden % len(responses)])
     costly = (dimensions > logits.MOST_DIMENSIONS) | (states.prod(axis=1) > _FEW_STATES)
