@@ -47,7 +47,7 @@ _HEAVY_STRETCH, _BOUNDED_STRETCH = (0.7, 0.02), (0.35, 0.0)
 _VAGUE = 100.0
 # The most proposals for one draw, and how many times the usual a steep factor beside them takes.
 _MOST_PROPOSALS, _FOR_STEEP = 8192, 4
-_ENOUGH_POINTS = 1024
+_ENOUGH_POINTS, _STEEP = 1024, 2.5
 _LEAST_DRAWS, _LEAST_POINTS = 32, 256
 
 type Local = dict[int, Predictor]
@@ -57,7 +57,8 @@ class Integral:
     """Cases that share their factors and their pattern of gaps.
 
     No count may be hidden, nor any parent of a numeric factor that holds an unknown value. A
-    ``squared`` variable gets quadrature in any case, since its conditional mean will not do.
+    ``squared`` variable gets quadrature in any case, since its conditional mean will not do. A few
+    draws will do for ``joint``.
     """
 
     def __init__(
@@ -79,6 +80,8 @@ class Integral:
         for choice in ((steep, held), (steep, []), ([], [])):
             if self._assign(*choice, squared):
                 break
+        if len(self._sloped) == 1 and not (self.dimensions or self._held or self._is_steep(joint)):
+            self._assign([], [], squared)
         self.is_plain = self._ranged.sum() == len(self._held) and all(
             (r.discrete or r.linear) and not self._inputs[f].curves for f, r in responses.items()
         )
@@ -138,6 +141,12 @@ class Integral:
         self._rank = logits.dimensions([responses[f] for f in self._steep], len(held), len(sloped))
         fits = self._rank + bool(self.dimensions) <= logits.MOST_DIMENSIONS
         return bool(self._steep) and inner.issuperset(held) and fits
+
+    def _is_steep(self, joint: Joint) -> bool:
+        """Tell whether a logit factor has a slope that a plain rule would need many points for."""
+        first = self.cases.take(slice(1))
+        own = (self._parameters(joint, first, factor, slice(None)) for factor in self._steep)
+        return any(np.abs(predictor.slopes[1:]).max() > _STEEP for predictor in own)
 
     def _bends(self, factors: list[int], normal: set[int], fixed: list[int]) -> list[int]:
         """Give further variables, given which some factors' predictors are linear in the rest."""

@@ -153,7 +153,7 @@ class Marginal:
             self._propagated, others = [(propagated, component)], np.delete(others, chosen[1])
             np.add.at(errors, component, propagated.evaluate(pilot, target, power)[2].max(axis=1))
         for members in (others[own] for own in members_of(pattern[others])):
-            integral = Integral(joint, pieces.take(members), target if power > 1 else None)
+            integral = Integral(pilot, pieces.take(members), target if power > 1 else None)
             levels = np.full(len(members), min(_SURVEY, integral.n_levels // 2))
             self._integrals.append((integral, self._component_of[members], levels))
         slack = np.ones(len(components))
