@@ -162,7 +162,7 @@ class Integral:
     def n_levels(self) -> int:
         """The number of ever finer rules, which is 1 if the integral has a closed form."""
         if self._rank and not self.dimensions:
-            return logits.n_levels(self._rank)
+            return len(logits.levels(self._rank, bool(self._held)))
         return n_levels(len(self.dimensions))
 
     def integrate(
@@ -171,7 +171,7 @@ class Integral:
         """Give the integral's log and, if it has the target, its mean: (1 or 2, case, draw)."""
         nodes, log_weights = rule(len(self.dimensions), level * bool(self.dimensions))
         result = np.empty((1 + (target in self.nodes), len(members), joint.n_draws))
-        inner = None if self.dimensions else level
+        inner = None if self.dimensions else logits.levels(self._rank, bool(self._held))[level]
         # NumPy is slow on a short last axis, so the points are cut up before the draws are.
         cost = logits.cost(self._rank, inner) if self._rank else 1
         room = self._room / min(_LEAST_DRAWS, joint.n_draws)

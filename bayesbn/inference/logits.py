@@ -63,9 +63,9 @@ def in_order(responses: Mapping[int, Response]) -> list[int]:
     return sorted(responses, key=lambda factor: isinstance(responses[factor], Nominal))
 
 
-def n_levels(dimensions: int) -> int:
-    """Count the rules on offer."""
-    return sum(n**dimensions <= _MOST_POINTS for n in _NODES)
+def levels(dimensions: int, ranged: bool) -> range:
+    """Give the rules on offer. Only panels can stop at the end of a range."""
+    return range(len(_HERMITE) * ranged, sum(n**dimensions <= _MOST_POINTS for n in _NODES))
 
 
 def cost(dimensions: int, level: int | None) -> int:

@@ -56,7 +56,9 @@ def quantiles(
             len(near := np.unique(np.concatenate([np.arange(*own) for own in ends])))
             < _MOST_POINTS / 10
         ):
-            new = _STEP * near
+            # A cubic takes a further point on either side.
+            padded = narrow is None and len(near) < 5
+            new = _STEP * (np.unique([near - 1, near, near + 1]) if padded else near)
     for _ in range(_ROUNDS):
         edges, which = np.unique(value(new), return_inverse=True)
         found, own = chances(np.column_stack([np.full(len(edges), -np.inf), edges]))
@@ -73,7 +75,7 @@ def quantiles(
         ]
         line = [np.sinh(t)[(above + k).clip(0, len(t) - 1)] for k in (-2, -1, 0, 1)]
         (found, doubt), gaps = (
-            _interpolated(scores, line, ndtri(levels)[:, None]),
+            _interpolated(scores, line, ndtri(levels)[:, None], error),
             scores[2] - scores[1],
         )
         # A straight line need be no closer than the cdf itself is.
@@ -92,13 +94,17 @@ def quantiles(
     return value(np.arcsinh(found)), float(np.median(errors))
 
 
-def _interpolated(scores: list[Array], line: list[Array], wanted: Array) -> tuple[Array, Array]:
+def _interpolated(
+    scores: list[Array], line: list[Array], wanted: Array, error: float
+) -> tuple[Array, Array]:
     """Interpolate between the middle two of four points: by a cubic where that is to be trusted.
 
     Gives also the cubic term, in scores, which is infinite where a straight line was taken.
     """
     gap, width = scores[2] - scores[1], line[2] - line[1]
     share = ((wanted - scores[1]) / np.maximum(gap, 1e-300)).clip(0, 1)
+    # The cdf's own error shows in that term too, and no further point would take it away.
+    allowed = np.clip(5 * error, _CUBIC_TERM, 10 * _CUBIC_TERM)
     straight = line[1] + share * width
     with np.errstate(all="ignore"):
         slopes = [(line[k + 1] - line[k]) / (scores[k + 1] - scores[k]) for k in range(3)]
@@ -106,7 +112,7 @@ def _interpolated(scores: list[Array], line: list[Array], wanted: Array) -> tupl
         bend = left + (right - left) * (wanted - scores[0]) / (scores[3] - scores[0])
         doubt = np.abs((right - left) / slopes[1]) * gap**2 / 8
         spread = straight.std(axis=-1, keepdims=True) / slopes[1]
-        trusted = (doubt < np.minimum(_CUBIC_TERM, _SHARE_OF_SPREAD * spread)) & (gap < _WIDEST)
+        trusted = (doubt < np.minimum(allowed, _SHARE_OF_SPREAD * spread)) & (gap < _WIDEST)
         cubic = straight - share * (1 - share) * gap**2 * bend
     return np.where(trusted, cubic, straight), np.where(trusted, doubt, np.inf)
 

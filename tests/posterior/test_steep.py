@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from fixed_draws import fixed, flat
 from scipy import integrate, stats
 from scipy.special import expit, log_expit, logsumexp, softmax
 
@@ -108,6 +109,27 @@ def test_skewed_parents_beside_normal_ones():
     both, moment = (integrate.quad(lambda s, k=k: s**k * mass(s), 0, 30)[0] for k in (0, 1))
     assert model.query("y")["yes"].draws.item() == pytest.approx(both, abs=1e-4)
     assert model.query("g", {"y": "yes"}).draws.item() == pytest.approx(moment / both / 2, abs=1e-4)
+
+
+@pytest.mark.parametrize("slope", [0.5, 30])
+def test_a_parents_tail_and_quantile_under_many_draws(slope):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"a": rng.normal(size=50), "b": rng.normal(size=50), "y": ["no", "yes"] * 25}
+    )
+    values = {"a.coefficient": 0, "b.coefficient": 0, "a.sigma": 1, "b.sigma": 1}
+    model = fixed(bbn.Network("[a][b][y|a:b]"), data, values | {"y.coefficient": slope}, 400)
+    draws, z = model.idata["prior"].to_dataset(), np.linspace(-8, 8, 1601)
+    # With a spread over the draws, coarser rules are accepted.
+    draws["a.coefficient"][0, :, 0] = shift = np.resize([-0.2, 0.2, 0.2], 400)
+    model = model._with_draws(draws)
+    chance = expit(slope * (1 + z[:, None] + z)) @ softmax(-(z**2) / 2)
+    tails = flat(model.query("a", {"y": "yes"}, above=1))
+    found = flat(model.query("a", {"y": "yes"}, quantile=0.9))
+    for draw in (0, 1):
+        cdf = integrate.cumulative_simpson(chance * stats.norm.pdf(z, shift[draw]), initial=0)
+        assert tails[draw] == pytest.approx(1 - np.interp(1, z, cdf) / cdf[-1], abs=1e-3)
+        assert found[draw] == pytest.approx(np.interp(0.9, cdf / cdf[-1], z), abs=2e-3)
 
 
 def test_the_points_do_not_grow_with_the_parents(monkeypatch):
