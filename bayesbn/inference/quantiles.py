@@ -74,10 +74,8 @@ def quantiles(
             for i in ((above + k).clip(0, len(t) - 1) for k in (-2, -1, 0, 1))
         ]
         line = [np.sinh(t)[(above + k).clip(0, len(t) - 1)] for k in (-2, -1, 0, 1)]
-        (found, doubt), gaps = (
-            _interpolated(scores, line, ndtri(levels)[:, None], error),
-            scores[2] - scores[1],
-        )
+        found, doubt = _interpolated(scores, line, ndtri(levels)[:, None], error)
+        gaps = scores[2] - scores[1]
         # A straight line need be no closer than the cdf itself is.
         if narrow is None and pilot is not None and 20 * error > _NARROW**2:
             narrow = min(np.sqrt(20 * error), WIDE)

@@ -60,3 +60,14 @@ def test_the_states_of_a_target_share_their_particles():
         assert 0 < answer.error < 0.01
         expected = (weights * risk).sum() / weights.sum()
         assert answer["yes"].draws.item() == pytest.approx(expected, abs=4.5 * answer.error)
+
+
+def test_a_quantile_through_linear_mediators_is_exact():
+    network = bbn.Network("[z][x|z][m|x][k|m:z][y|m:k:z]", continuous=[*"zxmky"])
+    slopes = {"z": {}, "x": {"z": 1}, "m": {"x": 2}, "k": {"m": -1, "z": 1}}
+    slopes["y"] = {"m": 3, "k": 0.5, "z": 1}
+    model = bbn.known(network, {n: {"coefficients": own, "sigma": 2} for n, own in slopes.items()})
+    data = model.simulate(1, random_seed=0)
+    found = model.effect("y", "x", [1], scale="mean", quantile=0.9, data=data).draws
+    sd = 2 * np.sqrt(2.5**2 + 0.5**2 + 1)
+    assert found.item() == pytest.approx(stats.norm.ppf(0.9, 5 + 1.5 * data.z[0], sd), abs=1e-5)
