@@ -23,15 +23,15 @@ from bayesbn.inference.integral import Integral
 from bayesbn.inference.joint import BLOCK, Joint
 from bayesbn.inference.particles import split_costly
 from bayesbn.inference.propagation import Propagation, propagation, suits
-from bayesbn.inference.rules import n_levels, rule
 from bayesbn.inference.sums import Sums
 from bayesbn.inference.weighting import Weighted, alike
+from bayesbn.progress import once_slow
 
 _PILOT_DRAWS, _ROUGH = 12, 0.01
 _SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
 # The error that a grid may leave. Under few draws it is held to the finest, which costs little.
 _ON_GRID, _FEW_PIECES = 5e-5, 0.1
-PROPOSALS, _MOST_PROPOSALS = 256, 8192
+PROPOSALS = 256
 # The points that take as long to evaluate as one more call does.
 _WORTH_A_CALL = 10_000
 # The rule by which to judge which values of a count matter, and the most slack that the rest get.
@@ -73,6 +73,8 @@ class Marginal:
         2 gives the mean of the square of a target that is linear and Gaussian.
     gridded
         Whether to choose grids for the continuous latent nodes that have no closed form.
+    drawing
+        Whether only `sample` will be used, which needs no accurate integral outside a mixture.
 
     Attributes
     ----------
@@ -95,6 +97,7 @@ class Marginal:
         most_terms: float = np.inf,
         power: int = 1,
         gridded: bool = True,
+        drawing: bool = False,
     ) -> None:
         self._relative, self._power = relative, power
         self._without_grids = partial(
@@ -129,7 +132,7 @@ class Marginal:
         self._propagated: list[tuple[Propagation, Array]] = []
         if not len(self._parts):
             return
-        components, self._part_of, self._first, self._excluded = components_of(self._parts)
+        components, self._part_of, self._first, self._excluded = components_of(joint, self._parts)
         # The wanted values that a component fixes, and NaN for all others.
         self._fixed = np.where(self._wanted[self._part_of], components.values, np.nan)
         rest, pieces, self._component_of = components.split()
@@ -150,15 +153,15 @@ class Marginal:
             self._propagated, others = [(propagated, component)], np.delete(others, chosen[1])
             np.add.at(errors, component, propagated.evaluate(pilot, target, power)[2].max(axis=1))
         for members in (others[own] for own in members_of(pattern[others])):
-            integral = Integral(joint, pieces.take(members), target if power > 1 else None)
-            levels = np.full(len(members), min(_SURVEY, n_levels(len(integral.dimensions)) // 2))
+            integral = Integral(pilot, pieces.take(members), target if power > 1 else None)
+            levels = np.full(len(members), min(_SURVEY, integral.n_levels // 2))
             self._integrals.append((integral, self._component_of[members], levels))
         slack = np.ones(len(components))
         if self._parts.summed_counts:
             # Most values of a count weigh next to nothing, and are the hardest to integrate.
             shares = self._mix(self._components(pilot)[0])[1].max(axis=1)
             slack = np.maximum(10 * shares, _MOST_SLACK**-2.0).clip(max=1) ** -0.5
-        if peers > 1 and any(integral.dimensions for integral, *_ in self._integrals):
+        if peers > 1 and any(integral.n_levels > 1 for integral, *_ in self._integrals):
             totals = (
                 self._rest.evaluate(pilot)[0]
                 + self._part_sum @ self._mix(self._components(pilot)[0])[0]
@@ -166,10 +169,12 @@ class Marginal:
             totals = np.maximum(totals, -1e300).reshape(-1, peers, pilot.n_draws)
             shares = np.exp(totals - totals.max(axis=1, keepdims=True)).max(axis=2).ravel()
             slack *= np.clip(100 * shares, 1e-30, 1)[self._case_of[self._part_of]] ** -0.5
-        for integral, component, levels in self._integrals:
-            levels[:], error = self._choose_levels(integral, pilot, tolerance, slack[component])
+        alone = (np.diff(self._first) == 1)[self._part_of] & drawing
+        for integral, component, levels in self._each_integral("Choosing rules"):
+            own = slack[component], alone[component]
+            levels[:], error = self._choose_levels(integral, pilot, tolerance, *own)
             errors[component] += error
-        if errors.any():
+        if errors.any() and not drawing:
             shares = self._mix(self._components(pilot)[0])[1].max(axis=1)
             by_part = np.add.reduceat(errors * shares, self._first[:-1])
             self.error += self._part_sum @ np.minimum(by_part, errors.max())
@@ -201,7 +206,7 @@ class Marginal:
     def sample(self, rng: np.random.Generator, proposals: int = PROPOSALS) -> dict[int, Array]:
         """Draw the unknown continuous values jointly: by node, (case, draw), NaN where known.
 
-        The draws are exact unless an unknown value has a discrete child or multiplies another.
+        The draws are exact unless an unknown value has a skewed child or multiplies another.
         Those are resampled from at least some number of ``proposals``, but for a latent node's,
         which get the mean, the covariance and the skewness that propagation finds.
         """
@@ -225,11 +230,9 @@ class Marginal:
                 for node, value in propagated.sample(joint, rng).items():
                     i, d = np.nonzero(picked[component] & ~np.isnan(value))
                     values[node][case[i], draws.start + d] = value[i, d]
-            for integral, component, levels in self._integrals:
-                case, dimensions = self._case_of[self._part_of[component]], len(integral.dimensions)
-                # A rule that needs many points marks an integrand that needs many proposals.
-                n_points = proposals * max(1, len(rule(dimensions, levels.max())[1]) / 32)
-                n_points = int(min(n_points, _MOST_PROPOSALS)) if dimensions else 1
+            for summed, component, levels in self._each_integral("Drawing the gaps"):
+                case = self._case_of[self._part_of[component]]
+                integral, n_points = summed.for_drawing(joint, levels.max(), proposals)
                 for members, some in _picked_blocks(integral, picked[component], n_points):
                     shape = (n_points, len(members), len(some))
                     z = {node: rng.standard_normal(shape) for node in integral.drawn}
@@ -245,6 +248,12 @@ class Marginal:
                 drawn = weighted.evaluate(self._joint, rng)[1]
                 values.setdefault(weighted.target, blank)[owners] = drawn
         return values
+
+    def _each_integral(self, stage: str) -> Iterator[tuple[Integral, Array, Array]]:
+        counted = once_slow(
+            enumerate(self._integrals, 1), stage, lambda own: own[0] / len(self._integrals)
+        )
+        return (own for _, own in counted)
 
     def _draw_blocks(self) -> Iterator[tuple[slice, Joint]]:
         if len(self._parts):
@@ -264,7 +273,7 @@ class Marginal:
             log_prob += adding @ logs
             if self._target is not None:
                 mean += adding @ means
-        for integral, component, levels in self._integrals:
+        for integral, component, levels in self._each_integral("Integrating"):
             for level in np.unique(levels):
                 members = np.flatnonzero(levels == level)
                 result = self._integrate(integral, joint, members, level)
@@ -285,28 +294,12 @@ class Marginal:
 
     def _integrate(self, integral: Integral, joint: Joint, members: Array, level: int) -> Array:
         """Give the integral's log and, if it has the target, its mean: (1 or 2, case, draw)."""
-        nodes, log_weights = rule(len(integral.dimensions), level)
-        z = dict(zip(integral.dimensions, nodes[:, :, None, None], strict=True))
-        result = np.empty((1 + (self._target in integral.nodes), len(members), joint.n_draws))
-        for rows, draws in integral.blocks(
-            np.arange(len(members)), joint.n_draws, len(log_weights)
-        ):
-            terms, x = integral.evaluate(joint, members[rows], draws, z)
-            terms = terms + log_weights[:, None, None]
-            top = np.maximum(terms.max(axis=0), -1e300)
-            weights = np.exp(terms - top)
-            total = weights.sum(axis=0)
-            with np.errstate(divide="ignore"):
-                result[0, rows, draws] = top + np.log(total)
-            if self._target in x:
-                weights = weights * x[self._target] ** self._power
-                result[1, rows, draws] = weights.sum(axis=0) / np.maximum(total, 1)
-        return result
+        return integral.integrate(joint, members, level, self._target, self._power)
 
     def _choose_levels(
-        self, integral: Integral, pilot: Joint, tolerance: float, slack: Array
+        self, integral: Integral, pilot: Joint, tolerance: float, slack: Array, alone: Array
     ) -> tuple[Array, Array]:
-        n_cases, count = len(integral.cases), n_levels(len(integral.dimensions))
+        n_cases, count = len(integral.cases), integral.n_levels
         levels, error, pending = np.zeros(n_cases, int), np.zeros(n_cases), np.arange(n_cases)
         if count == 1:
             return levels, error
@@ -326,6 +319,7 @@ class Marginal:
             close = gap < slack[pending] * np.clip(_SHARE_OF_SPREAD * spread, _FINEST, tolerance)
             done = close & calm
             error[pending], levels[pending] = gap, level - done * back
+            done |= alone[pending] & integral.has_most_proposals(level)
             calm = (close | (not cautious))[~done]
             pending, coarse = pending[~done], fine[:, ~done]
             if not len(pending):
