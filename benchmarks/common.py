@@ -1,8 +1,9 @@
-"""What the benchmarks share: example networks, and running a grid of cells that can resume."""
+"""What the benchmarks share: example networks, timing, and a grid of cells that can resume."""
 
 import argparse
 import importlib.util
 import json
+import re
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -48,6 +49,49 @@ def alone(function, *arguments):
     """Run a function in a new process."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def checked_fit(network, data, seed=1, **settings):
+    # As for the peers, the clock starts once the libraries are imported.
+    for module in ("nutpie", "bayesbn.fitting.sampling"):
+        importlib.import_module(module)
+    fit, seconds = timed(
+        lambda: bbn.fit(network, data, random_seed=seed, progressbar=False, **settings)
+    )
+    if not fit.verdict.ok:
+        raise RuntimeError(f"A timed fit failed its checks. {fit.verdict}")
+    return fit, seconds
+
+
+def peak_bytes():
+    """Give this process's peak memory. Unlike getrusage's figure, it is not inherited."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def row(measure, ours, other, ratio, target):
+    """Print one line. ``target`` is "at most" or "at least", and a number."""
+    met = ratio <= target[1] if target[0] == "at most" else ratio >= target[1]
+    shown = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
+    cells = [
+        measure,
+        ours,
+        other,
+        shown,
+        f"{target[0]} {target[1]:.3g}",
+        "met" if met else "**missed**",
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def run_parts(description, *functions):
+    """Print a table of the rows of some functions, or of those that ``--only`` names."""
+    parts = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    chosen = parser.parse_args().only
+    print("| Measure | bayesbn | Against | Figure | Target | |\n|---|---|---|---|---|---|")
+    for name in chosen:
+        parts[name]()
 
 
 def study_parser(description):

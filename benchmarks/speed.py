@@ -1,24 +1,20 @@
 """Time bayesbn beside JAGS, pyAgrum and plain PyMC, and print the table of ratios.
 
 Each measurement runs alone in a new process, with the compile cache warm. Needs ``jags`` on
-PATH, Linux, and an idle machine; takes about 30 minutes on two cores.
+PATH, Linux, and an idle machine; takes about 15 minutes on two cores.
 """
 
-import argparse
 import os
-import re
 import tempfile
 import timeit
 import tracemalloc
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
-from common import alone, example, short_fit, timed
+from common import alone, checked_fit, example, row, run_parts, short_fit, timed
 from workloads import WORK, alarm, gaussian
 
-import bayesbn as bbn
 from bayesbn.arrays import all_codes
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import plain_density
@@ -36,37 +32,10 @@ JAGS_ITERATIONS = {
 }
 
 
-def row(measure, ours, other, ratio, target):
-    """Print one line. ``target`` is "at most" or "at least", and a number."""
-    met = ratio <= target[1] if target[0] == "at most" else ratio >= target[1]
-    shown = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
-    cells = [
-        measure,
-        ours,
-        other,
-        shown,
-        f"{target[0]} {target[1]:.3g}",
-        "met" if met else "**missed**",
-    ]
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
 def best_time(function, seconds=1.0):
     """Give the least time of a call, which other work on the machine disturbs least."""
     number = max(1, int(0.01 / timed(function)[1]))
     return min(timeit.repeat(function, number=number, repeat=int(seconds * 100))) / number
-
-
-def checked_fit(network, data, seed=1, **settings):
-    # As for the peers, the clock starts once the libraries are imported.
-    for module in ("nutpie", "bayesbn.fitting.sampling"):
-        import_module(module)
-    fit, seconds = timed(
-        lambda: bbn.fit(network, data, random_seed=seed, progressbar=False, **settings)
-    )
-    if not fit.verdict.ok:
-        raise RuntimeError(f"A timed fit failed its checks. {fit.verdict}")
-    return fit, seconds
 
 
 def tables(fit):
@@ -93,22 +62,28 @@ def _table_ess(seed):
     return az.ess(entries, chain_axis=1, draw_axis=2).min(), seconds
 
 
-def _em(threads):
+def _public(name):
+    truth = example(name)
+    return truth.network, truth.simulate(500, missing=0.2, random_seed=1)
+
+
+def _whole_fit(name):
+    short_fit(*alarm(), seed=0, draws=10, tune=10)
+    # Whether a fit needs a second, longer run depends on its seed.
+    return np.median([checked_fit(*_public(name), seed)[1] for seed in range(1, 4)])
+
+
+def _em(name):
     from peer_pyagrum import estimate
 
-    return estimate(*alarm(), smoothing=0.5, threads=threads)[1]
+    return estimate(*_public(name), smoothing=0.5)[1]
 
 
 def em():
-    ours = alone(_our_fit, "ALARM saturated")[1]
-    theirs = min(alone(_em, threads) for threads in (1, 2))
-    row(
-        "Default fit of saturated ALARM, over pyAgrum's EM",
-        f"{ours:.1f} s",
-        f"{theirs:.1f} s",
-        ours / theirs,
-        ("at most", 0.5),
-    )
+    for name in ("asia", "sachs", "child", "insurance", "alarm", "hepar2"):
+        ours, theirs = alone(_whole_fit, name), alone(_em, name)
+        measure = f"Default fit of `{name}`, over pyAgrum's EM"
+        row(measure, f"{ours:.2f} s", f"{theirs:.2f} s", ours / theirs, ("at most", 0.25))
 
 
 def versus_jags(measure, ours, theirs, target):
@@ -285,25 +260,6 @@ def cores():
     )
 
 
-def _large():
-    fit, seconds = checked_fit(*alarm(rows=100_000))
-    loo = timed(fit.loo)[1]
-    # Unlike getrusage's figure, this one does not inherit the parent process's peak.
-    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-    return seconds, loo, int(peak) * 1024 / 1e9
-
-
-def memory():
-    fitting, loo, peak = alone(_large)
-    row(
-        "Peak GB for 100,000 ALARM rows with gaps",
-        f"fit {fitting:.0f} s, LOO {loo:.0f} s",
-        "",
-        peak,
-        ("at most", 2),
-    )
-
-
 def _query():
     from peer_pyagrum import query_each_draw
 
@@ -325,19 +281,6 @@ def query():
     )
 
 
-def main():
-    parts = {
-        f.__name__: f
-        for f in (em, jags, dirichlet, pymc, compilations, complete, scaling, cores, memory, query)
-    }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    chosen = parser.parse_args().only
-    alone(_compilations)
-    print("| Measure | bayesbn | Against | Ratio | Target | |\n|---|---|---|---|---|---|")
-    for name in chosen:
-        parts[name]()
-
-
 if __name__ == "__main__":
-    main()
+    alone(_compilations)
+    run_parts(__doc__, em, jags, dirichlet, pymc, compilations, complete, scaling, cores, query)
