@@ -233,10 +233,11 @@ class Numeric(Response):
             found = within = self._log_tail(eta, aux, high, upper=False)
             if not np.isneginf(low).all():
                 # The difference is taken in the tail in which it keeps its digits.
-                below, above, past = (
-                    self._log_tail(eta, aux, end, upper)
-                    for end, upper in ((low, False), (low, True), (high, True))
-                )
+                below = self._log_tail(eta, aux, low, upper=False)
+                if self.family.function("log_survival"):
+                    above, past = (self._log_tail(eta, aux, end, True) for end in (low, high))
+                else:
+                    above, past = (np.log(-np.expm1(np.minimum(own, 0))) for own in (below, within))
                 whole, part = (
                     np.where(below < above, within, above),
                     np.where(below < above, below, past),

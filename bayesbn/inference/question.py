@@ -13,7 +13,7 @@ from bayesbn.data.table import Table
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.inference.cases import Bounds, Cases, require_possible
 from bayesbn.inference.counts import draws_by_reach
-from bayesbn.inference.joint import Joint
+from bayesbn.inference.joint import Joint, Regressed
 from bayesbn.inference.marginal import Marginal
 from bayesbn.inference.mix import Mix
 from bayesbn.inference.new_group import Population
@@ -112,7 +112,12 @@ class Question:
             telling &= population.tied_to(cases, targets)
             scope.refuse_barred(telling.any(axis=0))
             telling &= telling[:, population.varying].any(axis=1, keepdims=True)
-        if scope.barred or population or pruned:
+        if (
+            scope.barred
+            or population
+            or pruned
+            or (scope.mix is None and _all_possible(scope.joint))
+        ):
             # What is not tied to a target cancels, so it does not matter that it is unknown.
             cases = replace(cases, active=cases.tied_to(targets))
             scope.refuse_barred(cases.active.any(axis=0))
@@ -246,6 +251,11 @@ class Question:
         require_possible(top.min(axis=(1, 2, 3)), self._cases.names)
         weights = np.exp(log_prob - top)
         return weights / weights[:, :, -1 if self._shares else 0 :].sum(axis=(1, 2), keepdims=True)
+
+
+def _all_possible(joint: Joint) -> bool:
+    """Tell whether all nodes are logits of states, under which no evidence is impossible."""
+    return all(isinstance(own, Regressed) and own.response.discrete for own in joint.conditionals)
 
 
 def within(cases: Cases, target: int, ends: Array) -> Cases:

@@ -39,7 +39,8 @@ def fill_column(series: pd.Series, variable: Variable, before: Array, after: Arr
     # A column without any value, or a narrow one, can have a dtype that its values do not fit.
     with contextlib.suppress(ValueError, TypeError, OverflowError, NotImplementedError):
         kept = filled.astype(series.dtype)
-        if not variable.discrete or _labels(kept[gaps]) == _labels(filled[gaps]):
+        each = np.flatnonzero(gaps)[np.unique(after[gaps], return_index=True)[1]]
+        if not variable.discrete or _labels(kept.iloc[each]) == _labels(filled.iloc[each]):
             return kept
     return filled.infer_objects()
 
