@@ -31,6 +31,9 @@ PEERS = {
     "VerbAgg": ("lme4", "r2", "nominal", ["Anger", "Gender"], ["id", "item"]),
     "InstEval": ("lme4", "y", "gaussian", ["service"], ["s", "d", "dept"]),
     "Contraception": ("mlmRev", "use", "nominal", ["age", "urban", "livch"], ["district"]),
+    "sleepstudy": ("lme4", "Reaction", "gaussian", ["Days"], ["Subject"]),
+    "Hsb82": ("mlmRev", "mAch", "gaussian", ["ses", "minrty", "sx"], ["school"]),
+    "guImmun": ("mlmRev", "immun", "nominal", ["kid2p", "ord", "pcInd81"], ["comm"]),
 }
 THEIR_FAMILY = {"negative_binomial": "negativebinomial", "nominal": "bernoulli"}
 

@@ -13,7 +13,7 @@ from importlib import import_module
 
 import numpy as np
 from common import alone, checked_fit, example, row, run_parts, short_fit, timed
-from workloads import WORK, alarm, gaussian
+from workloads import WORK, alarm, gaussian, load_kernels
 
 from bayesbn.arrays import all_codes
 from bayesbn.engine.likelihood import Likelihood
@@ -68,7 +68,7 @@ def _public(name):
 
 
 def _whole_fit(name):
-    short_fit(*alarm(), seed=0, draws=10, tune=10)
+    load_kernels()
     # Whether a fit needs a second, longer run depends on its seed.
     return np.median([checked_fit(*_public(name), seed)[1] for seed in range(1, 4)])
 

@@ -17,19 +17,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import alone, checked_fit, example, peak_bytes, row, run_parts, short_fit, timed
-from workloads import alarm
+from workloads import alarm, load_kernels
 
 import bayesbn as bbn
 from bayesbn.datasets import opt_networks
 
 
-def _loaded():
-    """Load the libraries and the kernels, as any earlier fit would have."""
-    short_fit(*alarm(), 1, draws=10, tune=10).loo(repair=False)
-
-
 def _first_draw(name):
-    _loaded()
+    load_kernels()
     truth = example(name)
     data = truth.simulate(500, random_seed=1)
     fit, seconds = timed(short_fit, truth.network, data, 1, draws=1, tune=1, chains=1, cores=2)
@@ -54,7 +49,7 @@ def hepar2():
 
 def _counted(most):
     """Fit and score a table of five yes-or-no columns, with up to so many people in a line."""
-    _loaded()
+    load_kernels()
     table = pd.DataFrame(product(["no", "yes"], repeat=5), columns=list("abcde"))
     table["n"] = np.random.default_rng(1).integers(most // 2, most, 32, endpoint=True).clip(min=1)
     network = bbn.Network("[a][b|a][c|a:b][d|c][e|b:d]", frequency="n")
@@ -163,7 +158,7 @@ def commands():
 
 
 def _large():
-    _loaded()
+    load_kernels()
     fit, seconds = checked_fit(*alarm(rows=100_000))
     return seconds, timed(fit.loo, progressbar=False)[1], peak_bytes() / 1e9
 
@@ -176,5 +171,5 @@ def large():
 
 
 if __name__ == "__main__":
-    alone(_loaded)
+    alone(load_kernels)
     run_parts(__doc__, first_draw, hepar2, frequencies, steep, first_use, pymc, commands, large)

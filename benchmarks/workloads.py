@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from common import as_ordinal, example
+from common import as_ordinal, example, short_fit
 
 import bayesbn as bbn
 
@@ -25,6 +25,11 @@ def alarm(form="saturated", rows=500, missing=0.2, groups=5, copies=1):
         network = as_ordinal(network).replace(group="site", random="slopes")
         return network, data.assign(site=np.arange(rows) % groups)
     return network if form == "saturated" else as_ordinal(network), data
+
+
+def load_kernels():
+    """Load the libraries and the kernels, as any earlier fit would have."""
+    short_fit(*alarm(), 1, draws=10, tune=10).loo(repair=False)
 
 
 def child():
