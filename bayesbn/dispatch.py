@@ -1,5 +1,6 @@
 """Numba's compiled functions, made to load fast, to need no disk cache and to stop at Ctrl-C."""
 
+import pickle
 import signal
 import threading
 import traceback
@@ -48,7 +49,7 @@ class _Cache(NullCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all that it can compile, which loading has no use for.
         rtsys.initialize(context)
-        with suppress(OSError):
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
             if disk := self._disk:
                 code = disk._cache_file.load(disk._index_key(signature, context.codegen()))
                 return code and code()
@@ -58,7 +59,7 @@ class _Cache(NullCache):
         if compiled.library.has_dynamic_globals:
             return
         code = Code(compiled, self._inlined)
-        with suppress(OSError):
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
             if disk := self._disk:
                 disk._impl.locator.ensure_cache_path()
                 disk._cache_file.save(disk._index_key(signature, compiled.codegen), code)

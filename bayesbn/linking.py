@@ -24,8 +24,10 @@ class Code:
     """A compiled kernel in a form that can be pickled. Calling it loads it, once in a process."""
 
     def __init__(self, compiled: CompileResult, inlined: bool) -> None:
-        # The annotated source is slow to write out, and nothing reads it.
-        self._parts = compiled._replace(type_annotation=None)._reduce()
+        # Numba lists a C function's callees with its library alone. The annotated source is slow
+        # to write out, and nothing reads it.
+        callees = list({*compiled.reload_init, *compiled.library._reload_init})
+        self._parts = compiled._replace(type_annotation=None, reload_init=callees)._reduce()
         machine_code = compiled.library._get_compiled_object()
         self._key = hashlib.sha256(machine_code).digest()
         self.apart = len(machine_code) > _LARGE and not inlined

@@ -48,6 +48,10 @@ def above(x):
 def beside(x):
     return square(2) + square(np.int32(x))
 
+@callback(types.float64(types.float64))
+def outer(x):
+    return fourth(x)
+
 def use():
     call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(twice())
     print(arrays(1)[1].sum(), call(21), sum(arrays.stats.cache_hits.values()))
@@ -142,6 +146,22 @@ print(any("fourth" in body.name for body in bodies))
         for entry in (tmp_path / "home").rglob(f"*{callee}*"):
             entry.unlink()
     assert run("print(above(2.0), len(square.overloads), fourth(3.0))")[0] == ["17.0", "0", "81.0"]
+
+
+def test_a_c_function_carries_its_callees_too(run, tmp_path):
+    call = "print(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(outer())(2.0))"
+    assert run(f"linking._LARGE = 0\n{call}")[0] == ["16.0"]
+    for path in (tmp_path / "home").rglob("kernels.fourth-*"):
+        path.unlink()
+    assert run(call)[0] == ["16.0"]
+
+
+@pytest.mark.parametrize("suffix", ["nbc", "nbi"])
+def test_a_cache_file_that_is_cut_short_costs_only_a_compile(run, tmp_path, suffix):
+    first = run("use()")[0]
+    for path in (tmp_path / "home").rglob(f"*.{suffix}"):
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert run("use()")[0] == first
 
 
 def test_a_plain_numba_caller_brings_its_callees_back_from_its_own_cache(run, tmp_path):
