@@ -16,6 +16,7 @@ from bayesbn.engine.nuts import run_nuts
 from bayesbn.progress import Advance, Report
 
 _PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
+_MOST_SDS = 10.0
 
 # A well-scaled density, and a function from a seed to a chain's first point.
 type Launch = tuple[Density, Callable[[int], Array]]
@@ -70,9 +71,19 @@ def warm_up_at(
         x = chain_rng.uniform(-2, 2, final.size)
         drawn = final.start + chain_rng.choice(draws) - draws.mean(axis=0)
         x[final.is_scale] = 0.5 * x[final.is_scale] + drawn[final.is_scale]
-        return x
+        return _within_reach(final, x)
 
     return final, dispersed
+
+
+def _within_reach(density: Density, x: Array) -> Array:
+    """Pull a first point in along coordinates that are far narrower than 1, as under a tight prior.
+
+    The integrator keeps energy so well that a chain from thousands of sds away may not arrive.
+    """
+    offset, function = x - density.start, density.function()
+    squares = np.nan_to_num(np.abs(offset * (function(x)[1] - function(density.start)[1])))
+    return density.start + offset * _MOST_SDS / np.sqrt(squares).clip(min=_MOST_SDS)
 
 
 def only_tables(likelihood: Likelihood) -> bool:
@@ -83,7 +94,8 @@ def only_tables(likelihood: Likelihood) -> bool:
 
 def _pilot(density: Density, rng: np.random.Generator, cores: int, report: Report) -> Array:
     def near_mode(seed: int) -> Array:
-        return density.start + np.random.default_rng(seed).normal(0, 0.3, density.size)
+        offset = np.random.default_rng(seed).normal(0, 0.3, density.size)
+        return _within_reach(density, density.start + offset)
 
     seed = int(rng.integers(2**63))
     return run_nuts(density, near_mode, seed=seed, cores=cores, report=report, **_PILOT).draws

@@ -302,3 +302,15 @@ def test_table_without_a_measured_curvature_keeps_its_linear_map(monkeypatch):
     monkeypatch.setattr(table, "MOST_ENTRIES", 0)
     data, rng = pd.DataFrame({"a": list("pqr" * 9), "b": list("stt" * 9)}), np.random.default_rng(0)
     assert_density(warm_up(Likelihood(prepare(bbn.Network("[a][b|a]"), data)), rng, 1)[0], rng)
+
+
+def test_chains_start_within_reach_under_a_very_tight_prior():
+    rng, tight = np.random.default_rng(0), "LogNormal(0, 0.0001)"
+    data = pd.DataFrame({"g": np.arange(24) % 3, "y": rng.normal(size=24)})
+    priors = {"sigma": tight, "group_sd": tight}
+    network = bbn.Network("[y]", group="g", random="intercept", priors=priors)
+    density, first_point = warm_up(Likelihood(prepare(network, data)), rng, 1)
+    function = density.function()
+    falls = [function(density.start)[0] - function(first_point(seed))[0] for seed in range(20)]
+    # Each coordinate is within 10 sds, where a normal's log-density has fallen by 50.
+    assert 1 < np.median(falls) <= max(falls) < 60 * density.size
