@@ -105,7 +105,7 @@ def _sum_out(
     total, weights = 0.0, view(floats, root.weights, len(cells))
     for i in range(len(cells)):
         counts[i] = weights[i]
-        total += weights[i] * cells[i]
+        total += weights[i] * cells[i] if weights[i] else 0.0
     stars = headers(ints, root.stars, root.n_stars, STAR)
     for s in range(len(stars)):
         total += add_star(stars[s], ints, floats, work, cells, counts)

@@ -79,16 +79,17 @@ def backward(key: int, counts: Array, aux: Array, kept: Array, d_eta: Array, d_a
 
 @inner
 def _weigh_derivatives(counts: Array, aux: Array, kept: Array, d_eta: Array, d_aux: Array) -> None:
+    # A value that a sum tries may be impossible, and then has no count and no derivative.
     for i in range(counts.shape[1]):
-        d_eta[0, i] = counts[0, i] * kept[D_PREDICTOR, i]
+        d_eta[0, i] = counts[0, i] * kept[D_PREDICTOR, i] if counts[0, i] else 0.0
     for j in range(len(d_aux)):
         total = 0.0
         for i in range(counts.shape[1]):
-            total += counts[0, i] * kept[D_AUX + j, i]
+            total += counts[0, i] * kept[D_AUX + j, i] if counts[0, i] else 0.0
         d_aux[j] += total
     for j in range(len(d_eta) - 1):
         for i in range(counts.shape[1]):
-            d_eta[1 + j, i] = counts[0, i] * kept[D_AUX + j, i] * aux[j]
+            d_eta[1 + j, i] = counts[0, i] * kept[D_AUX + j, i] * aux[j] if counts[0, i] else 0.0
 
 
 def trace(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from examples import random_problem
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from oracle import MOST_COUNTS, Oracle, finite_differences
 from own_families import EVERY_NUMERIC
@@ -17,6 +17,7 @@ from scipy.stats import multivariate_normal, norm
 import bayesbn as bbn
 from bayesbn import vector_math
 from bayesbn.data.encode import encode, learn
+from bayesbn.engine import segments
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.model.program import Program
 from bayesbn.model.regression import regressions
@@ -42,6 +43,7 @@ def packed(model, data, rng):
 
 @settings(max_examples=140)
 @given(seeds, families)
+@example(7255, EVERY_NUMERIC)  # The far tail of a summed count has probability 0.
 def test_kernel_equals_enumeration(seed, families):
     model, data = random_problem(
         seed, most_continuous=3 - bool(families), n_rows=12, families=families
@@ -228,3 +230,21 @@ def test_vector_exp_and_log_match_the_c_library():
     )
     logs = [vector_math.log(v) for v in (0.0, np.inf, -1.0, np.nan)]
     np.testing.assert_equal(logs, [-np.inf, np.inf, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("family", ["ordinal", "gamma"])
+def test_a_level_s_shared_auxiliaries_equal_each_point_s_own(family, monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(90) % 3, "x": rng.normal(size=90)})
+    data["y"] = rng.integers(1, 6, size=90) * 1.0
+    data.loc[:5, "x"] = np.nan
+    network = bbn.Network("[x][y|x]", group="g", nodes={"y": bbn.Node(family=family)})
+    found, sizes = [], []
+    for least in (1, 10**6):
+        monkeypatch.setattr(segments, "_SHARED_AUXILIARIES", least)
+        likelihood = Likelihood(Program.read(network, data))
+        theta = np.random.default_rng(1).uniform(0.1, 0.6, likelihood.layout.size)
+        found.append(np.append(*likelihood(theta)))
+        sizes.append(len(likelihood.ints))
+    assert sizes[0] != sizes[1]
+    np.testing.assert_allclose(*found, rtol=1e-9, atol=1e-9)
