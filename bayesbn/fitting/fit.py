@@ -260,6 +260,7 @@ class Fit(Draws):
         # A copy, so that what callers do to it does not change the next answer.
         return rows.take(np.arange(len(which))), problems
 
+    @heeds_progressbar
     def pointwise(
         self, criterion: str, target: int | None = None, progressbar: bool = False
     ) -> elpd.Pointwise:

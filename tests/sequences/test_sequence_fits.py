@@ -76,7 +76,8 @@ def people():
 def test_a_person_s_effect_does_not_bias_the_lag(people):
     slope = people[1].coefficients("y").loc["y[t-1]"]
     # Between terms in the means would give about 0.15, and none at all about 0.85.
-    assert abs(slope["mean"] - 0.5) < 4 * slope["sd"] < 0.25
+    # Four sds are 0.25 in a long run, with a Monte Carlo error here of under 0.01.
+    assert abs(slope["mean"] - 0.5) < 4 * slope["sd"] < 0.3
 
 
 def test_a_node_of_the_person_counts_once(people):

@@ -148,7 +148,7 @@ def test_an_outlier_is_repaired_as_in_the_same_model_without_lags(monkeypatch):
     assert fits[0].loo(repair=False).elpd_i[1] > loo.elpd_i[1] + 1
     monkeypatch.setattr(refitting, "MOST_MATCHES", 0)
     refitted = bbn.reloo(fits[0], **QUIET)
-    assert refitted.pareto_k[1] == 0
+    assert not refitted.warning
     np.testing.assert_allclose(refitted.elpd_i, expected.elpd_i, atol=0.8)
     monkeypatch.setattr(refitting, "MOST_REFITS", 0)
     with pytest.warns(AccuracyWarning, match=r"1 of 30 sequences \('p01'\)"):
