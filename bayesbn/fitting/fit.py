@@ -122,6 +122,11 @@ class Fit(Draws):
         return Program(self.regressions, self.rows)
 
     @property
+    def run(self) -> tuple[xr.Dataset, xr.Dataset]:
+        """The labelled draws, and the sampler's statistics."""
+        return self._labelled_draws, self._sample_stats
+
+    @property
     def repeatable(self) -> bool:
         """Whether the draws are known to come from `program`, as repairs and refits assume."""
         return self.settings.get("engine") != "from_pymc"

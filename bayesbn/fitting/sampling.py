@@ -10,11 +10,11 @@ import numpy as np
 import xarray as xr
 
 from bayesbn import limits
+from bayesbn.arrays import evenly
 from bayesbn.data.source import Data
 from bayesbn.engine.coordinates.density import Density
 from bayesbn.engine.latent.labelling import Labellings, describe
 from bayesbn.engine.latent.mixture import Mixture, Sample
-from bayesbn.engine.latent.weighing import Sampler
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.mixing import diagnose
 from bayesbn.engine.modes import latent_nodes
@@ -45,6 +45,8 @@ _THINNING = 3
 _LEAST_TUNING, _MOST_COUPLED = 150, (400, 3000)
 # A longer run is not tried where few draws were asked for, or the chains are far apart.
 _ENOUGH_DRAWS, _HOPELESS_R_HAT = 2000, 1.2
+# A fit that fails by no more than this needs only twice the length.
+_NEAR_ESS, _NEAR_R_HAT = LEAST_ESS / 2, 1.02
 
 
 @heeds_progressbar
@@ -157,13 +159,13 @@ def fit_rows(
         first = EASY_TARGET if easy else TARGETS[0]
         targets = [target_accept] if target_accept else [first, *TARGETS[1:]]
 
-        def sampler(launch: Launch) -> Run:
+        def sampler(launch: Launch, **own: Any) -> Run:
             # Each run needs a seed of its own, and the first takes the one on record.
-            own: dict[str, Any] = {"seed": seeds.pop() if seeds else int(rng.integers(2**63))}
+            own["seed"] = seeds.pop() if seeds else int(rng.integers(2**63))
             own |= {"adaptation": "low_rank"} if _couples_nodes(launch[0], settings) else {}
             return run_nuts(*launch, cores=cores, report=advance(stage), **settings | own)
 
-        def get_ready(guides: Sequence[Likelihood | None]) -> Callable[[], Sample]:
+        def get_ready(guides: Sequence[Likelihood | None]) -> Callable[..., Sample]:
             if engine == "pymc":
                 return partial(sample_in_pymc, likelihood, settings, cores, progressbar)
             if latent_nodes(likelihood):
@@ -174,10 +176,12 @@ def fit_rows(
 
         values = chains * draws * (sum(n.n_parameters for n in nodes) + likelihood.layout.n_unknown)
         sample, retries = get_ready([None, *labellings.first_guess()]), 2 if retry else 0
+        earlier: list[Fit] = []
         for attempt in range(retries + 1):
             settings |= {"target_accept": targets[0], "seed": int(rng.integers(2**63))}
             seeds, stage = [settings["seed"]], "Sampling again" if attempt else "Sampling"
-            posterior, statistics, diagnostics = oriented(nodes, sample(), cores)
+            added_to = [(earlier.pop(), settings["thin"])] if earlier else []
+            posterior, statistics, diagnostics = oriented(nodes, sample(*added_to), cores)
             # A sum that stopped too soon, or took too long steps, gives a wrong posterior.
             while fuller := _with_fuller_sums(likelihood, posterior):
                 likelihood = within_limits(fuller)
@@ -208,7 +212,9 @@ def fit_rows(
             )
             if not (smaller or longer):
                 break
-            targets, settings["thin"] = targets[smaller:], settings["thin"] * _THINNING**longer
+            earlier, targets = [result] * _can_add_to(result, likelihood), targets[smaller:]
+            near = not attempt and verdict.ess > _NEAR_ESS and verdict.r_hat < _NEAR_R_HAT
+            settings["thin"] *= 2 if earlier and near else _THINNING**longer
     return result
 
 
@@ -266,8 +272,27 @@ def _longer_may_help(result: Fit, retries: int) -> bool:
     )
 
 
-def _one_run(launch: Launch, sampler: Sampler, cores: int, advance: Advance) -> Sample:
-    density, run = launch[0], sampler(launch)
+def _can_add_to(result: Fit, likelihood: Likelihood) -> bool:
+    """Tell whether a longer run may keep a fit's draws, which takes sound ones of a single mode."""
+    hidden = any(node.variable.latent for node in likelihood.layout.nodes)
+    return not (hidden or result.verdict.divergences or "engine" in result.settings)
+
+
+def _one_run(
+    launch: Launch,
+    sampler: Callable[..., Run],
+    cores: int,
+    advance: Advance,
+    added_to: tuple[Fit, int] | None = None,
+) -> Sample:
+    """Sample or, given an earlier fit and a larger thinning, sample what that one lacks."""
+    own = {}
+    if added_to:
+        fit, thin = added_to
+        draws = fit.settings["draws"]
+        kept = evenly(draws, draws * fit.settings["thin"] // thin)
+        own["draws"] = draws - len(kept)
+    density, run = launch[0], sampler(launch, **own)
     advance("Checking")
     chains, statistics, layout = len(run.draws), run.statistics, density.layout
     packed = by_row(density.parameters, run.draws.reshape(-1, density.size), layout.size, cores)
@@ -278,4 +303,8 @@ def _one_run(launch: Launch, sampler: Sampler, cores: int, advance: Advance) -> 
     orient(layout.nodes, parameters)
     posterior = to_dataset(layout.nodes, parameters, chains)
     del parameters
+    if added_to:
+        before, their_statistics = (own.isel(draw=kept) for own in fit.run)
+        posterior = xr.concat([before, posterior], "draw").assign_coords(draw=np.arange(draws))
+        statistics = {k: np.hstack([their_statistics[k], v]) for k, v in statistics.items()}
     return posterior, statistics, diagnose(posterior, cores)

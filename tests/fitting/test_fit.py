@@ -23,6 +23,7 @@ from scipy.special import expit, log_expit, logit, softmax
 
 import bayesbn as bbn
 from bayesbn.engine.latent.relabel import relabel
+from bayesbn.fitting import sampling
 from bayesbn.model.labelled import from_dataset, to_dataset
 from bayesbn.posterior.draws import Draws
 
@@ -154,6 +155,26 @@ def test_only_a_nearly_normal_posterior_starts_with_longer_steps():
 
     assert target(data) == 0.8
     assert target(data.head(100)) == target(data.assign(x=data["x"].iloc[1:])) == 0.85
+
+
+def test_a_longer_run_keeps_the_draws_so_far(monkeypatch):
+    runs, run_nuts = [], sampling.run_nuts
+    monkeypatch.setattr(
+        sampling, "run_nuts", lambda *a, **k: runs.append(run_nuts(*a, **k)) or runs[-1]
+    )
+    monkeypatch.setattr("bayesbn.fitting.verdict.MOST_R_HAT", 0.9)
+    y = np.random.default_rng(0).normal(1, size=50)
+    network = bbn.Network("[y]", continuous={"y": (0, 1)}, priors={"sigma": "LogNormal(0, 0.001)"})
+    with pytest.warns(bbn.ConvergenceWarning):
+        fit = bbn.fit(network, pd.DataFrame({"y": y}), random_seed=1, progressbar=False)
+    assert (fit.settings["thin"], [run.draws.shape[1] for run in runs]) == (6, [1000, 500, 667])
+    posterior, statistics = fit.run
+    assert posterior["draw"].to_numpy().tolist() == list(range(1000))
+    assert all(np.isin(statistics["energy"], run.statistics["energy"]).any() for run in runs)
+    # The intercept's posterior is normal, and the 4,000 draws are as good as independent.
+    sd, draws = (50 + 2.5**-2) ** -0.5, posterior["y.coefficient"].to_numpy()
+    assert draws.mean() == pytest.approx(y.sum() * sd**2, abs=4.5 * sd / 4000**0.5)
+    assert draws.std() == pytest.approx(sd, rel=4.5 / 8000**0.5)
 
 
 def test_bad_fit_is_returned_with_a_warning_that_follows_it(clinic, tmp_path):
