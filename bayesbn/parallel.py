@@ -19,6 +19,8 @@ from bayesbn.progress import once_slow, progress_bar
 _MOST_THREADS = 6
 # Each of these holds a large chunk of rows by draws.
 _MOST_STREAMS = 4
+# For shorter rows, handing the GIL over takes as long as the kernel does.
+_SHORT_ROW = 100
 _lock, _limits, _users = threading.Lock(), ExitStack(), 0
 
 
@@ -64,7 +66,7 @@ def in_threads[S, T](work: Callable[[S], T], items: Sequence[S], stage: str) -> 
 
 def by_row(function: Callable[[Array], Array], rows: Array, width: int, cores: int) -> Array:
     """Stack a kernel's results for the rows of an array, on some cores."""
-    found = np.empty((len(rows), width))
+    found, cores = np.empty((len(rows), width)), cores if width > _SHORT_ROW else 1
 
     def fill(first: int) -> None:
         for row in range(first, len(rows), cores):

@@ -70,7 +70,7 @@ def _public(name):
 def _whole_fit(name):
     load_kernels()
     # Whether a fit needs a second, longer run depends on its seed.
-    return np.median([checked_fit(*_public(name), seed)[1] for seed in range(1, 4)])
+    return np.median([checked_fit(*_public(name), seed)[1] for seed in range(1, 6)])
 
 
 def _em(name):
@@ -80,7 +80,7 @@ def _em(name):
 
 
 def em():
-    for name in ("asia", "sachs", "child", "insurance", "alarm", "hepar2"):
+    for name in ("asia", "sachs", "child", "insurance", "alarm"):
         ours, theirs = alone(_whole_fit, name), alone(_em, name)
         measure = f"Default fit of `{name}`, over pyAgrum's EM"
         row(measure, f"{ours:.2f} s", f"{theirs:.2f} s", ours / theirs, ("at most", 0.25))

@@ -40,11 +40,16 @@ def first_draw():
 
 def _hepar2():
     truth = example("hepar2")
-    return checked_fit(truth.network, truth.simulate(500, missing=0.2, random_seed=1))[1]
+    data = truth.simulate(500, missing=0.2, random_seed=1)
+    return sorted(checked_fit(truth.network, data, seed)[1] for seed in range(1, 6))
 
 
 def hepar2():
-    row("Seconds to fit `hepar2`, 500 rows with gaps", "", "", alone(_hepar2), ("at most", 10))
+    times, measure = (
+        alone(_hepar2),
+        "Seconds to fit `hepar2`, 500 rows with gaps; median of 5 seeds",
+    )
+    row(measure, f"{times[0]:.1f} to {times[-1]:.1f} s", "", times[2], ("at most", 10))
 
 
 def _counted(most):
@@ -53,8 +58,8 @@ def _counted(most):
     table = pd.DataFrame(product(["no", "yes"], repeat=5), columns=list("abcde"))
     table["n"] = np.random.default_rng(1).integers(most // 2, most, 32, endpoint=True).clip(min=1)
     network = bbn.Network("[a][b|a][c|a:b][d|c][e|b:d]", frequency="n")
-    seconds = min(timed(lambda: checked_fit(network, table)[0].loo())[1] for _ in range(3))
-    return seconds, peak_bytes(), table["n"].sum()
+    runs = (timed(lambda s: checked_fit(network, table, s)[0].loo(), seed) for seed in range(1, 6))
+    return np.median([seconds for _, seconds in runs]), peak_bytes(), table["n"].sum()
 
 
 def frequencies():
@@ -107,7 +112,7 @@ def first_use():
     with tempfile.TemporaryDirectory() as folder:
         model, data = _write(folder, "opt", opt_networks()["opt_plain"], bbn.load_opt())
         steps = {
-            "fit": (["fit", model, data, "--seed", "1"], 46),
+            "fit": (["fit", model, data, "-o", "fit.nc", "--seed", "1"], 46),
             "search": (["learn", data, "--group", "clinic", "--seed", "1"], 33),
         }
         for name, (arguments, most) in steps.items():

@@ -29,7 +29,7 @@ def alarm(form="saturated", rows=500, missing=0.2, groups=5, copies=1):
 
 def load_kernels():
     """Load the libraries and the kernels, as any earlier fit would have."""
-    short_fit(*alarm(), 1, draws=10, tune=10).loo(repair=False)
+    short_fit(*alarm(), 1, draws=50, tune=10).loo(repair=False)
 
 
 def child():
