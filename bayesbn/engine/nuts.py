@@ -29,9 +29,9 @@ PYMC_NAMES = {
 _NO_SPREAD = 1e-6
 # Leapfrog's steps must shrink as coordinates are added. The maps make those nearly standard normal,
 # so an integrator that is exact for that part keeps them long. Three or seven steps of these sizes
-# make just over half a turn. Three leave squares more correlated, so that among many coordinates
-# some R-hat would fail by chance.
-_LONGEST_STEPS, _MANY_COORDINATES = (1.15, 0.55), 100
+# make just over half a turn. Three leave squares more correlated, so that with many coordinates
+# or few draws some R-hat would fail by chance.
+_LONGEST_STEPS, _MANY_COORDINATES, _ENOUGH_DRAWS = (1.15, 0.55), 100, 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,13 +113,14 @@ def run_nuts(
             report(done, f"{sum(chain.divergences for chain in chains)} divergences")
 
     size, model = density.size, _nutpie_model(density, start)
+    cautious = size >= _MANY_COORDINATES or draws * thin * settings["chains"] < _ENOUGH_DRAWS
     try:
         sampler = nutpie.sample(
             model,
             draws=draws * thin,
             tune=tune,
             exact_normal_trajectory=True,
-            max_step_size=_LONGEST_STEPS[size >= _MANY_COORDINATES],
+            max_step_size=_LONGEST_STEPS[cautious],
             progress_bar=False,
             progress_callback=on_progress,
             return_raw_trace=True,

@@ -37,7 +37,8 @@ def results(data, arcs=ARCS, wards=None, levels=PAIN, name=str, unit=1.0, zero=0
     ]
     jacobian = data[["age", "stay"]].notna().sum(axis=None) * np.log(unit)
     draws = [answer.draws.to_numpy() for answer in answers]
-    draws += [(d - d.mean()) ** 2 for d in draws]
+    # A new group's squares have tails too heavy for their Monte Carlo error to be estimated.
+    draws += [abs(d - d.mean()) for d in draws]
     log_likelihood = fit.log_likelihood().transpose("chain", "draw", "row").to_numpy()
     draws.append(log_likelihood.sum(axis=-1) + jacobian)
     values = [*map(np.mean, draws), fit.loo().elpd + jacobian]
