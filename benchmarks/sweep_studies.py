@@ -63,12 +63,11 @@ def insurance(s, share):
     s.time("to_bif", fit.to_bif, "fit.bif")
     s.time("plot_graph", bbn.plot_graph, network)
     s.time("independences", bbn.independences, network)
-    s.time("learn_structure", bbn.learn_structure, data, **QUIET)
     s.files(fit, network, data)
     s.time("load", bbn.load, "fit.nc")
     s.command("check model.toml data.csv")
     s.command("query fit.nc Accident -e PropCost=Million")
-    s.command("predict fit.nc data.csv Accident -o out.csv --force")
+    s.command("predict fit.nc data.csv Accident -o out.csv")
 
 
 def vocabulary(s, share):
@@ -87,8 +86,8 @@ def vocabulary(s, share):
     s.time("loo", fit.loo, progressbar=False)
     both = s.time("compare", bbn.compare, {"by year": fit, "plain": plain}, progressbar=False)
     s.time("report", both.report, "report.html")
-    s.time("impute", fit.impute, random_seed=1)
-    s.peer("mice", lambda: peer_r.seconds("mice", "mice(d, m = 20, printFlag = FALSE)", data))
+    s.time("impute", fit.impute, m=5, random_seed=1)
+    s.peer("mice", partial(peer_r.seconds, "mice", "mice(d, m = 5, printFlag = FALSE)", data))
     s.time("query of a new group", fit.query, "vocab", {"age": 40}, group=bbn.NEW_GROUP)
     s.time("effect", fit.effect, "vocab", "educGroup", levels=schooling[1::2], state=10)
     s.time("check_nodes", fit.check_nodes)
@@ -97,7 +96,7 @@ def vocabulary(s, share):
     s.time("plot_predictive", bbn.plot_predictive, fit)
     s.time("plot_shrinkage", bbn.plot_shrinkage, fit, "vocab")
     s.files(fit, network, data)
-    s.command("impute fit.nc data.csv -o out.csv --force")
+    s.command("impute fit.nc data.csv -o out.csv")
     s.command("effect fit.nc vocab nativeBorn --state 10")
 
 
@@ -143,7 +142,7 @@ def chemistry(s, share):
     s.time("query of a new group", fit.query, "score", {"gcsescore": 6}, group=bbn.NEW_GROUP)
     s.time("plot_forest", bbn.plot_forest, fit, "score", group="lea")
     s.files(fit, network, data)
-    s.command("fit model.toml data.csv -o out.nc --force --seed 1 -q")
+    s.command("fit model.toml data.csv -o out.nc --seed 1 -q")
 
 
 def light_chains(s, share):
@@ -185,7 +184,7 @@ def personality(s, share):
     s.fit(factors, data, "fit of two Gaussian factors")
     s.fit(bbn.Network(arcs, latent={"trait": 3}, **one), data, "fit of three classes")
     learned = s.time("learn_structure", bbn.learn_structure, data, ordinal=ordinal, **QUIET)
-    s.time("arc_probabilities", bbn.arc_probabilities, data, ordinal=ordinal, **QUIET)
+    s.time("arc_probabilities", bbn.arc_probabilities, data[first], **one, **QUIET)
     fit = s.fit(learned.network, data, "fit of the learned graph")
     s.time("kfold", bbn.kfold, fit, **QUIET)
     chain = bbn.Network("[N1][N2|N1][N3|N1:N2]", ordinal={n: ordinal[n] for n in first[:3]})
