@@ -1,6 +1,6 @@
 """Time the waits that a user meets besides sampling, and print each beside its target.
 
-Each measurement runs alone in a new process. Needs Linux and an idle machine; takes about 6 minutes
+Each measurement runs alone in a new process. Needs Linux and an idle machine; takes about 8 minutes
 on two cores.
 """
 
