@@ -46,11 +46,16 @@ def _bar(transient: bool = False) -> "Progress":
     )
 
 
+def silent(stage: str) -> Report:
+    """Start a stage whose progress is not shown."""
+    return lambda done, remark: None
+
+
 @contextmanager
 def progress_bar(show: bool) -> Iterator[Advance]:
     """Yield a function that starts a stage, and returns one that takes (share done, remark)."""
     if not show:
-        yield lambda stage: lambda done, remark: None
+        yield silent
         return
     with _bar() as bar:
         task = bar.add_task("", total=None, remark="")

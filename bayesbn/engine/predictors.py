@@ -101,12 +101,12 @@ class Predictors:
         blocked
             Which of the coefficients and effects tell configurations apart.
         """
-        node, n = self._node, len(group)
+        node, n, levels = self._node, len(group), self._levels(group)
         states = distinct(codes.T, n)[1]
-        options = [distinct([own, states], n)[1] for own in self._levels(group)]
-        n_levels = [len(distinct([own], n)[0]) for own in self._levels(group)]
+        options = [distinct([own, states], n)[1] for own in levels]
+        n_levels = [len(distinct([own], n)[0]) for own in levels]
         blocked = int(np.argmin(list(map(self._cost, range(len(options)), options, n_levels))))
-        level = self._levels(group)[blocked]
+        level = levels[blocked]
         # Neighbours that add to the same level's gradient would have to wait for each other.
         scattered = np.arange(n) * 0.6180339887 % 1 * (scatter and bool(node.hierarchies))
         order = np.lexsort((scattered, options[blocked], level))

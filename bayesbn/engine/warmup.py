@@ -13,7 +13,7 @@ from bayesbn.engine.coordinates.warp import fit_warps
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.modes import climb, find_modes, latent_nodes, plain_density
 from bayesbn.engine.nuts import run_nuts
-from bayesbn.progress import Advance, Report
+from bayesbn.progress import Advance, Report, silent
 
 _PILOT: dict[str, Any] = {"tune": 80, "draws": 40, "chains": 2, "maxdepth": 7}
 _MOST_SDS = 10.0
@@ -22,16 +22,12 @@ _MOST_SDS = 10.0
 type Launch = tuple[Density, Callable[[int], Array]]
 
 
-def _silent(stage: str) -> Report:
-    return lambda done, remark: None
-
-
 def warm_up(
     likelihood: Likelihood,
     rng: np.random.Generator,
     cores: int,
     guides: Sequence[Likelihood | None] = (None,),
-    advance: Advance = _silent,
+    advance: Advance = silent,
 ) -> Launch:
     """Prepare to sample the best mode that the guides lead to; None is the way without a guide."""
     density = plain_density(likelihood)
@@ -39,7 +35,7 @@ def warm_up(
 
 
 def warm_up_at(
-    density: Density, x: Array, rng: np.random.Generator, cores: int, advance: Advance = _silent
+    density: Density, x: Array, rng: np.random.Generator, cores: int, advance: Advance = silent
 ) -> Launch:
     """Prepare to sample around a mode of a plain density."""
     latent = bool(latent_nodes(density.likelihood))
@@ -107,7 +103,7 @@ def refit(
     n_curved: int,
     rng: np.random.Generator | None = None,
     cores: int = 1,
-    advance: Advance = _silent,
+    advance: Advance = silent,
 ) -> Density:
     """Give a density whose coordinates suit some points of another; with ``rng``, warps too."""
     layout = density.layout
