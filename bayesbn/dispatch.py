@@ -51,8 +51,10 @@ class _Cache(NullCache):
         rtsys.initialize(context)
         with suppress(OSError, EOFError, pickle.UnpicklingError):
             if disk := self._disk:
-                code = disk._cache_file.load(disk._index_key(signature, context.codegen()))
-                return code and code()
+                key = disk._index_key(signature, context.codegen())
+                # Processes that save at once can take the same file for different signatures.
+                entry = disk._cache_file.load(key)
+                return entry[1]() if entry and entry[0] == key else None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         # These are addresses, which hold in this process alone.
@@ -62,7 +64,8 @@ class _Cache(NullCache):
         with suppress(OSError, EOFError, pickle.UnpicklingError):
             if disk := self._disk:
                 disk._impl.locator.ensure_cache_path()
-                disk._cache_file.save(disk._index_key(signature, compiled.codegen), code)
+                key = disk._index_key(signature, compiled.codegen)
+                disk._cache_file.save(key, (key, code))
 
 
 class _Compiler(Compiler):

@@ -154,6 +154,29 @@ def caller(arguments: tuple[Any, ...], result: Any = types.none) -> Any:
     return intrinsic(lambda typing, at, given: (result(at, types.Tuple(arguments)), emit))
 
 
+def by_name(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """Give code that others cache a way to call a kernel, with a tuple of such arguments.
+
+    A kernel's own symbol differs between compiles, and other caches forget to load its callees.
+    So that code holds only a name, which each process binds here.
+    """
+    name = f"{function.__module__}.{function.__qualname__}{arguments}"
+    binding.add_symbol(name, address_of(function, arguments))
+    result = function.overloads[arguments].signature.return_type
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        calls = context.call_conv
+        kind = calls.get_function_type(result, arguments)
+        callee = cgutils.get_or_insert_function(builder.module, kind, name)
+        given = cgutils.unpack_tuple(builder, values[0])
+        status, value = calls.call_function(builder, callee, result, arguments, given)
+        with cgutils.if_unlikely(builder, status.is_error):
+            calls.return_status_propagate(builder, status)
+        return value
+
+    return intrinsic(lambda typing, given: (result(given), emit))
+
+
 def shared_table(name: str, table: Any) -> Any:
     """Give kernels a way to point at an array of integers, which a cached one finds by name."""
     binding.add_symbol(name, table.ctypes.data)

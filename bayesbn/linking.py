@@ -40,7 +40,7 @@ class Code:
         """Give the kernel, ready to run."""
         if self._key not in _loaded:
             compiled = CompileResult._rebuild(cpu_target.target_context, *self._parts)
-            # Callers inherit these, PyTensor's among them, and run them when they are loaded.
+            # Callers inherit these, and run them when they are loaded.
             compiled.library._reload_init.update(compiled.reload_init)
             self._keep(compiled)
         return _loaded[self._key]

@@ -164,13 +164,34 @@ def test_a_cache_file_that_is_cut_short_costs_only_a_compile(run, tmp_path, suff
     assert run("use()")[0] == first
 
 
-def test_a_plain_numba_caller_brings_its_callees_back_from_its_own_cache(run, tmp_path):
+def test_callers_in_another_cache_outlast_a_new_compile_of_their_kernel(run, tmp_path):
+    """PyTensor caches each operation, and then each graph of operations that it has loaded."""
     (tmp_path / "install" / "plain.py").write_text(
-        "import numba, kernels\n@numba.njit(cache=True)\ndef f(x): return kernels.above(x)"
+        """
+import numba, kernels
+from bayesbn.jit import by_name
+call = by_name(kernels.above, (numba.float64,))
+@numba.njit(cache=True)
+def operation(x): return call((x,))
+@numba.njit(cache=True)
+def graph(x): return 2 * operation(x)
+"""
     )
-    run("linking._LARGE = 0; above(2.0)")
-    code = "from plain import f; print(f(2.0), len(above.overloads))"
-    assert [run(code)[0] for _ in range(2)] == [["17.0", "1"], ["17.0", "0"]]
+    start = "linking._LARGE = 0; from plain import *\n"
+    assert run(f"{start}print(operation(2.0))")[0] == ["17.0"]
+    assert run(f"{start}print(graph(2.0), len(operation.stats.cache_hits))")[0] == ["34.0", "1"]
+    for entry in (tmp_path / "home").rglob("kernels.*"):
+        entry.unlink()
+    # Compiling something else first gives the kernels other symbols.
+    code = f"beside(3); {start}print(graph(2.0), len(graph.stats.cache_hits))"
+    assert run(code)[0] == ["34.0", "1"]
+
+
+def test_a_cache_file_of_another_signature_costs_only_a_compile(run, tmp_path):
+    assert run("print(fourth(2), fourth(0.5))")[0] == ["16", "0.0625"]
+    first, second = sorted((tmp_path / "home").rglob("kernels.fourth-*.nbc"))
+    second.write_bytes(first.read_bytes())
+    assert run("print(fourth(0.5))")[0] == ["0.0625"]
 
 
 def test_constants_and_narrow_integers_share_a_kernel(run):

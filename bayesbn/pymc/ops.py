@@ -1,19 +1,24 @@
 """The compiled kernels as PyTensor operations, each with its gradient."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_undefined
 from pytensor.graph import Apply, Op
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+from pytensor.link.numba.dispatch.basic import (
+    get_numba_type,
+    numba_njit,
+    register_funcify_default_op_cache_key,
+)
 
 from bayesbn.arrays import Array
 from bayesbn.engine.likelihood_kernel import evaluate
 from bayesbn.families.binding import response_of
 from bayesbn.inference.circuit.gradient import root_logs, root_logs_backward
-from bayesbn.jit import source_stamp
+from bayesbn.jit import by_name, kernel, source_stamp
 from bayesbn.terms.correlation import factors
 
 _NO_HESSIAN = (
@@ -120,7 +125,15 @@ class _CorrelationFactorsGradient(_Kernel):
         return factors(partial.copy(), first.copy(), derivative.copy(), np.bool_(True))
 
 
+_compiled = cache(kernel)
+
+
 @register_funcify_default_op_cache_key(_Kernel)
 def _compile(op: _Kernel, node: Apply, **kwargs: Any) -> tuple[Any, int]:
+    call = by_name(_compiled(op.compute), tuple(get_numba_type(own.type) for own in node.inputs))
+
+    def compute(*inputs: Array) -> Any:
+        return call(inputs)
+
     # PyTensor's disk cache does not look at a kernel's code, only at this number.
-    return numba_njit(op.compute), int(source_stamp(__name__), 16)
+    return numba_njit(compute), int(source_stamp(__name__), 16)

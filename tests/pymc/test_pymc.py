@@ -1,5 +1,6 @@
 """What both PyMC forms must do. `test_densities` holds their densities to brute force."""
 
+import os
 import subprocess
 import sys
 
@@ -95,6 +96,23 @@ with pytensor.config.change_flags(mode="FAST_COMPILE"):
     )
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
         assert float(there.stdout) == pytest.approx(model.compile_logp()(model.initial_point()))
+
+
+def test_a_graph_runs_from_a_cache_that_earlier_processes_filled(tmp_path):
+    code = """
+import sys, numpy as np, pytensor, pytensor.tensor as pt
+from bayesbn.pymc.ops import SumOut
+leaves = pt.vector()
+# The two leaves, the constant one, and then their product.
+logs = SumOut()(leaves, np.array([[0], [1], [3]]), np.array([3]))
+print(pytensor.function([leaves], logs * float(sys.argv[1]))([-1.0, -2.0])[0])
+"""
+    env = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    # The first caches the operation, the second a graph around it, and the third loads that.
+    for factor in (2, 3, 3):
+        command = [sys.executable, "-c", code, str(factor)]
+        done = subprocess.run(command, env=env, capture_output=True, check=True)
+        assert float(done.stdout) == pytest.approx(-3 * factor)
 
 
 @pytest.mark.filterwarnings("ignore::bayesbn.ConvergenceWarning")
