@@ -190,7 +190,8 @@ def personality(s, share):
     chain = bbn.Network("[N1][N2|N1][N3|N1:N2]", ordinal={n: ordinal[n] for n in first[:3]})
     s.time("select_interactions", bbn.select_interactions, chain, data, **QUIET)
     s.files(fit, chain, data)
-    s.command("learn data.csv -o learned.toml --force --seed 1 -q")
+    declared = " ".join(f"--ordinal {item}" for item in items)
+    s.command(f"learn data.csv {declared} -o learned.toml --force --seed 1 -q")
     chain.replace(interactions=1).to_toml("other.toml")
     s.command("compare data.csv model.toml other.toml --seed 1 -q")
 

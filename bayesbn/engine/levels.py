@@ -13,11 +13,12 @@ from bayesbn.engine.levels_kernel import TIES
 from bayesbn.engine.pools import Pools
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.cells import Cells
-from bayesbn.inference.circuit.build import Circuit
+from bayesbn.inference.circuit.build import Circuit, sums_of
 from bayesbn.inference.levels.ties import tie
 from bayesbn.inference.levels.units import Units
 from bayesbn.inference.levels.values import levels_of, of_levels
 from bayesbn.inference.stars import Star, find_stars
+from bayesbn.model.program import Omissions
 from bayesbn.model.regression import Regression
 
 
@@ -35,7 +36,9 @@ class Terms:
         Each term's weight in the log-likelihood.
     tables, outer
         Where levels lack states: the (entry, term) weights in the tables of their `Ties`, and
-        the circuit over those.
+        the circuit over those. The entries may instead be the components of `Omissions`.
+    offsets
+        What is added to those entries.
     stars
         The sums over one grid, which the circuit leaves out.
     """
@@ -48,6 +51,7 @@ class Terms:
     weights: Array
     tables: csr_array | None = None
     outer: Circuit | None = None
+    offsets: Array | float = 0.0
     stars: Sequence[Star] = ()
 
     @property
@@ -71,6 +75,7 @@ class Terms:
             "first": pools.ints(tables.indptr),
             "terms": pools.ints(moved[tables.indices]),
             "weights": pools.floats(tables.data),
+            "offsets": pools.floats(np.broadcast_to(self.offsets, len(outer.leaves))),
             "n_entries": len(outer.leaves),
             "n_terms": len(outer.out),
             "n_roots": len(outer.roots),
@@ -79,7 +84,13 @@ class Terms:
         return pools.records(TIES, [header])
 
 
-def find_terms(nodes: Sequence[Regression], cases: Cases, repeats: Array, eliminate: bool) -> Terms:
+def find_terms(
+    nodes: Sequence[Regression],
+    cases: Cases,
+    repeats: Array,
+    eliminate: bool,
+    omissions: Omissions | None = None,
+) -> Terms:
     """Find the terms of rows that occur so many times. A level counts once if any row does."""
     schema = nodes[0].schema
     counted, unknown, slots = _once(schema, cases)
@@ -93,14 +104,16 @@ def find_terms(nodes: Sequence[Regression], cases: Cases, repeats: Array, elimin
         repeats = repeats[cases.step == 0]
     if cases.step is not None or not of_levels(schema).any():
         whole, stars = find_stars(cases)
-        # The cases that stand for the stars' cells lack nothing, and count only through those.
+        whole = whole if omissions is None else _with_copies(whole, omissions)
+        # The added cases have no unknown values, and count only through stars or omissions.
         added = (0, len(whole) - len(cases))
         numbers, slots = (
             np.pad(own, [added, (0, 0)], constant_values=-1) for own in (numbers, slots)
         )
         blocks = Blocks.of(whole.for_sampling(), numbers)
         cells, repeats = blocks.cells(slots), np.pad(repeats, added)
-        return Terms(cells, blocks, slots, counted, unknown, _weights(cells, repeats), stars=stars)
+        found = Terms(cells, blocks, slots, counted, unknown, _weights(cells, repeats), stars=stars)
+        return found if omissions is None else _mixed(found, omissions)
     units = Units.of(schema, cases.for_sampling())
     structure, weights, slots = units.cases.structure, units.weights(repeats), slots[units.row]
     for index, column in enumerate(units.columns):
@@ -135,10 +148,29 @@ def find_terms(nodes: Sequence[Regression], cases: Cases, repeats: Array, elimin
         )
     blocks = _own_blocks(both, exact[units.row[source]])
     cells = blocks.cells(slots[source], switches)
-    terms = hstack([cells.circuit.row_cells, cells.circuit.row_roots], format="csr")
+    terms = _row_terms(cells)
     tables = ties.adding(weights[tied]) @ terms[len(units) :]
     weights = weights @ terms[: len(units)]
     return Terms(cells, blocks, slots[source], counted, unknown, weights, tables, ties.circuit)
+
+
+def _row_terms(cells: Cells) -> csr_array:
+    return hstack([cells.circuit.row_cells, cells.circuit.row_roots], format="csr")
+
+
+def _with_copies(cases: Cases, omissions: Omissions) -> Cases:
+    n = len(cases)
+    whole = cases.take(np.append(np.arange(n), omissions.rows))
+    whole.values[n:], whole.active[n:] = omissions.values, omissions.active
+    return whole
+
+
+def _mixed(terms: Terms, omissions: Omissions) -> Terms:
+    """Add the sums over the components of omissions, whose copies are the last cases."""
+    order = np.argsort(omissions.mixture, kind="stable")
+    tables = csr_array(omissions.powers) @ _row_terms(terms.cells)[-len(omissions.rows) :]
+    outer = sums_of(order, np.bincount(omissions.mixture))
+    return replace(terms, tables=tables, outer=outer, offsets=omissions.log_shares)
 
 
 def _own_blocks(cases: Cases, exact: Array) -> Blocks:

@@ -9,6 +9,7 @@ from bayesbn.jit import inner, view
 
 TIES = record(
     *("first", "terms", "weights"),  # a sparse matrix, by rows, from terms to the tables' entries
+    "offsets",  # added to those
     *("left", "right", "out", "roots", "value", "flow"),  # the circuit over those
     *("n_entries", "n_terms", "n_roots", "n_values"),
 )
@@ -25,7 +26,7 @@ def add_ties(t: Any, ints: Array, floats: Array, work: Array, logs: Array, count
     first, out = view(ints, t.first, t.n_entries + 1), view(ints, t.out, t.n_terms)
     terms, weights = view(ints, t.terms, first[-1]), view(floats, t.weights, first[-1])
     for e in range(t.n_entries):
-        total = 0.0
+        total = floats[t.offsets + e]
         for i in range(first[e], first[e + 1]):
             total += weights[i] * logs[terms[i]]
         value[e] = total

@@ -72,7 +72,9 @@ class Likelihood:
         own = np.where(alone, np.arange(len(cases)), -1)
         first, which = distinct([own, cases.group, *cases.values.T], len(cases))
         self.cases, self.repeats = cases.take(first), np.bincount(which, table.powers)
-        terms = find_terms(nodes, self.cases, self.repeats, eliminate)
+        if omissions := program.omissions:
+            omissions = omissions._replace(rows=which[omissions.rows])
+        terms = find_terms(nodes, self.cases, self.repeats, eliminate, omissions)
         cells, self.counted, self.unknown = terms.cells, terms.counted, terms.unknown
         self.layout = Layout(nodes, int(self.unknown.sum()))
         circuit, self.n_terms = cells.circuit, len(cells.circuit.out)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bayesbn.data.schema import Schema
 from bayesbn.data.table import Table
 from bayesbn.errors import AccuracyWarning, ConvergenceWarning, ModelError
-from bayesbn.model.program import Program
+from bayesbn.model.program import Omissions, Program
 from bayesbn.seeds import Seed
 
 if TYPE_CHECKING:
@@ -73,12 +73,14 @@ def require_repeatable(fit: "Fit") -> None:
         )
 
 
-def refit(schema: Schema, table: Table, **settings: Any) -> "Fit":
+def refit(
+    schema: Schema, table: Table, omissions: Omissions | None = None, **settings: Any
+) -> "Fit":
     """Fit rows under another fit's states, groups, centres and scales."""
     # A fit makes refits, and fitting makes fits, so one of them must be imported late.
     from bayesbn.fitting.sampling import fit_rows
 
-    return fit_rows(Program.of(schema, table), **settings)
+    return fit_rows(replace(Program.of(schema, table), omissions=omissions), **settings)
 
 
 def failures(problems: Sequence[Sequence[str]]) -> list[str]:

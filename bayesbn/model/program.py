@@ -34,6 +34,27 @@ class Grid(NamedTuple):
         return self.step * (np.arange(self.size) - self.size // 2)
 
 
+class Omissions(NamedTuple):
+    """A mixture of likelihoods, each component of which lacks a part of one row.
+
+    Attributes
+    ----------
+    rows, values, active
+        Copies of some rows: their positions, standardised values and (copy, node) factors.
+    powers
+        Shape (component, copy): the powers of the copies' likelihoods that multiply the whole one.
+    log_shares, mixture
+        Each component's weight, and the number of its mixture. Several mixtures are multiplied.
+    """
+
+    rows: Array
+    values: Array
+    active: Array
+    powers: Array
+    log_shares: Array
+    mixture: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """The one description of a model that the engine, PyMC and all later steps read.
@@ -51,12 +72,15 @@ class Program:
     grids
         The continuous latent nodes to sum over some points. The likelihood then lacks a constant,
         the log of the step for each row.
+    omissions
+        What LOO leaves out in turn. Only the engine reads it.
     """
 
     nodes: Sequence[Regression]
     table: Table
     cuts: Mapping[int, int] = field(default_factory=dict)
     grids: Mapping[int, Grid] = field(default_factory=dict)
+    omissions: Omissions | None = None
 
     @classmethod
     def of(cls, schema: Schema, table: Table) -> "Program":

@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
-from scipy.special import gammaln, logsumexp
+from scipy.special import logsumexp
 
 import bayesbn as bbn
 from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.mixing import ess_of_mean
-from bayesbn.fitting.loo import elpd, lattice, matching, whole
+from bayesbn.fitting.loo import whole
 from bayesbn.fitting.loo.smoothing import smoothed_scores, smoothed_weights
-from bayesbn.fitting.refitting import Refits
 from bayesbn.parallel import streamed
 
 
@@ -58,26 +57,6 @@ def test_chunks_keep_their_order_and_few_are_held():
     assert len(taken) == 50
 
 
-@pytest.mark.parametrize("n_directions", [1, 2])
-def test_a_lattice_finds_a_mean_whose_weights_have_no_variance(n_directions):
-    """Each coordinate is the log of a gamma variable, and the function is a negative power."""
-    shape, power, n = 1.5, 1.0, 2000
-    draws = np.log(np.random.default_rng(0).gamma(shape, size=(n_directions, n)))
-    steps = lattice.steps_for(
-        {k: own[None] - own.mean() for k, own in enumerate(draws)}, -draws.sum(0), n_directions
-    )
-
-    def at(picks, counts):
-        points = draws[:, picks] + np.vstack([steps[k] for k in range(n_directions)]) @ counts
-        return (shape * points - np.exp(points)).sum(axis=0), -power * points.sum(axis=0)
-
-    terms = np.exp(lattice.log_means(at, n, n_directions))
-    exact = np.exp(n_directions * (gammaln(shape - power) - gammaln(shape)))
-    assert elpd.effective_share(np.log(terms)) > 0.9
-    # The search leaves out under 0.3% in each direction.
-    assert abs(terms.mean() - exact) < 4 * terms.std() / n**0.5 + 0.003 * n_directions * exact
-
-
 @pytest.fixture(scope="module")
 def sparse():
     """A chain with many gaps, in whose last row a state is seen for the only time."""
@@ -93,7 +72,7 @@ def sparse():
 def test_the_sums_that_read_some_nodes_change_as_the_whole_likelihood_does(sparse, moved):
     fit, picks = sparse[0], np.arange(13)
     likelihood, kernel = whole.RowsLikelihood(fit.program), Likelihood(fit.program)
-    assert likelihood.is_summed
+    assert likelihood._plain._part(moved) is not None
     ours, theirs = [], []
     for shift in (0, 100):
         draws = [own.draws(picks + shift * (n in moved)) for n, own in enumerate(fit.parameters)]
@@ -103,21 +82,3 @@ def test_the_sums_that_read_some_nodes_change_as_the_whole_likelihood_does(spars
         ours.append(likelihood(draws, moved))
         theirs.append([kernel(theta)[0] for theta in packed])
     np.testing.assert_allclose(np.diff(ours, axis=0), np.diff(theirs, axis=0), atol=1e-8)
-
-
-def test_lattices_take_the_place_of_a_refit(sparse, monkeypatch):
-    (fit, data), match = sparse, matching.Matcher.match
-
-    def failing(*arguments):
-        found = match(*arguments)
-        return matching.Matched(found.draws, found.log_weights, 0.0, 0.0, np.inf)
-
-    monkeypatch.setattr(matching.Matcher, "match", failing)
-    limit = fit.pointwise("loo").pareto_k[-1] - 0.01
-    monkeypatch.setattr(elpd, "good_k", lambda n_draws: limit if n_draws == 4000 else 0.7)
-    rows = fit.repaired_loo(None, Refits(may_refit=False))[0]
-    assert rows.pareto_k[-1] < rows.raw_k[-1]
-    without = bbn.fit(fit.network, data[:-1], draws=4000, random_seed=2, progressbar=False)
-    exact = -without.deviance(data[-1:]) / 2
-    # Each side has a Monte Carlo error of under 0.03.
-    assert rows.elpd[-1] == pytest.approx(exact, abs=4 * 0.03 * 2**0.5)

@@ -7,14 +7,14 @@ the other half give the estimate, so that a map which suits only its own draws i
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import softmax
 
 from bayesbn.arrays import Array, evenly, log_mean
 from bayesbn.engine.bridging import LEAST_OVERLAP, bridge_ratio
-from bayesbn.fitting.loo import elpd, lattice
+from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.smoothing import smoothed_scores
 from bayesbn.fitting.loo.unconstrained import Coordinates
 from bayesbn.fitting.loo.whole import RowsLikelihood
@@ -27,7 +27,7 @@ _LEAST_DRAWS, _MOST_DRAWS, _RUN = 200, 2000, 25
 _MOST_STEPS, _PATIENCE, _FAR, _SHARE_OF_GAIN = 100, 2, 0.4, 0.3
 # Shares of the draws that are effective: in the weights of one step, and in an estimate.
 _STEP_SHARE, _GOOD_SHARE, LEAST_SHARE = 0.25, 0.4, 0.025
-_DRAWS_PER_COORDINATE, _FEW_COORDINATES, _MOST_DIRECTIONS = 4, 40, 3
+_DRAWS_PER_COORDINATE, _FEW_COORDINATES = 4, 40
 # In nats: a correction that takes moment matching far from the fit.
 FAR = 3
 
@@ -112,45 +112,6 @@ class Matcher:
                 return found[-1]
         # Draws that fall short of the function's mass make its mean too low, hardly ever too high.
         return max(found, key=lambda matched: matched.log_mean, default=None)
-
-    def on_lattices(self, log_f: Function, nodes: Sequence[int], group: Array) -> Matched | None:
-        """Estimate the same mean with its heavy tail summed out, as `lattice` describes.
-
-        That takes many points, so it is tried only where they cost far less than a refit's.
-        Gives None unless the estimate is reliable.
-        """
-        if 2 * self._size < _LEAST_DRAWS or not self._likelihood.is_summed:
-            return None
-        (first, second), (*_, movable) = (
-            self._halves,
-            [{}, *self._choices(self._owners(nodes), group)],
-        )
-        points = {n: own.source.points(first[n])[own.moved] for n, own in movable.items()}
-        with np.errstate(all="ignore"):
-            values = log_f(first)
-            for count in range(1, _MOST_DIRECTIONS + 1):
-                if not (steps := lattice.steps_for(points, values, count)):
-                    break
-                at = partial(self._stepped, log_f, movable, steps)
-                if (terms := lattice.log_means(at, second[0].aux.shape[-1], count)) is None:
-                    break
-                if (found := Matched.of(second, np.zeros(len(terms)), _finite(terms))).reliable:
-                    return found
-        return None
-
-    def _stepped(
-        self, log_f: Function, movable: Maps, steps: lattice.Steps, picks: Array, counts: Array
-    ) -> tuple[Array, Array]:
-        """Give the logs of the posterior and of the function, some steps from some draws."""
-        draws, log_prior = [own.draws(picks) for own in self._halves[1]], np.zeros(len(picks))
-        for node, step in steps.items():
-            points = (system := self._system(node)).points(draws[node])
-            points[movable[node].moved] += step @ counts
-            draws[node] = system.parameters(points, draws[node])
-            log_prior += system.log_prior(draws[node])
-        draws = [draws[node.owner] for node in self._nodes]
-        nodes = tuple(node.node for node in self._nodes if node.owner in steps)
-        return _finite(log_prior + self._likelihood(draws, nodes)), _finite(log_f(draws))
 
     def bridge_to(
         self, log_f: Function, nodes: Sequence[int], goal: Sequence[Parameters]

@@ -1,8 +1,8 @@
 """Repairing leave-one-out scores where Pareto k is too high.
 
 A row is split between nodes whose posteriors are independent. A part with a high k first has the
-effects of its smallest group integrated out. If k is still high it gets moment matching, then
-sums on lattices, and failing those a path of refits.
+effects of its smallest group integrated out. If k is still high it gets moment matching, and
+failing that a path of refits. Where several parts need either, a refit of a mixture goes first.
 """
 
 from collections import defaultdict
@@ -20,6 +20,7 @@ from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.levels import CANDIDATES, DOUBTFUL_K, SMALL_GROUP, LevelIntegral
 from bayesbn.fitting.loo.matching import FAR, Matcher
+from bayesbn.fitting.loo.mixture import RowMixture
 from bayesbn.fitting.loo.tempering import Path, follow
 from bayesbn.fitting.refitting import Refits
 from bayesbn.inference.cases import cases_of
@@ -30,7 +31,8 @@ from bayesbn.inference.rows import log_factors, scored_rows, stack, target_facto
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression
-from bayesbn.progress import Report, progress_bar
+from bayesbn.progress import Advance, Report, progress_bar
+from bayesbn.seeds import make_rng
 
 if TYPE_CHECKING:
     from bayesbn.fitting.fit import Fit
@@ -43,6 +45,13 @@ _DOUBTFUL_P = 0.5
 _MOST_POINTS = 200_000
 # Past this many group effects, matches and refits cost so much that their budget shrinks.
 _MANY_EFFECTS = 500
+# The parts from which a mixture costs less than their matches, and than their paths.
+_WORTH_MATCHES, _WORTH_PATHS = 10, 2
+# A part with a heavier tail could take all of a mixture's draws.
+_MOST_MIXED_K = 1.5
+# The parts in one mixture, whose draws must fit in memory.
+_MOST_MIXED = 100
+_STAGE = "Repairing LOO"
 
 
 @dataclass(eq=False)
@@ -50,6 +59,7 @@ class _Part:
     """The factors of one row that belong to some nodes, and their score so far.
 
     A ``tied`` part is scored given the other rows that share a level's missing value with it.
+    It is ``far`` once some step has moved its score a long way.
     """
 
     row: int
@@ -59,6 +69,7 @@ class _Part:
     mended: bool = False
     integrated: bool = False
     tied: bool = False
+    far: bool = False
 
     def mend(self, score: float, pareto_k: float = 0.0) -> None:
         self.elpd, self.pareto_k, self.mended = score, pareto_k, True
@@ -85,7 +96,7 @@ def repair(
     share = _MANY_EFFECTS / max(_MANY_EFFECTS, _n_effects(nodes))
     most_matches, most_refits = (ceil(share * n) for n in (refits.most_matches, refits.most_refits))
     with progress_bar(refits.progressbar) as advance:
-        report = advance("Repairing LOO")
+        report = advance(_STAGE)
         parts = _split(fit, rows[high], raw.take(high), target)
         before = np.array([part.elpd for part in parts])
         wanted = [p for p in parts if p.pareto_k > floor[p.row] or pooled[p.row] == 1]
@@ -93,12 +104,12 @@ def repair(
         # The usual limit serves for weights that have had their heavy tail integrated out.
         poor = [p for p in parts if p.pareto_k > (limit if p.integrated else floor[p.row])]
         poor.sort(key=lambda part: -part.pareto_k)
-        matching, count = _Matching(fit, target), min(len(poor), most_matches)
-        for done, part in enumerate(poor[:count]):
-            report(done / count, f"{done} of {count}")
-            matching.match(part)
+        repairs, mixed = _Repairs(fit, target, refits, advance), most_matches * bool(most_refits)
+        repairs.mix(poor[:mixed], _WORTH_MATCHES)
+        repairs.match([part for part in poor if not part.mended][:most_matches])
+        repairs.mix([part for part in poor if not part.mended][:mixed], _WORTH_PATHS)
         poor = [part for part in poor if not (part.mended or part.tied)][:most_refits]
-        paths = [Path(fit, p.row, p.factors, target, partial(matching.bridge, p)) for p in poor]
+        paths = [Path(fit, p.row, p.factors, target, partial(repairs.bridge, p)) for p in poor]
         problems = follow(paths, refits, most_refits, advance("Refitting for LOO"))
         report(1, f"repairs of LOO for {len(high):,} of the rows")
     for part, path in zip(poor, paths, strict=True):
@@ -223,11 +234,12 @@ def _split_alone(fit: "Fit", rows: Array, raw: elpd.Pointwise, target: int | Non
     return parts
 
 
-class _Matching:
-    """Moment matching for the parts of a fit's rows."""
+class _Repairs:
+    """Moment matching and mixtures for the parts of a fit's rows."""
 
-    def __init__(self, fit: "Fit", target: int | None) -> None:
-        self._fit, self._target = fit, target
+    def __init__(self, fit: "Fit", target: int | None, refits: Refits, advance: Advance) -> None:
+        self._fit, self._target, self._refits, self._advance = fit, target, refits, advance
+        self._rng = make_rng(refits.random_seed).spawn(1)[0]
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -249,20 +261,43 @@ class _Matching:
         whole, *rest = (next(log_factors(fit.schema, joint, t, part.factors))[1] for t in tables)
         return (sum(rest) - whole)[0]
 
-    def match(self, part: _Part) -> None:
-        """Improve a part's score without a refit."""
-        nodes, group = np.flatnonzero(part.factors).tolist(), self._fit.tallied.group[part.row]
-        problem = partial(self._log_inverse, part), nodes, group
-        if (matched := self._matcher.match(*problem)) is None:
-            return
-        if not matched.reliable:
-            matched = self._matcher.on_lattices(*problem) or matched
+    def _offer(self, part: _Part, score: float, pareto_k: float = 0, reliable: bool = True) -> None:
+        """Mend a part with an estimate if that can be trusted, or else keep the lower score."""
         # A long way off, the draws can settle on a lesser mode and look sound. A refit must tell.
-        far = part.elpd + matched.log_mean > FAR and self._many_modes[nodes].any()
-        if matched.reliable and not far:
-            part.mend(-matched.log_mean, matched.pareto_k)
+        part.far |= part.elpd - score > FAR
+        if reliable and not (part.far and self._many_modes[part.factors].any()):
+            part.mend(score, pareto_k)
         else:
-            part.elpd = min(part.elpd, -matched.log_mean)
+            part.elpd = min(part.elpd, score)
+
+    def match(self, parts: Sequence[_Part]) -> None:
+        """Improve some parts' scores without a refit."""
+        report = self._advance(_STAGE)
+        for done, part in enumerate(parts):
+            report(done / len(parts), f"{done} of {len(parts)}")
+            nodes, group = np.flatnonzero(part.factors).tolist(), self._fit.tallied.group[part.row]
+            if matched := self._matcher.match(partial(self._log_inverse, part), nodes, group):
+                self._offer(part, -matched.log_mean, matched.pareto_k, matched.reliable)
+
+    def _mixture(self, parts: Sequence[_Part]) -> RowMixture:
+        rows, factors = np.array([p.row for p in parts]), np.array([p.factors for p in parts])
+        return RowMixture(self._fit, rows, factors, self._target)
+
+    def mix(self, parts: Sequence[_Part], least: int) -> None:
+        """Score the parts that a mixture can leave out, if those are at ``least`` so many."""
+        parts = [p for p in parts if not (p.tied or p.far) and p.pareto_k <= _MOST_MIXED_K]
+        if parts:
+            parts = list(compress(parts, self._mixture(parts).possible))
+        if len(parts) < least:
+            return
+        count = ceil(len(parts) / _MOST_MIXED)
+        for some in (parts[first::count] for first in range(count)):
+            settings = self._refits.settings(self._fit) | {"random_seed": self._rng, "cores": None}
+            settings |= {"progressbar": self._refits.progressbar}
+            self._advance(f"Leaving out {len(some)} rows for LOO")
+            scores = self._mixture(some).scores(np.array([p.elpd for p in some]), settings)
+            for part, score in compress(zip(some, scores, strict=True), ~np.isnan(scores)):
+                self._offer(part, score)
 
     def bridge(self, part: _Part, goal: Sequence[Parameters]) -> bool:
         """Find a part's score from the draws of a refit without it, and tell if that worked."""

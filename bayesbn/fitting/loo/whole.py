@@ -49,11 +49,6 @@ class RowsLikelihood:
         others, which = distinct_rows(rest := replace(table.take(integrated), step=None))
         self._others, self._counts = cases_of(schema, others), np.bincount(which, rest.powers)
 
-    @property
-    def is_summed(self) -> bool:
-        """Whether its cost is that of sums over missing states, which many draws share."""
-        return isinstance(self._plain, _Summed) and self._plain.has_sums and not len(self._others)
-
     def __call__(self, draws: Sequence[Parameters], moved: Collection[int]) -> Array:
         """Give it up to terms that do not depend on the ``moved`` nodes' parameters."""
         schema, joint = self._nodes[0].schema, joint_of(self._nodes, draws)
@@ -104,7 +99,6 @@ class _Summed(_Kernel):
         table, which = distinct_rows(program.table)
         self._cells = find_cells(cases_of(program.schema, table))
         self._counts = np.bincount(which, program.table.powers)
-        self.has_sums = len(self._cells.circuit.out) > _CELL * self._cells.start[-1]
         self._part = lru_cache(maxsize=8)(self._find_part)
 
     def _find_part(self, moved: tuple[int, ...]) -> Cells | None:

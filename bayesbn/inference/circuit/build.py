@@ -51,6 +51,18 @@ class Circuit:
     longest: int
 
 
+def sums_of(cells: Array, lengths: Array) -> Circuit:
+    """Give the circuit of one row: a product of sums, each over so many of all the cells."""
+    n, k = len(cells), len(lengths)
+    roots = n + 1 + np.arange(k)
+    left, right, out = np.array([cells, np.full(n, n), roots.repeat(lengths)], np.int32)
+    each_run = np.column_stack([np.ones(k, int), lengths])
+    rows = csr_array((1, n)), csr_array(np.ones((1, k)))
+    return Circuit(
+        np.arange(n), np.array([0, n]), left, right, out, n + 1 + k, each_run, roots, *rows, k
+    )
+
+
 def build(plan: Plan, start: Array, entries: Array, cell_counts: Sequence[int]) -> Circuit:
     """Build the circuit of a plan.
 
