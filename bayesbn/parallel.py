@@ -4,9 +4,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -50,18 +51,27 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class Threads(ThreadPoolExecutor):
+    """A pool whose tasks handle NumPy's errors as their caller does, and stop when it fails."""
+
+    def submit[**P, T](
+        self, function: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs
+    ) -> Future[T]:
+        """Run a task in a copy of the caller's context."""
+        return super().submit(copy_context().run, partial(function, *arguments, **keywords))
+
+    def __exit__(self, *error: object) -> None:
+        self.shutdown(cancel_futures=True)
+
+
 def in_threads[S, T](work: Callable[[S], T], items: Sequence[S], stage: str) -> list[T]:
     """Do array work, which lets go of the GIL, on all cores. Progress shows once it is slow."""
     if len(items) == 1:
         return [work(items[0])]
     # Past a few threads, the time that each holds the GIL adds up to all there is.
-    pool = ThreadPoolExecutor(min(available_cores(), _MOST_THREADS))
-    try:
-        with one_blas_thread():
-            results = enumerate(pool.map(work, items), 1)
-            return [own for _, own in once_slow(results, stage, lambda own: own[0] / len(items))]
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with one_blas_thread(), Threads(min(available_cores(), _MOST_THREADS)) as pool:
+        results = enumerate(pool.map(work, items), 1)
+        return [own for _, own in once_slow(results, stage, lambda own: own[0] / len(items))]
 
 
 def by_row(function: Callable[[Array], Array], rows: Array, width: int, cores: int) -> Array:
@@ -72,7 +82,7 @@ def by_row(function: Callable[[Array], Array], rows: Array, width: int, cores: i
         for row in range(first, len(rows), cores):
             found[row] = function(rows[row])
 
-    with ThreadPoolExecutor(cores) as pool:
+    with Threads(cores) as pool:
         list(pool.map(fill, range(cores)))
     return found
 
@@ -84,19 +94,14 @@ def streamed[S, T](work: Callable[[S], T], items: Iterable[S]) -> Iterator[T]:
     if len(first) < 2:
         yield from map(work, chain(first, items))
         return
-    pool = ThreadPoolExecutor(threads)
-    # Each task gets the caller's context, which holds NumPy's handling of errors.
-    futures = deque(pool.submit(copy_context().run, work, first.popleft()) for _ in range(2))
-    try:
-        with one_blas_thread():
-            for item in items:
-                futures.append(pool.submit(copy_context().run, work, item))
-                if len(futures) > threads:
-                    yield futures.popleft().result()
-            while futures:
+    with one_blas_thread(), Threads(threads) as pool:
+        futures = deque(pool.submit(work, first.popleft()) for _ in range(2))
+        for item in items:
+            futures.append(pool.submit(work, item))
+            if len(futures) > threads:
                 yield futures.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        while futures:
+            yield futures.popleft().result()
 
 
 def run_all[T](

@@ -4,7 +4,7 @@ import inspect
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from typing import TYPE_CHECKING
@@ -29,6 +29,10 @@ def _console() -> "Console":
     from rich.console import Console
 
     return Console(stderr=True)
+
+
+def _is_watched(console: "Console") -> bool:
+    return console.is_terminal or console.is_jupyter
 
 
 def _bar(transient: bool = False) -> "Progress":
@@ -58,11 +62,17 @@ def progress_bar(show: bool) -> Iterator[Advance]:
         yield silent
         return
     with _bar() as bar:
-        task = bar.add_task("", total=None, remark="")
+        task, next_line = bar.add_task("", total=None, remark=""), time.monotonic() + _BETWEEN_LINES
 
         def report(done: float, remark: str) -> None:
             # Short of the total, which would stop the clock.
             bar.update(task, total=1, completed=min(done, 0.999), remark=remark)
+            # A file or a pipe would get the bar only when it ends.
+            nonlocal next_line
+            if not _is_watched(bar.console) and (now := time.monotonic()) >= next_line:
+                next_line = now + _BETWEEN_LINES
+                line = f"{bar.tasks[0].description}: {done:.0%} {remark}"
+                bar.console.out(line.rstrip(), highlight=False)
 
         def advance(stage: str) -> Report:
             bar.update(task, description=stage)
@@ -82,12 +92,20 @@ def once_slow[T](items: Iterable[T], stage: str, done: Callable[[T], float]) -> 
     with ExitStack() as stack:
         for item in items:
             yield item
-            if not slow and (slow := time.monotonic() - start > _PATIENCE):
-                console = _console()
-                if console.is_terminal or console.is_jupyter:
-                    report = stack.enter_context(progress_bar(True))(stage)
+            if (
+                not slow
+                and (slow := time.monotonic() - start > _PATIENCE)
+                and _is_watched(_console())
+            ):
+                report = stack.enter_context(progress_bar(True))(stage)
             if report is not None:
                 report(done(item), "")
+
+
+def counting[T](items: Collection[T], stage: str) -> Iterator[T]:
+    """Do the same for items that take about equally long."""
+    counted = once_slow(enumerate(items, 1), stage, lambda own: own[0] / len(items))
+    return (item for _, item in counted)
 
 
 @contextmanager

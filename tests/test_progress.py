@@ -3,6 +3,7 @@
 import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -94,3 +95,25 @@ def test_every_public_progressbar_is_heeded():
     takers = [own for own in functions if "progressbar" in inspect.signature(own).parameters]
     assert bbn.fit in takers
     assert [own.__name__ for own in takers if own.__code__.co_name != "heeding"] == []
+
+
+def test_a_log_gets_a_line_now_and_then(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+    clock = SimpleNamespace(monotonic=lambda: seconds)
+    monkeypatch.setattr(progress, "time", clock)
+    seconds = 0
+    with progress.progress_bar(True) as advance:
+        report = advance("Sampling")
+        for seconds in range(12):
+            report(seconds / 20, "[b]")
+        assert capsys.readouterr().err == "Sampling: 25% [b]\nSampling: 50% [b]\n"
+
+
+def test_slow_items_are_counted_on_a_terminal(monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setattr(progress, "_PATIENCE", -1)
+    shares = [
+        [bar.tasks[0].completed for bar in progress._bars] for _ in progress.counting("abcd", "")
+    ]
+    assert shares == [[], [0.25], [0.5], [0.75]]
+    assert not progress._bars

@@ -22,7 +22,7 @@ from bayesbn.causal.diagram import (
 )
 from bayesbn.deferred import nx
 from bayesbn.errors import ModelError, require_count
-from bayesbn.progress import once_slow
+from bayesbn.progress import counting
 from bayesbn.spec.network import Network
 
 # A search for one more set may meet this many that are not minimal, on average.
@@ -165,7 +165,7 @@ def independences(network: Any) -> Claims[Independence]:
         if not (b.lag or (a.lag and b.name in network.given))
         if not (graph.has_edge(a, b) or graph.has_edge(b, a))
     ]
-    for _, (a, b) in once_slow(enumerate(pairs), "Separating", lambda own: own[0] / len(pairs)):
+    for a, b in counting(pairs, "Separating"):
         given = nx.find_minimal_d_separator(graph, a, b, restricted=seen - {a, b})
         if given is not None:
             names = tuple(str(own) for own in nodes if own in given)

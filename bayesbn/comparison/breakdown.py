@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp
 
-from bayesbn.arrays import Array, chunks, members_of
+from bayesbn.arrays import Array, chunks, log_mean, members_of
 from bayesbn.criticism.chain_rule import log_given_rest, only
 from bayesbn.data.table import Table
 from bayesbn.fitting.fit import Fit
@@ -22,6 +21,7 @@ from bayesbn.inference.joint import Joint
 from bayesbn.inference.levels.scores import row_chunks
 from bayesbn.inference.levels.values import of_levels, tied_rows
 from bayesbn.inference.rows import CHUNK, first_rows, log_likelihood
+from bayesbn.progress import counting
 
 _DRAWS = 1000
 
@@ -48,7 +48,7 @@ def _of_rows(fit: Fit, nodes: Sequence[int], loo: elpd.Pointwise) -> Array:
     for members in members_of(uneven):
         apart = uneven[members[0]]
         joint = fit.joint if apart else few
-        for some in chunks(len(members), CHUNK / joint.n_draws):
+        for some in counting([*chunks(len(members), CHUNK / joint.n_draws)], "Splitting scores"):
             rows = members[some]
             shares[rows], doubt[rows] = _shares(fit, joint, table.take(rows), nodes, apart)
     if (tied := tied_rows(fit.schema, table)).any():
@@ -72,6 +72,7 @@ def _shares(
     shares, variances = np.zeros((2, len(table), len(nodes)))
     if not apart:
         log_weights = smoothed_weights(log_likelihood(fit.schema, joint, table), 1.0)[0]
+        log_weights += np.log(joint.n_draws)
     log_prob = np.zeros((len(table), joint.n_draws))
     for column, node in enumerate(nodes):
         term = log_given_rest(fit.schema, joint, _up_to(fit, table, nodes[: column + 1]), node)
@@ -80,7 +81,7 @@ def _shares(
         if apart:
             shares[:, column] = elpd.psis([(slice(None), term)], len(term), fit.relative_ess).elpd
         else:
-            shares[:, column] = logsumexp(log_weights + log_prob, axis=1) - shares.sum(axis=1)
+            shares[:, column] = log_mean(log_weights + log_prob) - shares.sum(axis=1)
     return shares, variances
 
 

@@ -18,7 +18,7 @@ from bayesbn.fitting.loo.segments import BySegment, longest_lag
 from bayesbn.fitting.loo.sequences import Own, Sequences
 from bayesbn.fitting.refitting import refit
 from bayesbn.parallel import one_blas_thread
-from bayesbn.progress import once_slow
+from bayesbn.progress import counting
 
 # A split that goes step by step takes so many draws, and at most so many passes over the rows.
 _DRAWS, _MOST_PASSES = 100, 1000
@@ -112,7 +112,7 @@ def _step_by_step(
             "with target= instead."
         )
     terms, before = np.zeros((len(nodes), len(sequences), joint.n_draws)), np.zeros(1)
-    for now in once_slow(range(n_steps), "Splitting scores", lambda now: now / n_steps):
+    for now in counting(range(n_steps), "Splitting scores"):
         for place in range(len(nodes)):
             later = np.isin(sequences.timeline.source, order[order.index(nodes[place]) + 1 :])
             blank = np.where(step[:, None] == now, later, step[:, None] > now) & ~sequences.given

@@ -22,6 +22,7 @@ from bayesbn.inference.simulation import complete_cases
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
+from bayesbn.progress import counting
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.spec.lags import Lag
 from bayesbn.spec.network import Network
@@ -92,7 +93,7 @@ def check_nodes(
             completed = complete_levels(fit.schema, fit.joint.take(picks), table, complete, rng)
         else:
             completed = rows.completed(fit, table, picks, named, rng)
-        for draw, values in zip(picks, completed, strict=True):
+        for draw, values in zip(counting(picks, "Checking nodes"), completed, strict=True):
             whole = replace(table, values=values)
             for node, own in checks.items():
                 fitted = fitted_node(fit, node, draw, whole, cases.active[:, node.node], table)
@@ -106,7 +107,7 @@ def check_nodes(
         for ((node, check), (_, size)), flag in zip(medians.items(), flagged, strict=True):
             failed[node] |= {check: size} if flag else {}
         words = {}
-        for node, own_failed in failed.items():
+        for node, own_failed in counting(failed.items(), "Trying remedies"):
             seen = ~np.isnan(table.values[:, node.node]) | node.variable.latent
             seen &= table.step is None or cases.active[:, node.node]
             fitted = fitted_node(fit, node, picks[-1], whole, seen, table) if own_failed else None

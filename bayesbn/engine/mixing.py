@@ -5,7 +5,6 @@ equal its own.
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import batched
 
@@ -15,6 +14,7 @@ from scipy.special import ndtri
 
 from bayesbn.arrays import Array
 from bayesbn.jit import kernel
+from bayesbn.parallel import Threads
 
 STATISTICS = ("ess_bulk", "ess_tail", "r_hat")
 # Reordered arithmetic would break ties between draws that lie as far from the median.
@@ -28,7 +28,7 @@ def diagnose(posterior: xr.Dataset, cores: int) -> xr.Dataset:
         for variable in posterior.values()
         for draws in np.moveaxis(variable.to_numpy().reshape(*variable.shape[:2], -1), -1, 0)
     )
-    with ThreadPoolExecutor(cores) as pool:
+    with Threads(cores) as pool:
         found = np.hstack(list(pool.map(lambda some: mixing(np.array(some)), batched(series, 32))))
     variables = {}
     for name, variable in posterior.items():

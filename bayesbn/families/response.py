@@ -95,6 +95,8 @@ class Response:
         The leading auxiliaries to whose logs the kernel adds further rows of its predictors.
     log_linear
         Whether the value's log is linear in that sense, so that complete rows have them too.
+    cells_apart
+        Whether one state's probability costs far less than all, so that it has `fill_cells`.
     """
 
     family: Family
@@ -106,7 +108,7 @@ class Response:
     offset, unit, n_values = 0.0, 1.0, 1
     constants: tuple[float, ...] = ()
     discrete, symmetric, located, scaled, linear = True, False, False, False, False
-    standard, log_linear, n_varying = False, False, 0
+    standard, log_linear, cells_apart, n_varying = False, False, False, 0
 
     @property
     def n_aux(self) -> int:
@@ -144,6 +146,13 @@ class Response:
 
     def log_prob(self, eta: Tensor, aux: Tensor, value: Tensor, maths: Maths = NUMPY) -> Tensor:
         """Give the log-probability of every state or, as one entry, the density of ``value``."""
+        raise NotImplementedError
+
+    def fill_cells(self, eta: Array, aux: Array, config: Array, used: Array, cells: Array) -> None:
+        """Set some rows of the (state x point, draw) `log_prob` of (point, draw) predictors.
+
+        Each point reads one ``config`` of the (aux, configuration, draw) auxiliaries.
+        """
         raise NotImplementedError
 
     def probabilities(self, eta: Array, aux: Array) -> Array:

@@ -7,6 +7,7 @@ the cases can reach are listed, so a node with 40 parents needs no table.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -60,6 +61,13 @@ class Cells:
     points: dict[int, Points]
     start: Array
     circuit: Circuit
+
+    @cached_property
+    def used(self) -> Array:
+        """Mark the cells that the circuit reads."""
+        used = np.zeros(self.start[-1], bool)
+        used[self.circuit.leaves] = used[self.circuit.row_cells.indices] = True
+        return used
 
 
 def plan_cases(cases: Cases) -> Plan:

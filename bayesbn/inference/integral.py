@@ -177,8 +177,6 @@ class Integral:
         room = self._room / min(_LEAST_DRAWS, joint.n_draws)
         points = list(chunks(len(log_weights), max(room / cost, _LEAST_POINTS)))
 
-        # Other threads do not inherit the caller's handling of errors.
-        @np.errstate(**np.geterr())
         def block(own: tuple[Array, slice]) -> None:
             rows, draws = own
             cases, local = self._localised(joint, members[rows], draws)

@@ -253,34 +253,48 @@ class Joint:
         return replace(self, structure=structure, conditionals=(*self.conditionals, child))
 
     def log_cells(
-        self, cells: Cells, draws: slice = slice(None), unknown: Array | None = None
+        self,
+        cells: Cells,
+        draws: slice = slice(None),
+        unknown: Array | None = None,
+        every: bool = True,
     ) -> Array:
-        """Give the (cell, draw) log-probabilities, with any ``unknown`` values by (slot, draw)."""
+        """Give the (cell, draw) log-probabilities, with any ``unknown`` values by (slot, draw).
+
+        Unless ``every`` cell is wanted, those that the circuit does not read may be left unset.
+        """
         result = np.empty((cells.start[-1], len(range(self.n_draws)[draws])))
         for node, points in cells.points.items():
             conditional = self.conditionals[node].take(draws)
             slopes, aux = conditional.at(points.group, points.codes)
             numeric, inputs = self.structure.numeric(node), conditional.inputs
+            response, first, apart = conditional.response, cells.start[node], False
             if len(points) > len(points.group):
+                apart = not every and response.cells_apart
                 open_ = list(compress(numeric, points.slots.max(axis=0, initial=-1) >= 0))
                 known = dict(zip(numeric, points.values.T, strict=True))
                 slopes = fold(inputs, slopes, points.config, known, open_)
                 inputs = unknown_part(inputs, open_)
-                aux = aux[:, points.config] if aux.shape[1] > 1 else aux
+                aux = aux[:, points.config] if aux.shape[1] > 1 and not apart else aux
             numbers = points.values.T[:, :, None]
             if unknown is not None and (slots := points.slots.T).max(initial=-1) >= 0:
                 numbers = np.where(slots[:, :, None] < 0, numbers, unknown[:, draws][slots])
             values = dict(zip(numeric, numbers, strict=True))
             eta, aux = inputs.arguments(slopes, aux, values)
-            log_prob = conditional.response.log_prob(eta, aux, values.get(node))
-            result[cells.start[node] : cells.start[node + 1]] = log_prob.reshape(-1, eta.shape[-1])
+            own = result[first : cells.start[node + 1]]
+            if apart:
+                used = np.flatnonzero(cells.used[first : cells.start[node + 1]])
+                aux = np.broadcast_to(aux, (*aux.shape[:2], own.shape[1]))
+                response.fill_cells(eta[0], aux, points.config * (aux.shape[1] > 1), used, own)
+            else:
+                own[:] = response.log_prob(eta, aux, values.get(node)).reshape(-1, eta.shape[-1])
         return result
 
     def log_rows(self, cells: Cells) -> Array:
         """Give the (case, draw) log-probabilities of cases with no unknown continuous value."""
         result = np.empty((cells.circuit.row_cells.shape[0], self.n_draws))
         for draws in self.blocks(cells, len(cells.circuit.roots)):
-            result[:, draws] = log_rows(cells.circuit, self.log_cells(cells, draws))
+            result[:, draws] = log_rows(cells.circuit, self.log_cells(cells, draws, every=False))
         return result
 
     def blocks(self, cells: Cells, others: int) -> Iterator[slice]:

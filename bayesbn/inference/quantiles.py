@@ -7,6 +7,7 @@ from scipy.special import ndtri
 
 from bayesbn.arrays import Array
 from bayesbn.families.numeric import Numeric
+from bayesbn.progress import once_slow
 
 # Brackets are narrowed to this, in normal scores of their probabilities. Few go on to the second.
 _NARROW, _NARROWEST = 0.03, 1e-7
@@ -59,7 +60,7 @@ def quantiles(
             # A cubic takes a further point on either side.
             padded = narrow is None and len(near) < 5
             new = _STEP * (np.unique([near - 1, near, near + 1]) if padded else near)
-    for _ in range(_ROUNDS):
+    for _ in once_slow(range(_ROUNDS), "Closing in", lambda done: 1 - 0.5 ** (done + 1)):
         edges, which = np.unique(value(new), return_inverse=True)
         found, own = chances(np.column_stack([np.full(len(edges), -np.inf), edges]))
         parts.append(found[:, which])

@@ -28,7 +28,7 @@ from bayesbn.posterior.sequences import require_written
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation import figures
 from bayesbn.presentation.figures import BLUE, INK
-from bayesbn.progress import once_slow
+from bayesbn.progress import counting
 from bayesbn.seeds import Seed, make_rng
 
 _ROWS_WITHOUT_DATA, _COMPLETIONS, _CURVES, _MOST_PANELS = 500, 10, 30, 100
@@ -153,7 +153,7 @@ def _replicas(
             model.schema, replace(blank, values=np.where(written, blank.values, np.nan))
         )
     draws = rows.spaced_draws(model, count)
-    for turn in once_slow(range(count), "Simulating", lambda turn: turn / count):
+    for turn in counting(range(count), "Simulating"):
         values, joint = blank.values.copy(), model.joint.take(draws[turn : turn + 1])
         # Under a log link, one far-out parent is enough.
         with suppress(ModelError), np.errstate(all="ignore"):

@@ -27,6 +27,7 @@ from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo.elpd import good_k
 from bayesbn.fitting.verdict import LEAST_ESS, MOST_R_HAT
 from bayesbn.io.sharing import redact, refuse_identifiers, small_groups
+from bayesbn.parallel import one_blas_thread
 from bayesbn.presentation.graph_plots import plot_graph
 from bayesbn.presentation.predictive_plots import plot_predictive
 from bayesbn.presentation.ranking_plots import (
@@ -35,6 +36,7 @@ from bayesbn.presentation.ranking_plots import (
     plot_ranking,
     require_ranking,
 )
+from bayesbn.progress import counting
 
 _MOST_PANELS, _MOST_GROUPS, _MOST_ARCS = 12, 300, 15
 # Text stays text, for the reader's fonts to draw, and the same input gives the same file.
@@ -90,7 +92,7 @@ def write_report(comparison: Ranking, path: PathLike) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": _number, "records": _records, "shareable": shareable}
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), one_blas_thread():
         # The browser draws the text, so Matplotlib's fonts need not have every script.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         page = environment.get_template("report.html").render(_contents(comparison))
@@ -110,7 +112,7 @@ def _contents(comparison: Ranking) -> dict[str, Any]:
         "ranking_plot": _image(plot_ranking(comparison)) if several else None,
         "pareto": _pareto(comparison) if comparison.criterion == "loo" else None,
         "by_node": _Attempt.of(lambda: _by_node(comparison)),
-        "models": [_model(name, fit) for name, fit in fits.items()],
+        "models": [_model(name, fit) for name, fit in counting(fits.items(), "Writing the report")],
         "data": _missingness(grouped),
     }
 

@@ -17,9 +17,11 @@ from bayesbn.model.coding import sd_units
 from bayesbn.model.labelled import part_key, parts
 from bayesbn.model.parameters import Parameters
 from bayesbn.model.regression import Regression
+from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation.level_panels import LevelPanels
+from bayesbn.progress import counting
 from bayesbn.seeds import Seed, make_rng
 from bayesbn.terms.hierarchy import Hierarchy
 
@@ -212,6 +214,7 @@ def _coefficients(
     return found
 
 
+@one_blas_thread()
 def _own_estimates(
     fit: Draws,
     node: Regression,
@@ -254,7 +257,7 @@ def _own_estimates(
     design, at = node.design_rows(values)[0], place[fit.schema.levels(group, hierarchy.column)]
     for whole, steps, columns in node.design.steps:
         design[:, whole] += design[:, columns] @ steps.departures(starts[0, 0, columns])
-    for own in members_of(at):
+    for own in counting(members_of(at), "Fitting each group alone"):
         start, free = starts[at[own[0]]][:, hierarchy.columns], design[own][:, hierarchy.columns]
         log_prob = partial(node.response.log_observed, value=values[own, node.node])
         rest = eta[:, own] - start @ free.T, aux[:, own]

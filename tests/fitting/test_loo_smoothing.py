@@ -13,7 +13,7 @@ from bayesbn.engine.likelihood import Likelihood
 from bayesbn.engine.mixing import ess_of_mean
 from bayesbn.fitting.loo import whole
 from bayesbn.fitting.loo.smoothing import smoothed_scores, smoothed_weights
-from bayesbn.parallel import streamed
+from bayesbn.parallel import in_threads, streamed
 
 
 @pytest.mark.parametrize(("n_draws", "r_eff"), [(25, 1.0), (300, 0.4), (1001, 1.0), (4000, 1.7)])
@@ -82,3 +82,8 @@ def test_the_sums_that_read_some_nodes_change_as_the_whole_likelihood_does(spars
         ours.append(likelihood(draws, moved))
         theirs.append([kernel(theta)[0] for theta in packed])
     np.testing.assert_allclose(np.diff(ours, axis=0), np.diff(theirs, axis=0), atol=1e-8)
+
+
+def test_threads_handle_numpys_errors_as_their_caller_does():
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        in_threads(np.log, [1.0, 0.0], "")

@@ -6,7 +6,6 @@ correlations are learned by natural-gradient variational inference.
 """
 
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import repeat
 from math import prod
@@ -18,7 +17,7 @@ from bayesbn.engine.coordinates.curvature import Probe, finite
 from bayesbn.engine.coordinates.table import TableMap, TableMaps, standardise
 from bayesbn.engine.coordinates.table_kernel import WIDTH
 from bayesbn.model.parameters import Layout
-from bayesbn.parallel import by_row
+from bayesbn.parallel import Threads, by_row
 from bayesbn.progress import Report
 
 _RATES, _PAIRS = (0.7, 0.7, 0.7, 0.7, 0.7, 0.7, 0.5, 0.4, 0.3, 0.2), 64
@@ -132,7 +131,7 @@ def fit_warps(
     for key, own in tables.items():
         by_shape[*own.mix.shape, len(own.sd)][key] = own
     stacks = [_Stack(probe.layout, by_shape[shape]) for shape in sorted(by_shape, key=prod)[::-1]]
-    with ThreadPoolExecutor(cores) as pool:
+    with Threads(cores) as pool:
         for done, rate in enumerate(_RATES if stacks else ()):
             report(done / len(_RATES), "")
             thetas = np.tile(rng.choice(probe.points, _PAIRS), (2, 1))

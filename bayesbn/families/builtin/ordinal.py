@@ -16,14 +16,14 @@ from bayesbn.arrays import Array
 from bayesbn.families.family import Family, Parameter
 from bayesbn.families.kernels import register
 from bayesbn.families.response import NUMPY, FiniteFamily, Maths, Response, Tensor
-from bayesbn.jit import inline, inner
+from bayesbn.jit import inline, inner, kernel
 from bayesbn.vector_math import exp, log
 
 
 class Ordinal(Response):
     """An ordered node."""
 
-    n_predictors = 1
+    n_predictors, cells_apart = 1, True
 
     def __init__(self, family: Family, n_states: int) -> None:
         self.family, self.n_kept = family, 2 * n_states - 2
@@ -50,6 +50,13 @@ class Ordinal(Response):
         over = excess + at_most
         middle = at_most[1:] + over[:-1] + xp.log(-xp.expm1(-aux))
         return xp.concatenate([at_most[:1], middle, over[-1:]], axis=0)
+
+    def fill_cells(self, eta: Array, aux: Array, config: Array, used: Array, cells: Array) -> None:
+        """Take only the cutpoints on either side of each cell's state."""
+        ends = [(1, 1), (0, 0), (0, 0)]
+        cuts = np.pad(self.cutpoints(aux), ends, constant_values=(-np.inf, np.inf))
+        widths = np.pad(np.log(-np.expm1(-aux)), ends)
+        _between_cuts(*map(np.ascontiguousarray, (eta, cuts, widths, config)), used, cells)
 
     def show_aux(self, aux: Array, intercept: Array) -> Array:
         """Show cutpoints that have absorbed the intercept, as R's ``polr`` does."""
@@ -80,6 +87,18 @@ def _sides(excess: float) -> tuple[float, float, float]:
     bend = log(1.0 + small)
     over = (1.0 if excess > 0 else small) / (1.0 + small)
     return over, -max(excess, 0.0) - bend, min(excess, 0.0) - bend
+
+
+@kernel
+def _between_cuts(
+    eta: Array, cuts: Array, widths: Array, config: Array, used: Array, cells: Array
+) -> None:
+    for cell in used:
+        state, point = divmod(cell, len(eta))
+        low, high = cuts[state, config[point]], cuts[state + 1, config[point]]
+        own, width, found = eta[point], widths[state, config[point]], cells[cell]
+        for d in range(len(found)):
+            found[d] = _sides(own[d] - high[d])[1] + _sides(own[d] - low[d])[2] + width[d]
 
 
 @inner

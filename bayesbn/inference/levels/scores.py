@@ -22,6 +22,7 @@ from bayesbn.inference.levels.units import Units
 from bayesbn.inference.levels.values import level_nodes, of_levels, tied_rows, with_shared
 from bayesbn.inference.quadratic import unordered_chunks
 from bayesbn.jit import kernel
+from bayesbn.progress import once_slow
 from bayesbn.vector_math import exp, log
 
 # The positions of some rows or levels, and their (any, draw) log-probabilities.
@@ -260,7 +261,10 @@ class WholeLikelihood:
         schema, units, total = self._schema, self._units, np.zeros(joint.n_draws)
         factors, apart = np.isin(self._block, self._block[list(nodes)]), units.cluster < 0
         cases = replace(units.cases, active=units.cases.active & factors).take(apart)
-        for rows, log_prob in alone.log_cases(schema, joint, cases, conditional=False):
+        scored = alone.log_cases(schema, joint, cases, conditional=False)
+        for rows, log_prob in once_slow(
+            scored, "Scoring rows", lambda own: own[0].stop / len(cases)
+        ):
             total += self._weights[apart][rows] @ log_prob
         if not (units.cases.active[~apart] & factors).any():
             return total

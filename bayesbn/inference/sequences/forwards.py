@@ -6,7 +6,7 @@ from bayesbn.arrays import Array, members_of
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.simulation import draw_node
-from bayesbn.progress import once_slow
+from bayesbn.progress import counting
 
 
 def fill_steps(joint: Joint, cases: Cases, values: Array, rng: np.random.Generator) -> None:
@@ -24,7 +24,7 @@ def fill_steps(joint: Joint, cases: Cases, values: Array, rng: np.random.Generat
     cells = np.flatnonzero(lacking & np.isfinite(waits))
     row, node = np.divmod(cells, owner.shape[1])
     rounds = members_of(waits.flat[cells].astype(np.int64) * owner.shape[1] + node)
-    done = once_slow(range(len(rounds)), "Simulating", lambda k: (k + 1) / len(rounds))
+    done = counting(range(len(rounds)), "Simulating")
     for own in map(rounds.__getitem__, done):
         known, group = values.flat[owner[row[own]]], cases.group[row[own]]
         values.flat[cells[own]] = draw_node(joint, node[own[0]], known, group, rng)[:, 0]
