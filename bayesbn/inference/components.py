@@ -12,7 +12,7 @@ from bayesbn.inference.joint import Joint
 from bayesbn.inference.logits import is_logit
 
 # The most combinations of states for which logit factors are worth integrating one at a time.
-_FEW_STATES = 32
+FEW_STATES = 32
 
 
 def components_of(joint: Joint, parts: Cases) -> tuple[Cases, Array, Array, Array]:
@@ -67,6 +67,4 @@ def _around_logits(joint: Joint, parts: Cases) -> Array:
             read[:, numbers] |= reads
             found[:, structure.scope(node)] |= reads.any(axis=1, keepdims=True)
     found &= parts.hidden & (read.sum(axis=1, keepdims=True) > 1)
-    return found & (
-        np.where(found, structure.sizes, 1.0).prod(axis=1, keepdims=True) <= _FEW_STATES
-    )
+    return found & (np.where(found, structure.sizes, 1.0).prod(axis=1, keepdims=True) <= FEW_STATES)

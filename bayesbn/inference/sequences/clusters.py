@@ -10,9 +10,8 @@ from scipy.sparse.csgraph import connected_components
 from bayesbn.arrays import Array
 from bayesbn.inference import logits
 from bayesbn.inference.cases import Cases
+from bayesbn.inference.components import FEW_STATES
 from bayesbn.inference.joint import Joint
-
-_FEW_STATES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +67,7 @@ def without_grids(joint: Joint, cases: Cases) -> Array:
     sizes = np.where(hard, np.inf, [logits.is_logit(own) and own.n_predictors for own in responses])
     dimensions = np.bincount(label[label >= 0], sizes[label >= 0], len(clusters.normal))
     states = np.where(clusters.hidden < 0, 1.0, structure.sizes[clusters.hidden % len(responses)])
-    costly = (dimensions > logits.MOST_DIMENSIONS) | (states.prod(axis=1) > _FEW_STATES)
+    costly = (dimensions > logits.MOST_DIMENSIONS) | (states.prod(axis=1) > FEW_STATES)
     marked = np.append(costly, False)[label].any(axis=1)
     marked |= cases.read[:, list(structure.counts)].any(axis=1)
     return ~np.isin(cases.sequence, cases.sequence[marked])
