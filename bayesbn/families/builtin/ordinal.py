@@ -51,6 +51,15 @@ class Ordinal(Response):
         middle = at_most[1:] + over[:-1] + xp.log(-xp.expm1(-aux))
         return xp.concatenate([at_most[:1], middle, over[-1:]], axis=0)
 
+    def probabilities(self, eta: Array, aux: Array) -> Array:
+        """Give the same product without its logs, which takes one exponential for each cutpoint."""
+        odds = np.exp(np.minimum(eta - self.cutpoints(aux), 700.0))
+        found = np.ones((1 + len(odds), *odds.shape[1:]))
+        odds *= np.reciprocal(1 + odds, out=found[:-1])
+        found[1:] *= odds
+        found[1:-1] *= -np.expm1(-aux)
+        return found
+
     def fill_cells(self, eta: Array, aux: Array, config: Array, used: Array, cells: Array) -> None:
         """Take only the cutpoints on either side of each cell's state."""
         ends = [(1, 1), (0, 0), (0, 0)]

@@ -46,7 +46,7 @@ _MOST_POINTS = 200_000
 # Past this many group effects, matches and refits cost so much that their budget shrinks.
 _MANY_EFFECTS = 500
 # The parts from which a mixture costs less than their matches, and than their paths.
-_WORTH_MATCHES, _WORTH_PATHS = 10, 2
+_WORTH_MATCHES, _WORTH_PATHS = 5, 2
 # A part with a heavier tail could take all of a mixture's draws.
 _MOST_MIXED_K = 1.5
 # The parts in one mixture, whose draws must fit in memory.
