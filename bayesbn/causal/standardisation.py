@@ -20,7 +20,7 @@ from bayesbn.inference.downstream import Keep, downstream
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.question import Question, Scope
 from bayesbn.inference.rows import CHUNK
-from bayesbn.progress import once_slow
+from bayesbn.progress import counting, once_slow
 
 _BAGS = 2000
 # Past this many distinct rows times draws, the draws meet a sample with some of every subgroup.
@@ -158,8 +158,7 @@ class Standardisation:
     def average(self, asked: Asked) -> tuple[Array, float]:
         """Give the (subgroup, state, draw) averages, and their error."""
         total, worst = np.zeros((self._n_subgroups, asked.n_states + 1, asked.joint.n_draws)), 0.0
-        parts = enumerate(self._parts)
-        for _, part in once_slow(parts, "Standardising", lambda own: own[0] / len(self._parts)):
+        for part in counting(self._parts, "Standardising"):
             draws = slice(part.draws[0], part.draws[-1] + 1)
             own = replace(asked, joint=asked.joint.take(draws))
             sums, error = self._sums(own, part, part.chosen, partial(self._bootstrap, part, draws))

@@ -22,7 +22,7 @@ from bayesbn.inference.cases import Cases
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
-from bayesbn.progress import once_slow
+from bayesbn.progress import counting
 from bayesbn.seeds import Seed, make_rng
 
 # With no gaps to fill and no group effects, the tests hardly differ from draw to draw.
@@ -89,8 +89,8 @@ def check_arcs(
     results = defaultdict[_Arc, list[float]](list)
     with one_blas_thread():
         completed = rows.completed(fit, table, picks, schema.order, rng) if by_child else picks[:0]
-        work = list(enumerate((at, child) for at in range(len(completed)) for child in by_child))
-        for _, (at, child) in once_slow(work, "Checking arcs", lambda own: own[0] / len(work)):
+        work = [(at, child) for at in range(len(completed)) for child in by_child]
+        for at, child in counting(work, "Checking arcs"):
             if at == _FIRST_DRAWS:
                 doubt = max(_CLEAR, level)
                 by_child[child] = [a for a in by_child[child] if not np.median(results[a]) > doubt]

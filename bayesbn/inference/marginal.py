@@ -25,7 +25,7 @@ from bayesbn.inference.particles import split_costly
 from bayesbn.inference.propagation import Propagation, propagation, suits
 from bayesbn.inference.sums import Sums
 from bayesbn.inference.weighting import Weighted, alike
-from bayesbn.progress import once_slow
+from bayesbn.progress import counting
 
 _PILOT_DRAWS, _ROUGH = 12, 0.01
 _SHARE_OF_SPREAD, _FINEST = 0.01, 1e-8
@@ -170,7 +170,7 @@ class Marginal:
             shares = np.exp(totals - totals.max(axis=1, keepdims=True)).max(axis=2).ravel()
             slack *= np.clip(100 * shares, 1e-30, 1)[self._case_of[self._part_of]] ** -0.5
         alone = (np.diff(self._first) == 1)[self._part_of] & drawing
-        for integral, component, levels in self._each_integral("Choosing rules"):
+        for integral, component, levels in counting(self._integrals, "Choosing rules"):
             own = slack[component], alone[component]
             levels[:], error = self._choose_levels(integral, pilot, tolerance, *own)
             errors[component] += error
@@ -230,7 +230,7 @@ class Marginal:
                 for node, value in propagated.sample(joint, rng).items():
                     i, d = np.nonzero(picked[component] & ~np.isnan(value))
                     values[node][case[i], draws.start + d] = value[i, d]
-            for summed, component, levels in self._each_integral("Drawing the gaps"):
+            for summed, component, levels in counting(self._integrals, "Drawing the gaps"):
                 case = self._case_of[self._part_of[component]]
                 integral, n_points = summed.for_drawing(joint, levels.max(), proposals)
                 for members, some in _picked_blocks(integral, picked[component], n_points):
@@ -248,12 +248,6 @@ class Marginal:
                 drawn = weighted.evaluate(self._joint, rng)[1]
                 values.setdefault(weighted.target, blank)[owners] = drawn
         return values
-
-    def _each_integral(self, stage: str) -> Iterator[tuple[Integral, Array, Array]]:
-        counted = once_slow(
-            enumerate(self._integrals, 1), stage, lambda own: own[0] / len(self._integrals)
-        )
-        return (own for _, own in counted)
 
     def _draw_blocks(self) -> Iterator[tuple[slice, Joint]]:
         if len(self._parts):
@@ -273,7 +267,7 @@ class Marginal:
             log_prob += adding @ logs
             if self._target is not None:
                 mean += adding @ means
-        for integral, component, levels in self._each_integral("Integrating"):
+        for integral, component, levels in counting(self._integrals, "Integrating"):
             for level in np.unique(levels):
                 members = np.flatnonzero(levels == level)
                 result = self._integrate(integral, joint, members, level)

@@ -31,7 +31,7 @@ from bayesbn.model.parameters import Parameters
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.posterior.draws import Draws
-from bayesbn.progress import once_slow
+from bayesbn.progress import counting
 from bayesbn.spec.columns import KINDS
 from bayesbn.spec.network import Network
 from bayesbn.spec.node import Node
@@ -210,9 +210,8 @@ class GraphSample:
             families = tuple(self._families[at][node] for node in sorted(nodes))
             alike.setdefault((self.graphs[at][0], families), []).append(at)
         wanted = dict.fromkeys(own for _, families in alike for own in families)
-        new = list(enumerate(own for own in wanted if own not in self._posteriors))
-        steps = once_slow(new, "Sampling under each graph", lambda own: (own[0] + 1) / len(new))
-        failed = [own for _, own in steps if self._sample(own)]
+        new = [own for own in wanted if own not in self._posteriors]
+        failed = [own for own in counting(new, "Sampling under each graph") if self._sample(own)]
         if (share := len({at for own in failed for at in self._users[own]}) / GRAPHS) > _TOLERATED:
             names = dict.fromkeys(self.schema.variables[own.node].name for own in failed)
             warnings.warn(
@@ -221,8 +220,7 @@ class GraphSample:
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        sets = enumerate(alike.items())
-        for _, (key, members) in once_slow(sets, "Averaging", lambda own: own[0] / len(alike)):
+        for key, members in counting(alike.items(), "Averaging"):
             yield members, self._part(*key, members, others)
 
     def _part(

@@ -6,6 +6,7 @@ posterior, its draws then have weights under which no such row's inverse likelih
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,25 +60,26 @@ class RowMixture:
             found &= ~(cases.unknown | cases.hidden & (schema.sizes == 0)).any(axis=1)
         return found
 
-    def _log_prob(self, joint: Joint) -> Array:
-        """Give the (row, draw) logs of what is left out, as the sampler counts it."""
-        whole, *rest = (log_standard(joint, cases, False)[0] for cases in self._cases)
-        return whole - sum(rest)
-
-    def _scores(self, joint: Joint) -> Array:
-        """Give the same as LOO counts it."""
+    def _logs(self, joint: Joint) -> Array:
+        """Stack the (row, draw) logs of what is left out, as the sampler and as LOO count it."""
         whole, *rest = self._cases
-        return stack(log_cases(self._fit.schema, joint, whole, over=rest[0] if rest else None))
+        top, *below = (log_standard(joint, cases, False)[0] for cases in self._cases)
+        scored = log_cases(self._fit.schema, joint, whole, over=rest[0] if rest else None)
+        return np.array([top - sum(below), stack(scored)])
+
+    @cached_property
+    def _fitted_logs(self) -> Array:
+        return self._logs(self._fit.joint)
 
     def omissions(self, guesses: Array) -> Omissions:
         """Describe the mixture, in which rows have equal shares if their scores are as guessed."""
-        joint, n = self._fit.joint, len(self._rows)
+        (log_prob, scores), n = self._fitted_logs, len(self._rows)
         return Omissions(
             np.tile(self._rows, len(self._cases)),
             np.vstack([cases.values for cases in self._cases]),
             np.vstack([cases.active for cases in self._cases]),
             np.kron([-1, 1][: len(self._cases)], np.eye(n)),
-            guesses + (self._log_prob(joint) - self._scores(joint)).mean(axis=1),
+            guesses + (log_prob - scores).mean(axis=1),
             self._set,
         )
 
@@ -88,13 +90,14 @@ class RowMixture:
         wanted = _DRAWS_A_ROW * int(np.bincount(self._set).max()) // settings["chains"]
         settings |= {"draws": max(settings["draws"], wanted), "retry": False}
         mixed = refit(fit.schema, fit.tallied, omissions, **settings)
-        found, joints = np.full(len(self._rows), np.nan), (fit.joint, mixed.joint)
+        found = np.full(len(self._rows), np.nan)
         if serious_problems(mixed):
             return found
-        terms = omissions.log_shares[:, None] - np.hstack([*map(self._log_prob, joints)])
-        scores = np.hstack([*map(self._scores, joints)])
+        log_prob, scores = np.concatenate([self._fitted_logs, self._logs(mixed.joint)], axis=2)
+        terms = omissions.log_shares[:, None] - log_prob
+        n_draws = fit.joint.n_draws, mixed.joint.n_draws
         for own in members_of(self._set):
-            found[own] = pooled_scores(terms[own], scores[own], [j.n_draws for j in joints])
+            found[own] = pooled_scores(terms[own], scores[own], n_draws)
         return found
 
 

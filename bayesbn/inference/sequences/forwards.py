@@ -24,8 +24,7 @@ def fill_steps(joint: Joint, cases: Cases, values: Array, rng: np.random.Generat
     cells = np.flatnonzero(lacking & np.isfinite(waits))
     row, node = np.divmod(cells, owner.shape[1])
     rounds = members_of(waits.flat[cells].astype(np.int64) * owner.shape[1] + node)
-    done = counting(range(len(rounds)), "Simulating")
-    for own in map(rounds.__getitem__, done):
+    for own in counting(rounds, "Simulating"):
         known, group = values.flat[owner[row[own]]], cases.group[row[own]]
         values.flat[cells[own]] = draw_node(joint, node[own[0]], known, group, rng)[:, 0]
     values[:] = values.flat[owner]
