@@ -1,8 +1,13 @@
 site_name: bayesbn
 strict: true
+exclude_docs: |
+  *.py
+  __pycache__/
 theme:
   name: material
   font: false
+hooks:
+  - docs/mathml.py
 plugins:
   - search
   - mkdocstrings:
@@ -19,6 +24,9 @@ plugins:
             heading_level: 3
             filters: ["!^_"]
 markdown_extensions:
+  - pymdownx.arithmatex:
+      generic: true
+  - pymdownx.highlight
   - pymdownx.superfences
   - tables
 validation:

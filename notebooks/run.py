@@ -1,6 +1,7 @@
 """Execute the notebooks, each in a fresh kernel, and fail if any cell raises an error."""
 
 import argparse
+import base64
 import sys
 import tempfile
 import time
@@ -9,6 +10,9 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+
+sys.path.append(str(Path(__file__).parents[1] / "docs"))
+from run_examples import with_palette
 
 SECONDS_PER_CELL = 900
 
@@ -28,6 +32,9 @@ def execute(path: Path) -> nbformat.NotebookNode:
     notebook.metadata["language_info"] = {"name": "python"}
     for cell in notebook.cells:
         cell.metadata.pop("execution", None)
+        for data in (output.get("data", {}) for output in cell.get("outputs", [])):
+            if png := data.get("image/png"):
+                data["image/png"] = base64.b64encode(with_palette(base64.b64decode(png))).decode()
     return notebook
 
 

@@ -7,29 +7,22 @@ import re
 from pathlib import Path
 
 import pytest
+import run_examples
 
 import bayesbn as bbn
 from bayesbn import limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = [page for page in PAGES if run_examples.has_examples(page)]
 LAYERS = """families spec datasets data terms model inference engine pymc io causal posterior
 criticism fitting comparison learning"""
 
 
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
-    )
-
-
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_code_of_a_page_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for text in blocks(page, "toml"):
-        Path("model.toml").write_text(text, "utf-8")
-        assert bbn.Network.from_toml("model.toml").arcs
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda p: p.name)
+def test_examples_of_a_page_run(page):
+    _, figures = run_examples.run(page)
+    assert [path.name for path in figures if not path.is_file()] == []
 
 
 @pytest.mark.parametrize("module", ["spec.network", "posterior.known", "families.family"])
