@@ -24,6 +24,7 @@ from bayesbn.errors import ConvergenceWarning, DataError, ModelError, listing
 from bayesbn.families.family import DEFINED
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.orientation import oriented
+from bayesbn.fitting.provenance import provenance
 from bayesbn.inference.marginal import longer_cuts
 from bayesbn.model.labelled import GROUP_KINDS, Part, from_dataset, parts, to_dataset
 from bayesbn.model.parameters import Parameters, Variation, shared
@@ -80,6 +81,7 @@ def from_pymc(
     sample = _read(likelihood, idata, cores)
     posterior, statistics, diagnostics = oriented(program.nodes, sample, cores)
     settings = {"engine": "from_pymc", "seed": 0} | {f"{d}s": posterior.sizes[d] for d in _DRAWS}
+    settings |= provenance("from_pymc")
     stats = xr.Dataset(
         {k: (_DRAWS, v) for k, v in statistics.items()}, posterior[list(_DRAWS)].coords
     )

@@ -1,5 +1,6 @@
 """Fitting a network to data."""
 
+import secrets
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,6 +27,7 @@ from bayesbn.errors import ConvergenceWarning, ModelError, require_choice, requi
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.from_pymc import sample_in_pymc
 from bayesbn.fitting.orientation import oriented
+from bayesbn.fitting.provenance import provenance
 from bayesbn.fitting.refitting import EASY_TARGET, TARGETS
 from bayesbn.fitting.verdict import LEAST_ESS
 from bayesbn.inference.grids import with_grids
@@ -142,7 +144,9 @@ def fit_rows(
         isinstance(target_accept, float) and 0 < target_accept < 1
     ):
         raise ModelError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
-    rng = make_rng(random_seed)
+    # A seed that nobody chose is recorded too, so that every fit can be repeated.
+    random_seed = secrets.randbits(32) if random_seed is None else random_seed
+    rng, record = make_rng(random_seed), provenance(engine, random_seed)
     settings: dict[str, Any] = {
         "draws": int(draws),
         "chains": int(chains),
@@ -192,11 +196,11 @@ def fit_rows(
             sample_stats = xr.Dataset(
                 {k: (tuple(coords), v) for k, v in statistics.items()}, coords
             )
-            result = Fit(nodes, posterior, sample_stats, table, dict(settings), diagnostics)
+            result = Fit(nodes, posterior, sample_stats, table, settings | record, diagnostics)
             verdict = result.verdict
             if rivals := labellings.rivals(result.joint):
                 diagnostics = diagnostics.assign_attrs(labelling=describe(rivals))
-                result = Fit(nodes, posterior, sample_stats, table, dict(settings), diagnostics)
+                result = Fit(nodes, posterior, sample_stats, table, settings | record, diagnostics)
             if attempt == retries:
                 break
             if any(rival.better for rival in rivals):

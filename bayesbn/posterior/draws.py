@@ -13,6 +13,7 @@ import xarray as xr
 from bayesbn.arrays import Array
 from bayesbn.causal.clusters import with_whole_effects
 from bayesbn.data.schema import Schema
+from bayesbn.display import Estimates
 from bayesbn.errors import require_count
 from bayesbn.inference.added import unpooled, with_predicted, with_withheld
 from bayesbn.inference.joint import Joint, joint_of
@@ -189,7 +190,7 @@ class Draws(Model):
         index = self.schema.node(node)
         shares = variance_shares(self.regressions[index], self.parameters[index])
         columns = describe_draws(np.array(list(shares.values())), ci_prob)
-        return pd.DataFrame(columns, pd.Index(list(shares), name="group"))
+        return Estimates(columns, pd.Index(list(shares), name="group"))
 
     def _summarise(
         self,

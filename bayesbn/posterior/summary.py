@@ -10,6 +10,7 @@ import xarray as xr
 from scipy.special import ndtri
 
 from bayesbn.arrays import Array
+from bayesbn.display import Estimates
 from bayesbn.engine.mixing import STATISTICS, mixing
 from bayesbn.errors import ModelError
 from bayesbn.model.coding import centred_parents
@@ -64,7 +65,7 @@ def summarise(
     columns = describe_draws(np.concatenate(draws), ci_prob)
     if diagnostics is not None:
         columns |= dict(zip(STATISTICS, np.hstack(checks), strict=True))
-    table = pd.DataFrame(columns, pd.MultiIndex.from_tuples(index, names=["node", "parameter"]))
+    table = Estimates(columns, pd.MultiIndex.from_tuples(index, names=["node", "parameter"]))
     return table.assign(scale=ratios) if exponentiate else table
 
 

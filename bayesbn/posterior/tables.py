@@ -10,6 +10,7 @@ from bayesbn import limits
 from bayesbn.arrays import Array, all_codes
 from bayesbn.data.schema import Schema
 from bayesbn.data.table import Table
+from bayesbn.display import Estimates
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.files import PathLike
 from bayesbn.inference.mix import sizes_within
@@ -87,7 +88,7 @@ class Tables(Base):
         rows = (
             pd.MultiIndex.from_product(levels, names=[v.name for v in shown]) if shown else [node]
         )
-        return pd.DataFrame(result.reshape(-1, 4), rows, list(describe_draws(np.zeros(1), ci_prob)))
+        return Estimates(result.reshape(-1, 4), rows, list(describe_draws(np.zeros(1), ci_prob)))
 
     def _tables(self, node: str, column: Any, group: Any, **options: Any) -> pd.DataFrame:
         """Join the tables of a column's levels, within those that ``group`` names."""

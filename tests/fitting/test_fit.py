@@ -295,3 +295,19 @@ def test_unpooled_groups_number_their_latent_classes_alike():
     fit = quick_fit(network, data.assign(site=site))
     for group in ("u", "v", None):
         assert fit.query("z", dict.fromkeys(items, True), group=group)[1].draws.mean() > 0.99
+
+
+def test_a_fit_without_a_seed_records_one_that_repeats_it(tmp_path):
+    network, rows = bbn.Network("[age]"), bbn.load_opt()
+    first = bbn.fit(network, rows, progressbar=False)
+    first.save(tmp_path / "fit.nc")
+    settings = bbn.load(tmp_path / "fit.nc").settings
+    again = bbn.fit(network, rows, random_seed=settings["random_seed"], progressbar=False)
+    assert again.run[0].equals(first.run[0])
+    assert settings["versions"]["numpy"] == np.__version__
+
+
+def test_a_printed_summary_shows_its_intervals_in_a_narrow_terminal(clinic):
+    with pd.option_context("display.width", 40, "display.max_columns", 3):
+        heading = str(clinic[0].summary().round(2)).splitlines()[0]
+    assert heading.split() == list(clinic[0].summary().columns)
