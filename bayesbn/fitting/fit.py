@@ -14,6 +14,7 @@ from bayesbn.arrays import Array
 from bayesbn.criticism import arcs, sensitivity
 from bayesbn.criticism import checks as criticism
 from bayesbn.data.table import Table
+from bayesbn.deferred import reports
 from bayesbn.display import html_table
 from bayesbn.engine.mixing import ess_of_mean
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
@@ -41,8 +42,11 @@ from bayesbn.io.sharing import for_sharing
 from bayesbn.model.program import Program
 from bayesbn.model.regression import Regression, regressions
 from bayesbn.parallel import one_blas_thread
+from bayesbn.posterior.answer import Answer
+from bayesbn.posterior.arc_effects import arc_effects
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.sequences import require_written
+from bayesbn.posterior.summary import CI_PROB
 from bayesbn.progress import heeds_progressbar, once_slow
 
 # The largest log-likelihood that `idata` holds: 400 MB.
@@ -62,6 +66,7 @@ class Fit(Draws):
 
     _diagnostics: xr.Dataset
     fitted = True
+    arc_effects = arc_effects
     check_arcs = arcs.check_arcs
     check_nodes = criticism.check_nodes
     apply_advice = criticism.apply_advice
@@ -311,6 +316,30 @@ class Fit(Draws):
             a file to share, which also leaves out every group of under 5 rows.
         """
         storage.write(path, self._contents() if data else for_sharing(self._contents()))
+
+    def report(
+        self,
+        path: PathLike = "report.html",
+        *,
+        effects: Answer | Sequence[Answer] | Mapping[str, Answer] = (),
+        title: str | None = None,
+        ci_prob: float = CI_PROB,
+    ) -> None:
+        """Write what was found, the checks and a methods paragraph as one HTML file.
+
+        Parameters
+        ----------
+        path
+            The file to write. It holds no rows, and names no group of under 5 rows.
+        effects
+            Answers to open with, from `effect`, `mediation` or `query`. A dictionary gives each
+            a heading.
+        title
+            The report's heading.
+        ci_prob
+            The probability inside the intervals.
+        """
+        reports.write_fit_report(self, path, effects=effects, title=title, ci_prob=ci_prob)
 
     def _contents(self) -> storage.Contents:
         return storage.Contents(

@@ -1,14 +1,17 @@
 """A ranking that can show itself."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
 
 from bayesbn.comparison.ranking import CRITERIA, Ranking
+from bayesbn.deferred import reports
 from bayesbn.display import html_table
 from bayesbn.files import PathLike
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.refitting import Refits
+from bayesbn.posterior.answer import Answer
+from bayesbn.posterior.summary import CI_PROB
 from bayesbn.progress import heeds_progressbar
 from bayesbn.seeds import Seed
 
@@ -40,17 +43,24 @@ class Comparison(Ranking):
 
         return plot_ranking(self)
 
-    def report(self, path: PathLike = "report.html") -> None:
-        """Write one self-contained HTML file with the ranking and each model's checks.
+    def report(
+        self,
+        path: PathLike = "report.html",
+        *,
+        effects: Answer | Sequence[Answer] | Mapping[str, Answer] = (),
+        title: str | None = None,
+        ci_prob: float = CI_PROB,
+    ) -> None:
+        """Write the best model's findings, the ranking and all models' checks as one HTML file.
 
         Parameters
         ----------
         path
             The file to write. It holds no rows, and names no group of under 5 rows.
+        effects, title, ci_prob
+            As for `Fit.report`.
         """
-        from bayesbn.presentation.report import write_report
-
-        write_report(self, path)
+        reports.write_report(self, path, effects=effects, title=title, ci_prob=ci_prob)
 
     def __repr__(self) -> str:
         shown = self.table.filter(_SHOWN).to_string(

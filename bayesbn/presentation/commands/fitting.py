@@ -2,16 +2,44 @@
 
 import warnings
 from collections.abc import Mapping
+from itertools import batched
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
+from typer.core import TyperCommand
 
 import bayesbn as bbn
-from bayesbn.errors import ConvergenceWarning, FileError
+from bayesbn.errors import ConvergenceWarning, FileError, ModelError
 from bayesbn.presentation import arguments as arg
 
 app = Typer()
+
+_Report = Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report here.")]
+_Effects = Annotated[
+    list[str] | None,
+    Option(
+        "--effect",
+        metavar="OUTCOME TREATMENT",
+        help="Open the report with the effect of a treatment on an outcome. Repeatable.",
+    ),
+]
+_Title = Annotated[str | None, Option(help="The report's heading.")]
+
+
+class _TakesEffects(TyperCommand):
+    """A command whose --effect takes two words each time, which no annotation can tell Typer."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Give each of the two words an option of its own."""
+        words = list(args)
+        for at, word in enumerate(args):
+            if word.partition("=")[0] == "--effect" and "--help" not in args:
+                pair = args[at + 1 : at + 3]
+                if word != "--effect" or len(pair) < 2 or any(w.startswith("-") for w in pair):
+                    raise ModelError("--effect takes two nodes: --effect OUTCOME TREATMENT.")
+                words[at + 2] = f"--effect={pair[1]}"
+        return super().parse_args(ctx, words)
 
 
 @app.command()
@@ -26,7 +54,7 @@ def check(
     print(bbn.check(bbn.Network.from_toml(model), data, draws=draws, chains=chains, tune=tune))
 
 
-@app.command()
+@app.command(cls=_TakesEffects)
 def fit(
     model: arg.ModelFile,
     data: arg.DataFile,
@@ -37,6 +65,9 @@ def fit(
     exponentiate: Annotated[
         bool, Option("--exponentiate", help="Print odds ratios and rate ratios.")
     ] = False,
+    report: _Report = None,
+    effects: _Effects = None,
+    title: _Title = None,
     draws: arg.Draws = 1000,
     chains: arg.Chains = 4,
     tune: arg.Tune = 300,
@@ -47,8 +78,15 @@ def fit(
 ) -> None:
     """Sample a network's posterior, save it, and print its summary."""
     arg.check_output(output, model, data)
+    arg.check_output(report, model, data)
+    if report is None and (effects or title):
+        raise ModelError("--effect and --title are for the report, so they need --report FILE.")
+    if report is not None and report.resolve() == output.resolve():
+        raise FileError(f"The fit and its report cannot both be written to {output}.")
+    network = bbn.Network.from_toml(model)
+    _require_nodes(network, effects)
     result = bbn.fit(
-        bbn.Network.from_toml(model),
+        network,
         data,
         draws=draws,
         chains=chains,
@@ -65,14 +103,45 @@ def fit(
             float_format="{:.4g}".format, formatters=whole
         )
     )
-    print(f"\n{result}\nSaved to {output}.")
+    print(f"\n{result}\nSaved to {output}.", flush=True)
+    if report is not None:
+        _write_report(result, report, effects, title=title)
+
+
+@app.command(cls=_TakesEffects)
+def report(
+    fit: Annotated[Path, Argument(metavar="FIT", help="A saved fit.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="Where to write the report.")
+    ] = Path("report.html"),
+    effects: _Effects = None,
+    title: _Title = None,
+    ci_prob: Annotated[float, Option(help="The probability inside the intervals.")] = 0.89,
+    quiet: arg.Quiet = False,
+) -> None:
+    """Write what a saved fit found, with its checks and methods, as one HTML file."""
+    arg.check_output(output, fit)
+    _write_report(bbn.load(fit), output, effects, title=title, ci_prob=ci_prob)
+
+
+def _require_nodes(network: Any, effects: list[str] | None) -> None:
+    """Refuse a misspelt name before the sampling, and not after it."""
+    from bayesbn.causal.diagram import read_moment
+
+    for name in effects or ():
+        read_moment(network, name)
+
+
+def _write_report(fit: Any, path: Path, effects: list[str] | None, **options: Any) -> None:
+    fit.report(path, effects=[fit.effect(*pair) for pair in batched(effects or (), 2)], **options)
+    print(f"Wrote {path}.")
 
 
 @app.command()
 def compare(
     data: arg.DataFile,
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="TOML model files.")],
-    report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
+    report: _Report = None,
     criterion: Annotated[
         str, Option(help="loo, waic, kfold, or logo (leave one group out).")
     ] = "loo",

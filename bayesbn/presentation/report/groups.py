@@ -1,0 +1,105 @@
+"""How the groups differ, in the data's units."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from bayesbn.arrays import Array, evenly
+from bayesbn.data.grouping import Grouping
+from bayesbn.data.identifiers import FEW_ROWS
+from bayesbn.io.withholding import exposed_rows
+from bayesbn.posterior.arc_effects import shown_states
+from bayesbn.posterior.local_averages import FittedRows, LocalAverage
+from bayesbn.posterior.subgroups import Subgroups
+from bayesbn.presentation.report.estimates import CLEAR, Axis, Estimate
+from bayesbn.presentation.report.privacy import Privacy
+from bayesbn.progress import counting
+
+_MOST_NAMED, _MOST_DRAWN, _MOST_PICTURES = 12, 100, 6
+# A spread is never negative, so it takes this many of its sds to be clearly more than none.
+_CLEAR_SPREAD = 4.5
+
+
+def group_findings(rows: FittedRows, privacy: Privacy, ci_prob: float) -> list[dict[str, Any]]:
+    """Describe each grouping column, with the nodes that depend on it, the clearest first."""
+    return [_column(rows, own, privacy, ci_prob) for own in rows.schema.groupings]
+
+
+def _column(rows: FittedRows, own: Grouping, privacy: Privacy, ci_prob: float) -> dict[str, Any]:
+    schema, fit = rows.schema, rows.fit
+    small = {g.column: privacy.small(fit, g.column) for g in schema.groupings}
+    nodes = [
+        node
+        for node in schema.order
+        if node in schema.written
+        and not schema.given[node]
+        and own.column in fit.regressions[node].groups
+    ]
+    level = schema.levels(rows.table.group, own.column)
+    # Rows that a sum could give away stay out. So few belong to small groups of this column.
+    exposed = np.unique(level[exposed_rows(schema, rows.table, small)])
+    kept = np.setdiff1d(level, exposed[small[own.column][exposed]])
+    found = []
+    if len(kept) > 1:
+        subgroups = Subgroups(schema, {}, {own.column: kept.tolist()}, own.column, (), own.labels)
+        model = rows.thinned(fit, 4 * len(nodes) * len(rows.table))
+        for node in counting(nodes, "Comparing the groups"):
+            average = LocalAverage(model, rows, node, subgroups=subgroups)
+            found.append(_node(rows, node, average, own, small[own.column], ci_prob))
+    found.sort(key=lambda node: (not node["differs"], -node["clarity"]))
+    return {
+        "column": own.column,
+        "count": len(own),
+        "small": int(small[own.column].sum()),
+        "in_time": own.times is not None,
+        "modelled": bool(nodes),
+        "nodes": found,
+        "differing": [node for node in found if node["differs"]],
+        "pictured": [node for node in found if node["lines"]][:_MOST_PICTURES],
+    }
+
+
+def _node(
+    rows: FittedRows, node: int, average: LocalAverage, own: Grouping, small: Array, ci_prob: float
+) -> dict[str, Any]:
+    """Give each group's average, and the spread of what its parents do not account for."""
+    variable, partial = rows.schema.variables[node], rows.fit.regressions[node].pooling == "partial"
+    unit = 100 if variable.discrete else 1
+    means = unit * average.mean()
+    gaps = means - unit * average.mean(without=own.column) if partial else means
+    gaps = gaps - gaps.mean(axis=0)
+    at, state = max(shown_states(variable), key=lambda pair: gaps[:, pair[0]].mean(axis=1).std())
+    means, gaps = means[:, at], gaps[:, at]
+    spread = Estimate.of(gaps.std(axis=0, ddof=min(1, len(gaps) - 1)), ci_prob)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        farthest = np.nan_to_num(np.abs(gaps.mean(axis=1)) / gaps.std(axis=1)).max()
+    differs = farthest > -ndtri((1 - CLEAR) / len(gaps))
+    position = {label: code for code, label in enumerate(own.labels)}
+    codes = np.array([position[label] for label in average.labels])
+    shown = np.flatnonzero(~small[codes])
+    ranks = means[shown].mean(axis=1)
+    order = shown[np.argsort(ranks if own.times is None else own.times[codes[shown]])]
+    anonymous = own.column == rows.schema.network.sequence
+
+    def line(k: int) -> dict[str, Any]:
+        label = None if anonymous else average.labels[k]
+        return {"label": label, "estimate": Estimate.of(means[k], ci_prob)}
+
+    lines = [line(k) for k in order[evenly(len(order), _MOST_DRAWN)]] if len(shown) > 1 else []
+    return {
+        "variable": variable,
+        "state": state,
+        "unit": "%" * variable.discrete,
+        "adjusted": partial,
+        # The spread of a few small groups would give their effects away.
+        "spread": spread if partial and not 0 < small[codes].sum() < FEW_ROWS else None,
+        "differs": bool(differs or (partial and spread.clarity > _CLEAR_SPREAD)),
+        "clarity": farthest,
+        "lowest": line(shown[ranks.argmin()]) if lines else None,
+        "highest": line(shown[ranks.argmax()]) if lines else None,
+        "lines": lines,
+        "named": len(lines) <= _MOST_NAMED and not anonymous,
+        "count": len(shown),
+        "axis": Axis((own["estimate"] for own in lines), None),
+    }
