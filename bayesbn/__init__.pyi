@@ -41,12 +41,12 @@ from .posterior.reading import read_bif as read_bif
 from .posterior.reading import read_network as read_network
 from .presentation.answer_plots import plot_answer as plot_answer
 from .presentation.answer_plots import plot_table as plot_table
+from .presentation.arc_plots import plot_arcs as plot_arcs
 from .presentation.check import check as check
 from .presentation.comparison import Comparison as Comparison
 from .presentation.comparison import compare as compare
 from .presentation.curve_plots import plot_survival as plot_survival
 from .presentation.effect_plots import plot_effect as plot_effect
-from .presentation.graph_plots import plot_arcs as plot_arcs
 from .presentation.graph_plots import plot_graph as plot_graph
 from .presentation.predictive_plots import plot_predictive as plot_predictive
 from .presentation.ranking_plots import plot_by_node as plot_by_node

@@ -13,17 +13,22 @@ from bayesbn.inference.joint import Joint
 from bayesbn.inference.marginal import PROPOSALS, Marginal
 
 
-def draw_node(
-    joint: Joint, node: int, values: Array, group: Array, rng: np.random.Generator
-) -> Array:
-    """Draw a node for each (row, draw), given standardised values of all its parents."""
+def arguments_of(joint: Joint, node: int, values: Array, group: Array) -> tuple[Array, Array]:
+    """Give a node's predictors and auxiliaries, from standardised values of all its parents."""
     structure, conditional = joint.structure, joint.conditionals[node]
     codes, group = values[:, structure.discrete[node]].astype(int), structure.group_of(node, group)
     first, which = distinct([group, *codes.T], len(values))
     slopes, aux = conditional.at(group[first], codes[first])
     slopes, aux = slopes[:, :, which], aux[:, which] if aux.shape[1] > 1 else aux
     numbers = dict(enumerate(values.T[:, :, None]))
-    return conditional.response.draw(*conditional.inputs.arguments(slopes, aux, numbers), rng)
+    return conditional.inputs.arguments(slopes, aux, numbers)
+
+
+def draw_node(
+    joint: Joint, node: int, values: Array, group: Array, rng: np.random.Generator
+) -> Array:
+    """Draw a node for each (row, draw), given the same."""
+    return joint.conditionals[node].response.draw(*arguments_of(joint, node, values, group), rng)
 
 
 def fill_forwards(

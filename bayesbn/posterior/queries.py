@@ -20,6 +20,7 @@ from bayesbn.inference.sequences.inquiry import SequenceInquiry
 from bayesbn.posterior.answer import Answer
 from bayesbn.posterior.base import Base
 from bayesbn.posterior.evidence import (
+    Evidence,
     Settings,
     read_evidence,
     read_targets,
@@ -84,12 +85,20 @@ class Queries(Base):
             single number. A list of values or quantiles stands for the states.
         """
         schema, known = self.schema, read_evidence(self.schema, evidence, do)
-        targets, (model, place) = read_targets(schema, target), self._under(known.cut)._place(group)
+        targets = read_targets(schema, target)
         statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
         if fixed := [schema.variables[n].name for n in targets if not np.isnan(known.values[n])]:
             raise ModelError(f"{listing(fixed)} is the target, so it cannot also be given a value.")
         statistic.check_predictive(predictive)
         check_intervention(schema, known, targets, self.query)
+        inquiry, words = self._pose(targets, known, group)
+        label = statistic.label(", ".join(words))
+        found = self._of_one_case(inquiry, statistic, label, predictive, random_seed)
+        return replace(found, notes=self._notes) if known.cut else found
+
+    def _pose(self, targets: list[int], known: Evidence, group: Any) -> tuple[Inquiry, list[str]]:
+        """Give the inquiry about one case, and its conditions in words."""
+        schema, (model, place) = self.schema, self._under(known.cut)._place(group)
         scope = model._scope(place, targets, known.cut, known.bounds)
         for node, likelihood in known.soft.items():
             scope = scope.with_child(node, likelihood)
@@ -97,12 +106,8 @@ class Queries(Base):
         case = pd.Index([f"the query with {', '.join(known.words) or 'no evidence'}"])
         table = Table(values[None], np.array([place.code(model.schema)]), case)
         inquiry = self._inquiry(scope, table, targets, known.cut + known.outside)
-        inquiry = replace(inquiry, bounds=known.bounds)
-
         words = [*known.words, *place.words(model.schema, by_column(schema, group))]
-        label = statistic.label(", ".join(words))
-        found = self._of_one_case(inquiry, statistic, label, predictive, random_seed)
-        return replace(found, notes=self._notes) if known.cut else found
+        return replace(inquiry, bounds=known.bounds), words
 
     def _of_one_case(
         self,

@@ -11,7 +11,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
 from bayesbn.arrays import Array
@@ -88,6 +90,15 @@ def wrapped(label: object, width: int, lines: int) -> str:
 def plain(label: object, width: int = 36, lines: int = 1) -> str:
     """Fit a user's label into a space, and keep Matplotlib from reading it as a formula."""
     return wrapped(label, width, lines).replace("$", r"\$")
+
+
+def text_width(text: str, points: float, weight: str = "normal") -> float:
+    """Give the width in inches of the longest line of a `plain` text."""
+    font = FontProperties(size=points, weight=weight)
+    lines = text.replace(r"\$", "$").splitlines() or [""]
+    return (
+        max(text_to_path.get_text_width_height_descent(own, font, False)[0] for own in lines) / 72
+    )
 
 
 def title(axes: Axes, label: object, width: int = 70) -> None:

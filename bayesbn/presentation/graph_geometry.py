@@ -27,18 +27,28 @@ class Geometry:
 
     @classmethod
     def of(
-        cls, layers: Layers, breadth: Array, depth: Array, beside: Array, apart: float
+        cls,
+        layers: Layers,
+        breadth: Array,
+        depth: Array,
+        beside: Array,
+        apart: float,
+        border: float,
     ) -> "Geometry":
-        """Place nodes with some room ``beside`` each, in layers at least so far ``apart``."""
+        """Place nodes with some room ``beside`` each, in layers at least so far ``apart``.
+
+        Tiers have a ``border`` between them as well.
+        """
         across = layers.spread(breadth + 2 * beside, _SPACE)
         down, band, reach = np.zeros((3, len(across)))
         for a, b in layers.steps:
             reach[a] = max(reach[a], abs(across[a] - across[b]))
         top = 0.0
-        for row in layers.rows:
+        for k, row in enumerate(layers.rows):
             band[row] = max((depth[p] for p in row if p < len(depth)), default=0)
             down[row] = top + band[row] / 2
             top += band[row[0]] + min(apart + 0.09 * reach[row].max(), 1.2)
+            top += border * (k in layers.borders)
         return cls(layers, breadth, depth, beside, across, down, band)
 
     @property

@@ -29,10 +29,13 @@ class Layers:
         The places of each layer, in order.
     routes
         For each arc, its places from parent to child.
+    borders
+        The layers that end a tier of nodes.
     """
 
     rows: list[list[int]]
     routes: list[list[int]]
+    borders: Sequence[int] = ()
 
     @property
     def steps(self) -> list[tuple[int, int]]:
@@ -68,34 +71,47 @@ class Layers:
         return at - (at - room / 2).min()
 
 
-def closing_cycles(n_nodes: int, arcs: Pairs) -> list[bool]:
-    """Tell which arcs must be turned round, as each in its turn would close a cycle."""
-    graph, found = nx.empty_graph(n_nodes, nx.DiGraph), []
+def closing_cycles(tiers: Sequence[int], arcs: Pairs) -> list[bool]:
+    """Tell which arcs must be turned round: each leads to a higher tier, or would close a cycle."""
+    graph, found = nx.empty_graph(len(tiers), nx.DiGraph), []
     for parent, child in arcs:
-        found.append(nx.has_path(graph, child, parent))
+        found.append(tiers[parent] > tiers[child] or nx.has_path(graph, child, parent))
         graph.add_edge(*((child, parent) if found[-1] else (parent, child)))
     return found
 
 
-def arrange(n_nodes: int, arcs: Pairs) -> Layers:
-    """Put parents in layers before their children, ordered so that few arcs cross."""
-    layer = [0] * n_nodes
-    if arcs:
-        # The constraints are totally unimodular, so the shortest arcs have whole lengths.
-        lengths = _differences(arcs, n_nodes)
-        best = linprog(lengths.sum(axis=0) + 1e-6, -lengths, -np.ones(len(arcs)))
-        layer = np.rint(best.x).astype(int).tolist()
+def arrange(n_nodes: int, arcs: Pairs, tiers: Sequence[int] | None = None) -> Layers:
+    """Put parents in layers before their children, ordered so that few arcs cross.
+
+    Each tier of nodes has its own layers, below those of lower numbers.
+    """
+    tier, layer, borders = np.array(tiers or [0] * n_nodes), [0] * n_nodes, [-1]
+    joined = np.isin(np.arange(n_nodes), arcs)
+    for own in (tier == k for k in np.unique(tier)):
+        depths = _depths(n_nodes, [(a, b) for a, b in arcs if own[a] and own[b]])
+        lone = np.flatnonzero(own & ~joined)
+        step = max(_LONE_NODES_IN_A_ROW, int(len(lone) ** 0.5))
+        depths[lone] = depths[own & joined].max(initial=-1) + 1 + np.arange(len(lone)) // step
+        layer = np.where(own, borders[-1] + 1 + depths, layer).tolist()
+        borders.append(max(layer))
     routes = []
     for parent, child in arcs:
         between = range(layer[parent] + 1, layer[child])
         routes.append([parent, *range(len(layer), len(layer) + len(between)), child])
         layer += between
-    joined = sorted({place for route in routes for place in route})
-    rows = [[p for p in joined if layer[p] == k] for k in range(max(layer) + 1)] if arcs else []
+    rows = [[p for p, own in enumerate(layer) if own == k] for k in range(max(layer) + 1)]
     rows = _untangle(Layers(rows, routes), len(layer)) if arcs else rows
-    lone = sorted(set(range(n_nodes)).difference(joined))
-    step = max(_LONE_NODES_IN_A_ROW, int(len(lone) ** 0.5))
-    return Layers(rows + [lone[i : i + step] for i in range(0, len(lone), step)], routes)
+    return Layers(rows, routes, borders[1:-1])
+
+
+def _depths(n_nodes: int, arcs: Pairs) -> Array:
+    """Give the layers that make the arcs shortest."""
+    if not arcs:
+        return np.zeros(n_nodes, int)
+    # The constraints are totally unimodular, so the shortest arcs have whole lengths.
+    lengths = _differences(arcs, n_nodes)
+    best = linprog(lengths.sum(axis=0) + 1e-6, -lengths, -np.ones(len(arcs)))
+    return np.rint(best.x).astype(int)
 
 
 def crossings(layers: Layers) -> int:
@@ -124,6 +140,7 @@ def _untangle(layers: Layers, n_places: int) -> list[list[int]]:
         above[b].append(a)
     rng, rows = np.random.default_rng(0), [list(row) for row in layers.rows]
     best, fewest = layers.rows, crossings(layers)
+    joined = {place for step in layers.steps for place in step}
     for _ in range(int(np.clip(2000 // len(layers.steps), 1, 30))):
         rank = {place: i for row in rows for i, place in enumerate(row)}
         for sweep in range(8):
@@ -139,7 +156,7 @@ def _untangle(layers: Layers, n_places: int) -> list[list[int]]:
                 _swap_neighbours(row, rank, (above, below))
             if (count := crossings(Layers(rows, layers.routes))) < fewest:
                 best, fewest = [list(row) for row in rows], count
-        rows = [rng.permutation(row).tolist() for row in rows]
+        rows = [rng.permutation(row).tolist() if joined & set(row) else row for row in rows]
     return best
 
 

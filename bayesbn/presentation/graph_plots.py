@@ -1,30 +1,41 @@
-"""Pictures of a network's graph, and of the probabilities of arcs."""
+"""A picture of a network's graph, with or without its beliefs."""
 
-from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.patches import PathPatch, Polygon
+from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.path import Path
 
 from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 from bayesbn.families.family import BUILT_IN
-from bayesbn.presentation.figures import INK, RED, new_figure, panels, plain, require_room, title
-from bayesbn.presentation.graph_geometry import HEAD, LOOP, Geometry
-from bayesbn.presentation.graph_layout import arrange, closing_cycles
+from bayesbn.posterior.beliefs import Beliefs
+from bayesbn.posterior.evidence import Settings
+from bayesbn.posterior.model import Model
+from bayesbn.posterior.strength import arc_strengths
+from bayesbn.posterior.summary import CI_PROB
+from bayesbn.presentation.card_plots import SETTING_COLOURS, body_size, draw_body, tint
+from bayesbn.presentation.cards import Card, cards_of, plate_label
+from bayesbn.presentation.diagram import CORNER, Diagram, arc_width, lag_labels, nesting_of
+from bayesbn.presentation.figures import GREY, INK, RED, new_figure, plain, text_width
+from bayesbn.presentation.graph_geometry import HEAD
 from bayesbn.spec.network import Network
 
 # Lengths are in inches.
-_MARGIN, _CORNER, _KEY, _PAGE = 0.12, 0.12, 0.4, 11.0
-_FONT, _ARC = 9, "#52606d"
+_MARGIN, _LINE, _NARROWEST = 0.12, 0.2, 4.0
+_FONT, _ARC, _CUT, _MOST_CARDS = 9, "#52606d", "#cbd2d9", 100
 _NOMINAL, _ORDINAL, _UNDECLARED = "#0072b2", "#00805e", "#7b8794"
 _NUMERIC = ("#b87700", "#a8487e", "#5b4bb5", "#c2410c", "#5f7a00", "#00838f", "#6d4c41", INK)
+_SWATCH, _ANGLES = np.array([0.26, 0.15]), np.linspace(0, np.pi / 2, 10)
+_ROUND = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+
+# Some words for the key, and what draws their sample at a point.
+type Entry = tuple[str, Callable[[Array], None]]
 
 
 class _Style(NamedTuple):
@@ -32,115 +43,221 @@ class _Style(NamedTuple):
 
     colour: str
     corner: Array
+    fill: float = 0.14
 
 
-def plot_graph(network: Any) -> Figure:
-    """Draw a network in layers, with parents before children and no arc through a node.
+def plot_graph(
+    network: Any,
+    evidence: Settings = None,
+    do: Settings = None,
+    group: Any = None,
+    *,
+    beliefs: bool | None = None,
+    strength: bool = False,
+    ci_prob: float = CI_PROB,
+) -> Figure:
+    """Draw a network, and in each node of a fit what is believed of it.
 
     Parameters
     ----------
     network
-        A `Network`, or anything that has one, such as a fit or the result of a search.
+        A fit or a network with known parameters. A `Network`, or the result of a search, gives the
+        graph alone.
+    evidence, do, group
+        As for `Model.query`.
+    beliefs
+        Whether each node shows its posterior: a bar for each state, or a number's density and
+        mean, with intervals. By default it does, up to 100 nodes or with any evidence.
+    strength
+        Draw each arc as wide as its parent moves the child's distribution.
+    ci_prob
+        The probability inside the intervals.
 
     Returns
     -------
     matplotlib.figure.Figure
-        Colour gives each node's family and shape its kind, latent nodes are dashed and given ones
-        grey. Lags are dashed arcs, and tied nodes share a letter. The graph runs downwards, or to
-        the right if it would be too wide.
+        Grouping columns are plates, lags and latent nodes are dashed, and tied nodes share a
+        letter. Without beliefs, colour gives each node's family and shape its kind. The graph
+        runs downwards, or to the right if it would be too wide.
     """
-    schema = getattr(network, "schema", None)
+    model, schema = network, getattr(network, "schema", None)
     network = schema.declared if schema is not None else getattr(network, "network", network)
     if not isinstance(network, Network):
         raise ModelError(f"plot_graph needs a Network or a fit, not a {type(network).__name__}.")
-    network = network.written
-    figure, names = new_figure(1, 1, arranged=False), network.names
+    network, asked = network.written, any(own is not None for own in (evidence, do, group))
+    if (asked or beliefs or strength) and not isinstance(model, Model):
+        raise ModelError("Beliefs and strengths need parameters. Pass a fit, not only its graph.")
+    if beliefs is None:
+        beliefs = asked or (isinstance(model, Model) and len(network.names) <= _MOST_CARDS)
+    if asked and not beliefs:
+        raise ModelError("evidence, do and group change the beliefs, which beliefs=False hides.")
+    believed = Beliefs.of(model, evidence, do, group) if beliefs else None
+    cards = cards_of(model.schema, believed, ci_prob) if believed else []
+    strengths = arc_strengths(model) if strength else {}
+
+    figure = new_figure(1, 1, arranged=False)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    texts = [
-        axes.text(0, 0, plain(name, 18, 3), ha="center", va="center", size=_FONT, color=INK)
-        for name in names
-    ]
-    sizes = np.array([text.get_window_extent().size for text in texts]) / figure.dpi
-    sizes = np.maximum(sizes + np.array([0.26, 0.13]), [0.48, 0.3])
-
-    position, lags = {name: i for i, name in enumerate(names)}, _lag_labels(network)
-    arcs = [*network.arcs, *(pair for pair in lags if pair[0] != pair[1])]
-    loops = {position[a]: label for (a, b), label in lags.items() if a == b}
-    pairs = [(position[a], position[b]) for a, b in arcs]
-    upwards, beside = closing_cycles(len(names), pairs), np.zeros(len(names))
-    layers = arrange(
-        len(names), [(b, a) if up else (a, b) for (a, b), up in zip(pairs, upwards, strict=True)]
-    )
-    beside[list(loops)] = [LOOP + 0.03 * len(label) for label in loops.values()]
-    for ends in pairs[len(network.arcs) :]:
-        # Arcs between the same two nodes run side by side, and need the room.
-        sizes[list(ends), 0] = sizes[list(ends), 0].clip(min=0.66)
-    apart = 0.5 if len(arcs) > len(network.arcs) else 0.3
-    geometry, turn = Geometry.of(layers, sizes[:, 0], sizes[:, 1], beside, apart), 1
-    if geometry.extent[0] > _PAGE:
-        sideways = Geometry.of(layers, sizes[:, 1], sizes[:, 0], beside, apart)
-        if sideways.extent[1] < 0.75 * geometry.extent[0]:
-            geometry, turn = sideways, -1
-
-    centres = np.column_stack([geometry.across, geometry.down])[:, ::turn]
-    styles, ties = _styles(network), _tie_letters(network)
-    for name, text, centre, size in zip(names, texts, centres, sizes, strict=False):
-        text.set_position(centre)
-        _draw_node(axes, centre, size, styles[_kind(network, name)], name in network.latent, "node")
-        if name in ties:
-            _draw_tie(axes, centre - size / 2 + 0.02, ties[name], "tie")
-    labels = [None] * len(network.arcs) + [lags[arc] for arc in arcs[len(network.arcs) :]]
-    curves = geometry.curves(geometry.breadth - 2 * _CORNER, upwards)
-    for points, label in zip(
-        [*curves, *map(geometry.loop, loops)], [*labels, *loops.values()], strict=True
-    ):
-        _draw_arc(axes, points[:, ::turn], label, "arc" if label is None else "lag")
-
-    width, height = geometry.extent[::turn]
-    taken = _draw_key(axes, network, styles, width / 2, height + _KEY - 0.05)
-    spare = max(taken - width, 0) / 2 + _MARGIN
-    axes.set(xlim=(-spare, width + spare), ylim=(height + _KEY + _MARGIN, -_MARGIN))
-    figure.set_size_inches(width + 2 * spare, height + _KEY + 2 * _MARGIN)
+    names = [plain(name, 18, 3) for name in network.names]
+    diagram = Diagram.of(network, _sizes(names, cards), nesting_of(network, schema))
+    if cards:
+        key = _draw_cards(axes, network, diagram, names, cards)
+    else:
+        key = _draw_plain_nodes(axes, network, diagram, names)
+    key += _draw_ties(axes, network, diagram)
+    cut = {name for name, card in zip(network.names, cards, strict=False) if card.setting == "do"}
+    key += _draw_arcs(axes, network, diagram, strengths, cut)
+    for plate in diagram.plates:
+        _draw_plate(axes, plate.corners, plate_label(schema, plate.column, group))
+    if believed and model.joint.n_draws > 1:
+        key.insert(0, (f"{100 * ci_prob:g}% interval", partial(_draw_sample_interval, axes)))
+    notes = _notes(network, believed) if believed else []
+    figure.set_size_inches(_frame(axes, diagram.extent, key, notes))
     return figure
 
 
-def _lag_labels(network: Network) -> dict[tuple[str, str], str]:
-    """Give the lengths of each pair's lags, which go without saying if all are of one step."""
-    steps, said = defaultdict(list), any(lag.steps > 1 for lag in network.lags)
-    for lag in network.lags:
-        steps[lag.parent, lag.child].append(lag.steps)
-    return {pair: ",".join(map(str, sorted(own))) * said for pair, own in steps.items()}
+def _heading_height(name: str) -> float:
+    return 0.15 * name.count("\n") + 0.24
 
 
-def _tie_letters(network: Network) -> dict[str, str]:
+def _sizes(names: list[str], cards: list[Card]) -> Array:
+    if not cards:
+        bare = [(text_width(name, _FONT) + 0.26, _heading_height(name) + 0.04) for name in names]
+        return np.maximum(bare, [0.48, 0.3])
+    sizes = np.array([body_size(card) for card in cards])
+    sizes[:, 0] = np.maximum(sizes[:, 0], [text_width(name, 8, "bold") + 0.2 for name in names])
+    sizes[:, 1] += list(map(_heading_height, names))
+    return sizes
+
+
+def _draw_plain_nodes(
+    axes: Axes, network: Network, diagram: Diagram, names: list[str]
+) -> list[Entry]:
+    styles, nodes = _styles(network), zip(diagram.centres, diagram.sizes, strict=True)
+    for name, label, (centre, size) in zip(network.names, names, nodes, strict=True):
+        axes.text(centre[0], centre[1], label, ha="center", va="center", size=_FONT, color=INK)
+        _draw_node(axes, styles[_kind(network, name)], name in network.latent, centre, size, "node")
+    used = {_kind(network, name) for name in network.names if name not in network.latent}
+    entries = [(name or "undeclared", styles[name], False) for name in styles if name in used]
+    if any(network.latent.values()):
+        entries.append(("latent", styles["nominal"], True))
+    if not all(network.latent.values()):
+        entries.append(("continuous latent", styles["gaussian"], True))
+    return [(words, partial(_draw_node, axes, style, latent)) for words, style, latent in entries]
+
+
+def _draw_cards(
+    axes: Axes, network: Network, diagram: Diagram, names: list[str], cards: list[Card]
+) -> list[Entry]:
+    corner = 0.5 + _ROUND / 2
+    styles = {"": _Style(GREY, corner, 0)} | {
+        setting: _Style(SETTING_COLOURS[setting], corner, 1) for setting in ("seen", "do")
+    }
+    corners = diagram.centres - diagram.sizes / 2
+    for i, (name, card) in enumerate(zip(names, cards, strict=True)):
+        centre, size, height = diagram.centres[i], diagram.sizes[i], _heading_height(name)
+        ink, latent = "white" if card.setting else INK, network.names[i] in network.latent
+        at = centre[0], corners[i, 1] + height / 2
+        axes.text(*at, name, ha="center", va="center", size=8, weight="bold", color=ink)
+        _draw_node(axes, styles[card.setting], latent and not card.setting, centre, size, "node")
+        if card.setting:
+            inner = centre + np.array([0, height / 2 - 0.02]), size - [0.03, height - 0.01]
+            _draw_node(axes, _Style("white", corner, 0), False, *inner, "body")
+    for name, card, at, size in zip(names, cards, corners, diagram.sizes, strict=True):
+        draw_body(axes, card, at + np.array([0, _heading_height(name) + 0.015]), size[0])
+    used = {card.setting for card in cards}
+    return [
+        (words, partial(_draw_node, axes, styles[setting], not setting))
+        for setting, words in (("seen", "observed"), ("do", "set by do"), ("", "latent"))
+        if (setting in used if setting else network.latent)
+    ]
+
+
+def _notes(network: Network, beliefs: Beliefs) -> list[str]:
+    """Say what is known that the cards do not show, and why any card is empty."""
+    known, refusals = beliefs.known, dict[str, list[str]]()
+    unshown = known.soft or known.bounds or np.isfinite(known.values[len(network.names) :]).any()
+    for name, belief in zip(network.names, beliefs.nodes, strict=True):
+        if belief.refusal:
+            refusals.setdefault(belief.refusal, []).append(name)
+    return [f"Given {', '.join(known.words)}."] * bool(unshown) + [
+        f"{', '.join(names)}: {refusal}" for refusal, names in list(refusals.items())[:3]
+    ]
+
+
+def _draw_ties(axes: Axes, network: Network, diagram: Diagram) -> list[Entry]:
     """Give the nodes that share a regression the same letter."""
     owners = list(dict.fromkeys(network.ties.values()))
     letters = {name: chr(65 + i % 26) + str(i // 26 or "") for i, name in enumerate(owners)}
-    return letters | {name: letters[owner] for name, owner in network.ties.items()}
+    letters |= {name: letters[owner] for name, owner in network.ties.items()}
+    for name, corner in zip(network.names, diagram.centres - diagram.sizes / 2, strict=True):
+        if name in letters:
+            _draw_tie(axes, letters[name], corner + 0.02, "tie")
+    return [("one regression", partial(_draw_tie, axes, "A"))] * bool(letters)
 
 
-def _draw_tie(axes: Axes, centre: Array, letter: str, gid: str) -> None:
+def _draw_tie(axes: Axes, letter: str, centre: Array, gid: str = "key") -> None:
     disc = {"boxstyle": "circle,pad=0.18", "facecolor": INK, "linewidth": 0}
     x, y = centre
     axes.text(x, y, letter, ha="center", va="center", size=6, color="white", bbox=disc, gid=gid)
 
 
-def _draw_arc(axes: Axes, points: Array, lag: str | None, gid: str) -> None:
+def _draw_arcs(
+    axes: Axes,
+    network: Network,
+    diagram: Diagram,
+    strengths: dict[tuple[str, str], float],
+    cut: set[str],
+) -> list[Entry]:
+    for parent, child, points, lag in diagram.arcs:
+        colour = _CUT if child in cut else _ARC if lag is None else RED
+        _draw_arc(axes, points, colour, arc_width(strengths.get((parent, child))), lag)
+
+    def sample(colour: str, strength: float | None, lag: str | None, at: Array) -> None:
+        along = np.append(np.linspace(-0.15, 0.15 - HEAD, 4), 0.15)
+        _draw_arc(axes, at + np.outer(along, [1, 0]), colour, arc_width(strength), lag, "key")
+
+    key: list[Entry] = []
+    if any(arc.child in cut for arc in diagram.arcs):
+        key.append(("cut", partial(sample, _CUT, None, None)))
+    if network.lags:
+        words = "lag, in steps" if any(lag_labels(network).values()) else "lag of one step"
+        key.append((words, partial(sample, RED, None, "")))
+    for strength in (0.02, 0.4) if strengths else ():
+        key.append((f"strength {strength}", partial(sample, _ARC, strength, None)))
+    return key
+
+
+def _draw_arc(
+    axes: Axes, points: Array, colour: str, width: float, lag: str | None, gid: str = ""
+) -> None:
     """Draw a curve and its head. A ``lag`` is dashed, and has its label on its last bend."""
-    colour, dashes = (_ARC, "solid") if lag is None else (RED, (0, (4, 2)))
     path = Path(points[:-1], [Path.MOVETO] + [Path.CURVE4] * (len(points) - 2))
-    axes.add_artist(PathPatch(path, fill=False, color=colour, lw=0.9, linestyle=dashes, gid=gid))
+    dashes, kind = ("solid", "arc") if lag is None else ((0, (3.6 / width, 1.8 / width)), "lag")
+    style: dict[str, Any] = {"color": colour, "lw": width, "linestyle": dashes, "capstyle": "butt"}
+    axes.add_artist(PathPatch(path, fill=False, gid=gid or kind, **style))
     base, tip = points[-2:]
-    side = 0.38 * (tip - base)[::-1] * [1, -1]
+    side = (0.3 + 0.1 * width) * (tip - base)[::-1] * [1, -1]
     axes.add_artist(Polygon([base - side, base + side, tip], color=colour, linewidth=0))
     if lag:
         bend = points[:4] if len(points) == 5 else points[-8:-4]
         x, y = np.array([1, 3, 3, 1]) / 8 @ bend
         patch = {"boxstyle": "round,pad=0.1", "facecolor": "white", "linewidth": 0}
-        text = axes.text(x, y, lag, ha="center", va="center", size=7, color=RED, bbox=patch)
+        text = axes.text(x, y, lag, ha="center", va="center", size=7, color=colour, bbox=patch)
         # A long label would cover the arcs that run beside this one.
         text.set_rotation(90 * (len(lag) > 2 and np.ptp(bend[:, 0]) < 0.2))
+
+
+def _draw_plate(axes: Axes, corners: Array, label: str) -> None:
+    (left, top), (right, bottom) = corners
+    shape = (left, top), right - left, bottom - top, "round,pad=0,rounding_size=0.08"
+    axes.add_artist(FancyBboxPatch(*shape, fill=False, color="#9aa5b1", lw=0.8, gid="plate"))
+    words = plain(label, min(int(15 * (right - left)), 60))
+    axes.text(right - 0.08, bottom - 0.11, words, ha="right", va="center", size=8, color=_ARC)
+
+
+def _draw_sample_interval(axes: Axes, at: Array) -> None:
+    axes.plot(at[0] + np.array([-0.12, 0.12]), [at[1]] * 2, color=SETTING_COLOURS[""], lw=2)
 
 
 def _kind(network: Network, name: str) -> str | None:
@@ -149,8 +266,7 @@ def _kind(network: Network, name: str) -> str | None:
 
 def _styles(network: Network) -> dict[str | None, _Style]:
     """Give each family a style: square, bevelled, round if continuous, and notched for counts."""
-    angles = np.linspace(0, np.pi / 2, 10)
-    square, arc = np.ones((1, 2)), np.column_stack([np.cos(angles), np.sin(angles)])
+    square = np.ones((1, 2))
     modelled = (name for name in network.names if name not in network.given)
     families = {family for name in modelled if (family := network.family_of(name))}
     numeric = sorted(
@@ -161,7 +277,7 @@ def _styles(network: Network) -> dict[str | None, _Style]:
         "nominal": _Style(_NOMINAL, square),
         "ordinal": _Style(_ORDINAL, np.eye(2)),
         **{
-            family.name: _Style(colour, 1 - arc[::-1] / 2 if family.counts else arc)
+            family.name: _Style(colour, 1 - _ROUND[::-1] / 2 if family.counts else _ROUND)
             for family, colour in zip(numeric, cycle(_NUMERIC))
         },
         "given": _Style(_ARC, square),
@@ -170,95 +286,38 @@ def _styles(network: Network) -> dict[str | None, _Style]:
 
 
 def _draw_node(
-    axes: Axes, centre: Array, size: Array, style: _Style, latent: bool, gid: str
+    axes: Axes, style: _Style, latent: bool, centre: Array, size: Array = _SWATCH, gid: str = "key"
 ) -> None:
-    radius = min(_CORNER, size[1] / 2.5)
+    radius = min(CORNER, size[1] / 2.5)
     corner = size / 2 - radius * (1 - style.corner)
     half = np.concatenate([corner, corner[::-1] * [-1, 1]])
     outline = Polygon(centre + np.concatenate([half, -half]), zorder=2, gid=gid, linewidth=1)
-    outline.set(edgecolor=style.colour, facecolor=0.86 + 0.14 * np.array(to_rgb(style.colour)))
+    outline.set(edgecolor=style.colour, facecolor=tint(style.colour, style.fill))
     if latent:
         outline.set(facecolor="white", linestyle=(0, (3, 2)))
     axes.add_artist(outline)
 
 
-def _draw_key(
-    axes: Axes, network: Network, styles: dict[str | None, _Style], middle: float, y: float
-) -> float:
-    """Explain the styles that occur, and return the width taken."""
-    used = {_kind(network, name) for name in network.names if name not in network.latent}
-    entries = [(name or "undeclared", styles[name], False) for name in styles if name in used]
-    if any(network.latent.values()):
-        entries.append(("latent", styles["nominal"], True))
-    if not all(network.latent.values()):
-        entries.append(("continuous latent", styles["gaussian"], True))
-    words = [entry[0] for entry in entries] + ["one regression"] * bool(network.ties)
-    if network.lags:
-        words.append("lag, in steps" if any(_lag_labels(network).values()) else "lag of one step")
-    texts = [axes.text(0, y, plain(word, 24), va="center", size=8, color=_ARC) for word in words]
-    ends = np.cumsum([0, *(0.5 + t.get_window_extent().width / axes.figure.dpi for t in texts)])
-    places = np.column_stack([middle - ends[-1] / 2 + ends[:-1] + 0.22, np.full(len(texts), y)])
-    for text, (x, _) in zip(texts, places, strict=True):
-        text.set_x(x + 0.19)
-    for (_, style, latent), place in zip(entries, places, strict=False):
-        _draw_node(axes, place, np.array([0.26, 0.15]), style, latent, "key")
-    if network.ties:
-        _draw_tie(axes, places[len(entries)] + [0.06, 0], "A", "key")
-    if network.lags:
-        along = np.append(np.linspace(-0.15, 0.15 - HEAD, 4), 0.15)
-        _draw_arc(axes, places[-1] + np.outer(along, [1, 0]), "", "key")
-    return ends[-1]
-
-
-def plot_arcs(arcs: Any) -> Figure:
-    """Show the probability of every arc as a grid.
-
-    Parameters
-    ----------
-    arcs
-        A DataFrame with parents as rows and children as columns, or an object that has one as its
-        ``probabilities``. Earlier values have rows, and no columns.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        Up to 25 nodes, probabilities from 0.05 are also written out.
-    """
-    table = getattr(arcs, "probabilities", arcs)
-    if not (
-        isinstance(table, pd.DataFrame)
-        and table.index.is_unique
-        and len(table.columns) == len(set(table.columns) & set(table.index)) > 0
-        and all(name in table or "[t-" in str(name) for name in table.index)
-    ):
-        raise ModelError("plot_arcs needs a DataFrame with the same nodes as rows and as columns.")
-    require_room(len(table), "nodes", "Pass a part of the table.")
-    children = [name for name in table.index if name in table]
-    table = table.loc[[*children, *(name for name in table.index if name not in table)], children]
-    values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    n_rows, n = table.shape
-    values = np.ma.masked_array(values, np.eye(n_rows, n, dtype=bool))
-    if not (np.abs(values.compressed() - 0.5) <= 0.5 + 1e-9).all():
-        raise ModelError("The probabilities of arcs must be numbers between 0 and 1.")
-    names = [plain(name, 24) for name in table.index]
-    sides = np.array([n, n_rows]) * (0.38 if n <= 25 else 0.2) + 0.07 * max(map(len, names))
-    figure = new_figure(*sides.clip(min=2.2) + np.array([1.4, 0.6]))
-    (axes,) = panels(figure)
-    image = axes.imshow(values, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
-    axes.set_xticks(range(n), names[:n], rotation=50, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(n_rows), names)
-    axes.set(xlabel="Child", ylabel="Parent", facecolor="#d5d9de")
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    axes.hlines(np.arange(1, n_rows) - 0.5, -0.5, n - 0.5, color="white", linewidth=1)
-    axes.vlines(np.arange(1, n) - 0.5, -0.5, n_rows - 0.5, color="white", linewidth=1)
-    if n_rows > n:
-        axes.axhline(n - 0.5, color=RED, linewidth=1.2, linestyle=(0, (4, 2)))
-    for i, j in np.argwhere((values.filled(0) >= 0.05) & (n <= 25)):
-        colour = "white" if values[i, j] > 0.6 else INK
-        axes.text(j, i, f"{values[i, j]:.2f}", ha="center", va="center", size=7.5, color=colour)
-    bar = figure.colorbar(image, shrink=0.6, aspect=25)
-    bar.ax.tick_params(labelsize=8.5, length=0)
-    bar.ax.spines[:].set_visible(False)
-    title(axes, "Probability of each arc")
-    return figure
+def _frame(axes: Axes, extent: Array, key: list[Entry], notes: list[str]) -> tuple[float, float]:
+    """Put the key and any notes under the graph, and give the size of it all."""
+    middle, y, room = extent[0] / 2, extent[1] + 0.1, max(extent[0], _NARROWEST)
+    lines: list[list[tuple[Entry, float]]] = []
+    for words, draw in key:
+        width = text_width(words := plain(words, 24), 8) + 0.5
+        if not lines or sum(own for _, own in lines[-1]) + width > room:
+            lines.append([])
+        lines[-1].append(((words, draw), width))
+    totals = [sum(width for _, width in line) for line in lines]
+    for line, total in zip(lines, totals, strict=True):
+        x, y = middle - total / 2, y + _LINE
+        for (words, draw), width in line:
+            draw(np.array([x + 0.22, y]))
+            axes.text(x + 0.41, y, words, va="center", size=8, color=_ARC)
+            x += width
+    for note in (plain(note, int(15 * room), 6) for note in notes):
+        axes.text(middle, y + 0.16, note, ha="center", va="top", size=7.5, color=_ARC, gid="note")
+        y += 0.13 * note.count("\n") + _LINE
+        totals.append(text_width(note, 7.5))
+    width, height = max([extent[0], *totals]) + 2 * _MARGIN, y + 0.06 + 2 * _MARGIN
+    axes.set(xlim=(middle - width / 2, middle + width / 2), ylim=(height - _MARGIN, -_MARGIN))
+    return width, height
