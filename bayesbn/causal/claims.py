@@ -21,6 +21,7 @@ from bayesbn.causal.diagram import (
     without_arcs_to,
 )
 from bayesbn.deferred import nx
+from bayesbn.display import filled
 from bayesbn.errors import ModelError, require_count
 from bayesbn.progress import counting
 from bayesbn.spec.network import Network
@@ -48,8 +49,13 @@ class Claims[T](list[T]):
         self.notes = tuple(notes)
 
     def __repr__(self) -> str:
-        lines = (f"{{{', '.join(sorted(own))}}}" if isinstance(own, set) else own for own in self)
-        return "\n".join(map(str, [*lines, *self.notes]))
+        return filled(*map(_line, self), *self.notes)
+
+
+def _line(claim: object) -> str:
+    if not isinstance(claim, set):
+        return str(claim)
+    return f"{{{', '.join(sorted(claim))}}}" if claim else "{} (no adjustment is needed)"
 
 
 def _network_of(source: Any) -> Network:

@@ -18,6 +18,7 @@ from bayesbn.comparison.alignment import align, align_tallies
 from bayesbn.comparison.breakdown import loo_by_node
 from bayesbn.comparison.tallies import FEW_ROWS, SMALL_DIFFERENCE, with_counts
 from bayesbn.data.source import Data
+from bayesbn.display import Estimates
 from bayesbn.errors import ModelError, require_choice
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.loo import elpd
@@ -80,7 +81,7 @@ class Ranking:
         node = fits[first_name].target_node(target)
         counted = fits[first_name].counted(node, tallied=True) if tallies else first.counted(node)
         self.cautions = [
-            f"{name!r}: {fit.verdict}" for name, fit in fits.items() if not fit.verdict.ok
+            f"{name!r}: {fit.verdict.text}" for name, fit in fits.items() if not fit.verdict.ok
         ]
         self._refits, self._errors = refits or Refits(), dict[str, float]()
         scores = dict(self._scores(folds, refit))
@@ -260,7 +261,7 @@ class Ranking:
                 sums = pd.DataFrame(gaps[:, place]).groupby(level[self._positions[self.best]]).sum()
                 columns["dse"][place] = np.sqrt(len(sums) * sums.var(ddof=0))
         index = pd.MultiIndex.from_product([order, self.table.index], names=["node", "model"])
-        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
+        return Estimates({name: values.ravel() for name, values in columns.items()}, index)
 
     def _shares(self, name: str, order: list[str]) -> Array:
         if self._sequences:

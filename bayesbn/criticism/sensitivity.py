@@ -9,6 +9,7 @@ import pandas as pd
 from bayesbn.arrays import Array
 from bayesbn.criticism.rows import require_draws
 from bayesbn.data.identifiers import FEW_ROWS
+from bayesbn.display import Estimates
 from bayesbn.errors import ModelError
 from bayesbn.inference.levels.scores import WholeLikelihood
 from bayesbn.inference.sequences.scores import total_log_likelihood
@@ -83,7 +84,7 @@ def prior_sensitivity(
             draws = np.vstack([block.draws for block in blocks])
             prior = _weights(stated_log_prior(node, fit.parameters[node.node]))
             results.append(np.array([[_sense(x, prior), _sense(x, likelihood)] for x in draws]))
-    table = pd.DataFrame(np.concatenate(results), index, ["prior", "likelihood"])
+    table = Estimates(np.concatenate(results), index, ["prior", "likelihood"])
     table["flagged"] = table["prior"] >= threshold
     diagnosis = np.where(table["likelihood"] >= threshold, CONFLICT, STRONG_PRIOR)
     table["diagnosis"] = np.where(table["flagged"], diagnosis, "")

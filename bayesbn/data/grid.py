@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bayesbn.data.sheet import Sheet, header_key
+from bayesbn.display import counted
 from bayesbn.errors import DataError, listing
 from bayesbn.files import PathLike
 from bayesbn.spec.labels import to_label
@@ -64,7 +65,8 @@ def from_grid(rows: Grid, lines: Sequence[int], top: int, path: PathLike, word: 
             skipped["as a repeat of the header"] += 1
         elif len(row) < width or (len(row) > len(header) and row_width(row) > len(header)):
             raise DataError(
-                f"{path}, {word} {line}, has {len(row)} fields where the header has {width}: "
+                f"{path}, {word} {line}, has {counted(len(row), 'field')} "
+                f"where the header has {width}: "
                 f"{listing(row, 4)}. Remove it if it is a note, keep the separators of empty "
                 "cells, and put quotes around values that hold the separator."
             )

@@ -80,6 +80,8 @@ def from_pymc(
     cores = available_cores()
     sample = _read(likelihood, idata, cores)
     posterior, statistics, diagnostics = oriented(program.nodes, sample, cores)
+    if added := _added_variables(program, idata):
+        diagnostics = diagnostics.assign_attrs(added=listing(added, 5))
     settings = {"engine": "from_pymc", "seed": 0} | {f"{d}s": posterior.sizes[d] for d in _DRAWS}
     settings |= provenance("from_pymc")
     stats = xr.Dataset(
@@ -97,7 +99,7 @@ def from_pymc(
         diagnostics = diagnostics.assign_attrs(labelling=describe(rivals))
         result = Fit(program.nodes, posterior, stats, program.table, settings, diagnostics)
     if not result.verdict.ok:
-        warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=2)
+        warnings.warn(result.verdict.text, ConvergenceWarning, stacklevel=2)
     return result
 
 
@@ -156,6 +158,15 @@ def _read(likelihood: Likelihood, idata: xr.DataTree, cores: int, thin: int = 1)
         # What was fixed cannot have failed to mix.
         diagnostics[part.name][:] = xr.DataArray([n_draws, n_draws, 1.0], dims="statistic")
     return posterior, _statistics(idata, thin), diagnostics
+
+
+def _added_variables(program: Program, idata: xr.DataTree) -> list[str]:
+    """Name the variables that were added by hand. The model's own are named after its columns."""
+    names = variable_names(program)
+    columns = (*program.schema.network.names, *program.schema.network.groups)
+    own = tuple(f"{safe_name(column)}." for column in columns)
+    found = map(str, idata["posterior"].data_vars)
+    return [name for name in found if not (name in names or name.startswith(own))]
 
 
 def _find(part: Part, idata: xr.DataTree) -> xr.DataArray:

@@ -118,7 +118,7 @@ def fit(
         engine=engine,
     )
     if not result.verdict.ok:
-        warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=3)
+        warnings.warn(result.verdict.text, ConvergenceWarning, stacklevel=3)
     return result
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesbn.arrays import Array
+from bayesbn.display import filled
 from bayesbn.engine.mixing import STATISTICS
 from bayesbn.errors import listing
 from bayesbn.model.labelled import GROUP_EFFECTS, Part, parts
@@ -66,17 +67,26 @@ class Verdict:
     def __bool__(self) -> bool:
         return self.ok
 
+    @property
+    def text(self) -> str:
+        """What is printed, on one line."""
+        return " ".join(self._paragraphs())
+
     def __repr__(self) -> str:
+        return filled(*self._paragraphs())
+
+    def _paragraphs(self) -> list[str]:
         if self.problems:
-            return " ".join(["This fit is not reliable.", *self.problems])
+            return ["This fit is not reliable.", *self.problems]
         shared = (
-            f" The latent states fit the data in {self.modes} ways, which share the draws by their "
+            f"The latent states fit the data in {self.modes} ways, which share the draws by their "
             "probability."
         )
-        return (
+        return [
             f"Converged: no divergences, R-hat at most {self.r_hat:.3f}, "
-            f"effective sample size at least {self.ess:,.0f}.{shared * (self.modes > 1)}"
-        )
+            f"effective sample size at least {self.ess:,.0f}.",
+            *[shared] * (self.modes > 1),
+        ]
 
 
 def judge(
@@ -96,7 +106,13 @@ def judge(
 
     notes = diagnostics.attrs
     problems = [notes[name] for name in ("labelling", "unsettled", "sign") if name in notes]
-    if count:
+    if count and "added" in notes:
+        problems.append(
+            f"{count:,} of {diverging.size:,} transitions diverged. The cause may lie in the "
+            f"network or in what was added to it ({notes['added']}). Raise target_accept towards "
+            "0.99, and look with ArviZ's plot_pair for the parameters where the divergences gather."
+        )
+    elif count:
         suspects = sorted(displaced, key=lambda name: -displaced[name])
         close = 0.8 * displaced[suspects[0]]
         suspects = [name for name in suspects[:3] if not displaced[name] < close]

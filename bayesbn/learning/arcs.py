@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayesbn.arrays import Array
 from bayesbn.data.source import Data
-from bayesbn.display import html_table
+from bayesbn.display import counted, filled, html_table
 from bayesbn.errors import ConvergenceWarning, LimitError, ModelError, require_choice, require_count
 from bayesbn.learning.augmentation import augment
 from bayesbn.learning.averaging import Averaging
@@ -111,7 +111,7 @@ class ArcProbabilities(Averaging):
         how = "exact" if self.method == "exact" else f"MCMC, error up to {self.error:.3f}"
         if self.imputation_error:
             how += f"; error from imputation up to {self.imputation_error:.3f}"
-        return f"Arc probabilities for {len(self.empty.names)} nodes ({how})"
+        return f"Arc probabilities for {counted(len(self.empty.names), 'node')} ({how})"
 
     def _notes(self) -> str:
         hidden = "Pairs joined with probability under 0.1 are not shown."
@@ -120,7 +120,7 @@ class ArcProbabilities(Averaging):
     def __repr__(self) -> str:
         table = self._pairs(0.1)
         body = table.to_string(index=False, float_format="{:.3f}".format) if len(table) else ""
-        return "\n".join(filter(None, [self._heading(), body, self._notes()]))
+        return "\n".join(filter(None, [self._heading(), body, filled(self._notes())]))
 
     def _repr_html_(self) -> str:
         return html_table(self._heading(), self._pairs(0.1), self._notes())

@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 import xarray as xr
 
+from bayesbn.display import counted
 from bayesbn.errors import AccuracyWarning, ModelError
 from bayesbn.learning.graph_sample import DRAWS_EACH, GraphSample
 from bayesbn.learning.models import Graph
@@ -161,7 +162,7 @@ def _averaged(
             answers.append(ask(model))
         raised += [(len(members), str(own.message)) for own in caught[:1]]
         order += members
-    notes = [f"Averaged over {len(order)} draws of the graph."]
+    notes = [f"Averaged over {counted(len(order), 'draw')} of the graph."]
     if sum(count for count, _ in raised) > _OFTEN * len(order):
         notes.append(max(raised)[1])
         warnings.warn(notes[-1], AccuracyWarning, stacklevel=3)

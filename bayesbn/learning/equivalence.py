@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pandas as pd
 
-from bayesbn.display import html_table
+from bayesbn.display import counted, html_table
 from bayesbn.errors import ModelError, listing
 from bayesbn.spec.graph import GraphLike, parse_graph
 from bayesbn.spec.lags import with_copies
@@ -14,7 +14,9 @@ from bayesbn.spec.network import Network
 
 type Edges = tuple[tuple[str, str], ...]
 
-_UNDIRECTED = "a -- b: the graphs of this class differ in the direction of this arc."
+_UNDIRECTED = (
+    'An edge marked "--" has no direction: graphs with the same independences point it either way.'
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,8 +51,8 @@ class CPDAG:
 
     def _heading(self) -> str:
         return (
-            f"CPDAG of {len(self.nodes)} nodes, with {len(self.directed)} directed and "
-            f"{len(self.undirected)} undirected edges"
+            f"CPDAG of {counted(len(self.nodes), 'node')}, with {len(self.directed)} directed and "
+            f"{counted(len(self.undirected), 'undirected edge')}"
         )
 
     def __repr__(self) -> str:

@@ -24,7 +24,7 @@ from bayesbn.data.encode import learn
 from bayesbn.data.schema import Schema
 from bayesbn.data.source import Data
 from bayesbn.data.table import Table
-from bayesbn.display import html_table
+from bayesbn.display import filled, html_table
 from bayesbn.engine.preparation import prepare
 from bayesbn.errors import LimitError, require_choice, require_count
 from bayesbn.fitting.loo.elpd import good_k
@@ -84,7 +84,8 @@ class Selection:
 
     def __repr__(self) -> str:
         table = self.table.to_string(index=False, float_format="{:.1f}".format)
-        return f"{table}\n\n{self._heading()}" if len(self.table) else "No node has a choice."
+        verdict = filled(self._heading())
+        return f"{table}\n\n{verdict}" if len(self.table) else "No node has a choice."
 
     def _repr_html_(self) -> str:
         return html_table(self._heading(), self.table)

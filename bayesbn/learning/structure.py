@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesbn.data.derived import with_derivations
 from bayesbn.data.source import Data
-from bayesbn.display import html_table
+from bayesbn.display import counted, filled, html_table
 from bayesbn.errors import ModelError, require_count
 from bayesbn.learning.climbing import Climber, Position, to_arcs
 from bayesbn.learning.constraints import Arcs, Constraints, Tiers
@@ -80,8 +80,9 @@ class LearnedStructure:
 
     def _heading(self) -> str:
         return (
-            f"Learned network of {len(self.network.names)} nodes and {len(self._arcs())} "
-            f"arcs; {_SCORE_NAMES[self.score_name]} {self.score:,.2f}"
+            f"Learned network of {counted(len(self.network.names), 'node')} and "
+            f"{counted(len(self._arcs()), 'arc')}; "
+            f"{_SCORE_NAMES[self.score_name]} {self.score:,.2f}"
         )
 
     def _arcs(self) -> pd.DataFrame:
@@ -118,7 +119,7 @@ class LearnedStructure:
             f"  {parent} -> {child}{' (direction undecided)' * (direction == 'undecided')}"
             for parent, child, direction in self._arcs().to_numpy()
         ]
-        return "\n".join([self._heading(), *arcs, *self._remarks()])
+        return filled(self._heading(), *arcs, *self._remarks())
 
     def _repr_html_(self) -> str:
         return html_table(self._heading(), self._arcs(), "\n".join(self._remarks()))

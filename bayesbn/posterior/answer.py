@@ -1,6 +1,7 @@
 """The posterior of an answer."""
 
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesbn.display import html_table
+from bayesbn.display import Estimates, filled, html_table, text_table, without_noise
 from bayesbn.errors import ModelError, listing
 from bayesbn.posterior.summary import CI_PROB, describe_draws
 from bayesbn.spec.labels import Lookup
@@ -33,6 +34,24 @@ def _as_numbers(draws: xr.DataArray) -> xr.DataArray:
 
 def _typical(moved: xr.DataArray) -> float:
     return float(moved.median(["chain", "draw"]).max())
+
+
+def _with_state(label: str, state: Any) -> str | None:
+    """Write a state, a threshold or a quantile into a label that was about all of them."""
+    if not (found := re.fullmatch(r"([PQ])\(([^()|]*)((?: \| |\)).*)", label, re.DOTALL)):
+        return None
+    letter, head, rest = found.groups()
+    point = f"{state:.12g}" if isinstance(state, float) else state
+    if letter == "Q":
+        return f"Q{point}({head}{rest}"
+    if head.endswith((" > x", " <= x")):
+        return f"P({head[:-1]}{point}{rest}"
+    names, *when = re.split(r"( at t\+\d+)$", head)
+    states = state if isinstance(state, tuple) else (state,)
+    if len(targets := names.split(", ")) != len(states):
+        return None
+    picked = ", ".join(f"{name}={own}" for name, own in zip(targets, states, strict=True))
+    return f"P({picked}{''.join(when)}{rest}"
 
 
 def with_index(array: xr.DataArray, dim: str, labels: Any) -> xr.DataArray:
@@ -85,7 +104,7 @@ class Answer:
         index = axes[0] if len(axes) == 1 else pd.Index([self.label])
         if len(axes) > 1:
             index = pd.MultiIndex.from_product([axis.to_flat_index() for axis in axes])
-        return pd.DataFrame(describe_draws(values, ci_prob), index)
+        return Estimates(describe_draws(values, ci_prob), index)
 
     def __getitem__(self, state: Any) -> "Answer":
         dims = [dim for dim in ("state", "level", "subgroup") if dim in self.draws.dims]
@@ -99,7 +118,10 @@ class Answer:
                 position = Lookup(states).find(state)
             if position is not None:
                 draws = self.draws.drop_vars(set(self.draws.xindexes.get_all_coords(dim)))
-                return replace(self, draws=draws[{dim: position}], label=f"{self.label}[{state}]")
+                whole = dim == "state" and not draws.attrs.get("combined")
+                label = _with_state(self.label, states[position]) if whole else None
+                label = label or f"{self.label}[{state}]"
+                return replace(self, draws=draws[{dim: position}], label=label)
         states = [own for labels in choices.values() for own in labels]
         raise ModelError(f"{self.label} has no {dims[0]} {state!r}, only {listing(states)}.")
 
@@ -188,9 +210,21 @@ class Answer:
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def _note(self) -> str:
-        error = f"Integration error: about {self.error:.1g} in each draw."
-        return "\n".join([*self.notes, *[error] * bool(self.error)])
+    def _shown(self, ci_prob: float) -> tuple[pd.DataFrame, str]:
+        """Give the table and the notes to print. One draw has no sd and no interval."""
+        table = self.summary(ci_prob)
+        mean = table["mean"].to_numpy()
+        sd = without_noise(table["sd"].to_numpy(), mean)
+        # An error is worth a line if it reaches a hundredth of an sd, or a value's fourth digit.
+        visible = np.where(sd > 0, 0.01 * sd, 5e-5 * abs(mean))
+        matters = self.error > min(visible[visible > 0], default=1e-9)
+        each = " in each draw"
+        if self.draws.sizes["chain"] * self.draws.sizes["draw"] == 1:
+            chances = self.label.startswith("P(") and not self.draws.attrs.get("combined")
+            table = table[["mean"]].set_axis(["probability" if chances else "value"], axis=1)
+            each = ""
+        error = f"Integration error: about {self.error:.1g}{each}."
+        return table, "\n".join([*self.notes, *[error] * bool(matters)])
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -203,13 +237,12 @@ class Answer:
         ci_prob
             The probability inside the interval.
         """
-        table = self.summary(ci_prob).to_string(
-            float_format="{:.4g}".format, index=self.draws.ndim > 2, max_rows=60
-        )
-        return f"{self.label}\n{table}\n{self._note()}".rstrip()
+        table, notes = self._shown(ci_prob)
+        body = text_table(table, 60, index=self.draws.ndim > 2)
+        return f"{filled(self.label)}\n{body}\n{filled(notes)}".rstrip()
 
     def _repr_html_(self) -> str:
-        return html_table(self.label, self.summary(), self._note(), most=60)
+        return html_table(self.label, *self._shown(CI_PROB), most=60)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.draws, dtype=dtype, copy=copy)

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesbn.arrays import Array, distinct
 from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.data.schema import Variable
+from bayesbn.display import Estimates
 from bayesbn.errors import ImpossibleEvidenceError, ModelError
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
@@ -87,7 +88,7 @@ def arc_effects(
             lines.append([*key, own.start, own.end, own.state, *numbers, ""])
         lines += [[*key, None, None, None, *[np.nan] * 5, arc.note]] * bool(arc.note)
     labels, numeric = ["child", "parent", "from", "to", "state"], ["baseline", *columns]
-    table = pd.DataFrame(lines, columns=[*labels, *numeric, "note"], dtype=object)
+    table = Estimates(lines, columns=[*labels, *numeric, "note"], dtype=object)
     table = table.astype(dict.fromkeys(numeric, float)).set_index(labels[:2])
     return table if table["note"].any() else table.drop(columns="note")
 

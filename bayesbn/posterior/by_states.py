@@ -1,6 +1,8 @@
 """Numbers that a user gives for each combination of states, by label or by position."""
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -51,7 +53,7 @@ def _has_labels(values: Any) -> bool:
 def _arrange(name: str, what: str, values: Any, axes: Sequence[Variable]) -> Array:
     """Arrange the values, with NaN where they give none."""
     if not axes or not _has_labels(values):
-        return finite_numbers(name, what, values, _shape(axes))
+        return _by_position(name, what, values, axes)
     if isinstance(values, Mapping):
         return _from_mapping(name, what, values, axes)
     if isinstance(values, list | tuple):
@@ -63,6 +65,22 @@ def _arrange(name: str, what: str, values: Any, axes: Sequence[Variable]) -> Arr
     if isinstance(values, xr.DataArray):
         values = values.to_series() if values.ndim else pd.Series([values.item()])
     return _from_pandas(name, what, values, axes)
+
+
+def _by_position(name: str, what: str, values: Any, axes: Sequence[Variable]) -> Array:
+    """Arrange unlabelled values: with an axis for each variable, or in rows along the last."""
+    shape = _shape(axes)
+    if len(axes) < 3:
+        return finite_numbers(name, what, values, shape)
+    rows = math.prod(shape[:-1])
+    for form in (shape, [rows, shape[-1]]):
+        with suppress(ModelError):
+            return finite_numbers(name, what, values, form).reshape(shape)
+    raise ModelError(
+        f"Node {name!r} needs {' by '.join(map(str, shape))} finite numbers for {what}, with an "
+        f"axis for each of {listing(axis.name for axis in axes)}, or else {rows} rows of "
+        f"{shape[-1]}, in which {axes[-2].name!r} changes fastest. It was given {values!r}."
+    )
 
 
 def _from_mapping(
@@ -83,7 +101,7 @@ def _from_mapping(
 def _from_pandas(
     name: str, what: str, values: pd.Series | pd.DataFrame, axes: Sequence[Variable]
 ) -> Array:
-    shape, array = _shape(axes), np.full(_shape(axes), np.nan)
+    array = np.full(_shape(axes), np.nan)
     numbers = finite_numbers(name, what, values, values.shape)
     # Each level of the index and of the columns, with the side that it lies along.
     levels = [
@@ -97,7 +115,7 @@ def _from_pandas(
         levels = [(a, level) for a, level in levels if len(level) > 1 or level.name in names]
     if len(levels) != len(axes):
         if all(isinstance(side, pd.RangeIndex) for side in values.axes):
-            return finite_numbers(name, what, numbers, shape)
+            return _by_position(name, what, numbers, axes)
         raise ModelError(
             f"Node {name!r} needs a level of labels in {what} for each of "
             f"{listing(axis.name for axis in axes)}, but there are {len(levels)}."

@@ -39,8 +39,9 @@ def known(
 
         ``table``
             A discrete node's probabilities: an array with an axis for each parent and last its
-            own, or a dictionary from the parents' states to rows. A Series, or a DataFrame with
-            the parents' states as rows and the node's as columns, is matched by label.
+            own, a row for each combination of the parents' states with the last parent changing
+            fastest, or a dictionary from the parents' states to rows. A Series, or a DataFrame
+            with the parents' states as rows and the node's as columns, is matched by label.
         ``coefficients``
             In place of a table, values by term as `Fit.summary` names and codes them, such as
             ``{"Intercept": 1, "sex[male]": 0.5, "age": 0.02}``. Terms left out are 0. For a

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,30 @@ def _what_is_shown(n_draws: int, ci_prob: float) -> str:
     return f"Mean and {100 * ci_prob:g}% interval" if n_draws > 1 else "Value"
 
 
+def _shared_label(labels: list[str]) -> str:
+    """Give what some answers' labels have in common, with "…" for the conditions that differ."""
+    if len(set(labels)) == 1:
+        return labels[0]
+    # Each label becomes the text outside its conditions, with the conditions in between.
+    pieces = [re.split(r"(?: \| ((?:[^()]|\([^()]*\))*))?\)", label) for label in labels]
+    if len({tuple(own[::2]) for own in pieces}) > 1:
+        return _shared_start(labels)
+    shared = pieces[0][0]
+    for at in range(1, len(pieces[0]), 2):
+        given = [own[at].split(", ") if own[at] else [] for own in pieces]
+        kept = [word for word in given[0] if all(word in own for own in given)]
+        kept += ["…"] * any(len(own) > len(kept) for own in given)
+        shared += f"{' | ' * bool(kept)}{', '.join(kept)}){pieces[0][at + 1]}"
+    return shared
+
+
+def _shared_start(labels: list[str]) -> str:
+    """Give the clauses that all labels begin with, as those of effects on one outcome do."""
+    clauses = [re.split(r", (?![^(]*\))", label) for label in labels]
+    same = takewhile(lambda own: len(set(own)) == 1, zip(*clauses, strict=False))
+    return ", ".join(own[0] for own in same)
+
+
 def plot_answer(answer: Answer | Mapping[Any, Answer], *, ci_prob: float = CI_PROB) -> Figure:
     """Plot the mean and the interval of an answer, or of several side by side.
 
@@ -68,7 +93,10 @@ def plot_answer(answer: Answer | Mapping[Any, Answer], *, ci_prob: float = CI_PR
             "Some of these answers have states and some have none. Pick one with answer[state]."
         )
     if all(map(is_curve, answers.values())):
-        return plot_curves({_words(name): one for name, one in answers.items()}, ci_prob)
+        figure = plot_curves({_words(name): one for name, one in answers.items()}, ci_prob)
+        if shared := _shared_label([one.label for one in answers.values()]):
+            figures.heading(figure, shared)
+        return figure
     series = {name: one.summary(ci_prob) for name, one in answers.items()}
     if not shapes.pop():
         series = {None: pd.concat(series.values()).set_axis(list(map(_words, answers)))}
@@ -90,11 +118,8 @@ def plot_answer(answer: Answer | Mapping[Any, Answer], *, ci_prob: float = CI_PR
         figures.legend(figure, handles)
     labels = {one.label for one in answers.values()}
     figures.name_lines(axes, [""] if set(lines) == labels and len(lines) == 1 else words, 36, 2)
-    if len(labels) > 1:
-        # Answers about one target differ only in what is given.
-        labels = {re.sub(r" \| .*\)(?=(\[.*])?$)", " | …)", label) for label in labels}
-    if len(labels) == 1 and not (len(answers) > 1 and combined):
-        figures.heading(figure, labels.pop())
+    if shared := _shared_label([one.label for one in answers.values()]):
+        figures.heading(figure, shared)
     ends = np.concatenate([table.to_numpy()[:, 2:] for table in series.values()])
     probability = not combined and all(one.label.startswith("P(") for one in answers.values())
     _finish(axes, ends.min(), ends.max(), probability)

@@ -12,7 +12,7 @@ from bayesbn.data.schema import Derivation, Schema
 from bayesbn.data.sequences import sequence_labels
 from bayesbn.data.source import Data
 from bayesbn.data.table import Table
-from bayesbn.display import html_table
+from bayesbn.display import counted, filled, html_table
 from bayesbn.engine.cost import Cost
 from bayesbn.engine.preparation import check_size, count_iterations, prepare
 from bayesbn.engine.resolution import with_first_grids, within_limits
@@ -37,7 +37,8 @@ class Check:
     n_rows, n_parameters
         The data's own rows, and all parameters with group effects and learned scales.
     n_cells, n_terms
-        The circuit's size: the log-probabilities it reads, and the products it sums.
+        The work in one evaluation of the likelihood: the probabilities that it reads, and the
+        products of them that it adds up to allow for missing values.
     n_sampled_values
         The missing continuous values that NUTS will sample.
     groups
@@ -68,16 +69,17 @@ class Check:
         return "\n".join([self._rows(), *self._steps])
 
     def _rows(self) -> str:
+        rows = counted(self.n_rows, "row")
         if len(self._columns) == 1:
-            return f"{self.n_rows:,} rows in {self._columns[0]}"
-        return "\n".join([f"{self.n_rows:,} rows{' in' * bool(self._columns)}", *self._columns])
+            return f"{rows} in {self._columns[0]}"
+        return "\n".join([f"{rows}{' in' * bool(self._columns)}", *self._columns])
 
     def _footer(self) -> str:
+        sampled = f" (the sampler also draws {counted(self.n_sampled_values, 'unknown value')})"
+        sampled *= bool(self.n_sampled_values)
         lines = [
-            f"Missing cells: {self.nodes['missing'].sum():,}"
-            f" ({self.n_sampled_values:,} continuous ones are sampled)",
+            f"Missing cells: {self.nodes['missing'].sum():,}{sampled}",
             f"Parameters: {self.n_parameters:,}",
-            f"Circuit: {self.n_cells:,} cells, {self.n_terms:,} products",
             f"A fit takes about {self.cost}.",
         ]
         return "\n".join([*lines, *self.notes])
@@ -87,7 +89,7 @@ class Check:
         rows = [list(table.columns), *table.to_numpy().tolist()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([self._heading(), "", *lines, "", self._footer()])
+        return "\n".join([filled(self._heading()), "", *lines, "", filled(self._footer())])
 
     def _repr_html_(self) -> str:
         return html_table(self._heading(), self.nodes, self._footer())
@@ -173,7 +175,7 @@ def _levels(schema: Schema, own: Grouping) -> str:
         facts.append(f"from {own.labels[0]} to {own.labels[-1]} in steps of {own.clock}{uneven}")
     if own.pairs is not None:
         islands = [own.labels[i] for i in np.setdiff1d(np.arange(len(own)), own.pairs)]
-        facts.append(f"{len(own.pairs):,} pairs of neighbours")
+        facts.append(f"{counted(len(own.pairs), 'pair')} of neighbours")
         facts += [f"islands: {listing(islands, 8)}"] * bool(islands)
         facts += [f"{own.sizes.count(0):,} with no rows"] * (0 in own.sizes)
     elif own.relation is not None and (more := len(own.relation.labels) - len(own)):
@@ -183,7 +185,7 @@ def _levels(schema: Schema, own: Grouping) -> str:
         low, high = min(own.sizes), max(own.sizes)
         shown = f"{f'{low:,} to ' * (low < high)}{high:,} row{'s' * (high > 1)} each"
     name, said = f" of {own.column}" * several, f" ({'; '.join(facts)})" * bool(facts)
-    return f"{'  ' * several}{len(own):,} groups{name}{said}: {shown}"
+    return f"{'  ' * several}{counted(len(own), 'group')}{name}{said}: {shown}"
 
 
 def _derived(derivations: tuple[Derivation, ...]) -> list[str]:

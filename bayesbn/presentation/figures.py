@@ -1,9 +1,11 @@
 """What all plots share: figures that pyplot does not know of, colours, and plain text."""
 
+import base64
 import io
 import math
 import textwrap
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,14 @@ class Plot(Figure):
         image = io.BytesIO()
         self.savefig(image, format="png", dpi=192)
         return image.getvalue(), {"width": round(96 * self.get_figwidth())}
+
+    def _ipython_display_(self) -> None:
+        # Once pyplot has started, Jupyter would use its own printer, at half the resolution.
+        image, size = self._repr_png_()
+        import_module("IPython.display").publish_display_data(
+            {"image/png": base64.b64encode(image).decode(), "text/plain": repr(self)},
+            {"image/png": size},
+        )
 
 
 def new_figure(width: float, height: float, arranged: bool = True) -> Figure:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from bayesbn.arrays import Array, evenly
 from bayesbn.data.grouping import Grouping
@@ -81,12 +82,24 @@ class LevelPanels:
         self._name_foot(axes, axes in self.grid[-self._columns :])
         return mean
 
-    def _name_foot(self, axes: Axes, lowest: bool) -> None:
-        """Name a few levels, the first and the last among them."""
-        wanted = np.linspace(self._at[0], self._at[-1], 8 if self._columns == 1 else 5)
+    def _ticks(self, most: int) -> tuple[Array, list[str]]:
+        """Choose round times if those are whole numbers, such as years, or else even levels."""
+        labels = [self._own.labels[level] for level in self.shown]
+        if self._timed and len(labels) > most and all(str(own).isdecimal() for own in labels):
+            times = np.array([int(str(own)) for own in labels])
+            locator = MaxNLocator(most, steps=(1, 2, 5, 10), integer=True)
+            ticks = np.asarray(locator.tick_values(times[0], times[-1]))
+            ticks = ticks[(times[0] <= ticks) & (ticks <= times[-1])]
+            if len(ticks) > 1 and (np.diff(times) > 0).all():
+                return np.interp(ticks, times, self._at), [f"{tick:.0f}" for tick in ticks]
+        wanted = np.linspace(self._at[0], self._at[-1], most)
         picks = np.unique(np.abs(self._at[:, None] - wanted).argmin(axis=0))
-        names = [figures.plain(self._own.labels[level], 12, 2) for level in self.shown[picks]]
-        axes.set_xticks(self._at[picks], names if lowest else [])
+        return self._at[picks], [figures.plain(labels[pick], 12, 2) for pick in picks]
+
+    def _name_foot(self, axes: Axes, lowest: bool) -> None:
+        """Name a few levels, and say under the lowest panels what they are."""
+        at, names = self._ticks(8 if self._columns == 1 else 5)
+        axes.set_xticks(at, names if lowest else [])
         if lowest:
             n, column = len(self._own), self._own.column
             some = f"{len(self.shown):,} of " * (len(self.shown) < n)

@@ -4,6 +4,7 @@ from itertools import islice
 from textwrap import wrap
 from typing import TYPE_CHECKING
 
+from bayesbn.display import counted
 from bayesbn.spec.missing import missing_to_plain
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ def describe(network: "Network", name: str) -> dict[str, str]:
     states = between.join(map(str, network.states(name) or ()))
     if name in network.given:
         role = f" ({network.role(name)})" * bool(network.role(name))
+        unread = not (role or network.family(name) or network.states(name))
+        role += ", of a kind to be read from the data (shown here as if nominal)" * unread
         return {
             "family": f"given{role}{level}",
             "states": states,
@@ -79,12 +82,12 @@ def heading(network: "Network") -> str:
     columns = (f"{c!r}{f' ({own.kind})' * bool(own.kind)}" for c, own in network.groups.items())
     grouped = f", grouped by {', '.join(columns)}" * bool(network.groups)
     written, n_lags = network.written, len(network.lags)
-    arcs = f" and {len(written.arcs)} arcs"
+    arcs = f" and {counted(len(written.arcs), 'arc')}"
     if n_lags:
-        arcs = f", {len(written.arcs)} arcs and {n_lags} lagged arc{'s' * (n_lags > 1)}"
+        arcs = f", {counted(len(written.arcs), 'arc')} and {counted(n_lags, 'lagged arc')}"
     steps = f", in sequences by {network.sequence!r}" * bool(network.sequence)
     steps += f", in order of {network.time!r}" * bool(network.time)
-    return f"Network of {len(written.names)} nodes{arcs}{steps}{grouped}"
+    return f"Network of {counted(len(written.names), 'node')}{arcs}{steps}{grouped}"
 
 
 def outline(network: "Network") -> str:

@@ -98,7 +98,8 @@ def _from_string(text: str) -> Parents:
             raise ModelError(
                 f"Cannot read the model string from character {position + 1}: "
                 f"{text[position : position + 30]!r}. Write each node as [child|parent:parent], "
-                "or give the text of a dagitty or DOT graph."
+                "or give the text of a dagitty or DOT graph. If a name holds a bracket, a bar or "
+                "a colon, give a list of (parent, child) pairs."
             )
         child = _name(match[1].strip())
         above = () if match[2] is None else tuple(_name(p.strip()) for p in match[2].split(":"))

@@ -14,6 +14,7 @@ import pandas as pd
 from bayesbn import limits
 from bayesbn.arrays import Array
 from bayesbn.deferred import nx
+from bayesbn.display import counted
 from bayesbn.errors import LimitError, ModelError, listing
 from bayesbn.spec.labels import Label, Lookup, in_order, loose, to_label, to_number
 
@@ -92,7 +93,7 @@ class Relation:
         return hash(type(self))
 
     def __repr__(self) -> str:
-        return repr(str(self.path)) if self.path else f"<{len(self.labels):,} levels>"
+        return repr(str(self.path)) if self.path else f"<{counted(len(self.labels), 'level')}>"
 
 
 class Covariance(Relation):
@@ -149,7 +150,8 @@ class Neighbours(Relation):
         if frame.shape[1] - len(frame) not in (0, 1):
             raise ModelError(
                 "The neighbours must be two columns of pairs, or a square adjacency matrix, but "
-                f"the table has {len(frame):,} rows and the columns {listing(frame.columns, 5)}."
+                f"the table has {counted(len(frame), 'row')} and the columns "
+                f"{listing(frame.columns, 5)}."
             )
         labels, matrix = _square(frame, "adjacency")
         if len(odd := np.argwhere((matrix != 0) & (matrix != 1))):
@@ -236,8 +238,8 @@ def _square(frame: pd.DataFrame, what: str) -> tuple[tuple[Label, ...], Array]:
         rows, frame = list(frame.iloc[:, 0]), frame.iloc[:, 1:]
     elif frame.shape[1] != len(frame) or not len(frame):
         raise ModelError(
-            f"The {what} matrix must be square, but has {len(frame):,} rows and "
-            f"{frame.shape[1]:,} columns."
+            f"The {what} matrix must be square, but has {counted(len(frame), 'row')} and "
+            f"{counted(frame.shape[1], 'column')}."
         )
     elif _is_counted(frame.index):
         if _is_counted(frame.columns):

@@ -65,6 +65,8 @@ def check_shape(setting: str, parent: str, kind: str | None, family: Family) -> 
     ordered = kind != "latent" and "ordinal" in (kind, family.name)
     if not (ordered if setting == "monotonic" else not family.finite):
         wanted = "ordinal" if setting == "monotonic" else "continuous"
+        way_out = " For a spread that differs between its states, use Node(variance='by_parents')."
         raise ModelError(
             f"{setting} is for observed {wanted} parents, and {parent!r} is {kind or family.name}."
+            + way_out * (setting == "spread")
         )

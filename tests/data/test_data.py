@@ -172,7 +172,7 @@ def test_empty_rows_are_skipped_and_counted(tmp_path):
     ("text", "message"),
     [
         (CLEAN.replace("1.5", "1,5"), "line 3, has 5 fields where the header has 4"),
-        (CLEAN + "Source: a survey\n", "line 6, has 1 fields"),
+        (CLEAN + "Source: a survey\n", "line 6, has 1 field "),
         (CLEAN.replace("Köln\n,", '"Köln\n,'), "quotes"),
         (CLEAN.replace("mid", "medium"), "'medium' in line 4"),
         (

@@ -84,6 +84,12 @@ def test_a_model_extended_by_hand_becomes_a_fit():
     effect = fit.query("y", do={"x": 21}) - fit.query("y", do={"x": 20})
     assert effect.summary()["mean"].item() == pytest.approx(slope["mean"])
     assert fit.verdict.ok
+    trace["sample_stats"]["diverging"][0, :5] = True
+    with pytest.warns(bbn.ConvergenceWarning, match="most likely because of"):
+        bbn.from_pymc(LINE, data, trace)
+    trace["posterior"]["tau"] = trace["posterior"]["x.sigma"]
+    with pytest.warns(bbn.ConvergenceWarning, match=r"what was added to it \('tau'\)"):
+        bbn.from_pymc(LINE, data, trace)
     assert fit.loo().elpd == fit.loo(repair=False).elpd
     with pytest.raises(bbn.ModelError, match="came from from_pymc"):
         bbn.kfold(fit, folds=2, progressbar=False)

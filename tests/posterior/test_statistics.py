@@ -57,7 +57,7 @@ def test_survival_given_survival_so_far():
     law, times = stats.weibull_min(1.5, scale=np.exp(5)), [50, 150, 400]
     answer = MODEL.query("days", AT | {"days": (100, None)}, above=times)
     np.testing.assert_allclose(values(answer), (law.sf(times) / law.sf(100)).clip(max=1))
-    assert answer[400].label == "P(days > x | x=0, 100<=days)[400]"
+    assert answer[400].label == "P(days > 400 | x=0, 100<=days)"
     mean = MODEL.query("days", AT | {"days": (100, None)})
     assert values(mean) == pytest.approx(law.expect(lb=100, conditional=True), rel=1e-4)
 

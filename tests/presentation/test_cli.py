@@ -72,7 +72,7 @@ def test_check_prints_how_the_data_were_understood(run, clinic):
     )
     assert f"Missing cells: {data.isna().sum(axis=None)}" in printed
     assert f"Parameters: {len(clinic[0].summary(group_effects=True))}" in printed
-    assert "Circuit:" in printed
+    assert "A fit takes about" in printed
 
 
 def test_fit_saves_what_the_python_interface_gives(run, clinic):

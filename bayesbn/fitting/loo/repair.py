@@ -17,6 +17,7 @@ import numpy as np
 
 from bayesbn.arrays import Array, log_mean
 from bayesbn.data.identifiers import FEW_ROWS
+from bayesbn.display import counted
 from bayesbn.fitting.loo import elpd
 from bayesbn.fitting.loo.levels import CANDIDATES, DOUBTFUL_K, SMALL_GROUP, LevelIntegral
 from bayesbn.fitting.loo.matching import FAR, Matcher
@@ -294,7 +295,7 @@ class _Repairs:
         for some in (parts[first::count] for first in range(count)):
             settings = self._refits.settings(self._fit) | {"random_seed": self._rng, "cores": None}
             settings |= {"progressbar": self._refits.progressbar}
-            self._advance(f"Leaving out {len(some)} rows for LOO")
+            self._advance(f"Leaving out {counted(len(some), 'row')} for LOO")
             scores = self._mixture(some).scores(np.array([p.elpd for p in some]), settings)
             for part, score in compress(zip(some, scores, strict=True), ~np.isnan(scores)):
                 self._offer(part, score)
