@@ -41,6 +41,7 @@ def finding(node: Regression, check: Check, size: float) -> str:
         "earlier value": f"It depends on its own value {check.lag} step{'s' * (check.lag > 1)} "
         "before.",
         "groups": f"The groups of {check.column!r} differ.",
+        "slopes by group": f"The effect of {about} differs between the groups of {check.column!r}.",
         "zeros": f"More rows are zero than the family {family!r} allows, by {size:.0%} of all.",
         "dispersion": f"{residuals} residuals are {'over' if size > 1 else 'under'}dispersed "
         f"(variance {size:.2f}).",
@@ -76,8 +77,16 @@ def merged(node: Node, changes: dict[str, Any]) -> Node:
         for key in ("smooth", "add_terms", "groups")
         if key in changes
     }
-    if isinstance(changes.get("groups"), Mapping):
-        added["groups"] = {**changes["groups"], **node.groups}
+    by_column = [own for own in (node.groups, changes.get("groups")) if isinstance(own, Mapping)]
+    if by_column and "groups" in changes:
+        # Advice only ever lets more vary, so a column keeps the first setting that goes further.
+        added["groups"] = {
+            column: next(
+                (own[column] for own in by_column if own.get(column, "intercept") != "intercept"),
+                "intercept",
+            )
+            for column in added["groups"]
+        }
     return replace(node, **changes | added)
 
 
@@ -143,9 +152,21 @@ def term_advice(node: Regression, check: Check) -> Advice:
             return Advice(f"A latent parent takes no curve. Give it ordered levels{way}.")
         case "curvature":
             changes = {"smooth": names}
+        case "slopes by group":
+            changes = _with_slopes(node, check.column)
         case _:
             changes = _with_column(node, check.column)
     return _use(node, changes)
+
+
+def _with_slopes(node: Regression, column: str) -> dict[str, Any]:
+    """Give the settings that let a node's slopes vary by one column, and leave the others be."""
+    network = node.schema.network
+    if len(network.groups) == 1 and not isinstance(
+        network.nodes.get(node.name, Node()).groups, Mapping
+    ):
+        return {"random": "slopes"}
+    return {"groups": {own.column: own.random for own in node.hierarchies} | {column: "slopes"}}
 
 
 def _with_column(node: Regression, column: str) -> dict[str, Any]:
@@ -188,7 +209,9 @@ def family_advice(
         return replace(first, words=f"{first.words} The term that is left out accounts for this.")
     rest = _beyond_families(node, failed)
     if changes:
-        return _use(node, changes, f" That fits better, but no built-in family passes. {rest}")
+        # The trial was a quick fit of this node alone, so the whole fit may yet pass.
+        doubt = " That fits better, but may not be enough, so fit it and check again."
+        return _use(node, changes, f"{doubt} If it still fails, {rest[0].lower()}{rest[1:]}")
     return Advice(f"No built-in family {'does better' if trial else 'was tried'}. {rest}")
 
 
@@ -204,5 +227,5 @@ def _beyond_families(node: Regression, failed: dict[Check, float]) -> str:
         transform = "the logarithm of it plus a constant" if size > 0 else "a power above 1"
         return f"Transform the column ({transform} often helps), or {_CUT}."
     if first.kind == "dispersion" and size < 1:
-        return f"If it has an upper limit, give that as Node(trials=...), or else {_CUT}."
+        return f"Give its upper limit as Node(trials=...) if it has one, or else {_CUT}."
     return f"Add the parent that is left out, {mixture}, or {_CUT}."

@@ -12,12 +12,13 @@ from scipy import special
 from bayesbn.arrays import Array, summing
 from bayesbn.causal.diagram import Moment
 from bayesbn.criticism import rows
-from bayesbn.criticism.battery import Check, Fitted
+from bayesbn.criticism.battery import Check, Fitted, tested_parents
 from bayesbn.criticism.checks import fitted_node, holm, require_settings
-from bayesbn.criticism.scores import Scores
+from bayesbn.criticism.scores import Scores, affordable
 from bayesbn.data.schema import Schema
 from bayesbn.data.table import Table
 from bayesbn.deferred import nx
+from bayesbn.display import Estimates
 from bayesbn.inference.cases import Cases
 from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
@@ -29,8 +30,8 @@ from bayesbn.seeds import Seed, make_rng
 _FEW_DRAWS = 3
 # An arc whose median p-value is this high after so many draws will not be flagged after more.
 _CLEAR, _FIRST_DRAWS = 0.15, 5
-# The share of a numeric parent's level that goes to the test of a bend, beside its slope.
-_FOR_A_BEND = 0.2
+# The share of an arc's level that goes to each test beside that of its main effect.
+_FOR_ANOTHER = 0.2
 
 
 class _Arc(NamedTuple):
@@ -50,9 +51,11 @@ def check_arcs(
     """Test each arc that the graph leaves out.
 
     A graph claims that a node, given its parents, does not depend on any other node that it does
-    not lead to. Each such claim gets a score test of adding that node to its regression. Gaps and
-    latent nodes are filled in under each draw, as for `check_nodes`. Where the child has effects
-    of groups, the test is within those. With lags, each other node's last value is tested too.
+    not lead to. Each such claim gets a score test of adding that node to its regression: as a main
+    effect, as a curve, and with an effect that differs between the states of the child's discrete
+    parents. The p-value allows for trying all three. Gaps and latent nodes are filled in under
+    each draw, as for `check_nodes`. Where the child has effects of groups, the test is within
+    those. With lags, each other node's last value is tested too.
 
     Parameters
     ----------
@@ -142,6 +145,10 @@ def _test(
     node, schema, table = fitted.node, fit.schema, fitted.table
     arguments = fitted.eta, fitted.aux, table.values[:, node.node]
     scores = Scores(fitted.response, *arguments, fitted.design, rng)
+    discrete = (parent for parent in tested_parents(node) if schema.sizes[parent])
+    states = np.hstack(
+        [np.zeros((len(table), 0)), *(fitted.columns(Check("arc", (p,))) for p in discrete)]
+    )
     for arc in arcs:
         values = whole.values[:, arc.parent]
         values = (rows.earlier(values, whole, 1) if arc.lag else values)[counted]
@@ -156,12 +163,12 @@ def _test(
             yield _between(fit, draw, node, str(column), columns[0], fitted)
             continue
         columns = [_within(node, table.group, own, arc.parent) for own in columns]
-        slope = scores.test(columns[0], varied)
-        if len(columns) == 1:
-            yield slope
-        else:
-            bend = scores.test(np.hstack(columns), varied)
-            yield min(slope / (1 - _FOR_A_BEND), bend / _FOR_A_BEND, 1.0)
+        main, *others = columns
+        width = main.shape[1] * (1 + states.shape[1]) * fitted.response.n_predictors
+        if states.size and affordable(len(table), node.n_states, width):
+            others.append((main[:, :, None] * states[:, None]).reshape(len(table), -1))
+        p_values = [scores.test(np.hstack([main, own]), varied) / _FOR_ANOTHER for own in others]
+        yield min(1.0, scores.test(main, varied) / (1 - _FOR_ANOTHER * len(others)), *p_values)
 
 
 def _within(node: Regression, group: Array, columns: Array, parent: int) -> Array:
@@ -221,7 +228,7 @@ def _tabulate(schema: Schema, medians: dict[_Arc, float], level: float) -> pd.Da
         either = not arc.lag and _Arc(arc.child, arc.parent) in medians
         words = _words(schema, parent, child, either) if flagged else ("", "")
         lines.append((p_value, flagged, *words))
-    return pd.DataFrame(
+    return Estimates(
         lines,
         pd.MultiIndex.from_tuples(index, names=["parent", "child"]),
         ["p_value", "flagged", "finding", "advice"],

@@ -25,6 +25,8 @@ _SHAPES = {
 }
 # Standardised parents are held within this, so that no outlier decides a test alone.
 _REACH = 3.0
+# The most coefficients of one parent that are tested together for varying by group.
+_MOST_SLOPES = 16
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,13 @@ class Check:
 
     def width(self, schema: Schema) -> int:
         """Count the `columns`."""
-        if self.column:
+        if self.kind == "groups":
             return len(schema.grouping(self.column)) - 1
         return Product(schema, self.parents).width
 
     def columns(self, schema: Schema, table: Table) -> Array:
         """Give the (row, column) terms that it would add."""
-        if self.column:
+        if self.kind == "groups":
             levels = schema.levels(table.group, self.column)
             return contrasts(len(schema.grouping(self.column)))[levels] * np.sqrt(2)
         term, by_node = Product(schema, self.parents), table.values.T
@@ -74,7 +76,8 @@ class Check:
         return columns**2 / 2 if self.kind == "curvature" else columns
 
 
-def _parents(node: Regression) -> list[int]:
+def tested_parents(node: Regression) -> list[int]:
+    """List the parents that vary, but for an exposure, trials or an event."""
     schema = node.schema
     sides = list(map(schema.node, schema.resolved.settings(node.name).sides.values()))
     return [p for p in schema.parents[node.node] if schema.sizes[p] != 1 and p not in sides]
@@ -90,7 +93,7 @@ def family_checks(
         yield from [Check("zeros")] * bool(response.family.counts or spiked)
         # A scale is fitted to the residuals' variance, which then has nothing left to show.
         yield from (Check(k) for k in _SHAPES if k != "dispersion" or not response.scaled)
-    for parent in _parents(node) if response.n_aux else ():
+    for parent in tested_parents(node) if response.n_aux else ():
         sloped = node.schema.variables[parent].name in getattr(response, "spread", ())
         if not (sloped or (by_parents and node.schema.sizes[parent])):
             yield Check("proportional odds" if response.discrete else "spread", (parent,))
@@ -107,7 +110,7 @@ def unused_lag(node: Regression) -> int:
 
 def term_checks(node: Regression) -> Iterator[Check]:
     """Yield the checks for terms that a node leaves out."""
-    schema, parents = node.schema, _parents(node)
+    schema, parents = node.schema, tested_parents(node)
     present = {frozenset(term.parents) for term in node.design.terms}
     for pair in combinations(parents, 2):
         if frozenset(pair) not in present:
@@ -123,6 +126,24 @@ def term_checks(node: Regression) -> Iterator[Check]:
         # With one row in each level, their differences cannot be told from the node's own noise.
         if possible and own.column not in node.groups and len(own) > 1 and max(own.sizes) > 1:
             yield Check("groups", column=own.column)
+    yield from _slope_checks(node, parents)
+
+
+def _slope_checks(node: Regression, parents: list[int]) -> Iterator[Check]:
+    """Yield a check for each parent that varies within groups, but whose effect does not."""
+    schema, network = node.schema, node.schema.network
+    main = {term.parents for term in node.design.terms if not term.bends}
+    for own in (own for own in node.hierarchies if own.random == "intercept"):
+        grouping = own.grouping
+        # A sequence's mean holds the later values, which the node itself may have changed.
+        in_time = bool(network.lags) and own.column == network.sequence
+        if in_time or len(grouping) < 2 or max(grouping.sizes) < 3:
+            continue
+        for parent in (parent for parent in parents if (parent,) in main):
+            variable = schema.variables[parent]
+            steady = variable.level in (own.column, *grouping.outer)
+            if not (steady or variable.latent or variable.name in grouping.constant):
+                yield Check("slopes by group", (parent,), own.column)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +187,8 @@ class Fitted:
         """Tell whether the terms that a check would add are few enough to fit."""
         varied = check.parameters(self.response)
         width = (varied.stop - varied.start) * check.width(self.node.schema)
+        if check.kind == "slopes by group" and width > _MOST_SLOPES:
+            return False
         return affordable(len(self.table), self.node.n_states, width)
 
     def run(self, checks: list[Check], rng: np.random.Generator) -> Iterator[tuple[float, float]]:
@@ -183,9 +206,12 @@ class Fitted:
                 yield shape.zeros(*zero_chances(response, *arguments, self.step))
             elif check.of_shape:
                 yield _SHAPES[check.kind](z)
+            elif scores is not None and check.kind == "slopes by group" and self.affords(check):
+                levels = schema.levels(self.table.group, check.column)
+                yield scores.varying_slopes(levels, self.columns(check), varied), np.nan
             elif scores is not None and self.affords(check):
                 yield scores.test(self.columns(check), varied), np.nan
-            elif scores is not None and check.column:
+            elif scores is not None and check.kind == "groups":
                 yield scores.likeness(schema.levels(self.table.group, check.column), varied), np.nan
             else:
                 yield np.nan, np.nan

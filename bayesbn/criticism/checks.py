@@ -14,6 +14,7 @@ from bayesbn.criticism.battery import Check, Fitted, family_checks, term_checks,
 from bayesbn.criticism.scores import affordable
 from bayesbn.criticism.trials import best_trial
 from bayesbn.data.table import Table
+from bayesbn.display import Estimates
 from bayesbn.errors import ModelError, require_count
 from bayesbn.inference.cases import Cases
 from bayesbn.inference.joint import Joint
@@ -29,6 +30,8 @@ from bayesbn.spec.network import Network
 
 # A trial stands in for a curve by a polynomial of this degree in the parent's ranks.
 _DEGREE = 6
+# It gives each group a slope of its own only if there are so many rows for each.
+_ROWS_FOR_A_SLOPE = 10
 
 
 def check_nodes(
@@ -46,7 +49,8 @@ def check_nodes(
     one of those fails, the built-in families are tried, and the best is advised. Ordinal nodes
     are checked for proportional odds. All are checked for interactions that are left out,
     curvature in a numeric parent, and differences between the groups of each column that they have
-    no effects of. Gaps and latent nodes are filled in under each draw, so the checks hold under
+    no effects of. Where only the intercept varies by a column, each parent's effect is checked for
+    varying too. Gaps and latent nodes are filled in under each draw, so the checks hold under
     missingness at random. A node of a group's level counts once in each level. With lags,
     each node is also checked for the first earlier value of its own that it leaves out.
 
@@ -193,8 +197,15 @@ def _advise(
 
 def _added(check: Check, fitted: Fitted) -> Array:
     """Give columns like those that the advice of a check adds."""
+    n = len(fitted.table)
     if not fitted.affords(check):
-        return np.zeros((len(fitted.table), 0))
+        return np.zeros((n, 0))
+    if check.kind == "slopes by group":
+        columns, groups = fitted.columns(check), Check("groups", column=check.column)
+        width = columns.shape[1] * groups.width(fitted.node.schema)
+        if not affordable(n, fitted.node.n_states, width) or width > n / _ROWS_FOR_A_SLOPE:
+            return np.zeros((n, 0))
+        return (columns[:, :, None] * fitted.columns(groups)[:, None]).reshape(n, -1)
     if check.kind != "curvature":
         return fitted.columns(check)
     ranks = pd.Series(fitted.table.values[:, check.parents[0]]).rank(pct=True).to_numpy()
@@ -226,11 +237,12 @@ def _tabulate(
         parents = [node.schema.variables[parent].name for parent in check.parents]
         parents = [Lag(name, name, check.lag).copy for name in parents] if check.lag else parents
         column = check.column if len(node.schema.groupings) > 1 else ""
-        index.append((node.name, check.kind, column or ":".join(parents)))
+        term = " by ".join(filter(None, [":".join(parents), column]))
+        index.append((node.name, check.kind, term))
         flagged, own = check in failed[node], words[node].get(check, advice.Advice(""))
         finding = advice.finding(node, check, failed[node][check]) if flagged else ""
         lines.append((p_value, flagged, finding, own.words, own.settings))
-    return pd.DataFrame(
+    return Estimates(
         lines,
         pd.MultiIndex.from_tuples(index, names=["node", "check", "term"]),
         ["p_value", "flagged", "finding", "advice", "settings"],

@@ -108,17 +108,31 @@ class Scores:
 
         The statistic sums the products of the scores of each pair of rows that share a level.
         """
-        scores = self._scores[:, parameters]
-        sums = partial(_sums, level)
-        own = (scores**2).sum(axis=1)
-        products = (sums(scores) ** 2).sum() - own.sum()
-        squares = (sums(scores[:, :, None] * scores[:, None]) ** 2).sum(axis=(1, 2)) - sums(own**2)
-        # Each level adds about a multiple of a centred chi-squared, and one of those fits the sum.
-        squares = np.append(squares.clip(min=0), _DAMPING)
-        freedom = squares.sum() ** 3 / (squares**1.5).sum() ** 2
-        return special.chdtrc(
-            freedom, max(0, freedom + products * np.sqrt(freedom / squares.sum()))
-        )
+        return _likeness(self._scores[:, parameters], level)
+
+    def varying_slopes(self, level: Array, columns: Array, parameters: slice) -> float:
+        """Give the p-value for the slopes of (row, column) terms differing between levels.
+
+        It is the `likeness` of the slopes' scores, within levels and less what all rows share.
+        """
+        columns = columns - (_sums(level, columns)[level] / np.bincount(level)[level, None])
+        scores = self._scores[:, parameters, None] * columns[:, None]
+        information = (self._root[:, :, parameters] ** 2).sum(axis=1)[..., None]
+        information = information * columns[:, None] ** 2
+        # A slope within levels that differs from the fitted one is not a slope that varies.
+        scores -= information * scores.sum(axis=0) / (information.sum(axis=0) + 1e-12)
+        return _likeness(scores.reshape(len(level), -1), level)
+
+
+def _likeness(scores: Array, level: Array) -> float:
+    sums = partial(_sums, level)
+    own = (scores**2).sum(axis=1)
+    products = (sums(scores) ** 2).sum() - own.sum()
+    squares = (sums(scores[:, :, None] * scores[:, None]) ** 2).sum(axis=(1, 2)) - sums(own**2)
+    # Each level adds about a multiple of a centred chi-squared, and one of those fits the sum.
+    squares = np.append(squares.clip(min=0), _DAMPING)
+    freedom = squares.sum() ** 3 / (squares**1.5).sum() ** 2
+    return special.chdtrc(freedom, max(0, freedom + products * np.sqrt(freedom / squares.sum())))
 
 
 def _sums(level: Array, values: Array) -> Array:

@@ -103,3 +103,15 @@ def test_a_lag_and_a_tie_between_a_latent_nodes_children_are_found():
     items[:, :2] += 0.8 * rng.normal(size=(600, 1))
     network = bbn.Network([("f", name) for name in "abcdeg"], latent={"f": "continuous"})
     assert flagged(quick_fit(network, pd.DataFrame(items, columns=list("abcdeg")))) == [{"a", "b"}]
+
+
+def test_a_dependence_that_cancels_between_a_parents_states_is_found():
+    rng = np.random.default_rng(4)
+    a, ward = rng.random(1500) < 0.5, rng.integers(4, size=1500)
+    effect = np.array([1.2, -1.2, 0, 0])[ward]
+    data = pd.DataFrame({"a": a, "ward": np.array(list("pqrs"))[ward]})
+    network = bbn.Network("[a][ward][y|ward]")
+    for size, expected in ((0, []), (1, [("a", "y")])):
+        data["y"] = rng.random(1500) < expit(size * effect * (2 * a - 1))
+        checks = quick_fit(network, data).check_arcs(**STRICT)
+        assert checks.index[checks["flagged"]].tolist() == expected

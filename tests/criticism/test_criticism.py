@@ -151,7 +151,7 @@ def test_sound_data_with_gaps_raise_no_flag():
     ("fault", "way_out"),
     [
         ("two humps", "latent parent"),
-        ("skew", "Transform the column"),
+        ("skew", "transform the column"),
         ("tails", "mistaken values"),
         ("spread", "variance='by_parents'"),
         ("proportional odds", "family='nominal'"),

@@ -7,6 +7,7 @@ from examples import quick_fit
 from scipy import stats
 
 import bayesbn as bbn
+from bayesbn.criticism.advice import applied
 from bayesbn.criticism.scores import Scores
 from bayesbn.families.binding import response_of
 from bayesbn.families.family import BUILT_IN
@@ -72,3 +73,57 @@ def test_advice_on_a_family_allows_for_spreads_that_differ_by_group():
     checks = fit.check_nodes(draws=5)
     assert checks.loc[("y", "spread", "x"), "settings"] == {"spread": ("x",)}
     assert fit.prior_sensitivity().index.equals(fit.summary().index)
+
+
+def sloped_rows(sd):
+    """Sites with a high x have a high y for other reasons, which is no slope that varies."""
+    rng, rows = np.random.default_rng(0), np.arange(600)
+    site, level = rows % 12, np.linspace(-1, 1, 12)
+    x = rng.normal(level[site])
+    y = rng.normal(2 * level[site] + (0.5 + sd * rng.permutation(level)[site]) * x)
+    return pd.DataFrame({"site": site, "day": rows // 120, "area": level[site], "x": x, "y": y})
+
+
+@pytest.mark.parametrize("sd", [0, 0.8])
+def test_a_slope_that_varies_is_flagged_and_the_advice_lets_it(sd):
+    network = bbn.Network(
+        "[x][area][y|x:area]", given=["x", "area"], group="site", random="intercept"
+    )
+    fit = quick_fit(network, sloped_rows(sd))
+    checks = fit.check_nodes(level=1e-4, draws=5)
+    slopes = checks.xs("slopes by group", level="check")
+    assert slopes["flagged"].to_dict() == {("y", "x"): bool(sd)}
+    if sd:
+        mended = quick_fit(fit.apply_advice(checks), sloped_rows(sd))
+        assert mended.network.settings("y").groups == {"site": "slopes"}
+        assert not flagged(mended.check_nodes(level=1e-4, draws=5))
+
+
+def test_advice_on_slopes_leaves_the_other_columns_as_they_were():
+    network = bbn.Network("[x][y|x]", given=["x"], group=["site", "day"], random="intercept")
+    fit = quick_fit(network, sloped_rows(0.8))
+    checks = fit.check_nodes(level=1e-4, draws=5)
+    assert checks.loc[("y", "slopes by group", "x by site"), "flagged"]
+    assert fit.apply_advice(checks).settings("y").groups == {"site": "slopes", "day": "intercept"}
+
+
+def test_pieces_of_advice_on_several_columns_add_up():
+    network = bbn.Network("[x][y|x]", group=["a", "b", "c"], random="intercept")
+    pieces = [{"a": "slopes", "b": "intercept"}, {"a": "intercept", "b": "slopes"}, ["a", "b", "c"]]
+    for order in (pieces, pieces[::-1]):
+        found = applied(network, [("y", {"groups": own}) for own in order]).settings("y")
+        assert found.groups == {"a": "slopes", "b": "slopes", "c": "intercept"}
+
+
+@pytest.mark.parametrize("n_levels", [5, 100])
+def test_the_test_of_slopes_keeps_its_size_where_levels_differ_in_spread(n_levels):
+    rng, ones = np.random.default_rng(0), np.ones((1, 500))
+    response = response_of(BUILT_IN["gaussian"], 0, 0.0, 1.0, {}, None, {})
+    level, x = np.arange(500) % n_levels, rng.normal(size=(500, 1))
+
+    def p_value():
+        y = rng.normal(0.3 * x[:, 0], np.exp(np.linspace(-0.7, 0.7, n_levels))[level])
+        return Scores(response, 0 * ones, ones, y, ones.T, rng).varying_slopes(level, x, slice(1))
+
+    small = sum(p_value() < 0.05 for _ in range(600))
+    assert stats.binomtest(small, 600, 0.05, alternative="greater").pvalue > 1e-4
