@@ -19,6 +19,8 @@ from bayesbn.inference.rows import CHUNK, log_standard
 from bayesbn.progress import once_slow
 
 _PILOT_DRAWS, _MANY_DRAWS = 8, 400
+# About how many terms one dimension of a quadrature takes, and the update of new levels.
+_POINTS, _A_SWEEP = 30, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +134,7 @@ class Inquiry:
             return np.ones(len(lacking), bool)
         if self.scope.mix or (population and population.dependent) or not lacking.any():
             return lacking.any(axis=1)
-        bounds, filled = self._bounds(len(lacking)), self._filled()
+        bounds, filled = self.bounds_for(len(lacking)), self._filled()
         cases = Cases.of(structure, filled, [*self.cut, *self.averaged], self.targets, bounds)
         opened = replace(cases, values=np.where(lacking, np.nan, cases.values))
         return (opened.tied_to(list(self.targets)) & lacking).any(axis=1)
@@ -148,14 +150,15 @@ class Inquiry:
         sizes = self.scope.joint.structure.sizes[list(self.targets)]
         return int(sizes.prod()) or 1 if ranges is None else len(ranges)
 
-    def _bounds(self, n_rows: int) -> Bounds:
+    def bounds_for(self, n_rows: int) -> Bounds:
+        """Give the ranges of the nodes that are not averaged, for some number of rows."""
         own = (node for node in self.bounds if node not in self.averaged)
         return {node: np.broadcast_to(self.bounds[node], (n_rows, 2)) for node in own}
 
     def _question(
         self, scope: Scope, table: Table, ranges: Array | None = None, pruned: bool = False
     ) -> Question:
-        cut, bounds = [*self.cut, *self.averaged], self._bounds(len(table))
+        cut, bounds = [*self.cut, *self.averaged], self.bounds_for(len(table))
         return Question(
             scope, table, self.targets, cut, bounds, ranges, pruned, self.power, self.whole
         )
@@ -165,7 +168,7 @@ class Inquiry:
     ) -> tuple[Array, float]:
         """Answer for rows that have all their given values, and so many of which are averaged."""
         if self.targets[0] not in self.averaged:
-            plain = not (scope.population or scope.barred or self._bounds(1) or self.power > 1)
+            plain = not (scope.population or scope.barred or self.bounds_for(1) or self.power > 1)
             arguments = table, self.targets, [*self.cut, *self.averaged], ranges, n_averaged
             n_draws = (self.whole or scope.joint).n_draws
             if plain and (
@@ -181,16 +184,12 @@ class Inquiry:
         values = values[:, None] - 1e-12
         return ((values > ranges[:, 0]) & (values <= ranges[:, 1]))[..., None], 0.0
 
-    def _weighed(self, n_states: int) -> Iterator[tuple[Pairs, Scope, Array]]:
-        """Yield pairs with their scope and their (pair, draw or 1) weights given the evidence."""
-        scope, structure = self.scope, self.scope.joint.structure
+    def pairs(self, size: float) -> Iterator[Pairs]:
+        """Yield about ``size`` pairs of a row and a fitted row or group at a time."""
+        structure, population = self.scope.joint.structure, self.scope.population
         covariates = Covariates(np.zeros((1, 0)), np.zeros(1, np.int64), np.ones(1))
         if self._lacking.any():
             covariates = require(self.covariates, structure, self._lacking)
-        # One fitted row may make the evidence unusual. What counts is whether they all do.
-        population = scope.population and replace(scope.population, warns=False)
-        scope, overall = replace(scope, mix=None, population=population), None
-        size = CHUNK / (n_states * max(scope.joint.n_draws, 200) * scope.breadth)
         # Each pair takes a sweep of its own where effects depend on each other.
         n_cases = max(
             self.n_cases or len(self.table), FEW if population and population.dependent else 1
@@ -198,7 +197,42 @@ class Inquiry:
         arguments = self.table, self._lacking, size, self.scope.mix, self.bounds, n_cases
         # Soft evidence adds nodes.
         added = [(0, 0), (0, len(structure.names) - covariates.values.shape[1])]
-        chunks = pair_up(replace(covariates, values=np.pad(covariates.values, added)), *arguments)
+        return pair_up(replace(covariates, values=np.pad(covariates.values, added)), *arguments)
+
+    @property
+    def needed(self) -> Array:
+        """Whether the answer about one case needs each node's distribution."""
+        wanted = ~np.isnan(self.table.values[:1])
+        wanted[:, [*self.targets, *self.bounds]] = True
+        return self.scope.joint.structure.needed(wanted, [*self.cut, *self.averaged])[0]
+
+    @property
+    def terms(self) -> float:
+        """A rough and high count of the terms in the answer about one case."""
+        joint, population = self.scope.joint, self.scope.population
+        structure, missing, needed = joint.structure, np.isnan(self.table.values[0]), self.needed
+        integrated, mixed = set[int](), set[int]()
+        for node in np.flatnonzero(needed).tolist():
+            gaps = [
+                parent for parent in structure.parents[node] if missing[parent] & needed[parent]
+            ]
+            linear, numbers = joint.conditionals[node].response.linear, not structure.sizes[node]
+            integrated.update(
+                p for p in gaps if not structure.sizes[p] and (joint.curved[p] or not linear)
+            )
+            if numbers or not structure.sizes[gaps].all():
+                mixed.update(parent for parent in gaps if structure.sizes[parent])
+        n_pairs = sum(len(pairs.table) for pairs in self.pairs(1e9))
+        n_draws = _A_SWEEP * population.joint.n_draws if population else joint.n_draws
+        ways = float(_POINTS) ** len(integrated) * structure.sizes[list(mixed)].prod(dtype=float)
+        return ways * needed.sum() * n_pairs * n_draws
+
+    def _weighed(self, n_states: int) -> Iterator[tuple[Pairs, Scope, Array]]:
+        """Yield pairs with their scope and their (pair, draw or 1) weights given the evidence."""
+        # One fitted row may make the evidence unusual. What counts is whether they all do.
+        population = self.scope.population and replace(self.scope.population, warns=False)
+        scope, overall = replace(self.scope, mix=None, population=population), None
+        chunks = self.pairs(CHUNK / (n_states * max(scope.joint.n_draws, 200) * scope.breadth))
         if self.n_cases == len(self.table):
             chunks = once_slow(chunks, "Averaging over the rows", lambda pairs: pairs.done)
         for pairs in chunks:
@@ -217,7 +251,9 @@ class Inquiry:
 
     def _log_evidence(self, scope: Scope, table: Table) -> Array:
         joint, cut = scope.joint, [*self.cut, *self.averaged]
-        cases = Cases.of(joint.structure, table, cut, bounds=self._bounds(len(table))).conditioned()
+        cases = Cases.of(
+            joint.structure, table, cut, bounds=self.bounds_for(len(table))
+        ).conditioned()
         if not cases.active.any():
             return np.zeros((1, 1))
         scope.refuse_barred(cases.active.any(axis=0))

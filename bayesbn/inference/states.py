@@ -28,7 +28,7 @@ def by_sums_alone(inquiry: Inquiry, nodes: Sequence[int]) -> list[int]:
 
 def distributions(inquiry: Inquiry, nodes: Sequence[int]) -> dict[int, Array]:
     """Give the (state, draw) probabilities of each of some nodes that `by_sums_alone` accepts."""
-    scope, found = inquiry.scope, {}
+    scope, found = inquiry.scope, dict[int, Array]()
     states = scope.joint.structure.sizes[list(nodes)].max(initial=1)
     for part in chunks(len(nodes), CHUNK / (states * scope.breadth * scope.joint.n_draws)):
         found |= dict(zip(nodes[part], _together(inquiry, nodes[part]), strict=True))

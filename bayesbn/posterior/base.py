@@ -239,10 +239,6 @@ class Base:
         """Give the model that answers for an intervention on some nodes."""
         return self
 
-    def _with_at_most(self, n_draws: int) -> Self:
-        """Give the model with about so many of its draws, if it has more."""
-        return self
-
     def _shrunk_parents(self, node: int) -> set[int]:
         """Give the parents whose effects on a node have a learned scale."""
         return set()

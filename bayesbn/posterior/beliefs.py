@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -10,13 +11,19 @@ import numpy as np
 from bayesbn.arrays import Array
 from bayesbn.errors import ImpossibleEvidenceError, LimitError, ModelError
 from bayesbn.inference import states
+from bayesbn.inference.every_node import Simulated, simulate_nodes
+from bayesbn.inference.inquiry import Inquiry
 from bayesbn.posterior.evidence import Evidence, Settings, read_evidence
 from bayesbn.posterior.interventions import check_intervention
 from bayesbn.posterior.queries import Queries
 from bayesbn.posterior.statistics import Statistic
 from bayesbn.progress import counting
 
-# Enough for a density that is an inch or two wide.
+# In the terms of `Inquiry.terms`: what all nodes may take together if particles would do, what
+# they may take if not, and what a query takes to set up.
+_QUICK, _BEARABLE, _A_QUERY = 2e7, 4e9, 5e5
+# Sums over states alone are about this many times cheaper for each term.
+_SUMS_SAVE = 10
 _VALUES = 1000
 
 
@@ -32,11 +39,14 @@ class Belief:
         For a number that is not known, a sample from its posterior predictive distribution.
     refusal
         Why any of those could not be computed.
+    exact
+        Whether the draws are those of `query`, and not estimates from particles.
     """
 
     draws: Array | None = None
     values: Array | None = None
     refusal: str = ""
+    exact: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,71 +55,106 @@ class Beliefs:
 
     nodes: list[Belief]
     known: Evidence
-    group: Any
 
     @classmethod
     def of(
         cls, model: Queries, evidence: Settings = None, do: Settings = None, group: Any = None
     ) -> "Beliefs":
-        """Answer as `query` does for each node. One that is refused keeps the reason."""
-        schema, known = model.schema, read_evidence(model.schema, evidence, do)
-        model._place(group)
-        open_ = [node for node in schema.written if np.isnan(known.values[node])]
-        summed = _summed(model, known, group, [node for node in open_ if schema.sizes[node]])
-        found = []
-        for node in counting(schema.written, "Updating beliefs"):
+        """Answer for each node what `query` would. One that is refused keeps the reason."""
+        case, found = _Case(model, read_evidence(model.schema, evidence, do), group), []
+        for node in counting(model.schema.written, "Updating beliefs"):
             try:
-                found.append(_belief(model, node, known, group, summed.get(node)))
+                found.append(case.belief(node))
             except ImpossibleEvidenceError:
                 raise
             except (ModelError, LimitError) as error:
                 found.append(Belief(refusal=str(error)))
-        if not open_ and (seen := [node for node in schema.written if node not in known.cut]):
-            _require_possible(model, known, group, seen[0])
-        return cls(found, known, group)
+        return cls(found, case.known)
 
 
-def _summed(model: Queries, known: Evidence, group: Any, nodes: list[int]) -> dict[int, Array]:
-    """Answer together for the nodes that allow it, which saves most of the time of each query."""
-    if nodes:
-        inquiry = model._pose(nodes[:1], known, group)[0]
+class _Case:
+    """Chooses for each node between shared sums, a query of its own, and shared particles."""
+
+    def __init__(self, model: Queries, known: Evidence, group: Any) -> None:
+        self._model, self.known, self._group = model, known, group
+        schema = model.schema
+        unset = (node for node in schema.written if np.isnan(known.values[node]))
+        self._open = [node for node in unset if node not in schema.events.values()]
+        self._inquiry = model._pose([], known, group)[0]
+        self._summed: dict[int, Array] = {}
+        nodes = states.by_sums_alone(self._inquiry, [n for n in self._open if schema.sizes[n]])
+        cost = sum(self._about(node).terms for node in nodes) if self._inquiry.scope.mix else 0
         # One circuit for all can be too large where each node's own is not.
         with suppress(LimitError):
-            return states.distributions(inquiry, states.by_sums_alone(inquiry, nodes))
-    return {}
+            if cost < _QUICK * _SUMS_SAVE:
+                self._summed = states.distributions(self._inquiry, nodes)
+        self._others = [node for node in self._open if node not in self._summed]
+        if not self._open:
+            self._require_possible()
+
+    def belief(self, node: int) -> Belief:
+        schema, value = self._model.schema, self.known.values[node]
+        if not np.isnan(value):
+            size = schema.sizes[node]
+            return Belief(
+                1.0 * (np.arange(size) == value)[:, None] if size else np.array([[value]])
+            )
+        if node not in self._open:
+            return Belief()
+        check_intervention(schema, self.known, [node], self._model.query)
+        if node in self._summed:
+            return Belief(self._summed[node])
+        variable, inquiry = schema.variables[node], self._about(node)
+        cost = (inquiry.terms + _A_QUERY) * len(self._others)
+        simulated = None if cost < _QUICK and variable.discrete else self._simulated
+        if simulated is None and cost > _BEARABLE:
+            raise LimitError(
+                "Simulation cannot reach this case, and an exact answer would be slow. Ask about "
+                "the node with query()."
+            )
+        if variable.discrete:
+            values = None
+        else:
+            values = variable.in_units(simulated.values[node] if simulated else _sample(inquiry))
+        if simulated is None or cost < _QUICK:
+            try:
+                return Belief(Statistic(schema, [node]).ask(inquiry)[0][0], values)
+            except ImpossibleEvidenceError:
+                raise
+            except ModelError as error:
+                # A distribution can lack a mean.
+                return Belief(None, values, str(error))
+        if node not in simulated.draws:
+            return Belief(None, values, "The mean is infinite, or rests on a far tail.")
+        return Belief(simulated.draws[node] * variable.scale + variable.centre, values, exact=False)
+
+    def _about(self, node: int) -> Inquiry:
+        if self._inquiry.scope.mix or self._inquiry.scope.population:
+            return self._model._pose([node], self.known, self._group)[0]
+        return replace(self._inquiry, targets=[node])
+
+    @cached_property
+    def _simulated(self) -> Simulated | None:
+        # What is refused for all nodes together may be possible for some.
+        with suppress(ModelError):
+            inquiry = self._model._pose(self._others, self.known, self._group)[0]
+            return simulate_nodes(inquiry, self._others)
+        return None
+
+    def _require_possible(self) -> None:
+        """Check evidence that leaves nothing to ask about, by asking about one of its states."""
+        known, sizes = self.known, self._model.schema.sizes
+        for node in [n for n in self._model.schema.written if sizes[n] and n not in known.cut][:1]:
+            values, sure = known.values.copy(), 1.0 * (np.arange(sizes[node]) == known.values[node])
+            values[node] = np.nan
+            softened = replace(known, values=values, soft={**known.soft, node: sure})
+            with suppress(LimitError):
+                self._model._pose([node], softened, self._group)[0].answer()
 
 
-def _belief(model: Queries, node: int, known: Evidence, group: Any, summed: Array | None) -> Belief:
-    schema, value = model.schema, known.values[node]
-    if not np.isnan(value):
-        size = schema.sizes[node]
-        return Belief((np.arange(size) == value)[:, None] * 1.0 if size else np.array([[value]]))
-    if node in schema.events.values():
-        return Belief()
-    check_intervention(schema, known, [node], model.query)
-    if summed is not None:
-        return Belief(summed)
-    inquiry, statistic = model._pose([node], known, group)[0], Statistic(schema, [node])
-    if schema.sizes[node]:
-        return Belief(statistic.ask(inquiry)[0][0])
-    copies = inquiry.table.take(np.zeros(ceil(_VALUES / model.joint.n_draws), int))
-    sampled = model._with_at_most(_VALUES)._pose([node], known, group)[0]
-    drawn = replace(sampled, table=copies).sample(np.random.default_rng(node))
-    values = statistic.in_units(drawn.ravel())
-    try:
-        return Belief(statistic.ask(inquiry)[0][0], values)
-    except ModelError as error:
-        # A distribution can lack a mean.
-        return Belief(None, values, str(error))
-
-
-def _require_possible(model: Queries, known: Evidence, group: Any, node: int) -> None:
-    """Check evidence that leaves nothing to ask about, by asking about one of its nodes."""
-    if model.schema.sizes[node]:
-        values, sure = (
-            known.values.copy(),
-            np.arange(model.schema.sizes[node]) == known.values[node],
-        )
-        values[node] = np.nan
-        softened = replace(known, values=values, soft={**known.soft, node: 1.0 * sure})
-        model._pose([node], softened, group)[0].answer()
+def _sample(inquiry: Inquiry) -> Array:
+    """Draw a numeric target's values as a predictive query does, but enough for a density."""
+    copies = np.zeros(ceil(_VALUES / inquiry.scope.joint.n_draws), int)
+    return (
+        replace(inquiry, table=inquiry.table.take(copies)).sample(np.random.default_rng(0)).ravel()
+    )

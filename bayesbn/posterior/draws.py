@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,6 @@ class Draws(Model):
     """
 
     _diagnostics: xr.Dataset | None = None
-    _fewer: "tuple[int, Draws] | None" = None
     _idata_group = "posterior"
 
     def __init__(self, regressions: Sequence[Regression], labelled: xr.Dataset, seed: int) -> None:
@@ -81,13 +80,6 @@ class Draws(Model):
         thinned._kept = self._kept.reshape(self._chains, -1)[:, ::every].ravel()
         thinned._thinned_from, thinned.covariates = self._whole, self.covariates
         return thinned
-
-    def _with_at_most(self, n_draws: int) -> Any:
-        if (every := self.joint.n_draws // n_draws) < 2:
-            return self
-        if self._fewer is None or self._fewer[0] != every:
-            self._fewer = every, self.thin(every)
-        return self._fewer[1]
 
     def _with_draws(self, labelled: xr.Dataset) -> "Draws":
         return Draws(self.regressions, labelled, self._seed)

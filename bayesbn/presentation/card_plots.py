@@ -66,7 +66,12 @@ def draw_body(axes: Axes, card: Card, corner: Array, width: float) -> None:
     elif _is_value(card):
         write(left + width / 2, top + 0.29, card.bars[0].text, ha="center", size=11, gid="value")
     elif not card.bars:
-        write(left + width / 2, top + _ROW / 2, "no answer" * bool(card.refusal), ha="center")
+        write(
+            left + width / 2,
+            top + _ROW / 2,
+            "no answer" if card.refusal else "censoring",
+            ha="center",
+        )
     else:
         for row, bar in enumerate(_shown(card)):
             y = top + _ROW * row
@@ -80,5 +85,5 @@ def draw_body(axes: Axes, card: Card, corner: Array, width: float) -> None:
 
 def _draw_interval(axes: Axes, low: float, high: float, y: float, colour: str) -> None:
     if high - low > 1e-9:
-        style = {"lw": 2, "solid_capstyle": "butt", "zorder": 4, "gid": "interval"}
+        style: dict[str, Any] = {"lw": 2, "solid_capstyle": "butt", "zorder": 4, "gid": "interval"}
         axes.plot([low, high], [y, y], color=colour, **style)

@@ -14,6 +14,7 @@ from bayesbn.posterior.groups import NEW_GROUP, by_column
 from bayesbn.posterior.summary import describe_draws
 
 _POINTS, _MOST_COUNTS, _TAIL = 96, 24, 0.005
+_MINUS = "\N{MINUS SIGN}"
 
 
 class Bar(NamedTuple):
@@ -28,11 +29,11 @@ class Bar(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """The range over which a number's distribution is drawn, and whether it is count by count."""
+    """The range over which a number's distribution is drawn, and whether it holds counts."""
 
     low: float
     high: float
-    stepped: bool
+    counts: bool
 
     @classmethod
     def over(cls, variable: Variable, samples: list[Array]) -> "Axis":
@@ -48,12 +49,15 @@ class Axis:
         if low == high:
             low, high = low - variable.scale, high + variable.scale
         ticks = MaxNLocator(8, steps=(1, 2, 5, 10), integer=variable.family.counts)
-        first, last = ticks.tick_values(low, high)[[0, -1]]
+        first, last = np.take(ticks.tick_values(low, high), [0, -1])
         held = np.clip([first, last], variable.support.low, variable.support.high)
         first, last = held[0] if low >= held[0] else first, held[1] if high <= held[1] else last
-        return cls(
-            float(first), float(last), variable.family.counts and last - first < _MOST_COUNTS
-        )
+        return cls(float(first), float(last), variable.family.counts)
+
+    @property
+    def stepped(self) -> bool:
+        """Whether each count gets a bar."""
+        return self.counts and self.high - self.low < _MOST_COUNTS
 
     def share(self, values: Any) -> Array:
         """Place values between 0 and 1."""
@@ -70,8 +74,9 @@ class Axis:
         else:
             counts, edges = np.histogram(values, _POINTS, (self.low, self.high))
             spread = min(values.std(), np.ptp(np.quantile(values, [0.25, 0.75])) / 1.34 or np.inf)
-            # Silverman's bandwidth, in bins.
-            width = 1.06 * spread * len(values) ** -0.2 / (edges[1] - edges[0])
+            # Silverman's bandwidth, in bins. A given column repeats the values of a few rows.
+            count = len(values) if self.counts else len(np.unique(values))
+            width = 1.06 * spread * count**-0.2 / (edges[1] - edges[0])
             places = np.linspace(0, 1, _POINTS)
             heights = gaussian_filter1d(1.0 * counts, float(np.clip(width, 0.5, _POINTS)))
         heights = heights / (heights.max() or 1)
@@ -103,6 +108,16 @@ class Card:
     values: Array | None
     refusal: str
 
+    def write(self, value: float) -> str:
+        """Write a probability, or a value of the number."""
+        return percent(value) if self.values is None else number(value, _span(self.values))
+
+    def change(self, difference: float) -> str:
+        """Write a change with its sign, in points for a probability, unless it rounds to none."""
+        size = abs(difference)
+        text = f"{100 * size:.0f}" if self.values is None else self.write(size)
+        return f"{'+' if difference > 0 else _MINUS}{text}" if text.strip("0.") else ""
+
 
 def cards_of(schema: Schema, beliefs: Beliefs, ci_prob: float, *others: Beliefs) -> list[Card]:
     """Give each node's card, with axes that also suit some ``others``."""
@@ -126,18 +141,12 @@ def _bars(variable: Variable, belief: Belief, ci_prob: float) -> list[Bar]:
     if variable.discrete:
         return list(map(Bar, map(str, variable.states), mean, low, high, map(percent, mean)))
     if belief.values is None:
-        return [
-            Bar("", mean[0], mean[0], mean[0], f"{mean[0]:,.12g}".replace("-", "\N{MINUS SIGN}"))
-        ]
-    return [Bar("mean", mean[0], low[0], high[0], number(mean[0], resolution(belief)))]
+        return [Bar("", mean[0], mean[0], mean[0], f"{mean[0]:,.12g}".replace("-", _MINUS))]
+    return [Bar("mean", mean[0], low[0], high[0], number(mean[0], _span(belief.values)))]
 
 
-def resolution(belief: Belief) -> float:
-    """Give the span of a number's values, of which about a hundredth is worth showing."""
-    assert belief.values is not None
-    return (
-        float(np.ptp(np.quantile(belief.values, [0.1, 0.9]))) or float(belief.values.std()) or 1.0
-    )
+def _span(values: Array) -> float:
+    return float(np.ptp(np.quantile(values, [0.1, 0.9]))) or float(values.std()) or 1.0
 
 
 def percent(probability: float) -> str:
@@ -156,7 +165,7 @@ def number(value: float, span: float, trimmed: bool = False) -> str:
         text = f"{value:z.4g}"
     elif trimmed and digits > 0:
         text = text.rstrip("0").rstrip(".")
-    return text.replace("-", "\N{MINUS SIGN}")
+    return text.replace("-", _MINUS)
 
 
 def plate_label(schema: Schema | None, column: str | None, group: Any) -> str:

@@ -59,9 +59,9 @@ class Diagram:
         turned = [(b, a) if up else (a, b) for (a, b), up in zip(pairs, upwards, strict=True)]
         layers, beside = arrange(len(names), turned, tiers), np.zeros(len(names))
         beside[list(loops)] = [LOOP + 0.03 * len(label) for label in loops.values()]
-        for ends in pairs[len(network.arcs) :]:
+        for pair in pairs[len(network.arcs) :]:
             # Arcs between the same two nodes run side by side, and need the room.
-            sizes[list(ends), 0] = sizes[list(ends), 0].clip(min=0.66)
+            sizes[list(pair), 0] = sizes[list(pair), 0].clip(min=0.66)
 
         # The edges and labels of plates pass between the tiers.
         apart, borders = 0.5 if between else 0.3, PLATE_LABEL * len(nesting)
@@ -96,6 +96,13 @@ def arc_width(strength: float | None) -> float:
     return 0.9 if strength is None else 0.35 + 5.5 * min(strength, 0.8) ** 0.75
 
 
+def arc_head(points: Array, width: float) -> Array:
+    """Give the corners of an arc's head."""
+    base, tip = points[-2:]
+    side = (0.3 + 0.1 * width) * (tip - base)[::-1] * [1, -1]
+    return np.array([base - side, base + side, tip])
+
+
 def level_of(network: Network, name: str) -> str | None:
     """Give the grouping column that a node describes, if any."""
     return getattr(network.nodes.get(name), "level", None)
@@ -105,9 +112,10 @@ def nesting_of(network: Network, schema: Any = None) -> Nesting:
     """Give the nesting that a fit's rows showed, or else the declared one."""
     found = {own.column: set(own.outer) for own in getattr(schema, "groupings", ())}
     for column in network.groups:
-        outer, inner = found.setdefault(column, set()), column
-        while inner := network.groups[inner].outer:
-            outer.add(inner)
+        outer, group = found.setdefault(column, set()), network.groups[column]
+        while group.outer:
+            outer.add(group.outer)
+            group = network.groups[group.outer]
     return found
 
 
@@ -135,14 +143,17 @@ def _plates(boxes: Array, levels: list[str | None], nesting: Nesting) -> list[Pl
     columns: list[str | None] = [None] * (any(levels) and None in levels)
     columns += sorted(nesting, key=lambda column: -len(nesting[column]))
     depths = [-np.inf if column is None else -len(nesting[column]) for column in columns]
-    lefts = np.argsort(np.lexsort([-np.arange(len(columns)), depths])) + 1
-    plates = []
-    for ring, (column, left) in enumerate(zip(columns, lefts, strict=True), 1):
+    lefts = np.argsort(np.lexsort(np.array([-np.arange(len(columns)), depths]))) + 1
+    plates, edges = [], np.zeros((0, 2, 2))
+    for column, left in zip(columns, lefts, strict=True):
         inside = [own in (None, column) or column in nesting[str(own)] for own in levels]
         if any(inside):
-            low, high = boxes[inside, 0].min(axis=0), boxes[inside, 1].max(axis=0)
-            spare = max(_LEAST_PLATE - (high - low)[0], 0) / 2
-            low = low - [spare + _PLATE_SIDE * left, _PLATE_SIDE * ring + 0.04]
-            high = high + np.array([spare + _PLATE_SIDE * ring, PLATE_LABEL * ring + 0.04])
-            plates.append(Plate(column, np.array([low, high])))
+            low, high = own = np.array([boxes[inside, 0].min(axis=0), boxes[inside, 1].max(axis=0)])
+            edges = np.append(edges, own[None], axis=0)
+            # Each side stands clear of the plates that end at the same nodes.
+            rings = np.isclose(edges, own).sum(axis=0)
+            rings[0, 0] = left if rings[0, 0] == len(edges) else rings[0, 0]
+            margins = rings * [[_PLATE_SIDE, _PLATE_SIDE], [_PLATE_SIDE, PLATE_LABEL]]
+            margins += [max(_LEAST_PLATE - (high - low)[0], 0) / 2, 0.04]
+            plates.append(Plate(column, own + margins * [[-1], [1]]))
     return plates

@@ -21,7 +21,14 @@ from bayesbn.posterior.strength import arc_strengths
 from bayesbn.posterior.summary import CI_PROB
 from bayesbn.presentation.card_plots import SETTING_COLOURS, body_size, draw_body, tint
 from bayesbn.presentation.cards import Card, cards_of, plate_label
-from bayesbn.presentation.diagram import CORNER, Diagram, arc_width, lag_labels, nesting_of
+from bayesbn.presentation.diagram import (
+    CORNER,
+    Diagram,
+    arc_head,
+    arc_width,
+    lag_labels,
+    nesting_of,
+)
 from bayesbn.presentation.figures import GREY, INK, RED, new_figure, plain, text_width
 from bayesbn.presentation.graph_geometry import HEAD
 from bayesbn.spec.network import Network
@@ -87,11 +94,11 @@ def plot_graph(
     network, asked = network.written, any(own is not None for own in (evidence, do, group))
     if (asked or beliefs or strength) and not isinstance(model, Model):
         raise ModelError("Beliefs and strengths need parameters. Pass a fit, not only its graph.")
-    if beliefs is None:
-        beliefs = asked or (isinstance(model, Model) and len(network.names) <= _MOST_CARDS)
-    if asked and not beliefs:
+    if asked and beliefs is False:
         raise ModelError("evidence, do and group change the beliefs, which beliefs=False hides.")
-    believed = Beliefs.of(model, evidence, do, group) if beliefs else None
+    believed = Beliefs.of(model, evidence, do, group) if asked or beliefs else None
+    if not believed and beliefs is None and isinstance(model, Model):
+        believed = _unasked_beliefs(model)
     cards = cards_of(model.schema, believed, ci_prob) if believed else []
     strengths = arc_strengths(model) if strength else {}
 
@@ -114,6 +121,14 @@ def plot_graph(
     notes = _notes(network, believed) if believed else []
     figure.set_size_inches(_frame(axes, diagram.extent, key, notes))
     return figure
+
+
+def _unasked_beliefs(model: Model) -> Beliefs | None:
+    """Give the beliefs without evidence, unless they would say less than the plain graph."""
+    if len(model.schema.written) > _MOST_CARDS:
+        return None
+    found = Beliefs.of(model)
+    return None if all(own.draws is None for own in found.nodes) else found
 
 
 def _heading_height(name: str) -> float:
@@ -236,9 +251,7 @@ def _draw_arc(
     dashes, kind = ("solid", "arc") if lag is None else ((0, (3.6 / width, 1.8 / width)), "lag")
     style: dict[str, Any] = {"color": colour, "lw": width, "linestyle": dashes, "capstyle": "butt"}
     axes.add_artist(PathPatch(path, fill=False, gid=gid or kind, **style))
-    base, tip = points[-2:]
-    side = (0.3 + 0.1 * width) * (tip - base)[::-1] * [1, -1]
-    axes.add_artist(Polygon([base - side, base + side, tip], color=colour, linewidth=0))
+    axes.add_artist(Polygon(arc_head(points, width), color=colour, linewidth=0))
     if lag:
         bend = points[:4] if len(points) == 5 else points[-8:-4]
         x, y = np.array([1, 3, 3, 1]) / 8 @ bend
@@ -280,8 +293,8 @@ def _styles(network: Network) -> dict[str | None, _Style]:
             family.name: _Style(colour, 1 - _ROUND[::-1] / 2 if family.counts else _ROUND)
             for family, colour in zip(numeric, cycle(_NUMERIC))
         },
-        "given": _Style(_ARC, square),
-        None: _Style(_UNDECLARED, square),
+        "given": _Style(_ARC, square, 0.22),
+        None: _Style(_UNDECLARED, square, 0),
     }
 
 

@@ -1,7 +1,7 @@
 """The commands that ask questions of a saved fit."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
@@ -9,24 +9,36 @@ from bayesbn.presentation import arguments as arg
 
 app = Typer()
 
+Evidence = Annotated[
+    list[str] | None,
+    Option(
+        "--evidence",
+        "-e",
+        metavar="NODE=VALUE",
+        help="An observed value, or a range LOW..HIGH. Repeat for more.",
+    ),
+]
+Do = Annotated[
+    list[str] | None, Option(metavar="NODE=VALUE", help="An intervention. Repeat for more.")
+]
+
+
+def _case(model: Any, evidence: Any, do: Any, group: Any, new_group: Any) -> tuple[Any, Any, Any]:
+    """Read the options that describe one case, as ``evidence``, ``do`` and ``group``."""
+    return (
+        arg.with_ranges(arg.assignments("--evidence", evidence, model.network), model.schema),
+        arg.assignments("--do", do, model.network),
+        arg.groups(group, new_group, model.network),
+    )
+
 
 @app.command(cls=arg.AsksAFit)
 def query(
     context: Context,
     fit: arg.FitFile,
     target: arg.Targets,
-    evidence: Annotated[
-        list[str] | None,
-        Option(
-            "--evidence",
-            "-e",
-            metavar="NODE=VALUE",
-            help="An observed value, or a range LOW..HIGH. Repeat for more.",
-        ),
-    ] = None,
-    do: Annotated[
-        list[str] | None, Option(metavar="NODE=VALUE", help="An intervention. Repeat for more.")
-    ] = None,
+    evidence: Evidence = None,
+    do: Do = None,
     group: arg.Group = None,
     new_group: arg.NewGroup = None,
     above: arg.Above = None,
@@ -37,15 +49,34 @@ def query(
 ) -> None:
     """Print the posterior of P(TARGET | interventions, evidence)."""
     model = arg.open_fit(context, fit)
-    seen = arg.with_ranges(arg.assignments("--evidence", evidence, model.network), model.schema)
-    forced = arg.assignments("--do", do, model.network)
-    where, asked = (
-        arg.groups(group, new_group, model.network),
+    case, asked = (
+        _case(model, evidence, do, group, new_group),
         arg.statistic(above, at_most, quantile),
     )
-    print(
-        model.query(target, seen, forced, where, **asked, predictive=predictive, random_seed=seed)
-    )
+    print(model.query(target, *case, **asked, predictive=predictive, random_seed=seed))
+
+
+@app.command(cls=arg.AsksAFit)
+def explore(
+    context: Context,
+    fit: arg.FitFile,
+    evidence: Evidence = None,
+    do: Do = None,
+    group: arg.Group = None,
+    new_group: arg.NewGroup = None,
+    draws: Annotated[int, Option(help="About how many of the draws to answer with.")] = 500,
+    port: Annotated[int, Option(min=0, max=65535, help="By default, any free one.")] = 0,
+) -> None:
+    """Serve the network to a browser on this machine, to click or type evidence into."""
+    from bayesbn.presentation.explorer.server import serve
+    from bayesbn.presentation.explorer.view import View
+
+    def announce(address: str) -> None:
+        print(f"Open this address in a browser. Ctrl-C stops it.\n{address}", flush=True)
+
+    model = arg.open_fit(context, fit)
+    view = View(model, *_case(model, evidence, do, group, new_group), draws)
+    serve(view, fit.name, port, announce)
 
 
 @app.command(cls=arg.AsksAFit)
