@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayesbn.errors import ModelError
 from bayesbn.posterior.answer import Answer
 from bayesbn.presentation.report.estimates import Axis, Estimate
 from bayesbn.presentation.report.privacy import Privacy
-from bayesbn.presentation.report.wording import value
+from bayesbn.presentation.report.wording import number, value
 
 type Effects = Answer | Sequence[Answer] | Mapping[str, Answer]
 
 _MOST_LINES = 40
-_SCALES = {"difference": 0.0, "ratio": 1.0, "odds_ratio": 1.0}
+_NO_EFFECT = {"difference": 0.0, "ratio": 1.0, "odds_ratio": 1.0}
 # The label that `effect` and `mediation` give, with any choices that were made by indexing.
 _EFFECT = re.compile(
     r"(?P<kind>.*?)(?:difference in|odds ratio of|ratio of) (?P<measure>[EPQ][\d.]*)\((?P<of>.+?)\)"
@@ -23,6 +25,7 @@ _EFFECT = re.compile(
     r"(?P<picked>(?:\[[^\[\]]*\])*)",
     re.IGNORECASE | re.DOTALL,
 )
+_AVERAGES = re.compile(r"([EPQ]).* is (\S+) under .* and (\S+) under .*\.", re.DOTALL)
 
 
 def headed(effects: Effects) -> list[tuple[str, Answer]]:
@@ -54,39 +57,52 @@ def answers(asked: list[tuple[str, Answer]], privacy: Privacy, ci_prob: float) -
 
 
 def _describe(answer: Answer, ci_prob: float) -> dict[str, Any]:
-    draws, scale = answer.draws, answer.draws.attrs.get("combined")
-    parts = _EFFECT.fullmatch(answer.label) if scale in _SCALES else None
-    chance = answer.label.startswith("P(") and scale is None
-    points = bool(parts and parts["measure"] == "P" and scale == "difference")
-    effect = None
-    if parts:
-        effect = parts.groupdict("") | {"scale": scale}
-        # Of two states, the second says it all.
-        if draws.sizes.get("state") == 2 and _has_states(parts) and scale == "difference":
-            effect["of"] += f"={draws.indexes['state'][1]}"
-            draws = draws.isel(state=1)
-        effect |= {"what": _measure(effect), "kind": effect["kind"].strip()}
+    effect, draws = _as_effect(answer)
+    scale = str(answer.draws.attrs.get("combined", ""))
+    chance = answer.label.startswith("P(") and not scale
+    points = bool(effect) and effect["measure"] == "P" and scale == "difference"
     values = draws.to_numpy().reshape(-1, int(np.prod(draws.shape[2:]))).T
-    axes = [draws.indexes[dim] for dim in draws.dims[2:]]
-    lines = []
-    for at, own in zip(np.ndindex(draws.shape[2:]), values[:_MOST_LINES], strict=False):
-        label = ", ".join(value(axis[k]) for axis, k in zip(axes, at, strict=True))
-        estimate = Estimate.of(own * (100 if chance or points else 1), ci_prob)
-        gap = Estimate.of(own - _SCALES.get(str(scale), 0.0), ci_prob)
-        lines.append({"label": label, "estimate": estimate, "verdict": gap.verdict()})
-    origin = _SCALES.get(str(scale), 0.0 if scale == "-" else None)
+    estimates = [
+        Estimate.of(own * (100 if chance or points else 1), ci_prob) for own in values[:_MOST_LINES]
+    ]
+    labels = product(*(map(value, draws.indexes[dim]) for dim in draws.dims[2:]))
+    notes, averages = list(answer.notes), ""
+    if effect and notes and (pair := _AVERAGES.fullmatch(notes[0])):
+        averages = _averages(pair, estimates[0] if scale == "difference" else None)
+        del notes[0]
+    origin = (_NO_EFFECT | {"-": 0.0}).get(scale)
     return {
         "label": answer.label,
         "effect": effect,
         "unit": "%" if chance else " percentage points" if points else "",
-        "lines": lines,
+        "lines": [
+            {"label": ", ".join(label), "estimate": estimate}
+            for label, estimate in zip(labels, estimates, strict=False)
+        ],
+        "verdict": Estimate.of(values[0] - (origin or 0.0), ci_prob).verdict(),
+        "axes": ", ".join(map(str, draws.dims[2:])).capitalize(),
         "count": len(values),
-        "axis": Axis((line["estimate"] for line in lines), origin),
-        "notes": [_plain(note) for note in answer.notes],
+        "axis": Axis(estimates, origin),
+        "averages": averages,
+        "notes": notes,
     }
 
 
-def _has_states(parts: Mapping[str, str] | re.Match[str]) -> bool:
+def _as_effect(answer: Answer) -> tuple[dict[str, str], xr.DataArray]:
+    """Take an effect's label apart, and give the draws to show. Other answers have no parts."""
+    draws, scale = answer.draws, answer.draws.attrs.get("combined")
+    if scale not in _NO_EFFECT or not (match := _EFFECT.fullmatch(answer.label)):
+        return {}, draws
+    parts = match.groupdict("") | {"scale": str(scale), "kind": match["kind"].strip()}
+    if _has_states(parts) and draws.sizes.get("state") == 2 and scale == "difference":
+        # Of two states, the second says it all.
+        parts["of"], draws = f"{parts['of']}={draws.indexes['state'][1]}", draws.isel(state=1)
+    elif _has_states(parts) and "state" not in draws.dims and parts["picked"].count("[") == 1:
+        parts |= {"of": f"{parts['of']}={parts['picked'][1:-1]}", "picked": ""}
+    return parts | {"what": _measure(parts)} | _levels(parts), draws
+
+
+def _has_states(parts: Mapping[str, str]) -> bool:
     return parts["measure"] == "P" and not re.search("[=>]", parts["of"])
 
 
@@ -100,14 +116,23 @@ def _measure(parts: Mapping[str, str]) -> str:
         return f"the {name} of {target}"
     if _has_states(parts):
         return f"the chance of {'that' if parts['picked'] else 'each'} state of {target}"
-    for sign, words in ((" <= ", " is at most "), (" > ", " is above "), ("=", " is ")):
+    for sign, words in ((" <= ", " being at most "), (" > ", " being above "), ("=", " being ")):
         if sign in target:
-            return f"the chance that {target.replace(sign, words, 1)}"
+            return f"the chance of {target.replace(sign, words, 1)}"
     return target
 
 
-def _plain(note: str) -> str:
-    """Put the note with an effect's two averages into words."""
-    if parts := re.fullmatch(r"(?P<measure>[EPQ][\d.]*)\((?P<of>.+?)\)( is .* under .*)", note):
-        return f"T{_measure(parts.groupdict() | {'picked': 'state'})[1:]}{parts[3]}"
-    return note
+def _levels(parts: Mapping[str, str]) -> dict[str, str]:
+    """Split ``x=a`` and ``x=b`` into a treatment and its levels, if there is just the one."""
+    (name, _, start), (other, _, end) = parts["start"].partition("="), parts["end"].partition("=")
+    single = name == other and "=" not in start + end
+    return {"treatment": name * single, "from": start, "to": end}
+
+
+def _averages(pair: re.Match[str], difference: Estimate | None) -> str:
+    """Write the two averages behind an effect, which its first note has to four digits."""
+    chance = pair[1] == "P"
+    found = [float(pair[at]) * (100 if chance else 1) for at in (3, 2)]
+    digits = max(0, 2 - int(np.log10(max(map(abs, found)) or 1) // 1))
+    digits = min(difference.digits, digits + 1) if difference else digits
+    return ": " + " against ".join(number(own, digits) + "%" * chance for own in found)

@@ -73,7 +73,15 @@ def _arc(effect: ArcEffect, ci_prob: float, most: int) -> _Arc:
     # Among lines that are as sure as the draws can tell, the largest says the most.
     clearest = min(lines, key=lambda line: (line.estimate.doubt, -abs(line.estimate.mean)))
     shown = [lines[at] for at in sorted(order[:most])]
-    return _Arc(effect, shown, clearest, clearest.estimate.verdict(len(lines)))
+    return _Arc(effect, shown, clearest, clearest.estimate.verdict(_independent(effect)))
+
+
+def _independent(effect: ArcEffect) -> float:
+    """Count an arc's contrasts, less what they have in common, as an ordinal child's states do."""
+    changes = np.array([own.change - own.change.mean() for own in effect.contrasts])
+    lengths = np.linalg.norm(changes, axis=1, keepdims=True)
+    shares = np.linalg.svd(changes / np.where(lengths > 0, lengths, 1), compute_uv=False) ** 2
+    return max(1.0, shares.sum() ** 2 / (shares @ shares or 1))
 
 
 def _headlines(clear: list[_Arc], target: str | None) -> list[_Arc]:

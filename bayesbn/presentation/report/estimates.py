@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtr
 
 from bayesbn.arrays import Array
 from bayesbn.posterior.summary import describe_draws
@@ -32,6 +33,12 @@ class Estimate:
         return cls(mean, sd, low, high, float(np.mean(draws * mean <= 0)), ci_prob)
 
     @classmethod
+    def around(cls, mean: float, error: float) -> "Estimate":
+        """Give a number with two standard errors on each side."""
+        doubt = float(ndtr(-abs(mean) / error)) if error else 0.0
+        return cls(mean, error, mean - 2 * error, mean + 2 * error, doubt, 2 * float(ndtr(2)) - 1)
+
+    @classmethod
     def check(cls, ci_prob: float) -> None:
         """Refuse a probability that no interval can have."""
         cls.of(np.zeros(1), ci_prob)
@@ -41,7 +48,7 @@ class Estimate:
         """Its distance from zero, in standard deviations."""
         return abs(self.mean) / self.sd if self.sd > 0 else 0.0
 
-    def verdict(self, among: int = 1) -> str:
+    def verdict(self, among: float = 1) -> str:
         """Say how sure its sign is, if it was picked from ``among`` so many comparisons."""
         if self.low <= 0 <= self.high or self.doubt * among > (1 - self.ci_prob) / 2:
             return "unclear"
@@ -51,7 +58,7 @@ class Estimate:
     def digits(self) -> int:
         """The decimals that its interval can support."""
         reach = (self.high - self.low) / 2 or abs(self.mean) / 100
-        return max(0, 1 - int(np.floor(np.log10(reach)))) if 0 < reach < np.inf else 0
+        return max(0, -int(np.floor(np.log10(reach / 5)))) if 0 < reach < np.inf else 0
 
     def write(self, amount: float, signed: bool = False) -> str:
         """Write a number with those decimals."""
@@ -78,6 +85,8 @@ class Axis:
         ends = [end for end in (*ends, origin) if end is not None and np.isfinite(end)] or [0.0]
         margin = 0.07 * (max(ends) - min(ends)) or 1.0
         self.origin, self._low, self._high = origin, min(ends) - margin, max(ends) + margin
+        # A label must not stick out past an end.
+        self._inset = margin / 2
 
     def place(self, amount: float) -> float:
         """Give a number's position, in per cent of the axis."""
@@ -88,7 +97,8 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         """The positions and labels of a few round numbers."""
-        marks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(self._low, self._high)
+        ends = self._low + self._inset, self._high - self._inset
+        marks = MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=2).tick_values(*ends)
         digits = max(0, -int(np.floor(np.log10(marks[1] - marks[0]) + 1e-9)))
-        inside = (mark for mark in marks if 4 <= self.place(mark) <= 96)
+        inside = (mark for mark in marks if ends[0] <= mark <= ends[1])
         return [(self.place(mark), number(mark, digits)) for mark in inside]

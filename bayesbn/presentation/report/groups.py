@@ -1,5 +1,6 @@
 """How the groups differ, in the data's units."""
 
+from statistics import median_high
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from bayesbn.presentation.report.estimates import CLEAR, Axis, Estimate
 from bayesbn.presentation.report.privacy import Privacy
 from bayesbn.progress import counting
 
-_MOST_NAMED, _MOST_DRAWN, _MOST_PICTURES = 12, 100, 6
-# A spread is never negative, so it takes this many of its sds to be clearly more than none.
-_CLEAR_SPREAD = 4.5
+_MOST_NAMED, _MOST_LABELLED, _MOST_DRAWN, _MOST_PICTURES = 12, 30, 100, 9
+# A spread is never negative. It is clearly more than none if it is surely this share of its median.
+_CLEAR_SPREAD = 0.45
 
 
 def group_findings(rows: FittedRows, privacy: Privacy, ci_prob: float) -> list[dict[str, Any]]:
@@ -71,16 +72,21 @@ def _node(
     gaps = gaps - gaps.mean(axis=0)
     at, state = max(shown_states(variable), key=lambda pair: gaps[:, pair[0]].mean(axis=1).std())
     means, gaps = means[:, at], gaps[:, at]
-    spread = Estimate.of(gaps.std(axis=0, ddof=min(1, len(gaps) - 1)), ci_prob)
+    spread = gaps.std(axis=0, ddof=min(1, len(gaps) - 1))
+    least, usual = np.quantile(spread, [1 - CLEAR, 0.5])
     with np.errstate(invalid="ignore", divide="ignore"):
         farthest = np.nan_to_num(np.abs(gaps.mean(axis=1)) / gaps.std(axis=1)).max()
+    # Among a few large groups one stands out. Among many small ones, only their spread does.
     differs = farthest > -ndtri((1 - CLEAR) / len(gaps))
+    differs |= partial and least > _CLEAR_SPREAD * usual
     position = {label: code for code, label in enumerate(own.labels)}
     codes = np.array([position[label] for label in average.labels])
     shown = np.flatnonzero(~small[codes])
     ranks = means[shown].mean(axis=1)
     order = shown[np.argsort(ranks if own.times is None else own.times[codes[shown]])]
-    anonymous = own.column == rows.schema.network.sequence
+    # The labels of sequences are IDs, and so may be those of many groups.
+    many = len(own) > _MOST_LABELLED and own.times is None
+    anonymous = many or own.column == rows.schema.network.sequence
 
     def line(k: int) -> dict[str, Any]:
         label = None if anonymous else average.labels[k]
@@ -93,12 +99,15 @@ def _node(
         "unit": "%" * variable.discrete,
         "adjusted": partial,
         # The spread of a few small groups would give their effects away.
-        "spread": spread if partial and not 0 < small[codes].sum() < FEW_ROWS else None,
-        "differs": bool(differs or (partial and spread.clarity > _CLEAR_SPREAD)),
+        "spread": Estimate.of(spread, ci_prob)
+        if partial and not 0 < small[codes].sum() < FEW_ROWS
+        else None,
+        "differs": bool(differs),
         "clarity": farthest,
         "lowest": line(shown[ranks.argmin()]) if lines else None,
         "highest": line(shown[ranks.argmax()]) if lines else None,
         "lines": lines,
+        "digits": median_high([own["estimate"].digits for own in lines] or [0]),
         "named": len(lines) <= _MOST_NAMED and not anonymous,
         "count": len(shown),
         "axis": Axis((own["estimate"] for own in lines), None),

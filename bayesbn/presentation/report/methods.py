@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from bayesbn.comparison.ranking import Ranking
+from bayesbn.data.table import Table
+from bayesbn.display import counted
 from bayesbn.fitting.fit import Fit
 from bayesbn.presentation.report.privacy import has_rows
-from bayesbn.presentation.report.wording import counted, joined, percent
+from bayesbn.presentation.report.wording import joined, percent
+from bayesbn.spec.description import described
 
 _REGRESSIONS = {
     "nominal": "multinomial logistic",
@@ -27,6 +30,9 @@ _PRIORS = {
     "steps": "the steps of monotonic effects",
     "gaps": "the gaps between cutpoints",
     "sigma": "residual scales",
+    "alpha": "dispersions",
+    "phi": "precisions",
+    "shape": "shapes",
     "nu": "degrees of freedom",
     "zeros": "the log-odds of extra zeros",
     "spread": "slopes of scale parameters",
@@ -45,6 +51,7 @@ _VARYING = {
     "correlated": "intercepts and main effects, with their correlations,",
     "all": "all parameters",
 }
+_STANDARD = "continuous, with a residual variance of 1"
 _CRITERIA = {
     "loo": "Pareto-smoothed importance-sampling leave-one-out cross-validation",
     "waic": "the widely applicable information criterion (WAIC)",
@@ -101,17 +108,12 @@ def _comparison(comparison: Ranking) -> str:
 
 def _model(fit: Fit) -> Iterator[str]:
     network, resolved = fit.network, fit.schema.resolved
-    rows = (
-        f" to {counted(int(fit.tallied.tally[fit.tallied.passed].sum()), 'row')}"
-        if has_rows(fit)
-        else ""
-    )
-    lags = f", with {counted(len(network.lags), 'arc')} from earlier times," * bool(network.lags)
-    graph = "learned from the data and then taken as known" if network.learned else "taken as known"
-    yield (
-        f"We fitted a Bayesian network of {counted(len(network.names), 'variable')} and "
-        f"{counted(len(network.arcs), 'arc')}{lags}{rows}. The graph was {graph}."
-    )
+    n_arcs = sum(not network.role(parent) for parent, _ in network.arcs)
+    sizes = {"variable": len(network.names), "arc": n_arcs, "lagged arc": len(network.lags)}
+    size = _all(counted(count, noun) for noun, count in sizes.items() if count)
+    rows = f" to {counted(_passed(fit).n_rows, 'row')}" if has_rows(fit) else ""
+    yield f"We fitted a Bayesian network of {size}{rows}."
+    yield f"The graph was {'learned from data and then ' * network.learned}taken as known."
     kinds = _sorted_by((_regression(fit, name), name) for name in _modelled(fit))
     each = "; ".join(f"{kind} for {_all(names)}" for kind, names in kinds.items())
     yield f"Each modelled variable had a regression on its parents: {each}."
@@ -133,7 +135,7 @@ def _model(fit: Fit) -> Iterator[str]:
             name for name in network.given if not network.role(name)
         ),
         "The latent variables were {}.": (
-            f"{name} ({counted(len(states), 'state') if states else 'continuous'})"
+            f"{name} ({counted(len(states), 'state') if states else _STANDARD})"
             for name, states in network.latent.items()
         ),
         "Regressions were shared between {}.": (
@@ -168,41 +170,50 @@ def _regression(fit: Fit, name: str) -> str:
 
 def _pooling(fit: Fit) -> Iterator[str]:
     settings = {name: fit.schema.resolved.settings(name) for name in _modelled(fit)}
+    pairs = []
     for own in fit.schema.groupings:
         kind = fit.network.groups[own.column].kind
-        groups = f"the {len(own) + own.withheld[0]:,} levels of {own.column}"
-        groups += f" ({kind})" * bool(kind)
+        levels = f"the {len(own) + own.withheld[0]:,} levels of {own.column}"
         ways = _sorted_by(
             (dict(node.groups)[own.column] if node.pooling == "partial" else "", name)
             for name, node in settings.items()
             if own.column in node.groups
         )
         for varying, names in ways.items():
-            which = "all regressions" if len(names) == len(settings) > 1 else _all(names)
-            if not varying:
-                yield f"For {which}, each of {groups} had its own parameters, with no pooling."
-                continue
-            within = ", and between-group terms for the parents' means" * (varying == "all")
-            yield (
-                f"For {which}, {_VARYING[varying]} varied between {groups}, with partial "
-                f"pooling{within}."
-            )
+            which = "every regression" if len(names) == len(settings) > 1 else _all(names)
+            pairs.append(((varying, which), levels + f" ({kind})" * bool(kind)))
+    for (varying, which), columns in _sorted_by(pairs).items():
+        groups = " and between ".join(columns)
+        if not varying:
+            yield f"For {which}, each of {groups} had its own parameters, with no pooling."
+            continue
+        yield f"For {which}, {_VARYING[varying]} varied between {groups}, with partial pooling."
+    if any(varying == "all" for (varying, _), _ in pairs):
+        yield "The groups' means of the parents entered as between-group (Mundlak) terms."
 
 
 def _priors(fit: Fit) -> str:
     declared, slots = fit.schema.declared, dict[str, list[tuple[str, str]]]()
-    for name in _modelled(fit):
+    for name in described(declared):
         for slot, prior in declared.priors_used(name).items():
             words = _PRIORS.get(slot, f"the parameter {slot}")
             slots.setdefault(words, []).append((str(prior), name))
         for term, prior in declared.settings(name).priors.terms.items():
             slots[f"the term {term} of {name}"] = [(str(prior), name)]
-    clauses = []
+    shared, mixed = [], []
     for words, pairs in slots.items():
-        usual, *others = sorted(_sorted_by(pairs).items(), key=lambda pair: -len(pair[1]))
-        exceptions = "; ".join(f"{prior} for {_all(names)}" for prior, names in others)
-        clauses.append(f"{usual[0]} for {words}" + f" [but {exceptions}]" * bool(others))
+        (usual, _), *others = sorted(_sorted_by(pairs).items(), key=lambda pair: -len(pair[1]))
+        exceptions = ", and ".join(f"{prior} for {_all(names)}" for prior, names in others)
+        if others:
+            mixed.append(f"{usual} for {words}, but {exceptions}")
+        else:
+            shared.append((usual, words))
+    clauses = [*mixed, *(f"{prior} for {_all(own)}" for prior, own in _sorted_by(shared).items())]
     return f"With numeric variables standardised, the priors were {'; '.join(clauses)}."
+
+
+def _passed(fit: Fit) -> Table:
+    return fit.tallied.take(fit.tallied.passed)
 
 
 def _missing(fit: Fit) -> Iterator[str]:
@@ -210,7 +221,7 @@ def _missing(fit: Fit) -> Iterator[str]:
     if not has_rows(fit):
         yield f"Any missing values were {handled}"
         return
-    table = fit.tallied.take(fit.tallied.passed)
+    table = _passed(fit)
     observed = [node for node in fit.schema.written if not fit.schema.variables[node].latent]
     if count := int(table.tally @ np.isnan(table.values[:, observed]).any(axis=1)):
         rows = f"{counted(count, 'row')} ({count / table.n_rows:.1%})"

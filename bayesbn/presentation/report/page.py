@@ -10,6 +10,7 @@ import jinja2
 
 from bayesbn.comparison.ranking import Ranking
 from bayesbn.criticism.sensitivity import THRESHOLD
+from bayesbn.display import counted
 from bayesbn.errors import ModelError
 from bayesbn.files import PathLike, check_writable, write_bytes
 from bayesbn.fitting.fit import Fit
@@ -125,7 +126,7 @@ def _render(contents: Mapping[str, Any], privacy: Privacy) -> str:
     )
     environment.filters |= {
         "number": wording.number,
-        "counted": wording.counted,
+        "counted": counted,
         "value": wording.value,
         "joined": wording.joined,
         "records": records,

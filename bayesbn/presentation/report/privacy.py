@@ -11,6 +11,7 @@ from bayesbn.data.identifiers import FEW_ROWS
 from bayesbn.fitting.fit import Fit
 from bayesbn.io.sharing import redact, refuse_identifiers, small_groups
 from bayesbn.posterior.answer import Answer
+from bayesbn.posterior.draws import Draws
 
 # A caution may list the labels of sequences, which are IDs.
 _NAMED_SEQUENCES = re.compile(r"sequences \(.*?\)(?= after| lie)", re.DOTALL)
@@ -25,7 +26,7 @@ class Privacy:
     """What must not be shown of some fits. It refuses those whose states would reveal rows."""
 
     def __init__(self, fits: Iterable[Fit]) -> None:
-        self._small: dict[Fit, dict[str, Array]] = {}
+        self._small: dict[Draws, dict[str, Array]] = {}
         self._secret: dict[str, set[str]] = {}
         for fit in fits:
             groupings = fit.schema.groupings
@@ -40,7 +41,7 @@ class Privacy:
                 labels = (str(own.labels[code]) for code in np.flatnonzero(hidden))
                 self._secret.setdefault(own.column, set()).update(labels)
 
-    def small(self, fit: Fit, column: str) -> Array:
+    def small(self, fit: Draws, column: str) -> Array:
         """Mark the levels of a column that have too few rows to be shown."""
         return self._small[fit][column].copy()
 

@@ -3,15 +3,17 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesbn.comparison.ranking import CRITERIA, Ranking, distinguishable
 from bayesbn.fitting.loo.elpd import good_k
-from bayesbn.presentation.ranking_plots import plot_by_node, plot_pareto_k, plot_ranking
+from bayesbn.presentation.ranking_plots import plot_pareto_k
+from bayesbn.presentation.report.estimates import Axis, Estimate
 from bayesbn.presentation.report.parts import Attempt, image, records
 
 
 def ranking(comparison: Ranking) -> dict[str, Any]:
-    """Give the ranking's plots, and the models that the best is clearly ahead of, or not."""
+    """Give the gaps between the models, and those that the best is clearly ahead of, or not."""
     table, fits = comparison.table, comparison.fits.values()
     behind = [n for n in table.index[1:] if distinguishable(*table.loc[n, ["elpd_diff", "dse"]])]
     return {
@@ -19,7 +21,8 @@ def ranking(comparison: Ranking) -> dict[str, Any]:
         "unit": next((fit.units.name for fit in fits if fit.network.lags), "row"),
         "behind": behind,
         "close": [name for name in table.index[1:] if name not in behind],
-        "plot": image(plot_ranking(comparison)) if len(table) > 1 else None,
+        "gaps": (gaps := _gaps(table[1:])),
+        "axis": Axis(line["estimate"] for line in gaps),
         "pareto": _pareto(comparison) if comparison.criterion == "loo" else None,
         "by_node": Attempt.of(lambda: _by_node(comparison)),
     }
@@ -39,9 +42,17 @@ def _pareto(comparison: Ranking) -> dict[str, Any]:
 
 def _by_node(comparison: Ranking) -> dict[str, Any]:
     table = comparison.by_node
-    gaps = table["elpd_diff"].abs().groupby("node").max()
+    gaps = {name: _gaps(table.xs(name, level="model")) for name in comparison.table.index[1:]}
     return {
         "rows": [(node, records(part)) for node, part in table.groupby("node", sort=False)],
-        "plot": image(plot_by_node(comparison)) if len(comparison.table) > 1 else None,
-        "widest": gaps.idxmax(),
+        "gaps": gaps,
+        "axis": Axis(line["estimate"] for lines in gaps.values() for line in lines),
+        "widest": table["elpd_diff"].abs().groupby("node").max().idxmax(),
     }
+
+
+def _gaps(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {"label": row["key"], "estimate": Estimate.around(row["elpd_diff"], row["dse"])}
+        for row in records(table)
+    ]

@@ -18,17 +18,13 @@ def number(amount: float, digits: int = 0, signed: bool = False) -> str:
 
 def value(label: object) -> str:
     """Write a state as it is, and a number without needless digits."""
-    return f"{label:.12g}".replace("-", _MINUS) if isinstance(label, float) else str(label)
+    text = f"{label:.12g}" if isinstance(label, float) else str(label)
+    return text.replace("-", _MINUS) if isinstance(label, int | float) else text
 
 
 def percent(share: float) -> str:
     """Write a probability that was chosen, such as 0.89."""
     return f"{100 * share:g}%"
-
-
-def counted(count: int, noun: str) -> str:
-    """Write a count with its noun."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def joined(items: Iterable[object], most: int = 12) -> str:
