@@ -164,8 +164,8 @@ class Response:
         log_prob = self.log_prob(eta, aux, value)
         if not self.discrete:
             return log_prob[0]
-        states = np.broadcast_to(value, log_prob.shape[1:]).astype(int)
-        return np.take_along_axis(log_prob, states[None], axis=0)[0]
+        shape = np.broadcast_shapes(np.shape(value), log_prob.shape[1:])
+        return np.take_along_axis(log_prob, np.broadcast_to(value, shape).astype(int)[None], 0)[0]
 
     def draw(self, eta: Array, aux: Array, rng: np.random.Generator) -> Array:
         """Draw one value for each predictor."""

@@ -77,6 +77,8 @@ class Axis:
             # Silverman's bandwidth, in bins. A given column repeats the values of a few rows.
             count = len(values) if self.counts else len(np.unique(values))
             width = 1.06 * spread * count**-0.2 / (edges[1] - edges[0])
+            # Narrower than the step between counts, it would show that step.
+            width = max(width, self.counts / (edges[1] - edges[0]))
             places = np.linspace(0, 1, _POINTS)
             heights = gaussian_filter1d(1.0 * counts, float(np.clip(width, 0.5, _POINTS)))
         heights = heights / (heights.max() or 1)
@@ -107,6 +109,7 @@ class Card:
     axis: Axis | None
     values: Array | None
     refusal: str
+    exact: bool
 
     def write(self, value: float) -> str:
         """Write a probability, or a value of the number."""
@@ -130,7 +133,7 @@ def cards_of(schema: Schema, beliefs: Beliefs, ci_prob: float, *others: Beliefs)
             axis = Axis.over(variable, [own for own in samples if own is not None])
         setting = "do" if node in known.cut else "seen" * said
         bars = _bars(variable, belief, ci_prob)
-        cards.append(Card(setting, bars, axis, belief.values, belief.refusal))
+        cards.append(Card(setting, bars, axis, belief.values, belief.refusal, belief.exact))
     return cards
 
 

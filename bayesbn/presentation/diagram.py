@@ -13,7 +13,7 @@ from bayesbn.presentation.graph_layout import arrange, closing_cycles
 from bayesbn.spec.network import Network
 
 CORNER, PLATE_LABEL = 0.12, 0.24
-_PAGE, _PLATE_SIDE, _LEAST_PLATE = 11.0, 0.1, 2.0
+_PAGE, _PLATE_SIDE, _LEAST_PLATE = np.array([11.0, 22.0]), 0.1, 2.0
 
 # For each grouping column, the columns that it is nested in.
 type Nesting = Mapping[str, Collection[str]]
@@ -46,8 +46,8 @@ class Diagram:
     extent: Array
 
     @classmethod
-    def of(cls, network: Network, sizes: Array, nesting: Nesting) -> "Diagram":
-        """Lay out nodes of some (node, 2) sizes: downwards, or to the right if that is too wide."""
+    def of(cls, network: Network, sizes: Array, nesting: Nesting, room: Array = _PAGE) -> "Diagram":
+        """Lay out nodes of some (node, 2) sizes: downwards, or rightwards if that fits better."""
         names, lags, sizes = network.names, lag_labels(network), sizes.copy()
         position = {name: i for i, name in enumerate(names)}
         between = [pair for pair in lags if pair[0] != pair[1]]
@@ -66,9 +66,9 @@ class Diagram:
         # The edges and labels of plates pass between the tiers.
         apart, borders = 0.5 if between else 0.3, PLATE_LABEL * len(nesting)
         geometry, turn = Geometry.of(layers, sizes[:, 0], sizes[:, 1], beside, apart, borders), 1
-        if geometry.extent[0] > _PAGE:
+        if (excess := (geometry.extent / room).max()) > 1:
             sideways = Geometry.of(layers, sizes[:, 1], sizes[:, 0], beside, apart, borders)
-            if max(sideways.extent[1], sideways.extent[0] / 2) < 0.75 * geometry.extent[0]:
+            if (sideways.extent[::-1] / room).max() < 0.8 * excess:
                 geometry, turn = sideways, -1
         centres = np.column_stack([geometry.across, geometry.down])[: len(names), ::turn]
         curves = geometry.curves(geometry.breadth - 2 * CORNER, upwards)

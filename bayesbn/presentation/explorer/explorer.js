@@ -4,7 +4,7 @@
 const SVG = "http://www.w3.org/2000/svg";
 const SHAPES = new Set(["svg", "path", "polygon", "polyline", "rect", "text"]);
 // Smaller than this, a graph is scrolled and not shrunk. Narrower than that, it starts as a list.
-const SMALLEST_ZOOM = 0.72, PHONE = 600, PATIENCE_MS = 15000;
+const SMALLEST_ZOOM = 0.8, PHONE = 600, PATIENCE_MS = 15000;
 
 function make(tag, attributes = {}, ...children) {
   const element = SHAPES.has(tag) ? document.createElementNS(SVG, tag) : document.createElement(tag);
@@ -226,7 +226,7 @@ export function mount(parent, scene, shown, ask) {
   const undo = button("Undo", talk.undo);
   const against = menu("Compare with",
     [["before", "the answer before"], ["start", "no evidence"], ["", "nothing"]], talk.compare);
-  const layout = menu("Show", [["fit", "graph"], ["full", "graph, full size"], ["list", "list"]], () => {
+  const layout = menu("Show", [["fit", "graph"], ["whole", "whole graph"], ["full", "full size"], ["list", "list"]], () => {
     chosen = true;
     arrange();
   });
@@ -277,8 +277,10 @@ export function mount(parent, scene, shown, ask) {
     const room = stage.clientWidth - 28;
     if (!chosen && room > 0) layout.select.value = room < Math.min(PHONE, SMALLEST_ZOOM * scene.extent[0]) ? "list" : "fit";
     root.dataset.layout = layout.select.value;
-    const zoom = Math.min(1, Math.max(SMALLEST_ZOOM, room / scene.extent[0]));
-    graph.style.zoom = layout.select.value === "fit" ? zoom : 1;
+    // In a notebook the stage grows with the graph, up to the height in explorer.css.
+    const tall = (parseFloat(getComputedStyle(root).maxHeight) || root.clientHeight) - root.clientHeight + stage.clientHeight;
+    const whole = Math.min(1, room / scene.extent[0], (tall - 28) / scene.extent[1]);
+    graph.style.zoom = { fit: Math.max(SMALLEST_ZOOM, whole), whole }[layout.select.value] ?? 1;
   }
   parent.append(root);
   draw();

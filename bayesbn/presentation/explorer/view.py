@@ -28,6 +28,7 @@ from bayesbn.progress import showing
 # Lengths are in the pixels of explorer.css.
 _INCH, _HEADING, _ROW, _NUMBER, _MOST_ROWS = 96, 26, 24, 96, 8.5
 _NARROWEST, _WIDEST = 140, 250
+_SCREEN = np.array([1200, 750]) / _INCH
 
 
 def asset(name: str) -> str:
@@ -107,7 +108,11 @@ class View:
 
     def _card(self, variable: Variable, card: Card, old: Any) -> dict[str, Any]:
         comparable = old and len(old.bars) == len(card.bars) and not card.setting
-        olds = old.bars if comparable else [None] * len(card.bars)
+        olds = list(old.bars) if comparable else [None] * len(card.bars)
+        for i, bar in enumerate(card.bars if comparable and not (card.exact and old.exact) else ()):
+            # So small a change could be the noise of simulation.
+            if abs(bar.mean - olds[i].mean) < (bar.high - bar.low) / 12:
+                olds[i] = None
         found: dict[str, Any] = {
             "bars": [
                 self._bar(variable, card, *pair) for pair in zip(card.bars, olds, strict=True)
@@ -142,7 +147,7 @@ class View:
             strengths = arc_strengths(self._model)
         written = schema.variables[: len(schema.written)]
         sizes = np.array([_size(variable) for variable in written]) / _INCH
-        diagram = Diagram.of(network, sizes, nesting_of(network, schema))
+        diagram = Diagram.of(network, sizes, nesting_of(network, schema), _SCREEN)
         boxes = _INCH * np.hstack([diagram.centres - diagram.sizes / 2, diagram.sizes])
         earlier = {parent for node in schema.written for parent in schema.parents[node]}
         earlier |= set(map(int, self._translator.first["settings"]))
