@@ -6,8 +6,10 @@ exclude_docs: |
 theme:
   name: material
   font: false
+  features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [style.css]
 hooks:
-  - docs/mathml.py
+  - docs/hooks.py
 plugins:
   - search
   - mkdocstrings:
@@ -26,39 +28,47 @@ plugins:
 markdown_extensions:
   - pymdownx.arithmatex:
       generic: true
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - tables
 validation:
   anchors: warn
 nav:
   - Getting started: index.md
-  - Manual:
-      - The model: model.md
-      - Groups: groups.md
-      - Sequences: sequences.md
-      - Continuous latent nodes: latents.md
-      - Families: families.md
-      - Data: data.md
-      - Fitting: fitting.md
-      - Asking questions: queries.md
-      - Effects of a treatment: effects.md
-      - Comparing models: comparison.md
-      - Model criticism: criticism.md
-      - Using ArviZ: arviz.md
-      - Using PyMC: pymc.md
-      - Choosing interactions: interactions.md
-      - Learning a graph: learning.md
-      - Plots and the report: plots.md
-      - Model and fit files: files.md
-      - Graphs and network files: networks.md
-      - The command line: cli.md
-      - Limits: limits.md
-      - Coming from other tools: other-tools.md
-      - Notebooks: notebooks.md
+  - The course: course.md
+  - Compared with other tools: other-tools.md
+  - Describe a model:
+      - model.md
+      - data.md
+      - families.md
+      - groups.md
+      - sequences.md
+      - latents.md
+  - Fit and check it:
+      - fitting.md
+      - criticism.md
+      - comparison.md
+  - Ask and show:
+      - queries.md
+      - effects.md
+      - explore.md
+      - report.md
+      - plots.md
+  - Learn it from data:
+      - learning.md
+      - interactions.md
+  - Files and other programs:
+      - files.md
+      - networks.md
+      - cli.md
+      - pymc.md
+      - arviz.md
   - Evidence:
-      - Validation: validation.md
-      - Performance: performance.md
-      - The two papers: studies.md
-  - API reference: api.md
-  - Architecture: architecture.md
+      - validation.md
+      - performance.md
+      - studies.md
+  - Reference:
+      - limits.md
+      - api.md
+      - architecture.md

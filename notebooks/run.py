@@ -5,6 +5,8 @@ import base64
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -29,13 +31,35 @@ def execute(path: Path) -> nbformat.NotebookNode:
             coalesce_streams=True,
         ).execute(cwd=folder)
     # Timings and version numbers would change the file even when no output does.
+    notebook.metadata.pop("widgets", None)
     notebook.metadata["language_info"] = {"name": "python"}
     for cell in notebook.cells:
         cell.metadata.pop("execution", None)
+        if "outputs" in cell:
+            cell.outputs = [output for output in cell.outputs if not _is_progress(output)]
         for data in (output.get("data", {}) for output in cell.get("outputs", [])):
             if png := data.get("image/png"):
                 data["image/png"] = base64.b64encode(with_palette(base64.b64decode(png))).decode()
     return notebook
+
+
+def _is_progress(output: nbformat.NotebookNode) -> bool:
+    """Tell what a progress bar leaves behind, which depends on how busy the machine was."""
+    return output.get("data", {}).get("text/plain", "other").strip() in ("", "Output()")
+
+
+def passes(path: Path, save: bool) -> bool:
+    """Run a notebook, and say how it went."""
+    start = time.perf_counter()
+    try:
+        notebook = execute(path)
+    except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
+        print(f"{path.name}: failed\n{error}", file=sys.stderr, flush=True)
+        return False
+    if save:
+        nbformat.write(notebook, path)
+    print(f"{path.name}: {time.perf_counter() - start:.0f} s", flush=True)
+    return True
 
 
 def main() -> int:
@@ -50,19 +74,9 @@ def main() -> int:
         if not path.is_file():
             parser.error(f"there is no notebook at {path}")
 
-    failed = False
-    for path in paths:
-        start = time.perf_counter()
-        try:
-            notebook = execute(path)
-        except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
-            print(f"{path.name}: failed\n{error}", file=sys.stderr, flush=True)
-            failed = True
-            continue
-        if arguments.save:
-            nbformat.write(notebook, path)
-        print(f"{path.name}: {time.perf_counter() - start:.0f} s", flush=True)
-    return int(failed)
+    # A notebook keeps one core busy for most of its time.
+    with ProcessPoolExecutor(2) as pool:
+        return int(not all(list(pool.map(partial(passes, save=arguments.save), paths))))
 
 
 if __name__ == "__main__":

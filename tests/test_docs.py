@@ -25,6 +25,14 @@ def test_examples_of_a_page_run(page):
     assert [path.name for path in figures if not path.is_file()] == []
 
 
+def test_every_figure_is_shown_and_every_lesson_links_to_real_pages():
+    shown = "".join(page.read_text("utf-8") for page in PAGES)
+    assert [p.name for p in (ROOT / "docs/figures").iterdir() if f"/{p.name})" not in shown] == []
+    for path in [ROOT / "README.md", *(ROOT / "notebooks").glob("*.ipynb")]:
+        links = re.findall(r"\]\(([\w./-]+)[#)]", path.read_text("utf-8"))
+        assert [link for link in links if not (path.parent / link).exists()] == []
+
+
 @pytest.mark.parametrize("module", ["spec.network", "posterior.known", "families.family"])
 def test_examples_in_docstrings(module):
     result = doctest.testmod(importlib.import_module(f"bayesbn.{module}"))

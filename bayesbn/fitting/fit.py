@@ -15,7 +15,7 @@ from bayesbn.criticism import arcs, sensitivity
 from bayesbn.criticism import checks as criticism
 from bayesbn.data.table import Table
 from bayesbn.deferred import reports
-from bayesbn.display import html_table
+from bayesbn.display import counted, filled, html_table
 from bayesbn.engine.mixing import ess_of_mean
 from bayesbn.errors import ConvergenceWarning, FileError, LimitError, ModelError
 from bayesbn.files import PathLike
@@ -367,13 +367,13 @@ class Fit(Draws):
             counts.append(f"{len(own):,} groups{f' of {own.column}' * several}{withheld}")
         groups = f" in {' and '.join(counts)}" * bool(counts)
         draws = f"{self._chains} chains of {self.joint.n_draws // self._chains:,} draws"
-        return f"Fit of {len(self.schema.written)} nodes{rows}{groups}, with {draws}"
+        return f"Fit of {counted(len(self.schema.written), 'node')}{rows}{groups}, with {draws}"
 
     def __repr__(self) -> str:
-        return "\n".join([f"{self._heading()}.", str(self.verdict), *self._notes])
+        return filled(f"{self._heading()}.", self.verdict.text, *self._notes)
 
     def _repr_html_(self) -> str:
-        notes = "\n".join([str(self.verdict), *self._notes])
+        notes = "\n".join([self.verdict.text, *self._notes])
         return html_table(self._heading(), self.summary(), notes, most=60)
 
 
@@ -411,5 +411,5 @@ def load(path: PathLike) -> Fit:
             f"{path} is damaged: its draws do not match its network ({error})."
         ) from None
     if not fit.verdict.ok:
-        warnings.warn(str(fit.verdict), ConvergenceWarning, stacklevel=2)
+        warnings.warn(fit.verdict.text, ConvergenceWarning, stacklevel=2)
     return fit

@@ -13,7 +13,7 @@ import xarray as xr
 from bayesbn.arrays import Array
 from bayesbn.causal.clusters import with_whole_effects
 from bayesbn.data.schema import Schema
-from bayesbn.display import Estimates
+from bayesbn.display import Estimates, counted
 from bayesbn.errors import require_count
 from bayesbn.inference.added import unpooled, with_predicted, with_withheld
 from bayesbn.inference.joint import Joint, joint_of
@@ -207,8 +207,8 @@ class Draws(Model):
         )
 
     def __repr__(self) -> str:
-        nodes = len(self.schema.written)
-        return f"{self.joint.n_draws:,} draws from the {self._idata_group} of {nodes} nodes."
+        nodes = counted(len(self.schema.written), "node")
+        return f"{self.joint.n_draws:,} draws from the {self._idata_group} of {nodes}."
 
     def _with_levels(self, unfitted: Unfitted, mixed: Collection[str] = ()) -> Self:
         withheld = [own for own in self.schema.groupings if own.column in mixed and own.withheld[0]]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bayesbn.comparison.ranking import CRITERIA, Ranking
 from bayesbn.deferred import reports
-from bayesbn.display import html_table
+from bayesbn.display import filled, html_table
 from bayesbn.files import PathLike
 from bayesbn.fitting.fit import Fit
 from bayesbn.fitting.refitting import Refits
@@ -66,7 +66,7 @@ class Comparison(Ranking):
         shown = self.table.filter(_SHOWN).to_string(
             float_format="{:,.1f}".format, formatters={"weight": "{:.2f}".format}
         )
-        return f"{shown}\n\n{self.verdict}"
+        return f"{shown}\n\n{filled(self.verdict)}"
 
     def _repr_html_(self) -> str:
         digits = dict.fromkeys(_SHOWN, 1) | {"weight": 2}

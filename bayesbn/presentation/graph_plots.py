@@ -34,7 +34,7 @@ from bayesbn.presentation.graph_geometry import HEAD
 from bayesbn.spec.network import Network
 
 # Lengths are in inches.
-_MARGIN, _LINE, _NARROWEST = 0.12, 0.2, 4.0
+_MARGIN, _LINE, _NARROWEST = 0.12, 0.2, 4.8
 _FONT, _ARC, _CUT, _MOST_CARDS = 9, "#52606d", "#cbd2d9", 100
 _NOMINAL, _ORDINAL, _UNDECLARED = "#0072b2", "#00805e", "#7b8794"
 _NUMERIC = ("#b87700", "#a8487e", "#5b4bb5", "#c2410c", "#5f7a00", "#00838f", "#6d4c41", INK)

@@ -58,7 +58,7 @@ class View:
     ) -> None:
         require_count("draws", draws)
         verdict, every = getattr(model, "verdict", None), model.joint.n_draws // draws
-        self._cautions = [*model._notes, *[str(verdict)] * bool(verdict and not verdict.ok)]
+        self._cautions = [*model._notes, *([verdict.text] if verdict and not verdict.ok else [])]
         self._model = model.thin(every) if isinstance(model, Draws) and every > 1 else model
         self._translator = Translator(model.schema, evidence, do, group)
         self._ci_prob, self._lock = ci_prob, Lock()
