@@ -73,9 +73,10 @@ def arc_effects(
     pandas.DataFrame
         Indexed by ``child`` and ``parent``. The parent goes ``from`` its first state ``to`` each
         other one, or between round numbers near its quartiles. A discrete child has a row for
-        each ``state``, or for the second of two. ``baseline`` is the average at ``from``, and the
-        mean, sd and interval are those of the change. An arc that cannot be judged alone has a
-        ``note`` in their place. Exposure, trials and event columns get no row.
+        each ``state``, or for the second of two. "No" and "false" always count as first.
+        ``baseline`` is the average at ``from``, and the mean, sd and interval are those of the
+        change. An arc that cannot be judged alone has a ``note`` in their place. Exposure, trials
+        and event columns get no row.
     """
     columns, schema = list(describe_draws(np.zeros(1), ci_prob)), fit.schema
     names = [nodes] if isinstance(nodes, str) else fit.network.names if nodes is None else nodes
@@ -125,9 +126,14 @@ def effects_of_arcs(rows: FittedRows, children: Sequence[int]) -> Iterator[ArcEf
 
 
 def shown_states(variable: Variable) -> list[tuple[int, Any]]:
-    """List a node's states with their positions. Of two, the second says it all."""
+    """List a node's states with their positions. Of two, one says it all."""
     states = list(enumerate(variable.states or [None]))
-    return states[1:] if len(states) == 2 else states
+    return [states[not _yes_first(variable)]] if len(states) == 2 else states
+
+
+def _yes_first(variable: Variable) -> bool:
+    """Tell whether two states are in the order in which nobody would compare them."""
+    return [str(own).casefold() for own in variable.states] in (["yes", "no"], ["true", "false"])
 
 
 def _cost(rows: FittedRows, parent: int, child: int) -> float:
@@ -169,6 +175,8 @@ def _levels(rows: FittedRows, parent: int) -> list[float]:
     if not variable.discrete:
         return _round_quartiles(values, variable.scale)
     states, counts = np.unique(values, return_counts=True)
+    if _yes_first(variable):
+        return states[::-1].tolist()
     # Against a state that hardly occurs, every other one would look uncertain.
     first = int(np.argmax(counts >= FEW_ROWS))
     return [float(own) for own in (states[first], *np.delete(states, first))]

@@ -86,7 +86,9 @@ class LocalAverage(OverRows):
     node, parent
         The second, if any, is set to one value in all rows.
     subgroups
-        Which rows to average, and what to split them by.
+        What to split the rows by.
+    left_out
+        Marks any rows that are not to count.
     """
 
     def __init__(
@@ -96,8 +98,10 @@ class LocalAverage(OverRows):
         node: int,
         parent: int | None = None,
         subgroups: Subgroups | None = None,
+        left_out: Array | None = None,
     ) -> None:
         self._fitted, self._node, outcome = rows, node, rows.moment(node)
+        self._left_out = np.zeros(len(rows.table), bool) if left_out is None else left_out
         # No node reads its own value, so setting that leaves all its parents as they are.
         self._forced = outcome if parent is None else rows.moment(parent)
         worlds = Worlds(rows.schema, outcome, [outcome], [self._forced], lasting=rows.lasting)
@@ -110,6 +114,7 @@ class LocalAverage(OverRows):
             each = [self._column(values, self.rows, moment) for values, _ in completions]
             lacking |= np.ptp(each, axis=0) > 0
         for marked, tables in ((~lacking, [(first, every)]), (lacking, completions)):
+            marked = marked & ~self._left_out[self.rows]
             rows = self.rows[marked]
             for values, draws in tables:
                 column = partial(self._column, values, rows)

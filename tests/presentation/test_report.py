@@ -273,7 +273,7 @@ def test_the_users_answers_lead_in_percentages_and_words(tmp_path):
     assert [words[0] for _, words in said] == ["p", "t"]
     assert number(said[0][0]) == pytest.approx(100 * points, abs=0.5)
     assert number(said[1][0]) == pytest.approx(times, abs=0.05)
-    assert numbers(text, "<u>AllP(preterm=yes):")[0] == pytest.approx(100 * share, abs=0.05)
+    assert numbers(text, "<u>All P(preterm=yes):")[0] == pytest.approx(100 * share, abs=0.05)
     assert numbers(text, "- 1:")[0] == pytest.approx(times - 1, abs=0.05)
     assert text.index(opening) < text.index("The graph has one relation")
     for wrong in ({"effects": ["preterm"]}, {"ci_prob": 95}, {"title": 1}):
@@ -313,7 +313,7 @@ def test_a_small_group_shows_nowhere_even_in_the_users_answers(tmp_path, pooling
             fit.effect("größe", ODD, **own) for own in ({"by": site}, {"among": {site: "Ann Lee"}})
         )
     own = fit.query("größe", group="Ann Lee")
-    secret = [among, split["Ann Lee"] - split["<u>0"], {"Ann Lee": own}, 2 * own]
+    secret = [among, split["ann lee"] - split["<u>0"], {"Ann Lee": own}, 2 * own]
     page = report_of(fit, tmp_path, effects=[split, *secret, fit.query("größe", group="<u>1")])
     words = [word for pictures in page.pictures.values() for own in pictures for word in own]
     assert "Ann" not in " ".join([*page.text.values(), *filter(None, words)])
@@ -322,6 +322,16 @@ def test_a_small_group_shows_nowhere_even_in_the_users_answers(tmp_path, pooling
     assert [row[0] for row in page.rows["verdict"][1:-1]] == ["<u>0", "<u>1", "<u>2"]
     assert "1 of them is too small to be shown" in page.text["groups"]
     assert max(number(row[2]) for row in page.rows["groups"][1:] if row[2]) < 1050
+
+
+def test_an_outer_groups_average_leaves_out_the_one_small_group_in_it(tmp_path):
+    data = rows(6).assign(region=np.arange(300) % 2)
+    data.loc[[0, 2], ["<i>site", "größe"]] = ["Ann Lee", 5000.0]
+    network = bbn.Network("[größe]", group="region/<i>site", missing={"größe": []})
+    page = report_of(quick_fit(network, data), tmp_path)
+    averages = {row[0]: number(row[2]) for row in page.rows["groups"] if row[0] in ("0", "1")}
+    assert data.groupby("region")["größe"].mean()[0] > 1050
+    assert averages == pytest.approx({"0": 1003.5, "1": 1003.5}, abs=3)
 
 
 def test_sequences_are_compared_but_not_named(tmp_path):

@@ -167,10 +167,10 @@ def test_curves_and_gaps_in_other_parents_give_the_true_change():
 
 
 def test_a_frequency_table_gives_the_difference_of_its_shares():
-    rows = pd.DataFrame({"a": list("uuvvww"), "b": list("pqpqpq"), "n": [9, 1, 5, 5, 2, 8]})
-    network = bbn.Network("[a][b|a]", frequency="n")
+    rows = pd.DataFrame({"a": list("uuvvww"), "b": ["no", "yes"] * 3, "n": [9, 1, 5, 5, 2, 8]})
+    network = bbn.Network("[a][b|a]", nominal={"b": ["yes", "no"]}, frequency="n")
     table = quick_fit(network, rows.assign(n=rows["n"] * 10**6)).arc_effects()
-    assert table[["from", "to", "state"]].to_numpy().tolist() == [list("uvq"), list("uwq")]
+    assert table[["from", "to", "state"]].to_numpy().tolist() == [["u", own, "yes"] for own in "vw"]
     np.testing.assert_allclose(table[["baseline", "mean"]], [[0.1, 0.4], [0.1, 0.7]], atol=0.001)
 
 

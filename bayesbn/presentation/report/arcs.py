@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesbn.posterior.arc_effects import ArcEffect, Contrast, effects_of_arcs
+from bayesbn.posterior.arc_effects import ArcEffect, Contrast, effects_of_arcs, shown_states
 from bayesbn.posterior.local_averages import FittedRows
 from bayesbn.presentation.report.estimates import Axis, Estimate
 
@@ -45,15 +45,23 @@ def arc_findings(rows: FittedRows, ci_prob: float, target: str | None) -> dict[s
     tables = []
     for child, group in groupby(arcs, lambda arc: arc.effect.child):
         own = list(group)
-        axis = Axis(line.estimate for arc in own for line in arc.lines)
-        tables.append({"child": child, "arcs": own, "axis": axis})
+        estimates = [line.estimate for arc in own for line in arc.lines]
+        table = {"child": child, "arcs": own, "state": shown_states(child)[0][1]}
+        tables.append(table | {"axis": Axis(estimates)})
     ranked = sorted(arcs, key=lambda arc: -arc.clearest.estimate.clarity if arc.clearest else 0)
     by_verdict = {
         verdict: [arc for arc in ranked if arc.verdict == verdict]
         for verdict in ("clear", "suggestive", "unclear")
     }
     headlines = _headlines(by_verdict["clear"], target)
-    return by_verdict | {"count": n_arcs, "tables": tables, "headlines": headlines}
+    held = {schema.variables[child].name: _held(rows, child) for child in children}
+    return by_verdict | {"count": n_arcs, "tables": tables, "headlines": headlines, "held": held}
+
+
+def _held(rows: FittedRows, child: int) -> list[str]:
+    """List all that a child's regression adjusts for."""
+    parents = [rows.schema.variables[parent].name for parent in rows.parents(child)]
+    return [*parents, *rows.fit.regressions[child].groups]
 
 
 def _arc(effect: ArcEffect, ci_prob: float, most: int) -> _Arc:

@@ -1,7 +1,8 @@
 """A posterior as a reader sees it: a few digits, a verdict, and a bar on an axis."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import median_high
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
@@ -25,6 +26,7 @@ class Estimate:
     high: float
     doubt: float
     ci_prob: float
+    least_digits: int = 0
 
     @classmethod
     def of(cls, draws: Array, ci_prob: float) -> "Estimate":
@@ -58,7 +60,12 @@ class Estimate:
     def digits(self) -> int:
         """The decimals that its interval can support."""
         reach = (self.high - self.low) / 2 or abs(self.mean) / 100
-        return max(0, -int(np.floor(np.log10(reach / 5)))) if 0 < reach < np.inf else 0
+        own = -int(np.floor(np.log10(reach / 5))) if 0 < reach < np.inf else 0
+        return max(own, self.least_digits)
+
+    def on(self, axis: "Axis") -> "Estimate":
+        """Give it at least the decimals of the others on an axis, so that a column lines up."""
+        return replace(self, least_digits=axis.digits)
 
     def write(self, amount: float, signed: bool = False) -> str:
         """Write a number with those decimals."""
@@ -81,6 +88,8 @@ class Axis:
     """A scale on which some intervals, and any ``origin``, all fit."""
 
     def __init__(self, estimates: Iterable[Estimate], origin: float | None = 0.0) -> None:
+        estimates = list(estimates)
+        self.digits = median_high([own.digits for own in estimates] or [0])
         ends = [end for own in estimates for end in (own.low, own.mean, own.high)]
         ends = [end for end in (*ends, origin) if end is not None and np.isfinite(end)] or [0.0]
         margin = 0.07 * (max(ends) - min(ends)) or 1.0

@@ -1,10 +1,9 @@
 """How the groups differ, in the data's units."""
 
-from statistics import median_high
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr
 
 from bayesbn.arrays import Array, evenly
 from bayesbn.data.grouping import Grouping
@@ -19,7 +18,7 @@ from bayesbn.progress import counting
 
 _MOST_NAMED, _MOST_LABELLED, _MOST_DRAWN, _MOST_PICTURES = 12, 30, 100, 9
 # A spread is never negative. It is clearly more than none if it is surely this share of its median.
-_CLEAR_SPREAD = 0.45
+_CLEAR_SPREAD, _SUGGESTIVE_SPREAD = 0.45, 0.3
 
 
 def group_findings(rows: FittedRows, privacy: Privacy, ci_prob: float) -> list[dict[str, Any]]:
@@ -37,18 +36,15 @@ def _column(rows: FittedRows, own: Grouping, privacy: Privacy, ci_prob: float) -
         and not schema.given[node]
         and own.column in fit.regressions[node].groups
     ]
-    level = schema.levels(rows.table.group, own.column)
-    # Rows that a sum could give away stay out. So few belong to small groups of this column.
-    exposed = np.unique(level[exposed_rows(schema, rows.table, small)])
-    kept = np.setdiff1d(level, exposed[small[own.column][exposed]])
-    found = []
-    if len(kept) > 1:
-        subgroups = Subgroups(schema, {}, {own.column: kept.tolist()}, own.column, (), own.labels)
+    # Otherwise a small group's average could be found by subtracting those of the others.
+    exposed, found = exposed_rows(schema, rows.table, small), []
+    if len(np.unique(schema.levels(rows.table.group[~exposed], own.column))) > 1:
+        subgroups = Subgroups(schema, {}, {}, own.column, (), own.labels)
         model = rows.thinned(fit, 4 * len(nodes) * len(rows.table))
         for node in counting(nodes, "Comparing the groups"):
-            average = LocalAverage(model, rows, node, subgroups=subgroups)
+            average = LocalAverage(model, rows, node, subgroups=subgroups, left_out=exposed)
             found.append(_node(rows, node, average, own, small[own.column], ci_prob))
-    found.sort(key=lambda node: (not node["differs"], -node["clarity"]))
+    found.sort(key=lambda node: (node["verdict"], -node["clarity"]))
     return {
         "column": own.column,
         "count": len(own),
@@ -56,7 +52,8 @@ def _column(rows: FittedRows, own: Grouping, privacy: Privacy, ci_prob: float) -
         "in_time": own.times is not None,
         "modelled": bool(nodes),
         "nodes": found,
-        "differing": [node for node in found if node["differs"]],
+        "differing": [node for node in found if node["verdict"] == "clear"],
+        "hinted": [node["variable"].name for node in found if node["verdict"] == "suggestive"],
         "pictured": [node for node in found if node["lines"]][:_MOST_PICTURES],
     }
 
@@ -73,12 +70,16 @@ def _node(
     at, state = max(shown_states(variable), key=lambda pair: gaps[:, pair[0]].mean(axis=1).std())
     means, gaps = means[:, at], gaps[:, at]
     spread = gaps.std(axis=0, ddof=min(1, len(gaps) - 1))
-    least, usual = np.quantile(spread, [1 - CLEAR, 0.5])
     with np.errstate(invalid="ignore", divide="ignore"):
         farthest = np.nan_to_num(np.abs(gaps.mean(axis=1)) / gaps.std(axis=1)).max()
     # Among a few large groups one stands out. Among many small ones, only their spread does.
-    differs = farthest > -ndtri((1 - CLEAR) / len(gaps))
-    differs |= partial and least > _CLEAR_SPREAD * usual
+    doubt = len(gaps) * ndtr(-farthest)
+    least, usual = np.quantile(spread, [1 - CLEAR, 0.5]) * partial
+    verdict = "unclear"
+    if doubt < 1 - CLEAR or least > _CLEAR_SPREAD * usual:
+        verdict = "clear"
+    elif doubt < (1 - ci_prob) / 2 or least > _SUGGESTIVE_SPREAD * usual:
+        verdict = "suggestive"
     position = {label: code for code, label in enumerate(own.labels)}
     codes = np.array([position[label] for label in average.labels])
     shown = np.flatnonzero(~small[codes])
@@ -102,12 +103,11 @@ def _node(
         "spread": Estimate.of(spread, ci_prob)
         if partial and not 0 < small[codes].sum() < FEW_ROWS
         else None,
-        "differs": bool(differs),
+        "verdict": verdict,
         "clarity": farthest,
         "lowest": line(shown[ranks.argmin()]) if lines else None,
         "highest": line(shown[ranks.argmax()]) if lines else None,
         "lines": lines,
-        "digits": median_high([own["estimate"].digits for own in lines] or [0]),
         "named": len(lines) <= _MOST_NAMED and not anonymous,
         "count": len(shown),
         "axis": Axis((own["estimate"] for own in lines), None),

@@ -12,6 +12,7 @@ from bayesbn.fitting.fit import Fit
 from bayesbn.io.sharing import redact, refuse_identifiers, small_groups
 from bayesbn.posterior.answer import Answer
 from bayesbn.posterior.draws import Draws
+from bayesbn.spec.labels import Lookup
 
 # A caution may list the labels of sequences, which are IDs.
 _NAMED_SEQUENCES = re.compile(r"sequences \(.*?\)(?= after| lie)", re.DOTALL)
@@ -64,7 +65,11 @@ class Privacy:
         """Give an answer without such groups, or None if it is about one."""
         for column, labels in self._secret.items():
             split = f", by {column}" in answer.label
-            if any(_names(answer.label, column, label, split) for label in labels):
+            # After a split, ``answer[3.0]`` picks the group "3", and is labelled as it was typed.
+            picks = re.findall(r"\[([^\[\]]*)\]", answer.label) if split else []
+            if any(_names(answer.label, column, label, split) for label in labels) or any(
+                Lookup(list(labels)).find(pick) is not None for pick in picks
+            ):
                 return None
             if "subgroup" in answer.draws.dims and (split or ", by " not in answer.label):
                 kept = [str(own) not in labels for own in answer.draws.indexes["subgroup"]]
