@@ -14,7 +14,7 @@ WIDTH = 100
 _ESTIMATE = re.compile(r"mean|sd|eti[\d.]+_[lu]b")
 _FIXED_DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3, "p_value": 4}
 _FIXED_DECIMALS |= {"prior": 3, "likelihood": 3}
-_MOST_DECIMALS, _MOST_COLUMNS, _SHORT_TEXT = 6, 30, 24
+_MOST_DECIMALS, _MOST_COLUMNS, _SHORT_TEXT = 6, 30, 30
 # An sd that is so small a share of its mean is what rounding left of zero.
 _ROUNDING = 1e-13
 

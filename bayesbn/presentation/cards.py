@@ -13,7 +13,7 @@ from bayesbn.posterior.beliefs import Belief, Beliefs
 from bayesbn.posterior.groups import NEW_GROUP, by_column
 from bayesbn.posterior.summary import describe_draws
 
-_POINTS, _MOST_COUNTS, _TAIL = 96, 24, 0.005
+_POINTS, _MOST_COUNTS, _TAIL = 96, 32, 0.005
 _MINUS = "\N{MINUS SIGN}"
 
 

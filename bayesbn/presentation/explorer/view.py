@@ -97,7 +97,7 @@ class View:
         self.shown: dict[str, Any] = {
             "state": state,
             "cards": [
-                self._card(schema.variables[node], card, olds and olds[node])
+                self._card(schema.variables[node], card, olds[node] if olds else None)
                 for node, card in enumerate(cards)
             ],
             "plates": [plate_label(schema, column, arguments["group"]) for column in columns],
@@ -106,13 +106,13 @@ class View:
             "code": as_code(arguments),
         }
 
-    def _card(self, variable: Variable, card: Card, old: Any) -> dict[str, Any]:
-        comparable = old and len(old.bars) == len(card.bars) and not card.setting
-        olds = list(old.bars) if comparable else [None] * len(card.bars)
-        for i, bar in enumerate(card.bars if comparable and not (card.exact and old.exact) else ()):
-            # So small a change could be the noise of simulation.
-            if abs(bar.mean - olds[i].mean) < (bar.high - bar.low) / 12:
-                olds[i] = None
+    def _card(self, variable: Variable, card: Card, old: Card | None) -> dict[str, Any]:
+        olds: list[Bar | None] = [None] * len(card.bars)
+        if old and len(old.bars) == len(card.bars) and not card.setting:
+            for i, (bar, before) in enumerate(zip(card.bars, old.bars, strict=True)):
+                # A smaller change could be the noise of simulation.
+                least = 0 if card.exact and old.exact else (bar.high - bar.low) / 12
+                olds[i] = before if abs(bar.mean - before.mean) >= least else None
         found: dict[str, Any] = {
             "bars": [
                 self._bar(variable, card, *pair) for pair in zip(card.bars, olds, strict=True)
