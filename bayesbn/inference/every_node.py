@@ -202,7 +202,10 @@ def _combined(inquiry: Inquiry, runs: list[_Run], n_draws: int) -> Simulated | N
             values = np.concatenate([run.values[node].ravel() for run in runs])
             values = values[pick(np.concatenate(chances), np.random.default_rng(0).random(count))]
             found.values[node] = values = values[np.isfinite(values)]
-            if not np.sqrt(noise[0]) <= np.ptp(np.quantile(values, [0.01, 0.99])) / 4 + 1e-9:
+            if not len(values):
+                return None
+            settled = np.sqrt(noise[0]) <= np.ptp(np.quantile(values, [0.01, 0.99])) / 4 + 1e-9
+            if not (settled and np.isfinite(draws.var())):
                 continue
         found.draws[node] = _without_noise(draws, noise)
     return found

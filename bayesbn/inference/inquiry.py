@@ -20,7 +20,7 @@ from bayesbn.progress import once_slow
 
 _PILOT_DRAWS, _MANY_DRAWS = 8, 400
 # About how many terms one dimension of a quadrature takes, and the update of new levels.
-_POINTS, _A_SWEEP = 30, 200
+_POINTS, _SKEWED_POINTS, _A_SWEEP = 30, 300, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +224,8 @@ class Inquiry:
                 mixed.update(parent for parent in gaps if structure.sizes[parent])
         n_pairs = sum(len(pairs.table) for pairs in self.pairs(1e9))
         n_draws = _A_SWEEP * population.joint.n_draws if population else joint.n_draws
-        ways = float(_POINTS) ** len(integrated) * structure.sizes[list(mixed)].prod(dtype=float)
+        points = np.where(joint.curved[list(integrated)], _SKEWED_POINTS, _POINTS)
+        ways = points.prod(dtype=float) * structure.sizes[list(mixed)].prod(dtype=float)
         return ways * needed.sum() * n_pairs * n_draws
 
     def _weighed(self, n_states: int) -> Iterator[tuple[Pairs, Scope, Array]]:

@@ -64,7 +64,9 @@ class Beliefs:
         case, found = _Case(model, read_evidence(model.schema, evidence, do), group), []
         for node in counting(model.schema.written, "Updating beliefs"):
             try:
-                found.append(case.belief(node))
+                # Draws from a prior can overflow. Each way of answering checks its own results.
+                with np.errstate(over="ignore", invalid="ignore"):
+                    found.append(case.belief(node))
             except ImpossibleEvidenceError:
                 raise
             except (ModelError, LimitError) as error:

@@ -15,6 +15,7 @@ from bayesbn.arrays import Array
 from bayesbn.errors import ModelError
 from bayesbn.families.family import BUILT_IN
 from bayesbn.posterior.beliefs import Beliefs
+from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.evidence import Settings
 from bayesbn.posterior.model import Model
 from bayesbn.posterior.strength import arc_strengths
@@ -74,7 +75,8 @@ def plot_graph(
         As for `Model.query`.
     beliefs
         Whether each node shows its posterior: a bar for each state, or a number's density and
-        mean, with intervals. By default it does, up to 100 nodes or with any evidence.
+        mean, with intervals. By default it does, except for draws from a prior and for over 100
+        nodes, where it takes some evidence.
     strength
         Draw each arc as wide as its parent moves the child's distribution.
     ci_prob
@@ -125,7 +127,9 @@ def plot_graph(
 
 def _unasked_beliefs(model: Model) -> Beliefs | None:
     """Give the beliefs without evidence, unless they would say less than the plain graph."""
-    if len(model.schema.written) > _MOST_CARDS:
+    # Draws from a prior can be so wild that their beliefs take minutes.
+    of_prior = isinstance(model, Draws) and not model._whole.fitted
+    if of_prior or len(model.schema.written) > _MOST_CARDS:
         return None
     found = Beliefs.of(model)
     return None if all(own.draws is None for own in found.nodes) else found

@@ -57,7 +57,7 @@ def test_forty_nodes_keep_their_words_apart_and_inside():
     }
     arcs = [(names[a], names[b]) for a, b in graph.edges]
     network = bbn.Network([*names, *arcs], nominal=states, interactions=1)
-    figure = bbn.plot_graph(bbn.prior(network, draws=5, random_seed=0))
+    figure = bbn.plot_graph(bbn.prior(network, draws=5, random_seed=0), beliefs=True)
     axes, boxes = figure.axes[0], list(boxes_of(figure, names).values())
     assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
     texts = [own.get_window_extent().transformed(axes.transData.inverted()) for own in axes.texts]

@@ -207,6 +207,8 @@ def test_the_view_starts_from_any_arguments_of_a_query(clinic):
     json.dumps([view.scene, view.shown], allow_nan=False)
     stale = {"state": {"settings": {"99": {"how": "do", "value": 0}}, "groups": [None]}}
     assert "Reload" in view.reply(stale)["error"]
+    ranged = {"state": {"settings": {"0": {"how": "do", "value": "3..5"}}, "groups": [None]}}
+    assert "choose Observe" in view.reply(ranged)["error"]
 
 
 def test_earlier_values_can_be_set():

@@ -72,6 +72,10 @@ class Translator:
             }
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ModelError("This page does not belong to this network. Reload it.") from error
+        for name in (
+            name for name, value in found["do"].items() if isinstance(value, tuple | dict)
+        ):
+            raise ModelError(f"Do sets {name!r} to one value. To allow several, choose Observe.")
         chosen = next(iter(group.values()), None) if len(self.labels) == 1 else group or None
         return {"evidence": found["seen"], "do": found["do"], "group": chosen}
 
