@@ -20,10 +20,11 @@ from bayesbn.model.regression import Regression
 from bayesbn.parallel import one_blas_thread
 from bayesbn.posterior.draws import Draws
 from bayesbn.posterior.summary import summary_blocks
+from bayesbn.spec.description import described
 
 THRESHOLD = 0.05
 CONFLICT, STRONG_PRIOR = "possible prior-data conflict", "strong prior, weak likelihood"
-_POWERS, _LEAST_DRAWS = (0.99, 1.01), 100
+_POWERS, _LEAST_DRAWS, _ROLLS = (0.99, 1.01), 100, 19
 
 
 def stated_log_prior(node: Regression, draws: Parameters) -> Array:
@@ -61,15 +62,14 @@ def prior_sensitivity(
         A row is ``flagged`` if the first reaches the threshold. Its ``diagnosis`` is then a
         possible conflict if the second does too, and otherwise a strong prior.
     """
-    require_draws(fit, "Prior sensitivity")
+    _require_enough(fit)
     if not (isinstance(threshold, Real) and threshold > 0):
         raise ModelError(f"threshold must be a positive number, not {threshold!r}.")
-    if fit.joint.n_draws < _LEAST_DRAWS:
-        raise ModelError(f"Prior sensitivity needs at least {_LEAST_DRAWS} draws.")
-    index, posterior = fit.summary(nodes).index, fit._labelled_draws
-    if nodes is None and fit.tallied.step is not None and fit.tallied.sequence[-1] + 1 < FEW_ROWS:
-        index = index[index.isin(fit.network.names, level="node")]
-    results = [np.zeros((0, 2))]
+    short = fit.tallied.step is not None and fit.tallied.sequence[-1] + 1 < FEW_ROWS
+    every = fit.network.names if short else described(fit.network)
+    names = [nodes] if isinstance(nodes, str) else every if nodes is None else nodes
+    owners = dict.fromkeys(_owner(fit, name) for name in names)
+    keys, results = list[tuple[str, str]](), list[list[float]]()
     with one_blas_thread():
         # The model for a given column's gaps learns from its observed cells.
         if fit.tallied.step is None:
@@ -78,17 +78,62 @@ def prior_sensitivity(
             )
         else:
             likelihood = _weights(total_log_likelihood(fit.schema, fit.joint, fit.tallied))
-        for name in index.unique("node"):
-            node = fit.regressions[fit.schema.node(name)]
-            blocks = summary_blocks(node, posterior, lambda kind: kind not in GROUP_EFFECTS)
-            draws = np.vstack([block.draws for block in blocks])
+        for node in (fit.regressions[owner] for owner in owners):
+            blocks = [*summary_blocks(node, fit._labelled_draws, lambda k: k not in GROUP_EFFECTS)]
+            if not any(block.labels for block in blocks):
+                continue
             prior = _weights(stated_log_prior(node, fit.parameters[node.node]))
-            results.append(np.array([[_sense(x, prior), _sense(x, likelihood)] for x in draws]))
-    table = Estimates(np.concatenate(results), index, ["prior", "likelihood"])
+            for block in blocks:
+                keys += [(node.name, label) for label in block.labels]
+                results += [[_sense(x, prior), _sense(x, likelihood)] for x in block.draws]
+    index = pd.MultiIndex.from_tuples(keys, names=["node", "parameter"])
+    table = Estimates(np.reshape(results, (-1, 2)), index, ["prior", "likelihood"])
     table["flagged"] = table["prior"] >= threshold
     diagnosis = np.where(table["likelihood"] >= threshold, CONFLICT, STRONG_PRIOR)
     table["diagnosis"] = np.where(table["flagged"], diagnosis, "")
     return table
+
+
+def moved_by_priors(fit: Draws, name: str, draws: Array, kept: Array) -> tuple[Array, Array]:
+    """Measure how far some quantities move as one node's priors are scaled.
+
+    Parameters
+    ----------
+    fit, name
+        The fit and the node.
+    draws, kept
+        The (quantity, draw) values, and the positions of those draws among the fit's.
+
+    Returns
+    -------
+    sensitivity, shift
+        The first is as in `prior_sensitivity`, but 0 where Monte Carlo error alone could have taken
+        it past the threshold. The second is the change in each mean if the priors' power were
+        halved, to first order.
+    """
+    _require_enough(fit)
+    node = fit.regressions[_owner(fit, name)]
+    weights = _weights(stated_log_prior(node, fit.parameters[node.node])[kept])
+    weaker, stronger = (np.average(draws, axis=1, weights=own) for own in weights)
+    shift = (weaker - stronger) / np.log2(_POWERS[1] / _POWERS[0])
+    senses = np.nan_to_num([_sense(own, weights) for own in draws])
+    # Rolled along the chains, the draws keep their autocorrelation and lose any tie to the weights.
+    offsets = np.arange(1, _ROLLS + 1) * len(kept) // (_ROLLS + 1)
+    for at in np.flatnonzero(senses >= THRESHOLD):
+        if any(_sense(np.roll(draws[at], by), weights) >= senses[at] for by in offsets):
+            senses[at] = 0
+    return senses, shift
+
+
+def _owner(fit: Draws, name: str) -> int:
+    """Give the node whose parameters a node has: itself, unless it is tied to another."""
+    return fit.regressions[fit.schema.node(name)].owner
+
+
+def _require_enough(fit: Draws) -> None:
+    require_draws(fit, "Prior sensitivity")
+    if fit.joint.n_draws < _LEAST_DRAWS:
+        raise ModelError(f"Prior sensitivity needs at least {_LEAST_DRAWS} draws.")
 
 
 def _weights(log_density: Array) -> list[Array]:

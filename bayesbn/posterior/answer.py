@@ -13,6 +13,7 @@ import xarray as xr
 
 from bayesbn.display import Estimates, filled, html_table, text_table, without_noise
 from bayesbn.errors import ModelError, listing
+from bayesbn.posterior.meaning import Effect, Groups
 from bayesbn.posterior.summary import CI_PROB, describe_draws
 from bayesbn.spec.labels import Lookup
 
@@ -82,6 +83,10 @@ class Answer:
         What tells one fit's draws from another's.
     notes
         What a reader should know, such as a lack of overlap. They are printed with it.
+    effect
+        For an effect, what it compares, as plain data. Arithmetic leaves none.
+    groups
+        The groups that it is about, or None if that is not known. A report reads both.
     """
 
     draws: xr.DataArray
@@ -89,6 +94,13 @@ class Answer:
     error: float = 0.0
     source: int = 0
     notes: tuple[str, ...] = ()
+    effect: Effect | None = None
+    groups: Groups | None = None
+
+    @property
+    def is_chance(self) -> bool:
+        """Whether its values are probabilities, and not contrasts of those."""
+        return self.label.startswith("P(") and not self.draws.attrs.get("combined")
 
     def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
         """Tabulate the mean, the standard deviation and an equal-tailed interval.
@@ -121,7 +133,13 @@ class Answer:
                 whole = dim == "state" and not draws.attrs.get("combined")
                 label = _with_state(self.label, states[position]) if whole else None
                 label = label or f"{self.label}[{state}]"
-                return replace(self, draws=draws[{dim: position}], label=label)
+                effect, groups, picked = self.effect, self.groups, states[position]
+                if effect:
+                    effect = effect.at(dim, draws.dims.index(dim) - 2, position, picked)
+                if groups and dim == "subgroup":
+                    groups = groups.at(picked)
+                draws = draws[{dim: position}]
+                return replace(self, draws=draws, label=label, effect=effect, groups=groups)
         states = [own for labels in choices.values() for own in labels]
         raise ModelError(f"{self.label} has no {dims[0]} {state!r}, only {listing(states)}.")
 
@@ -135,13 +153,15 @@ class Answer:
         draws = _as_numbers(ufunc(self.draws))
         error = _typical(abs(ufunc(self.draws + self.error) - draws)) if self.error else 0.0
         label = f"{ufunc.__name__}({self.label})"
-        return replace(self, draws=draws.drop_attrs(deep=False), label=label, error=error)
+        draws = draws.drop_attrs(deep=False)
+        return replace(self, draws=draws, label=label, error=error, effect=None)
 
     def _combine(self, other: object, sign: str, op: Callable[..., Any], flip: bool = False) -> Any:
         if isinstance(other, np.ndarray) and not other.ndim:
             other = other.item()
         if isinstance(other, Real):
-            other = Answer(xr.DataArray(float(other)), f"{float(other):g}", source=self.source)
+            number = float(other)
+            other = Answer(xr.DataArray(number), f"{number:g}", source=self.source, groups=Groups())
         if not isinstance(other, Answer):
             return NotImplemented
         if other.source != self.source:
@@ -160,12 +180,12 @@ class Answer:
         moved = abs(op(left + a.error, right) - draws) + abs(op(left, right + b.error) - draws)
         error = _typical(moved) if a.error or b.error else 0.0
         if sign.isidentifier():
-            label = f"{sign}({a.label}, {b.label})"
-            return Answer(draws.drop_attrs(deep=False), label, error, self.source)
-        words = [f"({x.label})" if x.draws.attrs.get("combined") else x.label for x in (a, b)]
-        return Answer(
-            draws.assign_attrs(combined=sign), f" {sign} ".join(words), error, self.source
-        )
+            draws, label = draws.drop_attrs(deep=False), f"{sign}({a.label}, {b.label})"
+        else:
+            words = [f"({x.label})" if x.draws.attrs.get("combined") else x.label for x in (a, b)]
+            draws, label = draws.assign_attrs(combined=sign), f" {sign} ".join(words)
+        groups = a.groups | b.groups if a.groups and b.groups else None
+        return Answer(draws, label, error, self.source, groups=groups)
 
     def __add__(self, other: "Answer | float") -> "Answer":
         return self._combine(other, "+", operator.add)
@@ -220,8 +240,7 @@ class Answer:
         matters = self.error > min(visible[visible > 0], default=1e-9)
         each = " in each draw"
         if self.draws.sizes["chain"] * self.draws.sizes["draw"] == 1:
-            chances = self.label.startswith("P(") and not self.draws.attrs.get("combined")
-            table = table[["mean"]].set_axis(["probability" if chances else "value"], axis=1)
+            table = table[["mean"]].set_axis(["probability" if self.is_chance else "value"], axis=1)
             each = ""
         error = f"Integration error: about {self.error:.1g}{each}."
         return table, "\n".join([*self.notes, *[error] * bool(matters)])

@@ -41,12 +41,16 @@ class Contrast:
 
 @dataclass(frozen=True, eq=False)
 class ArcEffect:
-    """An arc's contrasts, or a ``note`` on why it has none."""
+    """An arc's contrasts, or a ``note`` on why it has none.
+
+    ``kept`` has the positions of their draws among the fit's.
+    """
 
     parent: Variable
     child: Variable
     contrasts: list[Contrast] = field(default_factory=list)
     note: str = ""
+    kept: Array | None = None
 
 
 def arc_effects(
@@ -120,20 +124,20 @@ def effects_of_arcs(rows: FittedRows, children: Sequence[int]) -> Iterator[ArcEf
             continue
         start, *ends = (_label(arc.parent, value) for value in levels[parent])
         for end, after in zip(ends, others, strict=True):
-            for at, state in shown_states(arc.child):
+            for at, state in shown_states(arc.child.states):
                 arc.contrasts.append(Contrast(start, end, state, before[at], after[at]))
-        yield arc
+        yield replace(arc, kept=models[model]._kept)
 
 
-def shown_states(variable: Variable) -> list[tuple[int, Any]]:
+def shown_states(states: Sequence[Any]) -> list[tuple[int, Any]]:
     """List a node's states with their positions. Of two, one says it all."""
-    states = list(enumerate(variable.states or [None]))
-    return [states[not _yes_first(variable)]] if len(states) == 2 else states
+    placed = list(enumerate(states or [None]))
+    return [placed[not _yes_first(states)]] if len(placed) == 2 else placed
 
 
-def _yes_first(variable: Variable) -> bool:
+def _yes_first(states: Sequence[Any]) -> bool:
     """Tell whether two states are in the order in which nobody would compare them."""
-    return [str(own).casefold() for own in variable.states] in (["yes", "no"], ["true", "false"])
+    return [str(own).casefold() for own in states] in (["yes", "no"], ["true", "false"])
 
 
 def _cost(rows: FittedRows, parent: int, child: int) -> float:
@@ -175,7 +179,7 @@ def _levels(rows: FittedRows, parent: int) -> list[float]:
     if not variable.discrete:
         return _round_quartiles(values, variable.scale)
     states, counts = np.unique(values, return_counts=True)
-    if _yes_first(variable):
+    if _yes_first(variable.states):
         return states[::-1].tolist()
     # Against a state that hardly occurs, every other one would look uncertain.
     first = int(np.argmax(counts >= FEW_ROWS))

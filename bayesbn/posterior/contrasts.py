@@ -58,11 +58,21 @@ class Measure:
         return self.statistic.axis if self.state is None else None
 
     @property
+    def kind(self) -> str:
+        """What it is, as `Effect.measure` names that."""
+        return self.statistic.kind or ("state" if self.statistic.by_state else "mean")
+
+    @property
+    def point(self) -> Any:
+        """Its state, threshold or quantile, if it has just one."""
+        if self.state is not None:
+            return self.statistic.schema.variables[self.statistic.targets[0]].states[self.state]
+        return None if self.axis is not None else next(iter(self.statistic.points), None)
+
+    @property
     def words(self) -> str:
         """Its name, such as ``P(preterm=yes)``."""
-        statistic = self.statistic
-        states = statistic.schema.variables[statistic.targets[0]].states
-        return statistic.label("", "" if self.state is None else f"={states[self.state]}")
+        return self.statistic.label("", "" if self.state is None else f"={self.point}")
 
     @property
     def comparison(self) -> str:

@@ -15,6 +15,8 @@ from bayesbn.posterior.contrasts import Measure
 from bayesbn.posterior.evidence import Settings
 from bayesbn.posterior.experiment import Experiment, Level
 from bayesbn.posterior.generation import Generation
+from bayesbn.posterior.meaning import Effect, Groups, Levels, levels_at
+from bayesbn.posterior.populations import OverRows
 from bayesbn.posterior.support import lack_of_overlap, unsupported
 
 
@@ -95,8 +97,7 @@ class Effects(Generation):
         measure = Measure.of(self.schema, experiment.outcome.name, scale, state, **asked)
         chosen = experiment.read_levels(levels, 1 if scale == "mean" else 2)
         means = experiment.under(measure, [(level, level) for level in chosen])
-        notes = _with_cautions(experiment, chosen)
-        return labelled(experiment, measure, chosen, means, notes)
+        return labelled(experiment, measure, chosen, means, *_with_cautions(experiment, chosen))
 
     def mediation(
         self,
@@ -145,15 +146,11 @@ class Effects(Generation):
         measure = Measure.of(self.schema, experiment.outcome.name, scale, state, True, **asked)
         pair = low, high = experiment.read_pair(levels)
         start, between, end = experiment.under(measure, [(low, low), (high, low), (high, high)])
-        notes, names = _with_cautions(experiment, pair), ", ".join(map(str, experiment.mediators))
-        parts = {
-            "total": ((start, end), "total "),
-            "direct": ((start, between), f"direct (not through {names}) "),
-            "indirect": ((between, end), f"indirect (through {names}) "),
-        }
+        notes, groups = _with_cautions(experiment, pair)
+        parts = {"total": (start, end), "direct": (start, between), "indirect": (between, end)}
         return {
-            key: labelled(experiment, measure, pair, means, notes, kind)
-            for key, (means, kind) in parts.items()
+            part: labelled(experiment, measure, pair, means, notes, groups, part)
+            for part, means in parts.items()
         }
 
 
@@ -163,7 +160,8 @@ def labelled(
     levels: Sequence[Level],
     means: Sequence[tuple[Array, float]],
     notes: Sequence[str] = (),
-    kind: str = "",
+    groups: Groups | None = None,
+    part: str = "",
 ) -> Answer:
     """Label the contrasts of some means with the first, or else the means themselves."""
     words, plain = list(map(experiment.words, levels)), measure.scale == "mean"
@@ -173,8 +171,8 @@ def labelled(
         axes["subgroup"] = pd.Index(experiment.population.labels, name="subgroup")
     if len(found) > 1:
         axes["level"] = pd.Index(list(map(experiment.label, levels[not plain :])), name="level")
-    values = np.stack([own for own, _ in found], axis=1)
-    values = values[tuple(0 if axis is None else slice(None) for axis in axes.values())]
+    kept = tuple(0 if axis is None else slice(None) for axis in axes.values())
+    values, effect = np.stack([own for own, _ in found], axis=1)[kept], None
     draws = experiment.model._labelled(
         values, **{k: own for k, own in axes.items() if own is not None}
     )
@@ -182,20 +180,73 @@ def labelled(
     if plain:
         label = f"{measure.words} under {what}"
     else:
+        names = ", ".join(map(str, experiment.mediators))
+        path = {"direct": f"(not through {names}) ", "indirect": f"(through {names}) "}
+        kind = f"{part} {path.get(part, '')}" * bool(part)
         label = f"{kind}{measure.comparison} {measure.words}, {what} against {words[0]}"
         draws.attrs["combined"] = measure.scale
-    if values.ndim == 1 and not (plain or kind):
+        first, *later = (own.mean(axis=-1) for own, _ in means)
+        averages = [np.stack(own, axis=1)[kept] for own in ([first] * len(later), later)]
+        effect = _effect(experiment, measure, levels, np.array(averages), notes, part)
+    if values.ndim == 1 and not (plain or part):
         pairs = zip(words, means, strict=True)
         each = " and ".join(f"{own.mean():.4g} under {name}" for name, (own, _) in pairs)
         notes = [f"{measure.words} is {each}.", *notes]
     label = f"{label[0].upper()}{label[1:]}{experiment.conditions}"
-    return Answer(
-        draws, label, max(error for _, error in found), experiment.model._source, tuple(notes)
+    error = max(error for _, error in found)
+    return Answer(draws, label, error, experiment.model._source, tuple(notes), effect, groups)
+
+
+def _effect(
+    experiment: Experiment,
+    measure: Measure,
+    levels: Sequence[Level],
+    averages: Array,
+    notes: Sequence[str],
+    part: str,
+) -> Effect:
+    start, *ends = (tuple(map(experiment._shown, experiment.treatments, own)) for own in levels)
+    by = None if experiment.subgroups.by is None else str(experiment.subgroups.by)
+    return Effect(
+        outcome=experiment.outcome.name,
+        measure=measure.kind,
+        point=measure.point,
+        treatments=tuple(map(str, experiment.treatments)),
+        start=start,
+        ends=tuple(ends),
+        scale=measure.scale,
+        averages=averages,
+        conditions=experiment.conditions.removesuffix(f", by {by}" * bool(by)),
+        by=by,
+        part=part,
+        mediators=tuple(map(str, experiment.mediators)),
+        cautions=tuple(notes),
     )
 
 
-def _with_cautions(experiment: Experiment, levels: Sequence[Level]) -> list[str]:
-    """Give an experiment's notes, and warn of its cautions and of levels that lack support."""
+def _groups(experiment: Experiment, lacking: str) -> Groups:
+    """Find the groups that were named, and any that holds all the rows of a subgroup."""
+    schema, subgroups, population = experiment.schema, experiment.subgroups, experiment.population
+    named = levels_at(schema, ((c, at) for c, own in subgroups.levels.items() for at in own))
+    each: dict[Any, Levels] = {
+        label: frozenset([(subgroups.by, label)] if isinstance(subgroups.by, str) else [])
+        for label in population.labels
+    }
+    if isinstance(population, OverRows):
+        counted = population.weights > 0
+        for column in (own.column for own in schema.groupings if len(own) > 1):
+            level = pd.Series(schema.levels(population.group[counted], column))
+            ends = level.groupby(population.member[counted]).agg(["min", "max"])
+            for member, code in ends.loc[ends["min"] == ends["max"], "min"].items():
+                each[population.labels[member]] |= levels_at(schema, [(column, code)])
+    every = frozenset[Any]().union(*each.values())
+    if subgroups.by is None:
+        return Groups(named | every)
+    return Groups(named, each, {lacking: every} if lacking else {})
+
+
+def _with_cautions(experiment: Experiment, levels: Sequence[Level]) -> tuple[list[str], Groups]:
+    """Give an experiment's notes and groups. Warn of its cautions, and of unsupported levels."""
     shares, first = unsupported(experiment, levels), experiment.treatments[0]
     if experiment.mediators and experiment.schema.sizes[experiment.schema.node(first.name)]:
         # A direct effect pairs the second state with the mediators of the first. No row has those
@@ -208,4 +259,4 @@ def _with_cautions(experiment: Experiment, levels: Sequence[Level]) -> list[str]
     notes = [*cautions, *experiment.notes]
     if experiment.model._whole.fitted and experiment.fitted_population is None:
         notes.append("Overlap was not checked, since this fit was saved without its rows.")
-    return notes
+    return notes, _groups(experiment, lacking)

@@ -16,6 +16,7 @@ from bayesbn.posterior.evidence import Settings, read_evidence, read_targets
 from bayesbn.posterior.generation import Generation
 from bayesbn.posterior.groups import by_column
 from bayesbn.posterior.interventions import check_intervention
+from bayesbn.posterior.meaning import Groups, levels_at
 from bayesbn.posterior.sequences import Sequences, require_written
 from bayesbn.posterior.statistics import Statistic
 from bayesbn.seeds import Seed
@@ -113,7 +114,11 @@ class Forecasts(Generation):
         inquiry = replace(inquiry, cut=cut, bounds=bounds)
         words += sequences.place.words(sequences.model.schema, by_column(schema, group))
         label = statistic.label(", ".join(_shortened(words, steps)), f" at t+{steps}")
-        return self._of_one_case(inquiry, statistic, label, predictive, random_seed)
+        found = self._of_one_case(inquiry, statistic, label, predictive, random_seed)
+        schema, last = sequences.model.schema, sequences.table.group[-1:]
+        levels = {column: int(schema.levels(last, column)[0]) for column in sequences.own}
+        groups = Groups(levels_at(schema, {**sequences.place.levels, **levels}.items()))
+        return replace(found, groups=groups)
 
 
 def _as_table(history: Any) -> Data:

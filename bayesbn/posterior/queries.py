@@ -27,6 +27,7 @@ from bayesbn.posterior.evidence import (
 )
 from bayesbn.posterior.groups import by_column, places_of_rows, read_group
 from bayesbn.posterior.interventions import check_intervention
+from bayesbn.posterior.meaning import Groups, levels_at
 from bayesbn.posterior.sequences import Sequences, require_written
 from bayesbn.posterior.statistics import Statistic
 from bayesbn.posterior.summary import CI_PROB, describe_draws, describe_moments
@@ -94,7 +95,9 @@ class Queries(Base):
         inquiry, words = self._pose(targets, known, group)
         label = statistic.label(", ".join(words))
         found = self._of_one_case(inquiry, statistic, label, predictive, random_seed)
-        return replace(found, notes=self._notes) if known.cut else found
+        model, place = self._place(group)
+        groups = Groups(levels_at(model.schema, place.levels.items()))
+        return replace(found, notes=self._notes if known.cut else (), groups=groups)
 
     def _pose(self, targets: list[int], known: Evidence, group: Any) -> tuple[Inquiry, list[str]]:
         """Give the inquiry about one case, and its conditions in words."""

@@ -185,3 +185,23 @@ def test_a_column_of_mostly_zeros_and_a_derived_one(data):
     assert "is an exact function of" in table.loc["x", "note"]
     with pytest.raises(bbn.ModelError, match="no node 'y'"):
         fit.arc_effects("y")
+
+
+def test_a_relation_that_rests_on_its_prior_is_named_with_what_a_refit_gives(tmp_path):
+    rng = np.random.default_rng(3)
+    rows = pd.DataFrame({"x": rng.normal(size=100)})
+    rows["y"] = 0.4 * rows["x"] + rng.normal(size=100)
+    rows["z"] = rows["x"] + rng.normal(size=100)
+
+    def under(sd):
+        node = bbn.Node(priors={"slopes": bbn.Normal(0, sd)})
+        network = bbn.Network("[x][y|x][z|x]", given=["x"], nodes={"y": node})
+        return quick_fit(network, rows, draws=1000, tune=300)
+
+    under(0.1).report(tmp_path / "r.html")
+    page = Page(tmp_path / "r.html")
+    assert "moves 1 of 2 relations" in page.text["model-1"]
+    ((_, now, weaker, _),) = (row for row in page.rows["model-1"] if "→" in row[0])
+    refit = under(0.1 * np.sqrt(2)).arc_effects("y").iloc[0]
+    assert refit["mean"] - number(now) > refit["sd"] / 2
+    assert number(weaker) == pytest.approx(refit["mean"], abs=refit["sd"] / 4)

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from bayesbn.criticism.sensitivity import THRESHOLD, moved_by_priors
 from bayesbn.posterior.arc_effects import ArcEffect, Contrast, effects_of_arcs, shown_states
 from bayesbn.posterior.local_averages import FittedRows
-from bayesbn.presentation.report.estimates import Axis, Estimate
+from bayesbn.presentation.report.estimates import Axis, Estimate, per_cent
+from bayesbn.presentation.report.parts import Attempt
 
 # The tables aim at so many lines in all, within these limits for one arc.
 _LINES, _LEAST_OF_ARC, _MOST_OF_ARC = 150, 2, 12
@@ -46,16 +48,32 @@ def arc_findings(rows: FittedRows, ci_prob: float, target: str | None) -> dict[s
     for child, group in groupby(arcs, lambda arc: arc.effect.child):
         own = list(group)
         estimates = [line.estimate for arc in own for line in arc.lines]
-        table = {"child": child, "arcs": own, "state": shown_states(child)[0][1]}
+        table = {"child": child, "arcs": own, "state": shown_states(child.states)[0][1]}
         tables.append(table | {"axis": Axis(estimates)})
     ranked = sorted(arcs, key=lambda arc: -arc.clearest.estimate.clarity if arc.clearest else 0)
     by_verdict = {
         verdict: [arc for arc in ranked if arc.verdict == verdict]
-        for verdict in ("clear", "suggestive", "unclear")
+        for verdict in ("clear", "suggestive", "unclear", "unavailable")
     }
     headlines = _headlines(by_verdict["clear"], target)
     held = {schema.variables[child].name: _held(rows, child) for child in children}
-    return by_verdict | {"count": n_arcs, "tables": tables, "headlines": headlines, "held": held}
+    found = {"count": n_arcs, "tables": tables, "headlines": headlines, "held": held}
+    return by_verdict | found | {"priors": Attempt.of(lambda: _priors(rows, arcs))}
+
+
+def _priors(rows: FittedRows, arcs: list[_Arc]) -> dict[str, Any]:
+    """Find the arcs with a line that is sensitive to its child's priors, the most so first."""
+    moved, tested = [], [arc for arc in arcs if arc.lines]
+    for arc in tested:
+        child, kept = arc.effect.child, arc.effect.kept
+        assert kept is not None
+        draws = per_cent(child) * np.array([line.contrast.change for line in arc.lines])
+        senses, shifts = moved_by_priors(rows.fit, child.name, draws, kept)
+        if senses[at := int(senses.argmax())] >= THRESHOLD:
+            line = arc.lines[at]
+            weaker = line.estimate.mean + shifts[at]
+            moved.append({"arc": arc, "line": line, "prior": senses[at], "weaker": weaker})
+    return {"run": len(tested), "moved": sorted(moved, key=lambda own: -own["prior"])}
 
 
 def _held(rows: FittedRows, child: int) -> list[str]:
@@ -65,7 +83,7 @@ def _held(rows: FittedRows, child: int) -> list[str]:
 
 
 def _arc(effect: ArcEffect, ci_prob: float, most: int) -> _Arc:
-    unit = 100 if effect.child.discrete else 1
+    unit = per_cent(effect.child)
     lines = [
         _Line(
             own,
@@ -76,7 +94,7 @@ def _arc(effect: ArcEffect, ci_prob: float, most: int) -> _Arc:
         for own in effect.contrasts
     ]
     if not lines:
-        return _Arc(effect, [], None, "")
+        return _Arc(effect, [], None, "unavailable")
     order = np.argsort([-line.estimate.clarity for line in lines], kind="stable")
     # Among lines that are as sure as the draws can tell, the largest says the most.
     clearest = min(lines, key=lambda line: (line.estimate.doubt, -abs(line.estimate.mean)))

@@ -9,11 +9,17 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtr
 
 from bayesbn.arrays import Array
+from bayesbn.data.schema import Variable
 from bayesbn.posterior.summary import describe_draws
 from bayesbn.presentation.report.wording import number
 
 # A direction is called clear from this probability on.
 CLEAR = 0.99
+
+
+def per_cent(variable: Variable) -> int:
+    """Give what a node's averages are multiplied by, so that probabilities are in per cent."""
+    return 100 if variable.discrete else 1
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from bayesbn.io.withholding import exposed_rows
 from bayesbn.posterior.arc_effects import shown_states
 from bayesbn.posterior.local_averages import FittedRows, LocalAverage
 from bayesbn.posterior.subgroups import Subgroups
-from bayesbn.presentation.report.estimates import CLEAR, Axis, Estimate
+from bayesbn.presentation.report.estimates import CLEAR, Axis, Estimate, per_cent
 from bayesbn.presentation.report.privacy import Privacy
 from bayesbn.progress import counting
 
@@ -52,6 +52,7 @@ def _column(rows: FittedRows, own: Grouping, privacy: Privacy, ci_prob: float) -
         "in_time": own.times is not None,
         "modelled": bool(nodes),
         "nodes": found,
+        "adjusted": all(node["adjusted"] for node in found),
         "differing": [node for node in found if node["verdict"] == "clear"],
         "hinted": [node["variable"].name for node in found if node["verdict"] == "suggestive"],
         "pictured": [node for node in found if node["lines"]][:_MOST_PICTURES],
@@ -63,11 +64,12 @@ def _node(
 ) -> dict[str, Any]:
     """Give each group's average, and the spread of what its parents do not account for."""
     variable, partial = rows.schema.variables[node], rows.fit.regressions[node].pooling == "partial"
-    unit = 100 if variable.discrete else 1
+    unit = per_cent(variable)
     means = unit * average.mean()
     gaps = means - unit * average.mean(without=own.column) if partial else means
     gaps = gaps - gaps.mean(axis=0)
-    at, state = max(shown_states(variable), key=lambda pair: gaps[:, pair[0]].mean(axis=1).std())
+    states = shown_states(variable.states)
+    at, state = max(states, key=lambda pair: gaps[:, pair[0]].mean(axis=1).std())
     means, gaps = means[:, at], gaps[:, at]
     spread = gaps.std(axis=0, ddof=min(1, len(gaps) - 1))
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -146,8 +146,14 @@ def _model(fit: Fit) -> Iterator[str]:
         if listed := list(names):
             words = sentence.replace("variables were", "variable was").replace(" them.", " it.")
             yield (sentence if len(listed) > 1 else words).format(_all(listed))
+    if () in network.latent.values():
+        yield "A continuous latent variable's sign was set by keeping one loading positive."
+    if any(network.latent.values()):
+        yield "Latent states were summed out of the likelihood."
     if network.lags:
-        yield "The first steps of each sequence had separate regressions, without earlier values."
+        count = counted(fit.tallied.sequence[-1] + 1, "sequence") if has_rows(fit) else "sequences"
+        yield f"The rows formed {count}{f', ordered by {network.time}' * bool(network.time)}."
+        yield "A step too early in its sequence for a lag had a separate regression without it."
 
 
 def _has_strata(fit: Fit, name: str) -> bool:
@@ -175,7 +181,7 @@ def _pooling(fit: Fit) -> Iterator[str]:
         kind = fit.network.groups[own.column].kind
         levels = f"the {len(own) + own.withheld[0]:,} levels of {own.column}"
         ways = _sorted_by(
-            (dict(node.groups)[own.column] if node.pooling == "partial" else "", name)
+            (_varying(fit, name, own.column), name)
             for name, node in settings.items()
             if own.column in node.groups
         )
@@ -188,8 +194,17 @@ def _pooling(fit: Fit) -> Iterator[str]:
             yield f"For {which}, each of {groups} had its own parameters, with no pooling."
             continue
         yield f"For {which}, {_VARYING[varying]} varied between {groups}, with partial pooling."
-    if any(varying == "all" for (varying, _), _ in pairs):
+    if any(own.n_between for node in fit.regressions for own in node.hierarchies):
         yield "The groups' means of the parents entered as between-group (Mundlak) terms."
+
+
+def _varying(fit: Fit, name: str, column: str) -> str:
+    """Give what a node pools across a column's levels, as a key of `_VARYING`, or else nothing."""
+    resolved = fit.schema.resolved
+    if (node := resolved.settings(name)).pooling != "partial":
+        return ""
+    kind = dict(node.groups)[column]
+    return kind if kind == "all" or any(resolved.terms(name)) else "intercept"
 
 
 def _priors(fit: Fit) -> str:
@@ -203,7 +218,7 @@ def _priors(fit: Fit) -> str:
     shared, mixed = [], []
     for words, pairs in slots.items():
         (usual, _), *others = sorted(_sorted_by(pairs).items(), key=lambda pair: -len(pair[1]))
-        exceptions = ", and ".join(f"{prior} for {_all(names)}" for prior, names in others)
+        exceptions = ", and ".join(f"{prior} for those of {_all(own)}" for prior, own in others)
         if others:
             mixed.append(f"{usual} for {words}, but {exceptions}")
         else:
@@ -235,7 +250,7 @@ def _sampler(fit: Fit) -> str:
     run = f"{counted(settings['chains'], 'chain')} of {counted(settings['draws'], 'draw')}"
     if not fit.repeatable:
         return f"The posterior was sampled with PyMC, in {run}."
-    program = "PyMC" if settings.get("engine") == "pymc" else "nutpie"
+    program = "nutpie, through PyMC" if settings.get("engine") == "pymc" else "nutpie"
     thinned = f", keeping one draw in {settings['thin']}" * (settings["thin"] > 1)
     seed = settings.get("random_seed")
     return (

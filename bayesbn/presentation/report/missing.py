@@ -31,7 +31,7 @@ def missingness(fit: Fit, privacy: Privacy) -> dict[str, Any]:
         groups = [
             (labels[code], int(table.tally[part.index].sum()), part.sum().tolist())
             for code, part in gaps.groupby(np.where(small[level], len(coarsest), level))
-            if len(part) >= FEW_ROWS
+            if table.tally[part.index].sum() >= FEW_ROWS
         ]
     names, missing = [schema.variables[node].name for node in observed], gaps.sum().tolist()
     return {

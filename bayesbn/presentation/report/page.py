@@ -73,7 +73,7 @@ def _write(
     Estimate.check(ci_prob)
     if not isinstance(title, str | None):
         raise ModelError(f"title must be text, not {title!r}.")
-    asked, privacy, best = headed(effects), Privacy(fits.values()), next(iter(fits.values()))
+    asked, privacy, best = [*headed(effects)], Privacy(fits.values()), next(iter(fits.values()))
     grouped = max(fits.values(), key=lambda fit: sum(map(len, fit.schema.groupings)))
     rows = Attempt.of(lambda: _fitted_rows(best))
     target = comparison.target if comparison else None

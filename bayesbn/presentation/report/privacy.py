@@ -12,10 +12,14 @@ from bayesbn.fitting.fit import Fit
 from bayesbn.io.sharing import redact, refuse_identifiers, small_groups
 from bayesbn.posterior.answer import Answer
 from bayesbn.posterior.draws import Draws
-from bayesbn.spec.labels import Lookup
+from bayesbn.posterior.meaning import Levels
 
 # A caution may list the labels of sequences, which are IDs.
 _NAMED_SEQUENCES = re.compile(r"sequences \(.*?\)(?= after| lie)", re.DOTALL)
+_NO_OVERLAP = (
+    "The data have no overlap in some of the groups. No fitted row like theirs had one of the "
+    "levels, so the answer for them is extrapolated."
+)
 
 
 def has_rows(fit: Fit) -> bool:
@@ -29,6 +33,8 @@ class Privacy:
     def __init__(self, fits: Iterable[Fit]) -> None:
         self._small: dict[Draws, dict[str, Array]] = {}
         self._secret: dict[str, set[str]] = {}
+        self._fitted: set[tuple[str, str]] = set()
+        self._times: set[str] = set()
         for fit in fits:
             groupings = fit.schema.groupings
             # A file of the first format kept its small groups, even without its rows.
@@ -41,6 +47,9 @@ class Privacy:
                 hidden = small[own.column] | (own.column == fit.network.sequence)
                 labels = (str(own.labels[code]) for code in np.flatnonzero(hidden))
                 self._secret.setdefault(own.column, set()).update(labels)
+                self._fitted.update((own.column, str(label)) for label in own.labels)
+                if own.times is not None:
+                    self._times.add(own.column)
 
     def small(self, fit: Draws, column: str) -> Array:
         """Mark the levels of a column that have too few rows to be shown."""
@@ -50,9 +59,6 @@ class Privacy:
         """Take such labels out of a message."""
         for fit, small in self._small.items():
             text = redact(str(text), fit.schema, small)
-        for column in (column for column, labels in self._secret.items() if labels):
-            named = rf" where {re.escape(column)} is .*?(?=; |\. No fitted row)"
-            text = re.sub(named, " in some groups", str(text), flags=re.DOTALL)
         return _NAMED_SEQUENCES.sub("sequences", str(text))
 
     def in_parameter(self, name: str) -> bool:
@@ -62,26 +68,28 @@ class Privacy:
         return bool(found) and any(not own.isdisjoint(endings) for own in self._secret.values())
 
     def answer(self, answer: Answer) -> Answer | None:
-        """Give an answer without such groups, or None if it is about one."""
-        for column, labels in self._secret.items():
-            split = f", by {column}" in answer.label
-            # After a split, ``answer[3.0]`` picks the group "3", and is labelled as it was typed.
-            picks = re.findall(r"\[([^\[\]]*)\]", answer.label) if split else []
-            if any(_names(answer.label, column, label, split) for label in labels) or any(
-                Lookup(list(labels)).find(pick) is not None for pick in picks
-            ):
-                return None
-            if "subgroup" in answer.draws.dims and (split or ", by " not in answer.label):
-                kept = [str(own) not in labels for own in answer.draws.indexes["subgroup"]]
-                if not any(kept):
-                    return None
-                answer = replace(answer, draws=answer.draws.isel(subgroup=kept))
-        return answer
+        """Give an answer without such groups, or None if it is about one, or about single rows."""
+        if "row" in answer.draws.dims:
+            return None
+        if (groups := answer.groups) is None:
+            return None if any(self._secret.values()) else answer
+        if self._hides(groups.whole):
+            return None
+        if "subgroup" not in answer.draws.dims:
+            return answer
+        kept = [not self._hides(groups.by_subgroup[k]) for k in answer.draws.indexes["subgroup"]]
+        return replace(answer, draws=answer.draws.isel(subgroup=kept)) if any(kept) else None
 
+    def notes(self, answer: Answer) -> list[str]:
+        """Give an answer's notes, in words that name no such group."""
+        naming = answer.groups.by_note if answer.groups else {}
+        notes = answer.effect.cautions if answer.effect else answer.notes
+        return [_NO_OVERLAP if self._hides(naming.get(own, frozenset())) else own for own in notes]
 
-def _names(text: str, column: str, label: str, split: bool) -> bool:
-    """Tell whether an answer's label picks a group: ``column=a or b``, or ``[a]`` after a split."""
-    if label not in text:
-        return False
-    picked = rf"{re.escape(column)}=(.* or )?{re.escape(label)}($|[,)\[]| (or|[-+*/<>]+) )"
-    return bool(re.search(picked, text, re.DOTALL)) or (split and f"[{label}]" in text)
+    def _hides(self, levels: Levels) -> bool:
+        """Tell whether any is secret. A label that was not fitted may be an ID, but for a time."""
+        return any(
+            str(label) in self._secret.get(column, ())
+            or not ((column, str(label)) in self._fitted or column in self._times)
+            for column, label in levels
+        )

@@ -16,9 +16,9 @@ def number(amount: float, digits: int = 0, signed: bool = False) -> str:
     return f"{amount:{sign}z{form}}".replace("-", _MINUS).replace("inf", "∞")
 
 
-def value(label: object) -> str:
+def value(label: object, digits: int = 12) -> str:
     """Write a state as it is, and a number without needless digits."""
-    text = f"{label:.12g}" if isinstance(label, float) else str(label)
+    text = f"{label:.{digits}g}" if isinstance(label, float) else str(label)
     return text.replace("-", _MINUS) if isinstance(label, int | float) else text
 
 
