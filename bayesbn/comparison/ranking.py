@@ -1,5 +1,6 @@
 """Ranking fits by a predictive score, and saying what the ranking is worth."""
 
+import operator
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -368,4 +369,8 @@ class Ranking:
         draws = xr.concat(taken, "pick", join="outer", fill_value=0.0).rename(pick="draw")
         draws = draws.assign_coords(draw=np.arange(n_draws)).expand_dims(chain=[0])
         source = hash((tuple(answer.source for answer in answers), tuple(counts), rng.random()))
-        return Answer(draws, answers[0].label, max(answer.error for answer in answers), source)
+        error, groups = max(own.error for own in answers), [own.groups for own in answers]
+        notes = tuple(dict.fromkeys(note for own in answers for note in own.notes))
+        return Answer(
+            draws, answers[0].label, error, source, notes, groups=reduce(operator.or_, groups)
+        )

@@ -6,7 +6,23 @@ from collections.abc import Collection
 from bayesbn.spec.labels import Label
 
 _WORDS = frozenset(
-    ["", "?", ".", "NA", "na", "N/A", "N/a", "n/a", "<NA>", "NaN", "nan", "NaT", "\\N"]
+    [
+        "",
+        "?",
+        ".",
+        "NA",
+        "na",
+        "N/A",
+        "N/a",
+        "n/a",
+        "n.a.",
+        "N.A.",
+        "<NA>",
+        "NaN",
+        "nan",
+        "NaT",
+        "\\N",
+    ]
 )
 # Spreadsheets' errors, in any language: #DIV/0!, #NAME?, #¡VALOR!, #N/A, #NV, Err:502, ####.
 _ERROR = re.compile(

@@ -321,7 +321,7 @@ class Fit(Draws):
         self,
         path: PathLike = "report.html",
         *,
-        effects: Answer | Sequence[Answer] | Mapping[str, Answer] = (),
+        effects: Answer | Sequence[Any] | Mapping[str, Any] = (),
         title: str | None = None,
         ci_prob: float = CI_PROB,
     ) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from bayesbn.arrays import Array, chunks, evenly, pick
 from bayesbn.data.table import Table
 from bayesbn.inference.cases import Cases
+from bayesbn.inference.effects import relative
 from bayesbn.inference.inquiry import Inquiry
 from bayesbn.inference.joint import Joint
 from bayesbn.inference.particles import Particles
@@ -27,8 +28,10 @@ _DRAWS, _DRAWS_OF_NEW_LEVELS = 400, 1000
 _PARTICLES, _BLOCK = 100_000, 25_000
 # The effective particles under a typical draw that further passes aim for, and the least to trust.
 _WANTED, _LEAST, _MOST_PASSES = 400, 25, 12
+# Particles times nodes that take about a second.
+_AFFORDABLE = 15_000_000
 _LEAST_IN_ALL, _LEAST_DRAWS, _VALUES = 2000, 100, 20_000
-_MOST_PAIRS, _PAIRS_A_SWEEP = 2000, 64
+_MOST_PAIRS, _PAIRS_A_SWEEP, _PILOT_DRAWS, _MOST_CALIBRATED = 1000, 64, 16, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,7 @@ class _Run(NamedTuple):
 
     half: int
     draws: slice
+    size: int
     log_unit: Array
     mass: Array
     square: Array
@@ -87,7 +91,10 @@ def simulate_nodes(inquiry: Inquiry, nodes: Sequence[int]) -> Simulated | None:
     least = max(_LEAST, _LEAST_IN_ALL / n_draws)
     if effective * _MOST_PASSES < least:
         return None
-    passes = min(ceil(max(least, 0 if new else _WANTED) / effective), _MOST_PASSES)
+    # Passes that only steady the intervals are not worth a long wait.
+    affordable = _AFFORDABLE / sum(run.size for run in runs) / len(nodes)
+    passes = ceil(max(least / effective, 0 if new else min(_WANTED / effective, affordable)))
+    passes = min(passes, _MOST_PASSES)
     return _combined(inquiry, runs + _runs(inquiry, places, range(1, passes)), n_draws)
 
 
@@ -98,10 +105,10 @@ def _places(inquiry: Inquiry) -> Iterator[tuple[Joint, Table, Array]]:
         (pairs,) = inquiry.pairs(1e9)
         table, shares = pairs.table, np.exp(pairs.log_shares)
         if len(shares) > _MOST_PAIRS:
-            # Stratified, since even steps could fall in time with a column's levels.
-            places = np.arange(_MOST_PAIRS) + np.random.default_rng(0).random(_MOST_PAIRS)
-            table, shares = table.take(pick(shares, places / _MOST_PAIRS)), np.ones(_MOST_PAIRS)
-        yield scope.joint.take(evenly(scope.joint.n_draws, _DRAWS)), table, shares
+            table, shares = _some_pairs(inquiry, table, shares)
+        # Each pair takes a particle, so many of them leave time for fewer draws.
+        n_draws = np.clip(_PARTICLES // len(shares), _DRAWS // 2, _DRAWS)
+        yield scope.joint.take(evenly(scope.joint.n_draws, n_draws)), table, shares
         return
     structure, kept = scope.joint.structure, population.kept
     everything = range(len(structure.names))
@@ -112,6 +119,34 @@ def _places(inquiry: Inquiry) -> Iterator[tuple[Joint, Table, Array]]:
         joint, group, _ = population.given(Cases.of(structure, pairs.table, everything), wanted)
         joint = joint.take(kept[evenly(len(kept), _DRAWS_OF_NEW_LEVELS)])
         yield joint, replace(pairs.table, group=group), np.exp(pairs.log_shares)
+
+
+def _some_pairs(inquiry: Inquiry, table: Table, shares: Array) -> tuple[Table, Array]:
+    """Pick the pairs that the evidence favours, with shares that make them stand for all."""
+    joint, rng = inquiry.scope.joint, np.random.default_rng(0)
+    pilot = joint.take(np.resize(evenly(joint.n_draws, _PILOT_DRAWS), _PILOT_DRAWS))
+    with np.errstate(all="ignore"):
+        logs = _Remembering(pilot, _cases(inquiry, pilot, table), 1, rng).log_weights
+    target = shares * relative(logs.ravel(), 0).reshape(len(shares), -1).mean(axis=1)
+    # The pilot is rough, so every pair keeps some chance.
+    chances = 0.7 * target / target.sum() + 0.3 * shares / shares.sum()
+    places = (np.arange(_MOST_PAIRS) + rng.random(_MOST_PAIRS)) / _MOST_PAIRS
+    picks, counts = np.unique(pick(chances, places), return_counts=True)
+    weights = counts / chances[picks] / _MOST_PAIRS
+
+    # As a survey's weights are calibrated: the given values' means become those of all pairs.
+    columns = [np.ones(len(shares))]
+    for node in np.flatnonzero(inquiry.lacking[0]):
+        values, n_states = table.values[:, node], joint.structure.sizes[node]
+        columns += [values == k for k in range(1, n_states)] if n_states else [values]
+    x, own = np.column_stack(columns[:_MOST_CALIBRATED]), weights * target[picks]
+    slopes = np.linalg.lstsq((own * x[picks].T) @ x[picks], target @ x - own @ x[picks])[0]
+    return table.take(picks), shares[picks] * weights * (1 + x[picks] @ slopes).clip(0.2, 5)
+
+
+def _cases(inquiry: Inquiry, joint: Joint, table: Table, keep: Sequence[int] = ()) -> Cases:
+    cut, bounds = [*inquiry.cut, *inquiry.averaged], inquiry.bounds_for(len(table))
+    return with_sure_values(joint, Cases.of(joint.structure, table, cut, keep, bounds))
 
 
 def _runs(inquiry: Inquiry, places: list[tuple[Joint, Table, Array]], passes: range) -> list[_Run]:
@@ -133,10 +168,8 @@ def _runs(inquiry: Inquiry, places: list[tuple[Joint, Table, Array]], passes: ra
 def _run(
     inquiry: Inquiry, joint: Joint, table: Table, shares: Array, size: int, rng: np.random.Generator
 ) -> tuple[Any, ...]:
-    structure, cut = joint.structure, [*inquiry.cut, *inquiry.averaged]
-    bounds = inquiry.bounds_for(len(table))
-    cases = with_sure_values(joint, Cases.of(structure, table, cut, inquiry.targets, bounds))
-    upstream = Cases.of(structure, table, cut, bounds=bounds).active.any(axis=0)
+    structure, cases = joint.structure, _cases(inquiry, joint, table, inquiry.targets)
+    upstream = replace(inquiry, targets=()).needed
     with np.errstate(all="ignore"):
         particles = _Remembering(joint, cases, size, rng)
         logs = particles.log_weights + np.log(shares / size)[:, None, None]
@@ -158,7 +191,7 @@ def _run(
                 terms = response.mean(*kept) if kept and response.family.function("mean") else drawn
                 terms = np.where(weights > 0, terms, 0)[None]
             sums[node] = (terms * weights).sum(axis=(1, 2))
-    return log_unit, flat.sum(axis=0), (flat**2).sum(axis=0), sums, values
+    return flat.size, log_unit, flat.sum(axis=0), (flat**2).sum(axis=0), sums, values
 
 
 def _totals(runs: list[_Run], n_draws: int) -> tuple[Array, Array, Array]:

@@ -121,14 +121,15 @@ class Inquiry:
         return drawn
 
     @cached_property
-    def _lacking(self) -> Array:
+    def lacking(self) -> Array:
+        """Shape (row, node): the given values that the answer needs and the rows lack."""
         structure, wanted = self.scope.joint.structure, [*self.targets, *self.bounds]
         return lacking_cells(structure, self.table, self.averaged, wanted, self.cut)
 
     @cached_property
     def _bearing(self) -> Array:
         """Whether each row's answer averages over given values, or a mix beside new levels."""
-        structure, lacking = self.scope.joint.structure, self._lacking
+        structure, lacking = self.scope.joint.structure, self.lacking
         population = self.scope.population
         if population and self.scope.mix:
             return np.ones(len(lacking), bool)
@@ -141,10 +142,10 @@ class Inquiry:
 
     def _filled(self) -> Table:
         """Give the rows with any value in the cells that they lack."""
-        return replace(self.table, values=np.where(self._lacking, 0.0, self.table.values))
+        return replace(self.table, values=np.where(self.lacking, 0.0, self.table.values))
 
     def _without_rows(self, ranges: Array | None = None) -> Question:
-        return self._question(self.scope, self._filled(), ranges, bool(self._lacking.any()))
+        return self._question(self.scope, self._filled(), ranges, bool(self.lacking.any()))
 
     def _n_states(self, ranges: Array | None) -> int:
         sizes = self.scope.joint.structure.sizes[list(self.targets)]
@@ -188,13 +189,13 @@ class Inquiry:
         """Yield about ``size`` pairs of a row and a fitted row or group at a time."""
         structure, population = self.scope.joint.structure, self.scope.population
         covariates = Covariates(np.zeros((1, 0)), np.zeros(1, np.int64), np.ones(1))
-        if self._lacking.any():
-            covariates = require(self.covariates, structure, self._lacking)
+        if self.lacking.any():
+            covariates = require(self.covariates, structure, self.lacking)
         # Each pair takes a sweep of its own where effects depend on each other.
         n_cases = max(
             self.n_cases or len(self.table), FEW if population and population.dependent else 1
         )
-        arguments = self.table, self._lacking, size, self.scope.mix, self.bounds, n_cases
+        arguments = self.table, self.lacking, size, self.scope.mix, self.bounds, n_cases
         # Soft evidence adds nodes.
         added = [(0, 0), (0, len(structure.names) - covariates.values.shape[1])]
         return pair_up(replace(covariates, values=np.pad(covariates.values, added)), *arguments)

@@ -171,4 +171,6 @@ def _averaged(
     draws = draws.isel(draw=positions).assign_coords(draw=np.arange(len(positions)))
     sizes = [own.draws.sizes["draw"] for own in answers]
     error = float(np.average([own.error for own in answers], weights=sizes))
-    return Answer(draws, answers[0].label, error, sample.seed, tuple(notes))
+    return Answer(
+        draws, answers[0].label, error, sample.seed, tuple(notes), groups=answers[0].groups
+    )

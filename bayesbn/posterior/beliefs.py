@@ -1,5 +1,7 @@
 """What a model believes of every node at once, given one case."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +15,7 @@ from bayesbn.errors import ImpossibleEvidenceError, LimitError, ModelError
 from bayesbn.inference import states
 from bayesbn.inference.every_node import Simulated, simulate_nodes
 from bayesbn.inference.inquiry import Inquiry
+from bayesbn.posterior.cautions import cautions
 from bayesbn.posterior.evidence import Evidence, Settings, read_evidence
 from bayesbn.posterior.interventions import check_intervention
 from bayesbn.posterior.queries import Queries
@@ -21,7 +24,7 @@ from bayesbn.progress import counting
 
 # In the terms of `Inquiry.terms`: what all nodes may take together if particles would do, what
 # they may take if not, and what a query takes to set up.
-_QUICK, _BEARABLE, _A_QUERY = 2e7, 4e9, 5e5
+_QUICK, _BEARABLE, _A_QUERY = 2e7, 1e9, 5e5
 # Sums over states alone are about this many times cheaper for each term.
 _SUMS_SAVE = 10
 _VALUES = 1000
@@ -55,6 +58,7 @@ class Beliefs:
 
     nodes: list[Belief]
     known: Evidence
+    cautions: list[str]
 
     @classmethod
     def of(
@@ -71,7 +75,14 @@ class Beliefs:
                 raise
             except (ModelError, LimitError) as error:
                 found.append(Belief(refusal=str(error)))
-        return cls(found, case.known)
+        return cls(found, case.known, case.cautions())
+
+    def refusals(self, names: Sequence[str]) -> list[str]:
+        """Give each reason why some nodes have no answer, after their names."""
+        found = defaultdict(list)
+        for name, belief in zip(names, self.nodes, strict=True):
+            found[belief.refusal].append(name)
+        return [f"{', '.join(own)}: {reason}" for reason, own in found.items() if reason]
 
 
 class _Case:
@@ -111,8 +122,8 @@ class _Case:
         simulated = None if cost < _QUICK and variable.discrete else self._simulated
         if simulated is None and cost > _BEARABLE:
             raise LimitError(
-                "Simulation cannot reach this case, and an exact answer would be slow. Ask about "
-                "the node with query()."
+                "This evidence is too unusual to simulate, and an exact answer would be slow. "
+                "Check its values, or ask about one node with a query."
             )
         if variable.discrete:
             values = None
@@ -129,6 +140,13 @@ class _Case:
         if node not in simulated.draws:
             return Belief(None, values, "The mean is infinite, or rests on a far tail.")
         return Belief(simulated.draws[node] * variable.scale + variable.centre, values, exact=False)
+
+    def cautions(self) -> list[str]:
+        inquiry, levels = (
+            replace(self._inquiry, targets=self._open),
+            self._model._place(self._group)[1].levels,
+        )
+        return list(cautions(self._model.schema, self.known, inquiry, levels))
 
     def _about(self, node: int) -> Inquiry:
         if self._inquiry.scope.mix or self._inquiry.scope.population:

@@ -19,6 +19,7 @@ from bayesbn.inference.inquiry import Inquiry
 from bayesbn.inference.sequences.inquiry import SequenceInquiry
 from bayesbn.posterior.answer import Answer
 from bayesbn.posterior.base import Base
+from bayesbn.posterior.cautions import cautions
 from bayesbn.posterior.evidence import (
     Evidence,
     Settings,
@@ -97,7 +98,8 @@ class Queries(Base):
         found = self._of_one_case(inquiry, statistic, label, predictive, random_seed)
         model, place = self._place(group)
         groups = Groups(levels_at(model.schema, place.levels.items()))
-        return replace(found, notes=self._notes if known.cut else (), groups=groups)
+        notes = *self._notes * bool(known.cut), *cautions(schema, known, inquiry, place.levels)
+        return replace(found, notes=notes, groups=groups)
 
     def _pose(self, targets: list[int], known: Evidence, group: Any) -> tuple[Inquiry, list[str]]:
         """Give the inquiry about one case, and its conditions in words."""

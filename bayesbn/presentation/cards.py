@@ -87,7 +87,11 @@ class Axis:
     @property
     def labels(self) -> list[str]:
         """Its ends in words."""
-        return [number(end, self.high - self.low, trimmed=True) for end in (self.low, self.high)]
+        ends, span = (self.low, self.high), self.high - self.low
+        for unit, suffix in ((1e6, "M"), (1e3, "k")):
+            if 10 * unit <= span < 1e9:
+                return [number(end / unit, span / unit, True) + suffix * bool(end) for end in ends]
+        return [number(end, span, True) for end in ends]
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +181,8 @@ def plate_label(schema: Schema | None, column: str | None, group: Any) -> str:
         return "each row"
     if schema is None or not len(grouping := schema.grouping(column)):
         return f"each {column}"
-    if (chosen := by_column(schema, group).get(column)) is None:
-        return f"each {column} ({len(grouping) + grouping.withheld[0]:,})"
+    named = by_column(schema, group)
+    if (chosen := named.get(column)) is None:
+        count = f" ({len(grouping) + grouping.withheld[0]:,})"
+        return f"each {column}" + count * named.keys().isdisjoint(grouping.outer)
     return f"a new {column}" if chosen is NEW_GROUP else f"{column} = {chosen}"

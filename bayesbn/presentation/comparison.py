@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bayesbn.comparison.ranking import CRITERIA, Ranking
 from bayesbn.deferred import reports
@@ -47,7 +47,7 @@ class Comparison(Ranking):
         self,
         path: PathLike = "report.html",
         *,
-        effects: Answer | Sequence[Answer] | Mapping[str, Answer] = (),
+        effects: Answer | Sequence[Any] | Mapping[str, Any] = (),
         title: str | None = None,
         ci_prob: float = CI_PROB,
     ) -> None:

@@ -169,7 +169,7 @@ def _draw_cards(
     axes: Axes, network: Network, diagram: Diagram, names: list[str], cards: list[Card]
 ) -> list[Entry]:
     corner = 0.5 + _ROUND / 2
-    styles = {"": _Style(GREY, corner, 0)} | {
+    styles = {"": _Style(GREY, corner, 0), "given": _Style(GREY, corner, 0.2)} | {
         setting: _Style(SETTING_COLOURS[setting], corner, 1) for setting in ("seen", "do")
     }
     corners = diagram.centres - diagram.sizes / 2
@@ -178,30 +178,26 @@ def _draw_cards(
         ink, latent = "white" if card.setting else INK, network.names[i] in network.latent
         at = centre[0], corners[i, 1] + height / 2
         axes.text(*at, name, ha="center", va="center", size=8, weight="bold", color=ink)
-        _draw_node(axes, styles[card.setting], latent and not card.setting, centre, size, "node")
+        style = styles[card.setting or "given" * (network.names[i] in network.given)]
+        _draw_node(axes, style, latent and not card.setting, centre, size, "node")
         if card.setting:
             inner = centre + np.array([0, height / 2 - 0.02]), size - [0.03, height - 0.01]
             _draw_node(axes, _Style("white", corner, 0), False, *inner, "body")
     for name, card, at, size in zip(names, cards, corners, diagram.sizes, strict=True):
         draw_body(axes, card, at + np.array([0, _heading_height(name) + 0.015]), size[0])
-    used = {card.setting for card in cards}
-    return [
-        (words, partial(_draw_node, axes, styles[setting], not setting))
-        for setting, words in (("seen", "observed"), ("do", "set by do"), ("", "latent"))
-        if (setting in used if setting else network.latent)
-    ]
+    used = {card.setting for card in cards if card.setting}
+    used |= {"given"} if network.given else set()
+    used |= {""} if network.latent else set()
+    words = {"seen": "observed", "do": "set by do", "given": "given", "": "latent"}
+    return [(words[k], partial(_draw_node, axes, styles[k], not k)) for k in words if k in used]
 
 
 def _notes(network: Network, beliefs: Beliefs) -> list[str]:
     """Say what is known that the cards do not show, and why any card is empty."""
-    known, refusals = beliefs.known, dict[str, list[str]]()
+    known = beliefs.known
     unshown = known.soft or known.bounds or np.isfinite(known.values[len(network.names) :]).any()
-    for name, belief in zip(network.names, beliefs.nodes, strict=True):
-        if belief.refusal:
-            refusals.setdefault(belief.refusal, []).append(name)
-    return [f"Given {', '.join(known.words)}."] * bool(unshown) + [
-        f"{', '.join(names)}: {refusal}" for refusal, names in list(refusals.items())[:3]
-    ]
+    said = [f"Given {', '.join(known.words)}."] * bool(unshown)
+    return [*said, *beliefs.cautions, *beliefs.refusals(network.names)[:3]]
 
 
 def _draw_ties(axes: Axes, network: Network, diagram: Diagram) -> list[Entry]:

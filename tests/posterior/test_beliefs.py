@@ -1,8 +1,9 @@
 """All nodes' beliefs at once, and the strengths of arcs."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from examples import random_problem
+from examples import quick_fit, random_problem
 from rich_programs import study_fit
 from scipy import stats
 from scipy.special import expit
@@ -181,3 +182,34 @@ def test_strength_is_the_distance_that_a_parent_moves_its_child():
     found = {child: own for (_, child), own in arc_strengths(model).items()}
     # 4,000 pairs of rows, whose distances have an sd of under 0.35.
     assert found == pytest.approx(expected, abs=4.5 * 0.35 / np.sqrt(4000))
+
+
+@pytest.fixture(scope="module")
+def many_rows():
+    rng = np.random.default_rng(0)
+    x, site = rng.normal(size=5000), rng.integers(2, size=5000)
+    rows = pd.DataFrame({"x": x + site, "b": np.where(x + rng.normal(size=5000) > 0, "yes", "no")})
+    rows = rows.assign(y=rng.normal(x), site=site)
+    network = bbn.Network("[x][b][y|x:b]", given=["x", "b"], group="site", random="intercept")
+    return quick_fit(network, rows), rows
+
+
+def test_a_sample_of_many_given_rows_stands_for_them_all(many_rows, simulated):
+    fit, rows = many_rows
+    x, b, _ = Beliefs.of(fit).nodes
+    assert not x.exact
+    assert (x.draws.mean(), b.draws[1].mean()) == pytest.approx(
+        (rows.x.mean(), rows.b.eq("yes").mean())
+    )
+    # Few rows make such a value likely. Unweighted, a sample of them would miss by about 0.06.
+    x = Beliefs.of(fit, {"y": 4}).nodes[0]
+    assert x.draws.mean() == pytest.approx(fit.query("x", {"y": 4}).draws.mean().item(), abs=0.06)
+
+
+def test_cautions_name_far_values_and_given_columns_that_ignore_the_case(many_rows):
+    fit = many_rows[0]
+    assert Beliefs.of(fit, {"y": 1}).cautions == Beliefs.of(fit, do={"b": "no"}).cautions == []
+    assert "x=280 lies far outside" in Beliefs.of(fit, {"x": 280, "b": "no"}).cautions[0]
+    (caution,) = Beliefs.of(fit, {"b": "no"}, group=1).cautions
+    assert "('x') is averaged over all the fitted rows" in caution
+    assert caution.endswith("this site and b.")

@@ -15,9 +15,11 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from examples import quick_fit
 from playwright.sync_api import expect, sync_playwright
 
 import bayesbn as bbn
+from bayesbn.presentation.explorer.typed import read_typed
 from bayesbn.presentation.explorer.view import View
 
 ODD = "</script><img src=x onerror=alert(1)>$a$"
@@ -157,8 +159,9 @@ def test_the_widget_takes_numbers_ranges_and_groups_on_a_phone(page, clinic):
         page.keyboard.press("Enter")
 
     enter("age", "old")
-    expect(page.get_by_role("alert")).to_contain_text("'old' is not a finite number")
+    expect(page.get_by_role("alert")).to_contain_text("'old' is not a value of age")
     enter("stay", "7..")
+    expect(page.get_by_label("Value of age")).to_be_empty()
     page.get_by_label("site").select_option("b")
     page.get_by_role("button", name="Do", exact=True).click()
     enter("age", " 60 ")
@@ -221,3 +224,40 @@ def test_earlier_values_can_be_set():
     bars = view.reply({"state": {"settings": settings, "groups": []}})["cards"][0]["bars"]
     expected = model.query("y", {"y[t-1]": "b"})["a"].draws.mean().item()
     assert bars[0]["places"][0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_menu_offers_only_the_levels_inside_the_chosen_one(page, tmp_path):
+    pupil = np.arange(60) // 10
+    rows = pd.DataFrame({"school": np.array(["n", "s"])[pupil // 3], "pupil": pupil})
+    rows["mark"] = np.random.default_rng(0).normal(size=60)
+    quick_fit(bbn.Network("[mark]", group="school/pupil"), rows).save(tmp_path / "fit.nc")
+    with served(tmp_path / "fit.nc", "--group", "pupil=0") as (_, address):
+        page.goto(address)
+        page.get_by_label("school", exact=True).select_option("s")
+        expect(page.locator("code")).to_contain_text("group={'school': 's'}")
+        offered = page.get_by_label("pupil", exact=True).locator("option:enabled")
+        assert offered.all_text_contents()[2:] == ["3", "4", "5"]
+        expect(page.locator(".bbn-cautions")).to_contain_text("not reliable")
+
+
+def test_numbers_and_ranges_are_read_as_people_type_them():
+    network = bbn.Network("[x][n]", continuous={"x": (0, 1)}, count=["n"])
+    x, n = bbn.prior(network, pd.DataFrame({"x": [0.5, 2, 1], "n": [0, 9, 4]})).schema.variables
+    for texts, expected in {
+        ("7.5", "7,5", " +7.50 ", "75e-1"): 7.5,
+        ("1,234,000", "1234000.", "1,234,000.0"): 1234000,
+        ("5..10", "5...10", "5-10", "5 to 10", "5 \N{EN DASH} 10"): (5, 10),
+        ("-5..-.5", "\N{MINUS SIGN}5 - -0,5"): (-5, -0.5),
+        (">10", ">= 10", "10+", "10.."): (10, None),
+        ("<0", "..0", "≤0"): (None, 0),
+    }.items():
+        assert [read_typed(x, text) for text in texts] == [expected] * len(texts)
+    assert (read_typed(n, ">2"), read_typed(n, "<2")) == ((3, None), (None, 1))
+    for text, why in {
+        "25,000": "25000 or 25.000",
+        "$7": "its unit",
+        "..": "range",
+        "1.2.3": "sep",
+    }.items():
+        with pytest.raises(bbn.ModelError, match=why):
+            read_typed(x, text)

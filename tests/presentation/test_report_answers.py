@@ -166,3 +166,31 @@ def test_an_answer_of_unknown_origin_is_shown_where_no_group_is_secret(tmp_path)
     answer = replace(fit.query("tobacco")["yes"], groups=None)
     text = report_of(fit, tmp_path, effects=answer).text["verdict"]
     assert number(text.split(": ")[1]) == pytest.approx(100 * np.asarray(answer).mean(), abs=0.05)
+
+
+def test_groups_are_ranked_by_their_rates_and_not_by_their_sizes(tmp_path):
+    rng, site = np.random.default_rng(0), np.arange(200) % 4
+    years = np.array([200, 10, 20, 20])[site] * rng.uniform(0.5, 1.5, 200)
+    dose = rng.normal(size=200)
+    deaths = rng.poisson(years * np.array([0.5, 4, 1, 2])[site])
+    rows = pd.DataFrame({"deaths": deaths, "years": years, "dose": dose})
+    nodes = {"deaths": bbn.Node(family="poisson", exposure="years")}
+    network = bbn.Network("[dose][deaths|dose]", nodes=nodes, group="site", random="intercept")
+    fit = quick_fit(network, rows.assign(site=np.array(list("abcd"))[site]))
+    text = report_of(fit, tmp_path, effects=fit.effect("deaths", "dose")).text["verdict"]
+    low, high = re.search(
+        r"per unit of years runs from (.+) in site a to (.+) in site b", text
+    ).groups()
+    # About 5,000 and 2,000 deaths.
+    assert (float(low), float(high)) == pytest.approx((0.5, 4), rel=0.12)
+    assert re.search(r"If dose were 0\.\d\d? for everyone", text)
+
+
+def test_a_query_says_when_given_columns_ignore_its_group():
+    rows = bbn.load_opt()
+    network = bbn.Network("[age][tobacco|age]", given=["age"], group="clinic", random="intercept")
+    fit = quick_fit(network, rows)
+    assert "not only over those with this clinic" in str(fit.query("tobacco", group="KY")).replace(
+        "\n  ", " "
+    )
+    assert fit.query("tobacco").notes == fit.query("tobacco", {"age": 25}, group="KY").notes == ()

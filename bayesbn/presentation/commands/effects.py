@@ -1,5 +1,6 @@
 """The command that asks a saved fit what a treatment does."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,10 +77,15 @@ def effect(
         **({"do": arg.assignments("--do", do, model.network, True)} if do else {}),
         **arg.statistic(above, at_most, quantile),
     }
-    if mediator:
-        answers = list(model.mediation(outcome, treatment, mediator, **options).values())
-    else:
-        answers = [model.effect(outcome, treatment, **options)]
+    with warnings.catch_warnings(record=True) as caught:
+        if mediator:
+            answers = list(model.mediation(outcome, treatment, mediator, **options).values())
+        else:
+            answers = [model.effect(outcome, treatment, **options)]
+    # Most warnings are notes of the answer too, and are printed with it.
+    for warning in caught:
+        if not any(str(warning.message) in own.notes for own in answers):
+            warnings.warn(warning.message, stacklevel=1)
     print("\n\n".join(own.to_text(ci_prob) for own in answers))
     if plot:
         from bayesbn.presentation.figures import save

@@ -112,15 +112,16 @@ def fit(
 def report(
     fit: Annotated[Path, Argument(metavar="FIT", help="A saved fit.")],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="Where to write the report.")
-    ] = Path("report.html"),
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="By default, the fit's name with .html."),
+    ] = None,
     effects: _Effects = None,
     title: _Title = None,
     ci_prob: Annotated[float, Option(help="The probability inside the intervals.")] = 0.89,
     quiet: arg.Quiet = False,
 ) -> None:
     """Write what a saved fit found, with its checks and methods, as one HTML file."""
-    arg.check_output(output, fit)
+    arg.check_output(output := output or fit.with_suffix(".html"), fit)
     _write_report(bbn.load(fit), output, effects, title=title, ci_prob=ci_prob)
 
 

@@ -97,7 +97,7 @@ function numberBody(node, { set, read }) {
     element.classList.toggle("bbn-known", !card?.outline);
     element.title = input.ariaDescription = own?.words ?? card?.refusal ?? "";
     // An answer must not wipe out what is being typed.
-    if (value !== typed) input.value = typed = value;
+    if (value !== typed || document.activeElement !== input) input.value = typed = value;
   };
   return { element, show };
 }
@@ -109,6 +109,7 @@ function nodeCard(node, actions) {
     make("div", { class: "bbn-parents" }, node.parents.length ? `depends on ${node.parents.join(", ")}` : ""),
     body.element);
   element.classList.toggle("bbn-latent", node.latent);
+  element.classList.toggle("bbn-given", node.given);
   node.box?.forEach((length, i) => element.style.setProperty(`--${"xywh"[i]}`, `${length}px`));
   const show = (shown) => {
     const setting = shown.state.settings[node.id];
@@ -183,6 +184,7 @@ function legend(scene, shown) {
     "Tab moves between nodes, the arrow keys between states, and Enter sets one."];
   if (scene.draws > 1) sentences.push(`The line under a bar is its ${scene.percent}% interval, from ${scene.draws} draws.`);
   sentences.push("A tick or an outline marks the answer that is compared with.");
+  if (scene.nodes.some((node) => node.given)) sentences.push("Grey nodes are given: they have no model, and take the fitted rows' values.");
   if (scene.weighted) sentences.push("Stronger arcs are wider.");
   if (shown.simulated) sentences.push("Some of these numbers are simulated, so their last digit may differ from query's.");
   return sentences.join(" ");
@@ -220,9 +222,15 @@ export function mount(parent, scene, shown, ask) {
     how = mode;
     modes.forEach((own) => (own.ariaPressed = own.dataset.how === mode));
   }, { "data-how": mode, "aria-pressed": mode === how }));
+  // Whether a level lies within those that are chosen of the columns around it.
+  const isWithin = (chosen, i, level) => scene.groups[i].outer.every(([outer, levels]) =>
+    chosen[outer] === null || (levels[level] ?? -1) < 0 || levels[level] === chosen[outer]);
   const groups = scene.groups.map(({ column, labels }, i) =>
     menu(column, [["", "all, mixed"], ["new", "a new one"], ...labels.entries()], (value) =>
-      talk.change((state) => (state.groups[i] = value === "" ? null : value === "new" ? value : Number(value)))));
+      talk.change((state) => {
+        state.groups[i] = value === "" ? null : value === "new" ? value : Number(value);
+        state.groups = state.groups.map((level, k) => (isWithin(state.groups, k, level) ? level : null));
+      })));
   const undo = button("Undo", talk.undo);
   const against = menu("Compare with",
     [["before", "the answer before"], ["start", "no evidence"], ["", "nothing"]], talk.compare);
@@ -235,7 +243,7 @@ export function mount(parent, scene, shown, ask) {
   const graph = make("div", { class: "bbn-graph" }, lines.element, ...placed(true));
   scene.extent.forEach((length, i) => graph.style.setProperty(`--${"wh"[i]}`, `${length}px`));
   const stage = make("div", { class: "bbn-stage" }, make("div", { class: "bbn-earlier" }, ...placed(false)),
-    graph, make("div", { class: "bbn-notes" }, cautions, help, code));
+    graph, make("div", { class: "bbn-notes" }, help, code));
   // Jupyter would take keys as its own shortcuts, and typeset what stands between dollar signs.
   const root = make("div", {
     class: "bbn tex2jax_ignore mathjax_ignore", "aria-busy": false, "data-lm-suppress-shortcuts": true,
@@ -244,12 +252,13 @@ export function mount(parent, scene, shown, ask) {
   make("div", { class: "bbn-tools" },
     make("span", { class: "bbn-modes", role: "group", "aria-label": "What a click means" }, ...modes),
     undo, button("Clear", talk.clear), ...groups.map(({ label }) => label), against.label, layout.label),
-  make("div", { class: "bbn-set" }, chips, status), stage,
+  make("div", { class: "bbn-set" }, chips, status), stage, cautions,
   make("div", { class: "bbn-foot" }, alert, readout));
 
   function chip({ node }) {
     const { how: mode, value } = shown.state.settings[node.id], other = mode === "do" ? "seen" : "do";
-    const words = `${node.name} = ${Array.isArray(value) ? value.join(" : ") : node.states[value] ?? value}`;
+    const said = Array.isArray(value) ? value.join(" : ") : node.states[value] ?? value;
+    const words = `${node.name} ${/^[<>≤≥]/.test(said) && !node.states.length ? "" : "= "}${said}`;
     return make("span", { class: "bbn-chip", "data-how": mode },
       button(mode === "do" ? "do" : "observed", () => set(node.id, value, other), {
         "data-key": node.id, title: `Switch to ${other === "do" ? "do" : "observing"}`,
@@ -260,13 +269,14 @@ export function mount(parent, scene, shown, ask) {
 
   function draw() {
     for (const part of [lines, ...cards]) part.show(shown);
-    groups.forEach(({ select }, i) => (select.value = shown.state.groups[i] ?? ""));
+    groups.forEach(({ select }, i) => {
+      for (const own of select.options) own.hidden = own.disabled = !isWithin(shown.state.groups, i, own.value);
+      select.value = shown.state.groups[i] ?? "";
+    });
     const focused = chips.contains(document.activeElement) && document.activeElement;
     chips.replaceChildren(...cards.filter(({ node }) => node.id in shown.state.settings).map(chip));
     if (focused) (chips.querySelector(`[data-key="${focused.dataset.key}"]`) ?? undo).focus();
-    const refusals = cards.filter(({ node }) => shown.cards[node.id]?.refusal)
-      .map(({ node }) => `${node.name}: ${shown.cards[node.id].refusal}`);
-    cautions.replaceChildren(...[...shown.cautions, ...refusals].map((words) => make("p", {}, words)));
+    cautions.replaceChildren(...shown.cautions.map((words) => make("p", {}, words)));
     [help.textContent, code.textContent] = [legend(scene, shown), shown.code];
     readout.textContent = pointedAt?.title ?? "";
     undo.ariaDisabled = !canUndo;

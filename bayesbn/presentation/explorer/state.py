@@ -15,7 +15,7 @@ from bayesbn.data.schema import Schema
 from bayesbn.errors import ModelError
 from bayesbn.posterior.evidence import Settings, read_evidence
 from bayesbn.posterior.groups import NEW_GROUP, by_column, read_group
-from bayesbn.presentation.arguments import with_ranges
+from bayesbn.presentation.explorer.typed import read_typed
 from bayesbn.spec.labels import Label, to_number
 
 type State = dict[str, Any]
@@ -70,6 +70,8 @@ class Translator:
                 )
                 if level is not None
             }
+        except ModelError:
+            raise
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ModelError("This page does not belong to this network. Reload it.") from error
         for name in (
@@ -83,15 +85,7 @@ class Translator:
         variable = self._schema.variables[node]
         if isinstance(value, list):
             return dict(zip(variable.states, value, strict=True))
-        if variable.discrete:
-            return variable.states[value]
-        typed = with_ranges({variable.name: value}, self._schema)[variable.name]
-        return tuple(map(_typed, typed)) if isinstance(typed, tuple) else _typed(typed)
-
-
-def _typed(text: str | None) -> Any:
-    """Read a number, or leave the text for `query` to refuse in its own words."""
-    return text if text is None or (number := to_number(text.strip())) is None else number
+        return variable.states[value] if variable.discrete else read_typed(variable, value)
 
 
 def as_code(arguments: Mapping[str, Any]) -> str:

@@ -28,7 +28,7 @@ from bayesbn.progress import showing
 # Lengths are in the pixels of explorer.css.
 _INCH, _HEADING, _ROW, _NUMBER, _MOST_ROWS = 96, 26, 24, 96, 8.5
 _NARROWEST, _WIDEST = 140, 250
-_SCREEN = np.array([1200, 750]) / _INCH
+_SCREEN = np.array([1100, 1500]) / _INCH
 
 
 def asset(name: str) -> str:
@@ -58,7 +58,7 @@ class View:
     ) -> None:
         require_count("draws", draws)
         verdict, every = getattr(model, "verdict", None), model.joint.n_draws // draws
-        self._cautions = [*model._notes, *([verdict.text] if verdict and not verdict.ok else [])]
+        self._cautions = [*model._notes, *([] if verdict is None or verdict.ok else [verdict.text])]
         self._model = model.thin(every) if isinstance(model, Draws) and every > 1 else model
         self._translator = Translator(model.schema, evidence, do, group)
         self._ci_prob, self._lock = ci_prob, Lock()
@@ -101,7 +101,12 @@ class View:
                 for node, card in enumerate(cards)
             ],
             "plates": [plate_label(schema, column, arguments["group"]) for column in columns],
-            "cautions": [*self._cautions, *cautions],
+            "cautions": [
+                *self._cautions,
+                *cautions,
+                *beliefs.cautions,
+                *beliefs.refusals(self._model.network.names),
+            ],
             "simulated": not all(own.exact for own in beliefs.nodes),
             "code": as_code(arguments),
         }
@@ -163,6 +168,7 @@ class View:
                     "name": (variable := schema.variables[node]).name,
                     "states": list(map(str, variable.states)),
                     "latent": variable.latent,
+                    "given": variable.given,
                     "parents": list(schema.network.parents[variable.name]),
                     "box": _plain(boxes[node]) if node < len(written) else None,
                 }
@@ -182,7 +188,17 @@ class View:
                 {"label": [None, *labels].index(column), "corners": _plain(_INCH * corners)}
                 for column, corners in diagram.plates
             ],
-            "groups": [{"column": c, "labels": list(map(str, own))} for c, own in labels.items()],
+            "groups": [
+                {
+                    "column": column,
+                    "labels": list(map(str, own)),
+                    "outer": [
+                        (list(labels).index(outer), levels.tolist())
+                        for outer, levels in schema.grouping(column).outer.items()
+                    ],
+                }
+                for column, own in labels.items()
+            ],
             "draws": self._model.joint.n_draws,
             "percent": f"{100 * self._ci_prob:g}",
             "weighted": bool(strengths),

@@ -1,5 +1,6 @@
 """The user's own effects and answers, for the head of a report."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -93,9 +94,11 @@ def _describe(answer: Answer, ci_prob: float) -> dict[str, Any]:
 def _words(effect: Effect) -> dict[str, str]:
     """Say what is measured, between which levels, and in whom."""
 
+    def written(values: Sequence[Any]) -> list[str]:
+        return list(map(_level, values, effect.start, effect.ends[0]))
+
     def level(values: Sequence[Any]) -> str:
-        pairs = zip(effect.treatments, values, strict=True)
-        return " and ".join(f"{name}={value(own, 6)}" for name, own in pairs)
+        return " and ".join(map("{}={}".format, effect.treatments, written(values)))
 
     end, *others = effect.ends
     whom = f", by {effect.by}" * bool(effect.by)
@@ -103,10 +106,19 @@ def _words(effect: Effect) -> dict[str, str]:
         whom = f", where {effect.by} is {value(effect.subgroup)}"
     return {
         "what": _measure(effect),
+        "from": written(effect.start)[0],
+        "to": written(end)[0],
         "start": level(effect.start),
         "end": f"each level of {' and '.join(effect.treatments)}" if others else level(end),
         "whom": effect.conditions + whom,
     }
+
+
+def _level(own: Any, start: Any, end: Any) -> str:
+    """Write a level. A number keeps three digits of the change, since a quartile has many."""
+    if all(isinstance(level, float) for level in (own, start, end)) and start != end:
+        own = round(own, max(2 - math.floor(math.log10(abs(end - start))), 0))
+    return value(own)
 
 
 def _measure(effect: Effect) -> str:

@@ -10,7 +10,7 @@ from bayesbn.criticism.sensitivity import prior_sensitivity
 from bayesbn.fitting.fit import Fit
 from bayesbn.presentation.graph_plots import plot_graph
 from bayesbn.presentation.predictive_plots import plot_predictive
-from bayesbn.presentation.report.parts import Attempt, image, records
+from bayesbn.presentation.report.parts import Attempt, count_arcs, image, records
 from bayesbn.presentation.report.privacy import Privacy, has_rows
 
 _MOST_PANELS, _MOST_ARCS = 12, 15
@@ -32,6 +32,7 @@ def diagnostics(name: str, fit: Fit, privacy: Privacy, with_graph: bool) -> dict
     return {
         "name": name,
         "fit": fit,
+        "n_arcs": count_arcs(fit.network),
         "n_parameters": sum(node.n_parameters for node in fit.regressions),
         "few_groups": any(h.n_levels < 10 for node in fit.regressions for h in node.hierarchies),
         "graph": image(plot_graph(fit, beliefs=False)) if with_graph else None,

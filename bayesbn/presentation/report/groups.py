@@ -42,7 +42,7 @@ def _column(rows: FittedRows, own: Grouping, privacy: Privacy, ci_prob: float) -
         subgroups = Subgroups(schema, {}, {}, own.column, (), own.labels)
         model = rows.thinned(fit, 4 * len(nodes) * len(rows.table))
         for node in counting(nodes, "Comparing the groups"):
-            average = LocalAverage(model, rows, node, subgroups=subgroups, left_out=exposed)
+            average = LocalAverage(model, rows, node, _amount(rows, node), subgroups, exposed)
             found.append(_node(rows, node, average, own, small[own.column], ci_prob))
     found.sort(key=lambda node: (node["verdict"], -node["clarity"]))
     return {
@@ -59,14 +59,22 @@ def _column(rows: FittedRows, own: Grouping, privacy: Privacy, ci_prob: float) -
     }
 
 
+def _amount(rows: FittedRows, node: int) -> int | None:
+    """Give a count's column of exposures or trials, without which big groups would come first."""
+    sides = rows.schema.resolved.settings(rows.schema.variables[node].name).sides
+    column = sides.get("exposure") or sides.get("trials")
+    return None if column is None else rows.schema.node(column)
+
+
 def _node(
     rows: FittedRows, node: int, average: LocalAverage, own: Grouping, small: Array, ci_prob: float
 ) -> dict[str, Any]:
     """Give each group's average, and the spread of what its parents do not account for."""
     variable, partial = rows.schema.variables[node], rows.fit.regressions[node].pooling == "partial"
-    unit = per_cent(variable)
-    means = unit * average.mean()
-    gaps = means - unit * average.mean(without=own.column) if partial else means
+    unit, amount = per_cent(variable), _amount(rows, node)
+    one = None if amount is None else 1.0
+    means = unit * average.mean(one)
+    gaps = means - unit * average.mean(one, own.column) if partial else means
     gaps = gaps - gaps.mean(axis=0)
     states = shown_states(variable.states)
     at, state = max(states, key=lambda pair: gaps[:, pair[0]].mean(axis=1).std())
@@ -99,6 +107,7 @@ def _node(
     return {
         "variable": variable,
         "state": state,
+        "per": "" if amount is None else f" per unit of {rows.schema.variables[amount].name}",
         "unit": "%" * variable.discrete,
         "adjusted": partial,
         # The spread of a few small groups would give their effects away.

@@ -8,6 +8,7 @@ from bayesbn.comparison.ranking import Ranking
 from bayesbn.data.table import Table
 from bayesbn.display import counted
 from bayesbn.fitting.fit import Fit
+from bayesbn.presentation.report.parts import count_arcs
 from bayesbn.presentation.report.privacy import has_rows
 from bayesbn.presentation.report.wording import joined, percent
 from bayesbn.spec.description import described
@@ -52,6 +53,10 @@ _VARYING = {
     "all": "all parameters",
 }
 _STANDARD = "continuous, with a residual variance of 1"
+_EFFECTS = (
+    "Effects were estimated by standardisation (the g-formula) over the rows, taking the graph as "
+    "causal."
+)
 _CRITERIA = {
     "loo": "Pareto-smoothed importance-sampling leave-one-out cross-validation",
     "waic": "the widely applicable information criterion (WAIC)",
@@ -61,7 +66,7 @@ _CRITERIA = {
 
 
 def methods(
-    fits: Mapping[str, Fit], comparison: Ranking | None, ci_prob: float
+    fits: Mapping[str, Fit], comparison: Ranking | None, ci_prob: float, causal: bool
 ) -> dict[str, list[str]]:
     """Describe the first fit and any comparison, and list what its file does not record."""
     fit = next(iter(fits.values()))
@@ -74,6 +79,7 @@ def methods(
         _sampler(fit),
         _convergence(fit),
         *_summaries(fit, ci_prob),
+        *[_EFFECTS] * causal,
         _software(fit),
     ]
     recorded = {"the seed": "random_seed", "the versions of the software": "versions"}
@@ -108,8 +114,11 @@ def _comparison(comparison: Ranking) -> str:
 
 def _model(fit: Fit) -> Iterator[str]:
     network, resolved = fit.network, fit.schema.resolved
-    n_arcs = sum(not network.role(parent) for parent, _ in network.arcs)
-    sizes = {"variable": len(network.names), "arc": n_arcs, "lagged arc": len(network.lags)}
+    sizes = {
+        "variable": len(network.names),
+        "arc": count_arcs(network),
+        "lagged arc": len(network.lags),
+    }
     size = _all(counted(count, noun) for noun, count in sizes.items() if count)
     rows = f" to {counted(_passed(fit).n_rows, 'row')}" if has_rows(fit) else ""
     yield f"We fitted a Bayesian network of {size}{rows}."
@@ -133,6 +142,11 @@ def _model(fit: Fit) -> Iterator[str]:
         ),
         "We conditioned on {} without modelling them.": (
             name for name in network.given if not network.role(name)
+        ),
+        "The gaps in {} had a regression on the other covariates, for imputation alone.": (
+            v.name
+            for v in fit.schema.variables
+            if v.given and v.modelled and v.name in network.names
         ),
         "The latent variables were {}.": (
             f"{name} ({counted(len(states), 'state') if states else _STANDARD})"

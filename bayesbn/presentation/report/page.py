@@ -84,7 +84,7 @@ def _write(
         "groups": lambda: rows.then(lambda own: group_findings(own, privacy, ci_prob)),
         "data": lambda: rows.then(lambda _: missingness(grouped, privacy)),
         "ranking": lambda: comparison and ranking(comparison),
-        "methods": lambda: methods(fits, comparison, ci_prob),
+        "methods": lambda: methods(fits, comparison, ci_prob, any(own.effect for _, own in asked)),
     }
     for at, (name, fit) in enumerate(fits.items()):
         parts[f"model {at}"] = partial(diagnostics, name, fit, privacy, with_graph=at > 0)

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesbn.errors import BayesBNError
+from bayesbn.spec.network import Network
 
 # Text stays text, for the reader's fonts to draw, and the same input gives the same file.
 _SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "bayesbn", "savefig.bbox": None}
@@ -49,3 +50,8 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """List a table's rows, each with its index as ``key``."""
     rows = table.to_dict("records")
     return [{"key": key, **row} for key, row in zip(table.index, rows, strict=True)]
+
+
+def count_arcs(network: Network) -> int:
+    """Count the arcs that have coefficients, unlike that of an exposure."""
+    return sum(not network.role(parent) for parent, _ in network.arcs)
