@@ -74,11 +74,10 @@ class Axis:
         else:
             counts, edges = np.histogram(values, _POINTS, (self.low, self.high))
             spread = min(values.std(), np.ptp(np.quantile(values, [0.25, 0.75])) / 1.34 or np.inf)
-            # Silverman's bandwidth, in bins. A given column repeats the values of a few rows.
-            count = len(values) if self.counts else len(np.unique(values))
-            width = 1.06 * spread * count**-0.2 / (edges[1] - edges[0])
-            # Narrower than the step between counts, it would show that step.
-            width = max(width, self.counts / (edges[1] - edges[0]))
+            # Silverman's bandwidth, unless it would show the steps between values that repeat.
+            steps = np.diff(distinct := np.unique(values))
+            width = 1.06 * spread * min(len(values), 10 * len(distinct)) ** -0.2
+            width = max(width, np.median(steps) if len(steps) else 0) / (edges[1] - edges[0])
             places = np.linspace(0, 1, _POINTS)
             heights = gaussian_filter1d(1.0 * counts, float(np.clip(width, 0.5, _POINTS)))
         heights = heights / (heights.max() or 1)
