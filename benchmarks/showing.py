@@ -63,6 +63,8 @@ def clicks(path, evidence):
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
                 page = browser.new_page()
                 page.goto(server.stdout.readline().strip())
+                # Nobody clicks before the page has been painted.
+                page.wait_for_timeout(1000)
                 return [page.evaluate(CLICK, f"{n} = {state}:") for n, state in evidence.items()]
         finally:
             server.kill()

@@ -26,7 +26,7 @@ from bayesbn.progress import counting
 # they may take if not, and what a query takes to set up.
 _QUICK, _BEARABLE, _A_QUERY = 2e7, 1e9, 5e5
 # Sums over states alone are about this many times cheaper for each term.
-_SUMS_SAVE = 10
+_SUMS_SAVE = 15
 _VALUES = 1000
 
 
@@ -96,7 +96,8 @@ class _Case:
         self._inquiry = model._pose([], known, group)[0]
         self._summed: dict[int, Array] = {}
         nodes = states.by_sums_alone(self._inquiry, [n for n in self._open if schema.sizes[n]])
-        cost = sum(self._about(node).terms for node in nodes) if self._inquiry.scope.mix else 0
+        together = replace(self._inquiry, targets=nodes)
+        cost = len(nodes) * together.terms if nodes and together.scope.mix else 0
         # One circuit for all can be too large where each node's own is not.
         with suppress(LimitError):
             if cost < _QUICK * _SUMS_SAVE:

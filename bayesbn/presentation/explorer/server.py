@@ -34,14 +34,12 @@ def application(view: View, title: str, token: str) -> Starlette:
     }
 
     async def respond(request: Request) -> Response:
-        if not secrets.compare_digest(
-            request.query_params.get("token", "").encode(), token.encode()
-        ):
+        offered = request.query_params.get("token", "")
+        if not secrets.compare_digest(offered.encode(), token.encode()):
             raise HTTPException(403, "Open the whole address that bayesbn explore printed.")
         if request.method != "POST":
-            return HTMLResponse(
-                template.render(own, scene=view.scene, shown=view.shown), 200, headers
-            )
+            page = await run_in_threadpool(template.render, own, scene=view.scene, shown=view.shown)
+            return HTMLResponse(page, 200, headers)
         try:
             asked = await request.json()
         except ValueError as error:
