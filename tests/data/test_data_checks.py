@@ -707,3 +707,10 @@ def test_counters_that_restart_or_skip_are_ids_and_countries_are_not():
     assert not is_id(np.sort(rng.integers(0, 150, 100)))
     countries = np.repeat([f"c{i}" for i in range(30)], [1, 2, 3, 4, 4, 6] * 5)
     assert not is_id(countries)
+
+
+def test_not_available_with_stops_is_missing_and_not_a_third_state():
+    married = pd.Series(np.resize(["yes", "no", "n.a.", "no", "N.A."], 50))
+    printed = str(bbn.check(bbn.Network("[married]"), pd.DataFrame({"married": married})))
+    assert "no (20), yes (10)\n" in printed
+    assert "Missing cells: 20" in printed
