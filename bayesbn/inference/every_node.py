@@ -81,9 +81,9 @@ class _Remembering(Particles):
         return super()._draw(response, eta, aux, rng, False)
 
 
-def simulate_nodes(inquiry: Inquiry, nodes: Sequence[int]) -> Simulated | None:
-    """Answer for some nodes that have no value, or give None if the evidence is too unlikely."""
-    inquiry, new = replace(inquiry, targets=nodes), inquiry.scope.population is not None
+def simulate_nodes(inquiry: Inquiry) -> Simulated | None:
+    """Answer for each target on its own, or give None if the evidence is too unlikely."""
+    new = inquiry.scope.population is not None
     places = list(_places(inquiry))
     n_draws, runs = places[0][0].n_draws, _runs(inquiry, places, range(1))
     masses, squares, _ = _totals(runs, n_draws)
@@ -92,7 +92,7 @@ def simulate_nodes(inquiry: Inquiry, nodes: Sequence[int]) -> Simulated | None:
     if effective * _MOST_PASSES < least:
         return None
     # Passes that only steady the intervals are not worth a long wait.
-    affordable = _AFFORDABLE / sum(run.size for run in runs) / len(nodes)
+    affordable = _AFFORDABLE / sum(run.size for run in runs) / len(inquiry.targets)
     passes = ceil(max(least / effective, 0 if new else min(_WANTED / effective, affordable)))
     passes = min(passes, _MOST_PASSES)
     return _combined(inquiry, runs + _runs(inquiry, places, range(1, passes)), n_draws)
@@ -145,8 +145,7 @@ def _some_pairs(inquiry: Inquiry, table: Table, shares: Array) -> tuple[Table, A
 
 
 def _cases(inquiry: Inquiry, joint: Joint, table: Table, keep: Sequence[int] = ()) -> Cases:
-    cut, bounds = [*inquiry.cut, *inquiry.averaged], inquiry.bounds_for(len(table))
-    return with_sure_values(joint, Cases.of(joint.structure, table, cut, keep, bounds))
+    return with_sure_values(joint, inquiry.cases(joint.structure, table, keep))
 
 
 def _runs(inquiry: Inquiry, places: list[tuple[Joint, Table, Array]], passes: range) -> list[_Run]:
@@ -218,22 +217,20 @@ def _combined(inquiry: Inquiry, runs: list[_Run], n_draws: int) -> Simulated | N
             return None
     picks = pick(of_draws, (np.arange(n_draws) + 0.5) / n_draws)
     units = [np.exp(run.log_unit - log_unit[run.draws]) for run in runs]
-    found, chances = Simulated({}, {}), []
-    for run, unit in zip(runs, units, strict=True):
-        share = unit * run.mass * (of_draws / mass)[run.draws]
-        chances += [np.tile(share / len(own), len(own)) for own in list(run.values.values())[:1]]
-    count = int(min((mass**2 / squares.sum(axis=0)).sum(), _VALUES))
+    found, sample = Simulated({}, {}), np.zeros(0, np.int64)
+    if runs[0].values:
+        shares = [u * r.mass * (of_draws / mass)[r.draws] for r, u in zip(runs, units, strict=True)]
+        sample = _sample(runs, shares, int(min((mass**2 / squares.sum(axis=0)).sum(), _VALUES)))
     for node in inquiry.targets:
         sums = np.zeros((2, len(runs[0].sums[node]), n_draws))
         for run, unit in zip(runs, units, strict=True):
             sums[run.half, :, run.draws] += unit * run.sums[node]
-        draws, noise = (sums.sum(axis=0) / mass)[:, picks], 0.0
+        draws = (sums.sum(axis=0) / mass)[:, picks]
         with np.errstate(invalid="ignore", over="ignore"):
             # The halves differ by twice the noise of their mean.
             noise = (np.diff(sums / masses[:, None], axis=0)[0][:, picks] ** 2).mean(axis=1) / 4
         if node in runs[0].values:
-            values = np.concatenate([run.values[node].ravel() for run in runs])
-            values = values[pick(np.concatenate(chances), np.random.default_rng(0).random(count))]
+            values = np.concatenate([run.values[node].ravel() for run in runs])[sample]
             found.values[node] = values = values[np.isfinite(values)]
             if not len(values):
                 return None
@@ -242,6 +239,13 @@ def _combined(inquiry: Inquiry, runs: list[_Run], n_draws: int) -> Simulated | N
                 continue
         found.draws[node] = _without_noise(draws, noise)
     return found
+
+
+def _sample(runs: list[_Run], shares: list[Array], count: int) -> Array:
+    """Pick positions among any node's values in all runs, by each run's share of each draw."""
+    sizes = (len(next(iter(run.values.values()))) for run in runs)
+    chances = [np.tile(own / size, size) for own, size in zip(shares, sizes, strict=True)]
+    return pick(np.concatenate(chances), np.random.default_rng(0).random(count))
 
 
 def _without_noise(draws: Array, noise: Array) -> Array:

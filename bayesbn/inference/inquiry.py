@@ -16,6 +16,7 @@ from bayesbn.inference.new_group import warn_if_unusual
 from bayesbn.inference.pinned import with_sure_values
 from bayesbn.inference.question import Question, Scope
 from bayesbn.inference.rows import CHUNK, log_standard
+from bayesbn.inference.structure import Structure
 from bayesbn.progress import once_slow
 
 _PILOT_DRAWS, _MANY_DRAWS = 8, 400
@@ -135,8 +136,7 @@ class Inquiry:
             return np.ones(len(lacking), bool)
         if self.scope.mix or (population and population.dependent) or not lacking.any():
             return lacking.any(axis=1)
-        bounds, filled = self.bounds_for(len(lacking)), self._filled()
-        cases = Cases.of(structure, filled, [*self.cut, *self.averaged], self.targets, bounds)
+        cases = self.cases(structure, self._filled(), self.targets)
         opened = replace(cases, values=np.where(lacking, np.nan, cases.values))
         return (opened.tied_to(list(self.targets)) & lacking).any(axis=1)
 
@@ -151,15 +151,19 @@ class Inquiry:
         sizes = self.scope.joint.structure.sizes[list(self.targets)]
         return int(sizes.prod()) or 1 if ranges is None else len(ranges)
 
-    def bounds_for(self, n_rows: int) -> Bounds:
-        """Give the ranges of the nodes that are not averaged, for some number of rows."""
+    def _bounds(self, n_rows: int) -> Bounds:
         own = (node for node in self.bounds if node not in self.averaged)
         return {node: np.broadcast_to(self.bounds[node], (n_rows, 2)) for node in own}
+
+    def cases(self, structure: Structure, table: Table, keep: Sequence[int] = ()) -> Cases:
+        """Give the cases of rows that have all their given values."""
+        cut = [*self.cut, *self.averaged]
+        return Cases.of(structure, table, cut, keep, self._bounds(len(table)))
 
     def _question(
         self, scope: Scope, table: Table, ranges: Array | None = None, pruned: bool = False
     ) -> Question:
-        cut, bounds = [*self.cut, *self.averaged], self.bounds_for(len(table))
+        cut, bounds = [*self.cut, *self.averaged], self._bounds(len(table))
         return Question(
             scope, table, self.targets, cut, bounds, ranges, pruned, self.power, self.whole
         )
@@ -169,7 +173,7 @@ class Inquiry:
     ) -> tuple[Array, float]:
         """Answer for rows that have all their given values, and so many of which are averaged."""
         if self.targets[0] not in self.averaged:
-            plain = not (scope.population or scope.barred or self.bounds_for(1) or self.power > 1)
+            plain = not (scope.population or scope.barred or self._bounds(1) or self.power > 1)
             arguments = table, self.targets, [*self.cut, *self.averaged], ranges, n_averaged
             n_draws = (self.whole or scope.joint).n_draws
             if plain and (
@@ -252,10 +256,8 @@ class Inquiry:
             warn_if_unusual(np.maximum(overall, -1e300))
 
     def _log_evidence(self, scope: Scope, table: Table) -> Array:
-        joint, cut = scope.joint, [*self.cut, *self.averaged]
-        cases = Cases.of(
-            joint.structure, table, cut, bounds=self.bounds_for(len(table))
-        ).conditioned()
+        joint = scope.joint
+        cases = self.cases(joint.structure, table).conditioned()
         if not cases.active.any():
             return np.zeros((1, 1))
         scope.refuse_barred(cases.active.any(axis=0))

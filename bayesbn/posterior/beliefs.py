@@ -89,11 +89,12 @@ class _Case:
     """Chooses for each node between shared sums, a query of its own, and shared particles."""
 
     def __init__(self, model: Queries, known: Evidence, group: Any) -> None:
-        self._model, self.known, self._group = model, known, group
+        self._model, self.known = model, known
+        self._placed, self._place = model._under(known.cut)._place(group)
         schema = model.schema
         unset = (node for node in schema.written if np.isnan(known.values[node]))
         self._open = [node for node in unset if node not in schema.events.values()]
-        self._inquiry = model._pose([], known, group)[0]
+        self._inquiry = self._pose([], known)
         self._summed: dict[int, Array] = {}
         nodes = states.by_sums_alone(self._inquiry, [n for n in self._open if schema.sizes[n]])
         together = replace(self._inquiry, targets=nodes)
@@ -143,23 +144,22 @@ class _Case:
         return Belief(simulated.draws[node] * variable.scale + variable.centre, values, exact=False)
 
     def cautions(self) -> list[str]:
-        inquiry, levels = (
-            replace(self._inquiry, targets=self._open),
-            self._model._place(self._group)[1].levels,
-        )
-        return list(cautions(self._model.schema, self.known, inquiry, levels))
+        inquiry = replace(self._inquiry, targets=self._open)
+        return list(cautions(self._model.schema, self.known, inquiry, self._place.levels))
+
+    def _pose(self, targets: list[int], known: Evidence) -> Inquiry:
+        return self._model._pose(targets, known, self._placed, self._place)
 
     def _about(self, node: int) -> Inquiry:
         if self._inquiry.scope.mix or self._inquiry.scope.population:
-            return self._model._pose([node], self.known, self._group)[0]
+            return self._pose([node], self.known)
         return replace(self._inquiry, targets=[node])
 
     @cached_property
     def _simulated(self) -> Simulated | None:
         # What is refused for all nodes together may be possible for some.
         with suppress(ModelError):
-            inquiry = self._model._pose(self._others, self.known, self._group)[0]
-            return simulate_nodes(inquiry, self._others)
+            return simulate_nodes(self._pose(self._others, self.known))
         return None
 
     def _require_possible(self) -> None:
@@ -170,7 +170,7 @@ class _Case:
             values[node] = np.nan
             softened = replace(known, values=values, soft={**known.soft, node: sure})
             with suppress(LimitError):
-                self._model._pose([node], softened, self._group)[0].answer()
+                self._pose([node], softened).answer()
 
 
 def _sample(inquiry: Inquiry) -> Array:

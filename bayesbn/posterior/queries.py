@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from bayesbn.posterior.evidence import (
     read_evidence,
     read_targets,
 )
-from bayesbn.posterior.groups import by_column, places_of_rows, read_group
+from bayesbn.posterior.groups import Place, by_column, places_of_rows, read_group
 from bayesbn.posterior.interventions import check_intervention
 from bayesbn.posterior.meaning import Groups, levels_at
 from bayesbn.posterior.sequences import Sequences, require_written
@@ -87,32 +87,30 @@ class Queries(Base):
             single number. A list of values or quantiles stands for the states.
         """
         schema, known = self.schema, read_evidence(self.schema, evidence, do)
-        targets = read_targets(schema, target)
+        targets, (model, place) = read_targets(schema, target), self._under(known.cut)._place(group)
         statistic = Statistic.of(schema, targets, above=above, at_most=at_most, quantile=quantile)
         if fixed := [schema.variables[n].name for n in targets if not np.isnan(known.values[n])]:
             raise ModelError(f"{listing(fixed)} is the target, so it cannot also be given a value.")
         statistic.check_predictive(predictive)
         check_intervention(schema, known, targets, self.query)
-        inquiry, words = self._pose(targets, known, group)
+        inquiry = self._pose(targets, known, model, place)
+        words = [*known.words, *place.words(model.schema, by_column(schema, group))]
         label = statistic.label(", ".join(words))
         found = self._of_one_case(inquiry, statistic, label, predictive, random_seed)
-        model, place = self._place(group)
         groups = Groups(levels_at(model.schema, place.levels.items()))
         notes = *self._notes * bool(known.cut), *cautions(schema, known, inquiry, place.levels)
         return replace(found, notes=notes, groups=groups)
 
-    def _pose(self, targets: list[int], known: Evidence, group: Any) -> tuple[Inquiry, list[str]]:
-        """Give the inquiry about one case, and its conditions in words."""
-        schema, (model, place) = self.schema, self._under(known.cut)._place(group)
+    def _pose(self, targets: list[int], known: Evidence, model: Self, place: Place) -> Inquiry:
+        """Give the inquiry about one case, in a place and its model as `_place` gives those."""
         scope = model._scope(place, targets, known.cut, known.bounds)
         for node, likelihood in known.soft.items():
             scope = scope.with_child(node, likelihood)
-        values = np.append(schema.standardise(known.values), np.zeros(len(known.soft)))
+        values = np.append(self.schema.standardise(known.values), np.zeros(len(known.soft)))
         case = pd.Index([f"the query with {', '.join(known.words) or 'no evidence'}"])
         table = Table(values[None], np.array([place.code(model.schema)]), case)
         inquiry = self._inquiry(scope, table, targets, known.cut + known.outside)
-        words = [*known.words, *place.words(model.schema, by_column(schema, group))]
-        return replace(inquiry, bounds=known.bounds), words
+        return replace(inquiry, bounds=known.bounds)
 
     def _of_one_case(
         self,

@@ -91,7 +91,7 @@ class View:
         beliefs, cautions = self._beliefs(json.dumps(state))
         earlier = [self._beliefs(json.dumps(before))[0]] if before and before != state else []
         cards = cards_of(schema, beliefs, self._ci_prob, *earlier)
-        olds = cards_of(schema, earlier[0], self._ci_prob, beliefs) if earlier else None
+        olds = cards_of(schema, earlier[0], self._ci_prob) if earlier else None
         columns = [None, *self._translator.labels]
         self.arguments = arguments
         self.shown: dict[str, Any] = {
